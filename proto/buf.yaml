@@ -1,0 +1,16 @@
+version: v2
+lint:
+  use:
+    - STANDARD
+    - COMMENTS
+  except:
+    # Calls that create, change or read one resource return that resource.
+    - RPC_REQUEST_RESPONSE_UNIQUE
+    - RPC_RESPONSE_STANDARD_NAME
+  ignore_only:
+    # ErrorInfo reasons are bare words.
+    ENUM_VALUE_PREFIX:
+      - topoplace/v1/errors.proto
+breaking:
+  use:
+    - FILE
