@@ -1,0 +1,60 @@
+package fleet
+
+// The names of the kubelet's policies and scopes.
+const (
+	TopologyNone           = "none"
+	TopologyBestEffort     = "best-effort"
+	TopologyRestricted     = "restricted"
+	TopologySingleNUMANode = "single-numa-node"
+
+	ScopeContainer = "container"
+	ScopePod       = "pod"
+)
+
+// KubeletConfig is the part of a KubeletConfiguration that affects admission,
+// as it was given. Empty fields take the kubelet's defaults.
+type KubeletConfig struct {
+	TopologyManagerPolicy        string
+	TopologyManagerScope         string
+	TopologyManagerPolicyOptions map[string]string
+	CPUManagerPolicy             string
+	CPUManagerPolicyOptions      map[string]string
+	MemoryManagerPolicy          string
+	ReservedSystemCPUs           CPUSet
+	SystemReserved, KubeReserved Resources
+	// EvictionHard is nil where the configuration has no such field.
+	EvictionHard map[string]Threshold
+	// ReservedMemory is keyed by NUMA id.
+	ReservedMemory map[int]Resources
+	MaxPods        int
+	PodsPerCore    int
+	// Unmodelled names settings that were found and that predictions do not cover.
+	Unmodelled []string
+}
+
+// Threshold is an eviction threshold: an amount, or a percentage of capacity.
+type Threshold struct {
+	Bytes   int64
+	Percent float64
+}
+
+// KubeletPolicy is a KubeletConfig checked against a machine, with defaults filled in.
+type KubeletPolicy struct {
+	Topology string
+	Scope    string
+	// StaticCPU and StaticMemory say whether those managers pin anything.
+	StaticCPU, StaticMemory bool
+}
+
+// MemoryGroups is the Memory Manager's state, by NUMA id in ascending order.
+// It depends on history, so it is stored rather than derived.
+type MemoryGroups []MemoryGroup
+
+// MemoryGroup is one NUMA node in the Memory Manager's state.
+type MemoryGroup struct {
+	NUMA int
+	// Group lists the NUMA ids that this node hands out memory together with.
+	Group       []int
+	Assignments int
+	Used        Resources
+}

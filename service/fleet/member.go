@@ -1,0 +1,43 @@
+package fleet
+
+import (
+	"cmp"
+	"strings"
+)
+
+// Key names a reservation.
+type Key struct {
+	Namespace, Name string
+}
+
+func (k Key) String() string { return k.Namespace + "/" + k.Name }
+
+// Compare orders by namespace and then by name.
+func (k Key) Compare(other Key) int {
+	return cmp.Or(strings.Compare(k.Namespace, other.Namespace), strings.Compare(k.Name, other.Name))
+}
+
+// Member is one pod of a reservation, on its node. Its reservation and its
+// node's state share the pointer, which is its identity.
+type Member struct {
+	Owner    Key
+	Workload *Workload
+	// Group is a position in Workload.Groups, and Index the rank within it.
+	Group, Index int
+	Node         string
+	Allocation
+
+	// Held is set while the reservation is a hold, and so is not yet running.
+	Held bool
+	// Terminating is set on a pod whose deletion has begun. It still holds its
+	// resources, but spread constraints no longer count it.
+	Terminating bool
+	// Degraded gives the reasons why the member may not have what it was given.
+	Degraded []string
+}
+
+// Spec returns the member's group.
+func (m *Member) Spec() *Group { return &m.Workload.Groups[m.Group] }
+
+// Shape returns what the member asked for.
+func (m *Member) Shape() *Shape { return m.Spec().Shape }

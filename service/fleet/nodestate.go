@@ -1,0 +1,192 @@
+package fleet
+
+import "slices"
+
+// NodeState is a node with its members, and the use that follows from them.
+//
+// To add or remove a member use package fit, which also keeps MemoryGroups in step.
+type NodeState struct {
+	*Node
+	// Members is in no meaningful order.
+	Members []*Member
+	// MemoryGroups is nil until a kubelet's Static Memory Manager has pinned something.
+	MemoryGroups MemoryGroups
+	Used         Usage
+}
+
+// Usage is the sum of what a node's members hold.
+type Usage struct {
+	// Requested is the sum of the members' peaks.
+	Requested Resources
+	// CPUs are held exclusively.
+	CPUs CPUSet
+	// SharedMilliCPU is all CPU that is not held by id, booked on a cell or not.
+	SharedMilliCPU int64
+	// Booked is by cell, or by position in Zones.List on a node of KindNUMATotals.
+	Booked []Resources
+	// DeviceMilli is parallel to Machine.Devices. Observed use can exceed Whole.
+	DeviceMilli []int64
+	HostPorts   []HostPort
+}
+
+// NewNodeState derives the state of a node with these members.
+func NewNodeState(n *Node, members []*Member, groups MemoryGroups) *NodeState {
+	s := &NodeState{Node: n, Members: members, MemoryGroups: groups}
+	switch {
+	case n.Machine != nil:
+		s.Used.Booked = make([]Resources, len(n.Machine.Cells))
+		s.Used.DeviceMilli = make([]int64, len(n.Machine.Devices))
+	case n.Kind == KindNUMATotals:
+		s.Used.Booked = make([]Resources, len(n.Cluster.Zones.List))
+	}
+	for _, m := range members {
+		s.hold(m)
+	}
+	return s
+}
+
+// With returns the state with one more member and the given memory groups.
+func (s *NodeState) With(m *Member, groups MemoryGroups) *NodeState {
+	next := s.successor(append(append(make([]*Member, 0, len(s.Members)+1), s.Members...), m), groups)
+	next.hold(m)
+	return next
+}
+
+// Without returns the state less one of its members, with the given memory groups.
+func (s *NodeState) Without(m *Member, groups MemoryGroups) *NodeState {
+	at := slices.Index(s.Members, m)
+	if at < 0 {
+		return s
+	}
+	next := s.successor(slices.Concat(s.Members[:at], s.Members[at+1:]), groups)
+	next.count(m, -1)
+	// Observed members can overlap, and a unit is free only when its last claimant leaves.
+	freed := m.CPUs
+	for _, other := range next.Members {
+		if other.CPUs.Overlap(freed) > 0 {
+			freed = freed.Difference(other.CPUs)
+		}
+	}
+	next.Used.CPUs = s.Used.CPUs.Difference(freed)
+	if len(m.Shape().HostPorts) > 0 {
+		next.Used.HostPorts = nil
+		for _, other := range next.Members {
+			next.Used.HostPorts = append(next.Used.HostPorts, other.Shape().HostPorts...)
+		}
+	}
+	return next
+}
+
+func (s *NodeState) successor(members []*Member, groups MemoryGroups) *NodeState {
+	next := &NodeState{Node: s.Node, Members: members, MemoryGroups: groups, Used: s.Used}
+	next.Used.Booked = slices.Clone(s.Used.Booked)
+	next.Used.DeviceMilli = slices.Clone(s.Used.DeviceMilli)
+	return next
+}
+
+func (s *NodeState) hold(m *Member) {
+	s.count(m, +1)
+	s.Used.CPUs = s.Used.CPUs.Union(m.CPUs)
+	s.Used.HostPorts = append(slices.Clip(s.Used.HostPorts), m.Shape().HostPorts...)
+}
+
+// count adds or removes the amounts of a member. What it holds of hardware
+// that the node has since lost counts against nothing.
+func (s *NodeState) count(m *Member, sign int64) {
+	apply := Resources.Plus
+	if sign < 0 {
+		apply = Resources.Minus
+	}
+	shape := m.Shape()
+	s.Used.Requested = apply(s.Used.Requested, shape.Peak)
+	if m.CPUs.IsEmpty() {
+		s.Used.SharedMilliCPU += sign * shape.Peak.Get(ResourceCPU)
+	} else {
+		s.Used.SharedMilliCPU += sign * shape.SharedMilliCPU
+	}
+	for _, use := range m.Booked {
+		if cell, ok := s.cellOf(use.NUMA); ok {
+			s.Used.Booked[cell] = apply(s.Used.Booked[cell], use.Resources)
+		}
+	}
+	if s.Machine == nil {
+		return
+	}
+	for _, grant := range m.Devices {
+		if i, ok := s.Machine.DeviceIndex(grant.DeviceRef); ok {
+			s.Used.DeviceMilli[i] += sign * grant.Milli
+		}
+	}
+}
+
+func (s *NodeState) cellOf(numaID int) (int, bool) {
+	switch {
+	case s.Machine != nil:
+		return s.Machine.Cell(numaID)
+	case s.Kind == KindNUMATotals:
+		at := slices.IndexFunc(s.Cluster.Zones.List, func(z Zone) bool { return z.NUMA == numaID })
+		return at, at >= 0
+	}
+	return 0, false
+}
+
+// FreeCPUs returns the CPUs that are neither held nor kept for the system.
+func (s *NodeState) FreeCPUs() CPUSet { return s.Supply.CPUs.Difference(s.Used.CPUs) }
+
+// FreeMemory returns the bytes of memory or huge pages that are not pinned on a cell.
+func (s *NodeState) FreeMemory(cell int, resource string) int64 {
+	used := s.Used.Booked[cell]
+	for i := range s.MemoryGroups {
+		if s.MemoryGroups[i].NUMA == s.Machine.NUMANodes[cell].ID {
+			used = s.MemoryGroups[i].Used
+		}
+	}
+	return max(0, s.Supply.Memory[cell].Get(resource)-used.Get(resource))
+}
+
+// FreeDeviceMilli returns how much of a device, given by index, can be granted.
+func (s *NodeState) FreeDeviceMilli(device int) int64 {
+	if !s.Supply.Usable[device] {
+		return 0
+	}
+	return max(0, Whole-s.Used.DeviceMilli[device])
+}
+
+// Free returns how much of a resource the node has left in all, wherever it lies.
+//
+// A direct node counts what is really held, so that idle sibling threads and
+// lost devices come out right. Other nodes count requests, as Kubernetes does.
+func (s *NodeState) Free(resource string) int64 {
+	byRequests := s.Supply.Totals.Get(resource) - s.Used.Requested.Get(resource)
+	if s.Kind != KindDirect {
+		return max(0, byRequests)
+	}
+	if resource == ResourceCPU {
+		held := int64(s.Supply.CPUs.Overlap(s.Used.CPUs)) * Whole
+		return max(0, s.Supply.Totals.Get(resource)-held-s.Used.SharedMilliCPU)
+	}
+	pool := s.Machine.Pool(resource)
+	if pool == nil {
+		return max(0, byRequests)
+	}
+	var free, heldByID int64
+	for _, device := range pool {
+		free += s.FreeDeviceMilli(device)
+		heldByID += s.Used.DeviceMilli[device]
+	}
+	if heldByID == s.Used.Requested.Get(resource) {
+		return free
+	}
+	return max(0, free-s.heldWithoutID(resource))
+}
+
+// heldWithoutID sums what imported pods use of a resource without saying which devices.
+func (s *NodeState) heldWithoutID(resource string) int64 {
+	var held int64
+	for _, m := range s.Members {
+		if !slices.ContainsFunc(m.Devices, func(g DeviceGrant) bool { return g.Resource == resource }) {
+			held += m.Shape().Peak.Get(resource)
+		}
+	}
+	return held
+}

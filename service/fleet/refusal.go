@@ -1,0 +1,45 @@
+package fleet
+
+// Cause is why a node does not take a member: one word from a fixed list.
+type Cause string
+
+// The causes.
+const (
+	CauseStale          Cause = "STALE"
+	CauseUnobserved     Cause = "UNOBSERVED"
+	CauseCordoned       Cause = "CORDONED"
+	CauseNodeName       Cause = "NODE_NAME"
+	CauseTaint          Cause = "TAINT"
+	CauseNodeAffinity   Cause = "NODE_AFFINITY"
+	CauseHostPort       Cause = "HOST_PORT"
+	CausePodLimit       Cause = "POD_LIMIT"
+	CauseInsufficient   Cause = "INSUFFICIENT"
+	CauseAlignment      Cause = "ALIGNMENT"
+	CauseWholeCores     Cause = "WHOLE_CORES"
+	CauseDeviceShare    Cause = "DEVICE_SHARE"
+	CauseDeviceSelector Cause = "DEVICE_SELECTOR"
+	CausePairing        Cause = "PAIRING"
+	CauseMemoryGroup    Cause = "MEMORY_GROUP"
+	CauseHoldOrder      Cause = "HOLD_ORDER"
+	CauseNoTopology     Cause = "NO_TOPOLOGY"
+	CauseTaken          Cause = "TAKEN"
+	CausePodAffinity    Cause = "POD_AFFINITY"
+	CauseAntiAffinity   Cause = "POD_ANTI_AFFINITY"
+	CauseSpread         Cause = "TOPOLOGY_SPREAD"
+	CauseDomain         Cause = "DOMAIN"
+	// CauseSearchLimit means that the search gave up, so the member may yet fit.
+	CauseSearchLimit Cause = "SEARCH_LIMIT"
+)
+
+// Refusal is one node's reason for not taking one member.
+type Refusal struct {
+	Cause Cause
+	// Resource, Need and Free give the shortfall where there is one. For an
+	// alignment, Free is what the best permitted NUMA nodes have.
+	Resource   string
+	Need, Free int64
+	// Message is for operators, and does not repeat the node's name.
+	Message string
+	// KubeletReason is the kubelet's own word, on a kubelet node.
+	KubeletReason string
+}

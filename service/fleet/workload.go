@@ -1,0 +1,72 @@
+package fleet
+
+// DefaultNamespace is the namespace of a request that names none.
+const DefaultNamespace = "default"
+
+// Strategy chooses among nodes that a workload likes equally.
+type Strategy string
+
+// The strategies. An empty one is StrategyPack.
+const (
+	StrategyPack   Strategy = "pack"
+	StrategySpread Strategy = "spread"
+)
+
+// Within keeps members in one domain: the nodes that share a label's value.
+type Within struct {
+	TopologyKey string
+	Required    bool
+}
+
+// Slices cuts a group into runs of Size members that each stay in one domain.
+type Slices struct {
+	Size        int
+	TopologyKey string
+}
+
+// Group is Count equal members.
+type Group struct {
+	Name  string
+	Count int
+	// MinCount is the fewest members to start with. Zero means Count.
+	MinCount int
+	// Labels are the members' own, which other workloads' rules select on.
+	Labels    map[string]string
+	Shape     *Shape
+	NodeRules NodeRules
+	PodRules  PodRules
+	Within    []Within
+	// Slices has a zero Size where the group is not cut.
+	Slices Slices
+}
+
+// Least returns the fewest members that the group accepts.
+func (g *Group) Least() int {
+	if g.MinCount > 0 {
+		return min(g.MinCount, g.Count)
+	}
+	return g.Count
+}
+
+// Workload is a gang of groups, granted whole or not at all.
+type Workload struct {
+	Namespace string
+	Groups    []Group
+	Within    []Within
+	Strategy  Strategy
+	Priority  int32
+	// Unmovable keeps the workload out of repacking plans.
+	Unmovable bool
+	// Source is the normalized request that this was compiled from, opaque
+	// here. In one namespace, equal sources are the same workload.
+	Source string
+}
+
+// Size returns the number of members asked for.
+func (w *Workload) Size() int {
+	n := 0
+	for i := range w.Groups {
+		n += w.Groups[i].Count
+	}
+	return n
+}
