@@ -1,0 +1,77 @@
+// Package wire converts between the API's messages and the nouns of package
+// fleet.
+//
+// Conversions toward fleet validate. Their errors are a *fleet.FieldError or a
+// *fleet.LimitError with the field's JSON path below the value that was passed
+// in; callers add the rest with fleet.Under. Conversions toward protobuf
+// cannot fail.
+//
+// Results share maps and slices with their inputs, and compiled workloads are
+// shared between callers. Treat both sides as immutable.
+package wire
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/topoplace/topoplace/service/fleet"
+)
+
+// each converts a list that has a limit, and names the element at fault.
+func each[In, Out any](field string, list []In, limit int, convert func(In) (Out, error)) ([]Out, error) {
+	if err := fleet.CheckLimit(field, len(list), limit); err != nil || len(list) == 0 {
+		return nil, err
+	}
+	out := make([]Out, len(list))
+	for i, item := range list {
+		var err error
+		if out[i], err = convert(item); err != nil {
+			return nil, fleet.Under(fmt.Sprintf("%s[%d]", field, i), err)
+		}
+	}
+	return out, nil
+}
+
+// Map converts each element of a list. An empty list gives nil.
+func Map[In, Out any](list []In, convert func(In) Out) []Out {
+	if len(list) == 0 {
+		return nil
+	}
+	out := make([]Out, len(list))
+	for i, item := range list {
+		out[i] = convert(item)
+	}
+	return out
+}
+
+func ints(ids []int32) []int   { return Map(ids, func(id int32) int { return int(id) }) }
+func int32s(ids []int) []int32 { return Map(ids, func(id int) int32 { return int32(id) }) }
+
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
+
+// sortedSet sorts a list in place and drops its repeats.
+func sortedSet(list []string) []string {
+	slices.Sort(list)
+	return slices.Compact(list)
+}
+
+// OneOf refuses a value that is not among the allowed words.
+func OneOf[Word ~string](field string, value Word, allowed ...Word) error {
+	if slices.Contains(allowed, value) {
+		return nil
+	}
+	words := Map(allowed, func(w Word) string { return string(w) })
+	last := len(words) - 1
+	return fleet.Invalid(field, "%s is not %s or %s", quoted(string(value)), strings.Join(words[:last], ", "), words[last])
+}
+
+// quoted keeps an error short, whatever the input.
+func quoted(text string) string {
+	const most = 80
+	if len(text) > most {
+		return fmt.Sprintf("%q...", text[:most])
+	}
+	return fmt.Sprintf("%q", text)
+}
