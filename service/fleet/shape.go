@@ -95,6 +95,9 @@ type Pairing struct {
 type ShapeSpec struct {
 	// Containers lists init containers and sidecars in their order, then the app containers.
 	Containers []Container
+	// Guaranteed gives the pod that class even if it leaves out CPU or memory,
+	// so that asking for whole CPUs alone gets exclusive ones.
+	Guaranteed bool
 	Overhead   Resources
 	// PodRequests are pod-level requests. They replace the containers' sum in totals.
 	PodRequests Resources
@@ -130,6 +133,9 @@ func NewShape(spec ShapeSpec) *Shape {
 		spec.Alignment = AlignBestEffort
 	}
 	s := &Shape{ShapeSpec: spec, QoS: qosOf(spec.Containers)}
+	if spec.Guaranteed {
+		s.QoS = Guaranteed
+	}
 	var running, starting Resources
 	for i := range spec.Containers {
 		if c := &spec.Containers[i]; c.Role == RoleInit {
@@ -206,6 +212,7 @@ func (s *ShapeSpec) identity() string {
 		k.Resources(c.Requests)
 		k.Resources(c.Limits)
 	}
+	k.Bool(s.Guaranteed)
 	k.Resources(s.Overhead)
 	k.Resources(s.PodRequests)
 	k.Int(int64(len(s.HostPorts)))

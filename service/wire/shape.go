@@ -65,7 +65,8 @@ func shorthandShape(g *pb.Group, spec fleet.ShapeSpec) (*fleet.Shape, error) {
 		return containersShape(g, spec)
 	}
 	spec.Containers = []fleet.Container{{Name: mainContainer, Requests: r, Limits: r}}
-	return fleet.NewGuaranteedShape(spec), nil
+	spec.Guaranteed = true
+	return fleet.NewShape(spec), nil
 }
 
 func containersShape(g *pb.Group, spec fleet.ShapeSpec) (*fleet.Shape, error) {
