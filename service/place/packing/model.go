@@ -1,0 +1,146 @@
+// Package packing values free capacity by what the fleet's recent demand could
+// still do with it. The best place for a member is the one that loses least.
+//
+// A Model serves the nodes that the same demands can use. It values a Pool,
+// which is a whole node or one NUMA node, in a few multiplications and table
+// look-ups, all in integers so that every replica agrees.
+package packing
+
+import "github.com/topoplace/topoplace/service/fleet"
+
+const (
+	// chances is how many future requests a device's remainder is given to be
+	// used. With too many, any scrap looks as good as a whole device.
+	chances = 64
+	// usableWeight is what a thousandth of a usable device is worth, against a
+	// thousandth that stays available to a request for several devices.
+	usableWeight = 64
+	// Worth carries this many bits below a thousandth of a device.
+	fractionBits = 3
+
+	// Weights are scaled to sum to 1<<weightBits, which keeps products in range.
+	weightBits = 20
+	ratioBits  = 20
+)
+
+// Request is one kind of demand for a node's devices.
+type Request struct {
+	Weight int64
+	// MilliCPU, MemoryMiB and DeviceMilli are what one member needs.
+	MilliCPU, MemoryMiB, DeviceMilli int64
+}
+
+// Pool is free capacity that lies together.
+type Pool struct {
+	MilliCPU, MemoryMiB int64
+	// Usable is the sum of Model.Usable over the devices.
+	Usable int64
+	// Whole counts the devices that are entirely free.
+	Whole int64
+}
+
+// Model values pools for one mix of requests. It is not safe for concurrent use.
+type Model struct {
+	usable [fleet.Whole + 1]int32
+	// devicesPerCPU and devicesPerMiB say how much device the average request
+	// puts to work with each unit of CPU or memory. Zero is no limit.
+	devicesPerCPU, devicesPerMiB int64
+	large                        largeTables
+}
+
+// NewModel prepares a model. With no requests, all free capacity is worth its size.
+func NewModel(requests []Request) *Model {
+	requests = normalized(requests)
+	m := &Model{large: newLargeTables(requests)}
+	m.fillUsable(requests)
+	var cpu, memory, devices int64
+	for _, r := range requests {
+		cpu += r.Weight * r.MilliCPU
+		memory += r.Weight * r.MemoryMiB
+		devices += r.Weight * r.DeviceMilli
+	}
+	m.devicesPerCPU, m.devicesPerMiB = ratio(devices, cpu), ratio(devices, memory)
+	return m
+}
+
+func normalized(requests []Request) []Request {
+	var total int64
+	for _, r := range requests {
+		total += r.Weight
+	}
+	var out []Request
+	for _, r := range requests {
+		if r.Weight = int64(float64(r.Weight) / float64(total) * (1 << weightBits)); r.Weight > 0 {
+			out = append(out, r)
+		}
+	}
+	return out
+}
+
+func ratio(devices, other int64) int64 {
+	if other == 0 {
+		return 0
+	}
+	// Past this, the other resource cannot be what runs out.
+	const ceiling = 1 << 30
+	return max(1, int64(min(ceiling, float64(devices)/float64(other)*(1<<ratioBits))))
+}
+
+// fillUsable finds how much of a device with each remainder can be expected to
+// be used, if a number of requests arrive and each is taken only where that helps.
+func (m *Model) fillUsable(requests []Request) {
+	var weightOf [fleet.Whole + 1]int64
+	var sizes []int64
+	var total int64
+	for _, r := range requests {
+		size := min(r.DeviceMilli, fleet.Whole)
+		if weightOf[size] == 0 {
+			sizes = append(sizes, size)
+		}
+		weightOf[size] += r.Weight
+		total += r.Weight
+	}
+	if total == 0 {
+		for free := range m.usable {
+			m.usable[free] = int32(free)
+		}
+		return
+	}
+	const precision = 1 << 10
+	var expected [fleet.Whole + 1]int64
+	for range chances {
+		// Going downward reads only the previous round's values.
+		for free := int64(fleet.Whole); free > 0; free-- {
+			var gain int64
+			for _, size := range sizes {
+				if size <= free {
+					gain += weightOf[size] * max(0, size*precision+expected[free-size]-expected[free])
+				}
+			}
+			expected[free] += gain / total
+		}
+	}
+	for free, value := range expected {
+		m.usable[free] = int32(value / precision)
+	}
+}
+
+// Usable returns how much of a device with this much free is likely to be used.
+func (m *Model) Usable(freeMilli int64) int64 { return int64(m.usable[freeMilli]) }
+
+// Worth values a pool: the devices that its CPUs and memory can still put to
+// work, plus the room that it keeps for requests of several devices.
+func (m *Model) Worth(p Pool) int64 {
+	usable := p.Usable
+	if m.devicesPerCPU > 0 {
+		usable = min(usable, p.MilliCPU*m.devicesPerCPU>>ratioBits)
+	}
+	if m.devicesPerMiB > 0 {
+		usable = min(usable, p.MemoryMiB*m.devicesPerMiB>>ratioBits)
+	}
+	worth := usable * usableWeight << fractionBits
+	if p.Whole > 1 {
+		worth += m.large.worth(p)
+	}
+	return worth
+}

@@ -1,0 +1,148 @@
+package place
+
+import (
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/place/interpod"
+)
+
+// Scores are penalties: zero is ideal. The preferences each run from 0 to
+// worst and are summed by weight. The strategy's scores only break ties in
+// that sum, which is how a workload's own preferences outrank packing.
+const worst = interpod.WorstPenalty
+
+// The weights of the preferences. The first four are kube-scheduler's defaults.
+const (
+	weightTaints       = 3
+	weightNodeAffinity = 2
+	weightPodAffinity  = 2
+	weightSpread       = 2
+	weightAlignment    = 1
+	weightPairing      = 1
+	weightCertainty    = 1
+)
+
+// Score is one named part of a candidate's standing.
+type Score struct {
+	Name    string
+	Penalty int64
+	Weight  int
+}
+
+// taintPenalty grows with the PreferNoSchedule taints that are not tolerated.
+func taintPenalty(rules *fleet.NodeRules, n *fleet.Node) int {
+	untolerated := 0
+	for _, taint := range n.Taints {
+		if taint.Effect == fleet.PreferNoSchedule && !rules.Tolerates(taint) {
+			untolerated++
+		}
+	}
+	if untolerated == 0 {
+		return 0
+	}
+	// The first taint matters most, and each further one still counts.
+	return min(worst, worst*3/4+untolerated*worst/20)
+}
+
+// nodeAffinityPenalty is the share of the preferred weight that the node misses.
+func nodeAffinityPenalty(rules *fleet.NodeRules, n *fleet.Node) int {
+	missed, total := 0, 0
+	for i := range rules.Preferred {
+		term := &rules.Preferred[i]
+		total += term.Weight
+		if !term.Matches(n) {
+			missed += term.Weight
+		}
+	}
+	if missed == 0 {
+		return 0
+	}
+	return (missed*worst + total - 1) / total
+}
+
+// The alignment penalties.
+const (
+	oneNUMANode    = 0
+	oneSocket      = worst / 2
+	severalSockets = worst
+)
+
+// alignmentPenalty grows with the distance that an allocation spans.
+func alignmentPenalty(n *need, a *fleet.Allocation) int {
+	switch {
+	case !n.aligns, a.Reached == fleet.AlignSingleNUMANode, !n.pinned && len(a.NUMA) == 1:
+		return oneNUMANode
+	case a.Reached == fleet.AlignSingleSocket:
+		return oneSocket
+	}
+	return severalSockets
+}
+
+// pairingPenalty grows with how far the worst pair falls short of the closeness preferred.
+func pairingPenalty(s *fleet.Shape, a *fleet.Allocation) int {
+	steps := 0
+	for _, pairing := range s.Pairings {
+		for _, pair := range a.Pairs {
+			if pair.Device.Resource == pairing.Resource && pair.With.Resource == pairing.With {
+				steps = max(steps, int(pair.Reached-pairing.Within))
+			}
+		}
+	}
+	return steps * worst / int(fleet.SameMachine)
+}
+
+// certaintyPenalty steers away from nodes where the kubelet might yet decide otherwise.
+func certaintyPenalty(a *fleet.Allocation) int {
+	if a.Certainty == fleet.CertaintyTiming || a.Certainty == fleet.CertaintyDeviceChoice {
+		return worst
+	}
+	return 0
+}
+
+// The fields of a packing order, most significant first.
+const (
+	lossBits        = 24
+	devicesLeftBits = 14
+	cpuLeftBits     = 14
+)
+
+// packingOrder prefers the least loss of future capacity, then the place that
+// is left with the fewest devices, then with the fewest CPUs.
+func packingOrder(loss, deviceMilliLeft, milliCPULeft int64) uint64 {
+	return field(loss, lossBits)<<(devicesLeftBits+cpuLeftBits) |
+		field(deviceMilliLeft>>2, devicesLeftBits)<<cpuLeftBits | field(milliCPULeft>>7, cpuLeftBits)
+}
+
+func packingLoss(k key) int64 { return int64(k>>(devicesLeftBits+cpuLeftBits)) & (1<<lossBits - 1) }
+
+func field(value int64, bits int) uint64 { return uint64(min(max(value, 0), 1<<bits-1)) }
+
+// spreadScale is a full node, in the scores of the spread strategy.
+const spreadScale = 10000
+
+// spreadScores returns the mean share of the node that would be allocated, and
+// half the gap between its fullest and its emptiest resource.
+func (r *room) spreadScores(n *need, deviceMilli int64) (leastAllocated, balanced int64) {
+	var sum, count, low, high int64 = 0, 0, spreadScale, 0
+	include := func(free, total int64) {
+		if total > 0 {
+			used := spreadScale - max(0, free)*spreadScale/total
+			sum, count, low, high = sum+used, count+1, min(low, used), max(high, used)
+		}
+	}
+	include(r.milliCPU-n.milliCPU, r.totalMilliCPU)
+	include((r.memory-n.memory)>>20, r.totalMemory>>20)
+	if deviceMilli > 0 {
+		include(r.deviceMilli-deviceMilli, r.totalDeviceMilli)
+	}
+	if count == 0 {
+		return 0, 0
+	}
+	return sum / count, (high - low) / 2
+}
+
+// spreadOrder prefers the emptiest and most even node, then the one with the fewest members.
+func (r *room) spreadOrder(n *need, deviceMilli int64) uint64 {
+	const memberBits = 16
+	leastAllocated, balanced := r.spreadScores(n, deviceMilli)
+	return uint64(max(0, leastAllocated+balanced))<<memberBits | field(int64(r.members), memberBits)
+}
