@@ -1,23 +1,20 @@
 package main
 
 import (
-	"google.golang.org/protobuf/encoding/protojson"
-	"sigs.k8s.io/yaml"
-
-	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/manifest"
 )
 
+// readWorkloadFile parses on the client, so that flags can be laid over the
+// result and a chart's Secrets never leave the machine.
 func (a *app) readWorkloadFile(path string) (workloadInput, error) {
-	in := workloadInput{Workload: &pb.Workload{}}
-	text, err := a.readFile(path, 32<<20)
+	text, err := a.readFile(path, manifest.MaxBytes)
 	if err != nil {
-		return in, err
+		return workloadInput{}, err
 	}
-	if text, err = yaml.YAMLToJSON(text); err == nil {
-		err = protojson.Unmarshal(text, in.Workload)
-	}
+	parsed, err := manifest.WorkloadFile(text)
 	if err != nil {
-		return in, usageErrorf("%s: %w", fileLabel(path), err)
+		return workloadInput{}, usageErrorf("%s: %s", fileLabel(path), printable(err.Error()))
 	}
-	return in, nil
+	a.warn(parsed.Warnings...)
+	return workloadInput{Name: parsed.Name, Namespace: parsed.Namespace, Workload: parsed.Workload}, nil
 }

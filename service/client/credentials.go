@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"google.golang.org/grpc/credentials"
+
+	"github.com/topoplace/topoplace/service/textfile"
 )
 
 // ErrPlaintextToken is Dial's refusal to send a token where others could read it.
@@ -137,5 +139,9 @@ func readText(what, path string) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", what, err)
 	}
-	return raw, nil
+	text, err := textfile.Decode(raw)
+	if err != nil {
+		return nil, fmt.Errorf("%s %s: %w", what, path, err)
+	}
+	return text, nil
 }

@@ -1,0 +1,174 @@
+package manifest
+
+import (
+	"bytes"
+	"cmp"
+	"compress/flate"
+	"context"
+	"encoding/json"
+	"io"
+	"runtime"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/textfile"
+)
+
+// chunkBytes keeps each import call short, so that other writers get their turn.
+const chunkBytes = 512 << 10
+
+// Counts says how many objects of each kind there are.
+type Counts struct {
+	Namespaces, Nodes, Topologies, Pods int
+}
+
+// Total is the number of objects of all kinds.
+func (c Counts) Total() int { return c.Namespaces + c.Nodes + c.Topologies + c.Pods }
+
+// Chunks is a dump that has been checked, cut up and put in the order for import:
+// namespaces, nodes, their topologies, and then pods.
+type Chunks struct {
+	Counts   Counts
+	List     []Chunk
+	Warnings []string
+}
+
+// Chunk is a part of a dump. It is kept compressed, so that a whole dump can be
+// checked before any of it is sent.
+type Chunk struct {
+	// Objects is how many it holds.
+	Objects    int
+	compressed []byte
+}
+
+// Manifest returns the chunk as text for Cluster.
+func (c Chunk) Manifest() (string, error) {
+	text, err := io.ReadAll(flate.NewReader(bytes.NewReader(c.compressed)))
+	return string(text), err
+}
+
+// Split reads a dump of any size, on all CPUs. The chunks hold only what
+// placement needs: no environment, command, image or other annotation.
+// progress is called now and then with the objects read so far.
+func Split(ctx context.Context, r io.Reader, progress func(Counts)) (*Chunks, error) {
+	s := splitter{progress: progress, queues: map[string]*chunkQueue{}}
+	order := []string{kindNamespace, kindNode, kindTopology, kindPod}
+	for _, kind := range order {
+		s.queues[kind] = &chunkQueue{}
+	}
+	err := cut(textfile.NewReader(r), func(p piece) error { return cmp.Or(ctx.Err(), s.add(p)) })
+	if err == nil {
+		err = s.readBatch()
+	}
+	if err != nil {
+		return nil, err
+	}
+	chunks := &Chunks{Counts: s.counts(), Warnings: s.notes.warnings()}
+	for _, kind := range order {
+		s.queues[kind].seal()
+		chunks.List = append(chunks.List, s.queues[kind].sealed...)
+	}
+	if len(chunks.List) == 0 {
+		return nil, fleet.Invalid("", "there is no Node, Namespace, bound Pod or NodeResourceTopology%s", s.notes.summary())
+	}
+	return chunks, nil
+}
+
+// splitter parses pieces in batches, which keeps every CPU busy and the order fixed.
+type splitter struct {
+	batch      []piece
+	batchBytes int
+	queues     map[string]*chunkQueue
+	notes      notes
+	progress   func(Counts)
+}
+
+// essence is an object ready to be sent. Its text is nil where it was skipped.
+type essence struct {
+	kind  string
+	text  []byte
+	notes []note
+}
+
+func (s *splitter) add(p piece) error {
+	s.batch, s.batchBytes = append(s.batch, p), s.batchBytes+len(p.text)
+	if s.batchBytes < MaxObjectBytes {
+		return nil
+	}
+	return s.readBatch()
+}
+
+func (s *splitter) readBatch() error {
+	results, failures := make([][]essence, len(s.batch)), make([]error, len(s.batch))
+	var workers errgroup.Group
+	workers.SetLimit(runtime.GOMAXPROCS(0))
+	for i, p := range s.batch {
+		workers.Go(func() error {
+			results[i], failures[i] = p.essences()
+			return failures[i]
+		})
+	}
+	if workers.Wait() != nil {
+		return cmp.Or(failures...) // The first in the file, not the first in time.
+	}
+	for _, essences := range results {
+		for _, e := range essences {
+			s.notes.add(e.notes...)
+			if e.text != nil {
+				s.queues[e.kind].add(e.text)
+			}
+		}
+	}
+	s.batch, s.batchBytes = nil, 0
+	s.progress(s.counts())
+	return nil
+}
+
+func (s *splitter) counts() Counts {
+	total := func(kind string) int { return s.queues[kind].total }
+	return Counts{total(kindNamespace), total(kindNode), total(kindTopology), total(kindPod)}
+}
+
+func (p piece) essences() ([]essence, error) {
+	var essences []essence
+	_, err := p.eachObject(func(o object) error {
+		r, err := readResident(o)
+		e := essence{kind: o.kind, notes: r.notes}
+		if err == nil && r.essence != nil {
+			e.text, err = json.Marshal(r.essence)
+		}
+		essences = append(essences, e)
+		return err
+	})
+	return essences, err
+}
+
+// chunkQueue gathers the objects of one kind, as JSON with one on each line.
+type chunkQueue struct {
+	open           []byte
+	objects, total int
+	sealed         []Chunk
+}
+
+func (q *chunkQueue) add(text []byte) {
+	if len(q.open)+len(text) > chunkBytes {
+		q.seal()
+	}
+	q.open = append(append(q.open, text...), '\n')
+	q.objects++
+	q.total++
+}
+
+func (q *chunkQueue) seal() {
+	if q.objects == 0 {
+		return
+	}
+	// With a valid level and a bytes.Buffer, none of these calls can fail.
+	var compressed bytes.Buffer
+	w, _ := flate.NewWriter(&compressed, flate.BestSpeed)
+	_, _ = w.Write(q.open)
+	_ = w.Close()
+	q.sealed = append(q.sealed, Chunk{q.objects, bytes.Clone(compressed.Bytes())})
+	q.open, q.objects = q.open[:0], 0
+}

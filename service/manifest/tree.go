@@ -1,0 +1,229 @@
+package manifest
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/topoplace/topoplace/service/fleet"
+)
+
+const (
+	nullTag  = "!!null"
+	mergeTag = "!!merge"
+)
+
+// parse returns the piece's documents, and how many values they expand to.
+// Every tree is within the limits, so that walking it needs no further guard.
+func (p piece) parse() (documents []*yaml.Node, values int, err error) {
+	// Each value follows one of these marks, so counting them bounds the tree before it is built.
+	marks := 0
+	for _, mark := range []string{",", ":", "[", "{", "?", "- ", "-\n"} {
+		marks += bytes.Count(p.text, []byte(mark))
+	}
+	if err := fleet.CheckLimit("values in one object", marks, MaxObjectValues); err != nil {
+		return nil, 0, err
+	}
+	documents, isJSON := parseJSON(p.text)
+	if !isJSON {
+		if documents, err = p.parseYAML(); err != nil {
+			return nil, 0, err
+		}
+	}
+	for _, document := range documents {
+		if err := measure(document, 1, &values); err != nil {
+			return nil, 0, err
+		}
+	}
+	return documents, values, nil
+}
+
+// measure walks a tree with its aliases expanded, and stops at the first limit.
+// An alias inside its own anchor ends as too deep.
+func measure(n *yaml.Node, depth int, values *int) error {
+	n = resolve(n)
+	*values += 1 + len(n.Value)/bytesPerValue
+	if err := fleet.CheckLimit("values in one object, with aliases expanded", *values, MaxObjectValues); err != nil {
+		return err
+	}
+	if err := fleet.CheckLimit("depth of nesting", depth, MaxDepth); err != nil {
+		return err
+	}
+	for _, child := range n.Content {
+		if err := measure(child, depth+1, values); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var lineNumber = regexp.MustCompile(`^line \d+`)
+
+func (p piece) parseYAML() ([]*yaml.Node, error) {
+	var documents []*yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(p.text))
+	for {
+		var document yaml.Node
+		err := decoder.Decode(&document)
+		if errors.Is(err, io.EOF) {
+			return documents, nil
+		}
+		if err != nil {
+			return nil, p.syntaxError(err)
+		}
+		documents = append(documents, document.Content...)
+	}
+}
+
+func (p piece) syntaxError(err error) error {
+	problem := lineNumber.ReplaceAllStringFunc(strings.TrimPrefix(err.Error(), "yaml: "), func(place string) string {
+		line, _ := strconv.Atoi(strings.TrimPrefix(place, "line "))
+		return "line " + strconv.Itoa(p.line+line)
+	})
+	switch {
+	case bytes.Contains(p.text, []byte("{{ ")) || bytes.Contains(p.text, []byte("{{-")):
+		problem += " (if this is a template, render it first)"
+	case bytes.Contains(p.text, []byte("\n\t")) && !jsonStart.Match(p.text):
+		problem += " (YAML is indented with spaces, not tabs)"
+	}
+	return fleet.Invalid("", "not valid YAML or JSON: %s", problem)
+}
+
+// parseJSON reads a sequence of JSON values. The YAML parser would refuse some
+// of their escapes, and is several times slower.
+func parseJSON(text []byte) ([]*yaml.Node, bool) {
+	if !jsonStart.Match(text) {
+		return nil, false
+	}
+	var documents []*yaml.Node
+	for decoder := json.NewDecoder(bytes.NewReader(text)); ; {
+		var value json.RawMessage
+		if err := decoder.Decode(&value); err != nil {
+			return documents, errors.Is(err, io.EOF)
+		}
+		rest := validJSON(value)
+		documents = append(documents, rest.next())
+	}
+}
+
+// validJSON is the unread end of text that encoding/json has accepted.
+type validJSON []byte
+
+// next takes one value, or returns nil at the end of an object or array.
+func (j *validJSON) next() *yaml.Node {
+	text := bytes.TrimLeft(*j, " \t\r\n,:")
+	*j = text[1:]
+	switch text[0] {
+	case '}', ']':
+		return nil
+	case '{':
+		return j.container(yaml.MappingNode)
+	case '[':
+		return j.container(yaml.SequenceNode)
+	case '"':
+		end := 1
+		for ; text[end] != '"'; end++ {
+			if text[end] == '\\' {
+				end++
+			}
+		}
+		*j = text[end+1:]
+		n := &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: string(text[1:end])}
+		if strings.Contains(n.Value, `\`) {
+			_ = json.Unmarshal(text[:end+1], &n.Value) // It is known to be valid.
+		}
+		return n
+	}
+	end := bytes.IndexAny(text, " \t\r\n,]}")
+	if end < 0 {
+		end = len(text)
+	}
+	*j = text[end:]
+	n := &yaml.Node{Kind: yaml.ScalarNode, Value: string(text[:end])}
+	if n.Value == "null" {
+		n.Tag = nullTag
+	}
+	return n
+}
+
+func (j *validJSON) container(kind yaml.Kind) *yaml.Node {
+	n := &yaml.Node{Kind: kind}
+	for child := j.next(); child != nil; child = j.next() {
+		n.Content = append(n.Content, child)
+	}
+	return n
+}
+
+func resolve(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == nullTag }
+
+// entry is one key of a map, with its value.
+type entry struct {
+	key, value *yaml.Node
+	// repeated is set where the map has the key more than once. The last one counts.
+	repeated bool
+}
+
+// entries returns a map's keys in order, each once, with "<<" merged in.
+func entries(n *yaml.Node) []entry {
+	list := make([]entry, 0, len(n.Content)/2)
+	position := make(map[string]int, len(n.Content)/2)
+	var merged []*yaml.Node
+	for i := 0; i+1 < len(n.Content); i += 2 {
+		key, value := resolve(n.Content[i]), resolve(n.Content[i+1])
+		at, seen := position[key.Value]
+		switch {
+		case key.Tag == mergeTag && value.Kind == yaml.SequenceNode:
+			merged = append(merged, value.Content...)
+		case key.Tag == mergeTag:
+			merged = append(merged, value)
+		case seen:
+			list[at] = entry{key, value, true}
+		default:
+			position[key.Value] = len(list)
+			list = append(list, entry{key: key, value: value})
+		}
+	}
+	for _, source := range merged {
+		for _, e := range entries(resolve(source)) {
+			if _, seen := position[e.key.Value]; !seen {
+				position[e.key.Value] = len(list)
+				list = append(list, e)
+			}
+		}
+	}
+	return list
+}
+
+// lookup returns the value of a key, or nil. n may be nil or other than a map.
+func lookup(n *yaml.Node, key string) *yaml.Node {
+	if n == nil || n.Kind != yaml.MappingNode {
+		return nil
+	}
+	for _, e := range entries(n) {
+		if e.key.Value == key {
+			return e.value
+		}
+	}
+	return nil
+}
+
+// lookupText returns the text of a key's value, or nothing.
+func lookupText(n *yaml.Node, key string) string {
+	if value := lookup(n, key); value != nil && !isNull(value) {
+		return value.Value
+	}
+	return ""
+}
