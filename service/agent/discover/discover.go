@@ -1,0 +1,119 @@
+// Package discover reads a machine's hardware from sysfs or hwloc XML, adds
+// what nvidia-smi knows, and applies a site's configuration.
+//
+// Faulty or missing firmware data is repaired with a warning, so a result
+// always passes fleet.NewMachine. An error means that a source is unreadable,
+// lacks something essential, or describes another machine.
+package discover
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/textfile"
+)
+
+// Sources says where the hardware is described. The zero value reads this
+// machine's sysfs and nothing else.
+type Sources struct {
+	// Root holds sys/ and proc/. No read leaves it, even through a link.
+	Root string
+	// HwlocXML names a file that is read in place of sysfs.
+	HwlocXML string
+	// SMI is the installed nvidia-smi, or nil.
+	SMI *SMI
+	// SavedQuery and SavedTopo name files of nvidia-smi's output, which are read in place of running it.
+	SavedQuery, SavedTopo string
+	// Config names the file that maps and corrects devices.
+	Config string
+}
+
+// Result is a machine and what was wrong with its description.
+type Result struct {
+	Machine  *fleet.Machine
+	Warnings []string
+}
+
+// Local discovers the machine that the program runs on.
+func Local(ctx context.Context) (*Result, error) {
+	return Read(ctx, Sources{SMI: FindSMI()})
+}
+
+// Read discovers a machine.
+func Read(ctx context.Context, s Sources) (*Result, error) {
+	inv, err := s.readBase()
+	if err != nil {
+		return nil, err
+	}
+	inv.classify()
+	if err := s.addNvidia(ctx, inv); err != nil {
+		return nil, err
+	}
+	if err := withFile(s.Config, inv.configure); err != nil {
+		return nil, err
+	}
+	return inv.finish()
+}
+
+func (s Sources) readBase() (*inventory, error) {
+	if s.HwlocXML != "" {
+		inv := &inventory{}
+		return inv, withFile(s.HwlocXML, inv.readHwloc)
+	}
+	dir := cmp.Or(s.Root, "/")
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	inv, err := readSysfs(root.FS())
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", dir, err)
+	}
+	return inv, nil
+}
+
+func (s Sources) addNvidia(ctx context.Context, inv *inventory) error {
+	if s.SMI != nil && s.SavedQuery == "" && s.SavedTopo == "" {
+		s.SMI.describe(ctx, inv)
+		return nil
+	}
+	if err := withFile(s.SavedQuery, inv.addQuery); err != nil {
+		return err
+	}
+	return withFile(s.SavedTopo, inv.addTopo)
+}
+
+// maxFileBytes is far above the hwloc XML of the largest machines.
+const maxFileBytes = 64 << 20
+
+// withFile passes the text of a user's file to use. An empty path does nothing.
+func withFile(path string, use func(text string) error) error {
+	if path == "" {
+		return nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	raw, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if err != nil {
+		return err
+	}
+	if len(raw) > maxFileBytes {
+		return fmt.Errorf("%s is larger than the limit of %s", path, fleet.FormatBytes(maxFileBytes))
+	}
+	text, err := textfile.Decode(raw)
+	if err == nil {
+		err = use(string(text))
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
