@@ -1,0 +1,182 @@
+// Package agent keeps a server informed about one node.
+//
+// It reports the hardware when it changes, and otherwise sends heartbeats. On a
+// kubelet node it adds what the kubelet has handed out. On a direct node it
+// names GPUs in use outside any reservation, and releases the reservations of
+// wrapped commands whose processes are gone. It keeps no state of its own, so
+// either side may restart at any time.
+package agent
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/agent/discover"
+	"github.com/topoplace/topoplace/service/agent/job"
+	"github.com/topoplace/topoplace/service/agent/observe"
+	"github.com/topoplace/topoplace/service/fleet"
+)
+
+// Agent reports one node. Every field but Observer and GPUs is required.
+type Agent struct {
+	Client  pb.PlacementServiceClient
+	Node    string
+	Version string
+	BootID  string
+	// Describe returns the node as it is. The agent fills in the interval and the boot id.
+	Describe func(context.Context) (*fleet.Report, error)
+	// Interval lies between heartbeats, and DiscoverInterval between calls of Describe.
+	Interval, DiscoverInterval time.Duration
+	// Observer, on a kubelet node, supplies the devices and the allocations.
+	Observer Observer
+	// GPUs, on a direct node, is asked for the processes on GPUs.
+	GPUs GPUs
+	Log  *slog.Logger
+}
+
+// Observer reads what a kubelet has to give and has given.
+type Observer interface {
+	Read(context.Context) (*observe.State, error)
+	// Changes signals whenever a Read may give something new, until the context ends.
+	Changes(context.Context) <-chan struct{}
+}
+
+// GPUs lists the processes that compute on the node's GPUs.
+type GPUs interface {
+	Processes(context.Context) ([]discover.GPUProcess, error)
+}
+
+// Hostname returns the name that a node has unless given another. It is the kubelet's default too.
+func Hostname() string {
+	name, _ := os.Hostname() // Without one, the server asks for a name.
+	return strings.ToLower(name)
+}
+
+// Run reports until ctx ends, and then returns nil. It fails only if the node
+// cannot be described at the start, or the server refuses its first report for
+// a reason that waiting will not cure.
+func (a *Agent) Run(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	report, err := a.Describe(ctx)
+	if err != nil {
+		return err
+	}
+	s := &session{Agent: a, report: report}
+	// Discovery and nvidia-smi can take many seconds, which must not delay a heartbeat.
+	reports := poll(ctx, a.Log, "discovery", a.DiscoverInterval, a.DiscoverInterval, a.Describe)
+	var changes <-chan struct{}
+	var foreign <-chan []fleet.ForeignUse
+	if a.Observer != nil {
+		changes = a.Observer.Changes(ctx)
+	}
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	failures := 0
+	trouble := troubleLog{log: a.Log, what: "reporting"}
+	for {
+		due := false
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-timer.C:
+			due = true
+		case s.report = <-reports:
+		case s.foreign = <-foreign:
+			s.foreignKnown = true
+		case <-changes:
+		}
+		if !due && failures > 0 && !s.blind {
+			continue // The back-off holds, however much changes.
+		}
+		err := s.sync(ctx, due || failures > 0)
+		if ctx.Err() != nil {
+			continue
+		}
+		if !s.accepted && hopeless(err) {
+			return fmt.Errorf("reporting node %s: %w", a.Node, err)
+		}
+		trouble.note(err)
+		switch {
+		case err != nil:
+			failures++
+			timer.Reset(backOff(failures, a.Interval))
+		case due || failures > 0:
+			failures = 0
+			// A little early, and at random, so that a fleet does not beat in step.
+			timer.Reset(a.Interval - rand.N(a.Interval/10+1))
+		}
+		if foreign == nil && s.accepted && report.Kubelet == nil {
+			t := &tender{Agent: a, processes: job.Processes()}
+			foreign = poll(ctx, a.Log, "checking commands and GPUs", 0, a.Interval, t.tend)
+		}
+	}
+}
+
+func hopeless(err error) bool {
+	switch status.Code(err) {
+	case codes.InvalidArgument, codes.Unauthenticated, codes.PermissionDenied, codes.Unimplemented:
+		return true
+	default:
+		return false
+	}
+}
+
+// backOff doubles with each failure, up to one interval: a restarted server
+// gives each node only so long to be heard again.
+func backOff(failures int, interval time.Duration) time.Duration {
+	ceiling := min(100*time.Millisecond<<min(failures, 20), interval)
+	return ceiling/2 + rand.N(ceiling/2+1)
+}
+
+// poll sends the results of read, first after a delay and then at an interval, until ctx ends.
+func poll[T any](ctx context.Context, log *slog.Logger, what string, delay, interval time.Duration, read func(context.Context) (T, error)) <-chan T {
+	results := make(chan T)
+	go func() {
+		trouble := troubleLog{log: log, what: what}
+		for ; ; delay = interval {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(delay):
+			}
+			result, err := read(ctx)
+			if ctx.Err() != nil {
+				return
+			}
+			if trouble.note(err); err == nil {
+				select {
+				case results <- result:
+				case <-ctx.Done():
+				}
+			}
+		}
+	}()
+	return results
+}
+
+// troubleLog logs a lasting failure when it starts, changes and ends, rather than at every retry.
+type troubleLog struct {
+	log        *slog.Logger
+	what, last string
+}
+
+func (t *troubleLog) note(err error) {
+	switch {
+	case err == nil && t.last != "":
+		t.log.Info(t.what + " works again")
+		t.last = ""
+	case err != nil && err.Error() != t.last:
+		t.log.Warn(t.what+" failed; retrying", "error", err)
+		t.last = err.Error()
+	}
+}

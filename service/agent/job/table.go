@@ -1,0 +1,105 @@
+package job
+
+import (
+	"fmt"
+	"os"
+	"os/user"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// hostPIDNamespace is the kernel's fixed name for its first PID namespace, which sees every process.
+const hostPIDNamespace = "pid:[4026531836]"
+
+// Table reads the kernel's process table.
+type Table struct{ dir string }
+
+// Processes returns this machine's table.
+func Processes() *Table { return &Table{dir: "/proc"} }
+
+// read returns nothing for a process that has ended or hides the file.
+func (t *Table) read(pid int, file string) string {
+	raw, _ := os.ReadFile(filepath.Join(t.dir, strconv.Itoa(pid), file))
+	return string(raw)
+}
+
+// BootID returns the id that the kernel draws at each boot, or nothing.
+func (t *Table) BootID() string {
+	raw, _ := os.ReadFile(filepath.Join(t.dir, "sys/kernel/random/boot_id"))
+	return strings.TrimSpace(string(raw))
+}
+
+func (t *Table) pidNamespace() string {
+	name, _ := os.Readlink(filepath.Join(t.dir, "self/ns/pid"))
+	return name
+}
+
+// seesOtherUsers is false under hidepid, which hides init too.
+func (t *Table) seesOtherUsers() bool { return t.read(1, "stat") != "" }
+
+func (t *Table) seesHost() bool { return t.pidNamespace() == hostPIDNamespace && t.seesOtherUsers() }
+
+// identity returns a running process's id and start time, which together are never reused, or nothing.
+func (t *Table) identity(pid int) string {
+	// The fields follow the command's name, which may itself hold spaces and brackets.
+	const state, threads, startTime = 0, 17, 19
+	stat := t.read(pid, "stat")
+	fields := strings.Fields(stat[strings.LastIndex(stat, ")")+1:])
+	// A process whose first thread alone has ended shows as a zombie too.
+	if len(fields) <= startTime || fields[state] == "Z" && fields[threads] == "1" || fields[state] == "X" {
+		return ""
+	}
+	return fmt.Sprintf("%d/%s", pid, fields[startTime])
+}
+
+// Exited reports whether a process, by the host's id, is known to have ended.
+func (t *Table) Exited(pid int) bool { return pid != 0 && t.seesHost() && t.identity(pid) == "" }
+
+func (t *Table) carries(pid int, m Mark) bool {
+	return strings.Contains(t.read(pid, "limits"), " "+m.String()+" ") ||
+		strings.Contains(t.read(pid, "cgroup"), "/"+m.Cgroup()) ||
+		slices.Contains(strings.Split(t.read(pid, "environ"), "\x00"), m.Variable())
+}
+
+// Marked returns the running processes of a job, other than this one.
+func (t *Table) Marked(m Mark) ([]int, error) {
+	pids, err := t.numbers()
+	return slices.DeleteFunc(pids, func(pid int) bool {
+		return pid == os.Getpid() || !t.carries(pid, m) || t.identity(pid) == ""
+	}), err
+}
+
+// Threads returns the ids of a process's threads.
+func (t *Table) Threads(pid int) []int {
+	ids, _ := t.numbers(strconv.Itoa(pid), "task") // A process that has ended has none.
+	return ids
+}
+
+func (t *Table) numbers(folder ...string) ([]int, error) {
+	entries, err := os.ReadDir(filepath.Join(t.dir, filepath.Join(folder...)))
+	var numbers []int
+	for _, entry := range entries {
+		if n, err := strconv.Atoi(entry.Name()); err == nil {
+			numbers = append(numbers, n)
+		}
+	}
+	return numbers, err
+}
+
+// Describe returns the user and the name of a process, by the host's id, as far as they can be seen.
+func (t *Table) Describe(pid int) (userName, command string) {
+	if !t.seesHost() {
+		return "", ""
+	}
+	for line := range strings.Lines(t.read(pid, "status")) {
+		if fields := strings.Fields(line); len(fields) > 1 && fields[0] == "Uid:" {
+			userName = fields[1]
+		}
+	}
+	if account, err := user.LookupId(userName); err == nil {
+		userName = account.Username
+	}
+	return strings.ToValidUTF8(userName, "?"), strings.ToValidUTF8(strings.TrimSpace(t.read(pid, "comm")), "?")
+}

@@ -1,0 +1,133 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/agent/observe"
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/wire"
+)
+
+// callTimeout gives up on a server that has stopped answering.
+const callTimeout = 30 * time.Second
+
+// session is what the agent knows, and what it believes the server to have.
+type session struct {
+	*Agent
+
+	report       *fleet.Report
+	foreign      []fleet.ForeignUse
+	foreignKnown bool
+
+	// sentNode and sentAllocations are nil where the server may not have them.
+	sentNode        *pb.ReportNodeRequest
+	sentAllocations *pb.ReportAllocationsRequest
+	// accepted is set once the server has taken a report.
+	accepted bool
+	// blind is set while the kubelet cannot be read.
+	blind    bool
+	warnings []string
+}
+
+// sync sends what has changed. When a heartbeat is due it is sent too, unless
+// the kubelet cannot be read: a node whose allocations are unknown should go stale.
+func (s *session) sync(ctx context.Context, due bool) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	var state *observe.State
+	if s.Observer != nil {
+		var err error
+		state, err = s.Observer.Read(ctx)
+		if s.blind = err != nil; s.blind {
+			return fmt.Errorf("reading the kubelet: %w", err)
+		}
+	}
+	if due && s.sentNode != nil {
+		if err := s.heartbeat(ctx); err != nil {
+			return err
+		}
+	}
+	if err := s.sendNode(ctx, state); err != nil {
+		return err
+	}
+	// Repeating an observation settles predictions for pods that never arrived, and writes nothing otherwise.
+	return s.sendAllocations(ctx, state, due && state != nil)
+}
+
+func (s *session) heartbeat(ctx context.Context) error {
+	reply, err := s.Client.Heartbeat(ctx, &pb.HeartbeatRequest{Name: s.Node, BootId: s.BootID})
+	// After an outage the server may run from a backup, with an older report of this same boot.
+	if err != nil || reply.GetReportNeeded() {
+		s.sentNode = nil
+	}
+	if status.Code(err) == codes.NotFound {
+		return nil
+	}
+	return err
+}
+
+func (s *session) sendNode(ctx context.Context, state *observe.State) error {
+	report := *s.report
+	report.Interval, report.BootID, report.Observes = s.Interval, s.BootID, state != nil
+	request := wire.ReportProto(s.Node, &report)
+	request.AgentVersion = s.Version
+	if state != nil {
+		request.Machine = wire.MachineProto(new(observe.Advertised(report.Machine.Hardware, state.Devices)))
+	}
+	if proto.Equal(request, s.sentNode) {
+		return nil
+	}
+	s.sentNode, s.sentAllocations = nil, nil
+	reply, err := s.Client.ReportNode(ctx, request)
+	if err != nil {
+		return err
+	}
+	s.sentNode, s.accepted = request, true
+	s.Log.Info("reported", "node", s.Node, "revision", reply.GetRevision(), "changed", reply.GetChanged(),
+		"cpus", len(request.Machine.GetCpus()), "devices", len(request.Machine.GetDevices()))
+	s.logWarnings(slices.Concat(report.Warnings, reply.GetWarnings()))
+	return nil
+}
+
+func (s *session) sendAllocations(ctx context.Context, state *observe.State, evenUnchanged bool) error {
+	request := &pb.ReportAllocationsRequest{Name: s.Node, BootId: s.BootID, AgentVersion: s.Version}
+	switch {
+	case state != nil:
+		request.Pods, request.MemoryGroups = state.Pods, state.MemoryGroups
+	case s.foreignKnown:
+		request.ForeignUses = wire.ForeignUsesProto(s.foreign)
+	default:
+		// Saying "nothing" before having looked would free GPUs that are in use.
+		return nil
+	}
+	if !evenUnchanged && proto.Equal(request, s.sentAllocations) {
+		return nil
+	}
+	s.sentAllocations = nil
+	reply, err := s.Client.ReportAllocations(ctx, request)
+	if err != nil {
+		return err
+	}
+	s.sentAllocations = request
+	s.logWarnings(reply.GetWarnings())
+	return nil
+}
+
+// logWarnings logs those that were not logged lately.
+func (s *session) logWarnings(warnings []string) {
+	const remembered = 256
+	for _, warning := range warnings {
+		if !slices.Contains(s.warnings, warning) {
+			s.Log.Warn(warning)
+			s.warnings = append(s.warnings[max(0, len(s.warnings)-remembered):], warning)
+		}
+	}
+}
