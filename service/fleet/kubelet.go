@@ -44,6 +44,38 @@ type KubeletPolicy struct {
 	Scope    string
 	// StaticCPU and StaticMemory say whether those managers pin anything.
 	StaticCPU, StaticMemory bool
+	// PreferClosest is the Topology Manager's prefer-closest-numa-nodes.
+	PreferClosest bool
+	CPUOptions    CPUOptions
+	// Reserved are the CPUs kept for the system, whether listed or picked by
+	// quantity. ReservedCores adds their sibling threads.
+	Reserved, ReservedCores CPUSet
+	View                    KubeletView
+	// Unmodelled puts into words what predictions on this node do not cover.
+	Unmodelled []string
+}
+
+// CPUOptions are the options of the static CPU Manager policy.
+type CPUOptions struct {
+	FullCores         bool // full-pcpus-only
+	AcrossNUMA        bool // distribute-cpus-across-numa
+	AcrossCores       bool // distribute-cpus-across-cores
+	AlignBySocket     bool // align-by-socket
+	AlignByUncore     bool // prefer-align-cpus-by-uncorecache
+	StrictReservation bool // strict-cpu-reservation
+}
+
+// KubeletView is a machine as its kubelet numbers and orders it.
+type KubeletView struct {
+	// NUMA lists the NUMA nodes that have CPUs, and CPUCells is their mask.
+	NUMA     []CPUGroup
+	CPUCells CellMask
+	// Uncores is sorted by id. It is set only with CPUOptions.AlignByUncore.
+	Uncores []CPUGroup
+	// Cores lists positions in Machine.Cores, ordered by each core's lowest thread.
+	Cores []int16
+	// Pools is parallel to Machine.Pools, with the devices in string order of their ids.
+	Pools []DevicePool
 }
 
 // MemoryGroups is the Memory Manager's state, by NUMA id in ascending order.

@@ -1,0 +1,279 @@
+package kubelet
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/topoplace/topoplace/service/fleet"
+)
+
+// explain puts the admission's rejection into an operator's words.
+func (a *admission) explain(r *rejection) *fleet.Refusal {
+	refusal := a.describe(r)
+	refusal.KubeletReason = r.reason()
+	if r.container != nil && len(a.shape.Containers) > 1 {
+		refusal.Message = "container " + r.container.Name + ": " + refusal.Message
+	}
+	if r.kind != gaveUp {
+		if starting := a.waitsFor(); starting != nil {
+			refusal.Message += "; it would fit once " + owners(starting) + " is past its init containers"
+		}
+	}
+	return refusal
+}
+
+func (a *admission) describe(r *rejection) *fleet.Refusal {
+	refusal := &fleet.Refusal{Cause: fleet.CauseWholeCores, Resource: r.resource, Need: r.need, Free: r.free}
+	need, have := fleet.Describe(r.resource, r.need), r.free/fleet.Whole
+	switch r.kind {
+	case noAlignment:
+		return a.describeAlignment(r.offers)
+	case noMemoryNodes:
+		return a.describeMemory(&r.offers[0], r.hint)
+	case tooFewUnits:
+		return a.describeShortage(r.resource, r.need, r.free)
+	case partialCore:
+		refusal.Message = fmt.Sprintf("%s: whole cores of %d threads cannot make up %s", optionFullCores, threadsPerCore(a.node.Machine), need)
+	case tooFewCores:
+		refusal.Message = fmt.Sprintf("%s: needs %s, with %d free outside reserved cores", optionFullCores, need, have)
+		if !a.spareCPUs.IsEmpty() {
+			refusal.Message += "; the kubelet does not count its init containers' CPUs here"
+		}
+	case noEvenSpread:
+		refusal.Cause = fleet.CauseAlignment
+		refusal.Message = fmt.Sprintf("the CPU Manager would fail to pick %s from the %d that are free, through a fault in how it divides them", need, have)
+	case gaveUp:
+		refusal.Cause = fleet.CauseSearchLimit
+		refusal.Message = fmt.Sprintf("gave up on the kubelet's choice among %d NUMA nodes", len(a.node.Machine.Cells))
+	}
+	return refusal
+}
+
+// describeShortage is for a request that the node's totals allow, so something holds more than it counts for.
+func (a *admission) describeShortage(resource string, need, have int64) *fleet.Refusal {
+	refusal := insufficient(resource, need, have)
+	if resource != fleet.ResourceCPU {
+		return refusal
+	}
+	refusal.Message += " for exclusive use"
+	holders := a.membersWhere(func(m *fleet.Member) bool { return m.CPUs.Len() > m.Shape().ExclusiveCPUs })
+	if holders != nil {
+		refusal.Message += "; the kubelet keeps the CPUs of finished init containers for " + owners(holders)
+	}
+	return refusal
+}
+
+func (a *admission) describeAlignment(offers []offer) *fleet.Refusal {
+	policy := a.node.Kubelet.Topology
+	refusal := a.oneOfferFails(offers)
+	if refusal == nil {
+		refusal = a.offersDisagree(offers)
+	}
+	if refusal.Cause != fleet.CauseInsufficient {
+		refusal.Message = policy + ": " + refusal.Message
+	}
+	return refusal
+}
+
+// oneOfferFails looks for a resource that would be refused even if it were the only one.
+func (a *admission) oneOfferFails(offers []offer) *fleet.Refusal {
+	single := a.node.Kubelet.Topology == fleet.TopologySingleNUMANode
+	for i := range offers {
+		o, s := &offers[i], &offers[i].stocks[0]
+		alone := merger{machine: a.node.Machine, policy: a.node.Kubelet, budget: a.budget, offers: offers[i : i+1]}
+		if alone.preferred(single) != 0 {
+			continue
+		}
+		refusal := &fleet.Refusal{Cause: fleet.CauseAlignment, Resource: s.resource, Need: s.need}
+		switch have := s.on(allCells, free); {
+		case have < s.need && fleet.IsExtended(s.resource):
+			refusal.Free = have
+			refusal.Message = fmt.Sprintf("needs %s, with %d free among those that report a NUMA node", o.what(), have/fleet.Whole)
+		case have < s.need && s.resource == fleet.ResourceCPU:
+			return a.describeShortage(s.resource, s.need, have)
+		case single && o.width > 1:
+			refusal.Free = a.most(s, 1, free)
+			refusal.Message = fmt.Sprintf("%s %s %s even on the empty node", o.what(), o.verb("need"), numaCount(o.width))
+		default:
+			return a.describeCrowding(o)
+		}
+		return refusal
+	}
+	return nil
+}
+
+// describeCrowding is for a request that has no room on as few NUMA nodes as it prefers.
+func (a *admission) describeCrowding(o *offer) *fleet.Refusal {
+	s := &o.stocks[0]
+	for i := range o.stocks {
+		if a.most(&o.stocks[i], o.width, free) < o.stocks[i].need {
+			s = &o.stocks[i]
+		}
+	}
+	refusal := &fleet.Refusal{Cause: fleet.CauseAlignment, Resource: s.resource, Need: s.need, Free: a.most(s, o.width, free)}
+	must := o.what() + " must fit on " + numaCount(o.width)
+	roomy := bestMask(a.budget, nil, a.node.Machine.AllCells(), o.width, func(p partial) bool { return o.enough(p, free) })
+	switch {
+	case refusal.Free < s.need:
+		refusal.Message = must + ", and the best has " + fleet.RoundQuantity(s.resource, refusal.Free) + " free"
+		if len(o.stocks) > 1 {
+			refusal.Message += " (" + s.resource + ")"
+		}
+	case len(o.anchors) > 0:
+		refusal.Message = must + ", and an init container ties it to " + a.numaNames(o.anchored())
+	case fleet.IsMemory(s.resource) && a.memory.conflicts(roomy) != 0:
+		refusal.Cause, refusal.Message = fleet.CauseMemoryGroup, must+", but "+a.groupInTheWay(roomy)
+	default:
+		refusal.Message = must + ", and none has all of it free"
+	}
+	return refusal
+}
+
+// offersDisagree is for resources that each have a preferred place, but none in common.
+func (a *admission) offersDisagree(offers []offer) *fleet.Refusal {
+	refusal := &fleet.Refusal{Cause: fleet.CauseAlignment}
+	wide := slices.MaxFunc(offers, func(a, b offer) int { return a.width - b.width })
+	for i := len(offers) - 1; i >= 0; i-- {
+		if o := &offers[i]; o.width != wide.width && o.sockets == 0 {
+			refusal.Message = fmt.Sprintf("%s %s %s but %s %s %d", wide.what(), wide.verb("need"), numaCount(wide.width), o.what(), o.verb("prefer"), o.width)
+			return refusal
+		}
+	}
+	var places []string
+	for i := range offers {
+		places = append(places, a.placesOf(&offers[i], wide.width))
+	}
+	refusal.Message = "nowhere has room for all: " + strings.Join(places, "; ")
+	return refusal
+}
+
+func (a *admission) placesOf(o *offer, width int) string {
+	if width > 1 {
+		return o.what() + " would go on " + a.numaNames(o.narrowest(0, a.budget))
+	}
+	var cells fleet.CellMask
+	for cell := range o.reach().All() {
+		if o.allows(fleet.OneCell(cell)) {
+			cells |= fleet.OneCell(cell)
+		}
+	}
+	text := o.what() + " " + o.verb("fit") + " on " + a.numaNames(cells)
+	if len(o.anchors) > 0 {
+		text += ", where an init container ran"
+	}
+	return text
+}
+
+// describeMemory is for memory that failed in allocation, after the hint was settled.
+func (a *admission) describeMemory(o *offer, h hint) *fleet.Refusal {
+	all := a.node.Machine.AllCells()
+	for i := range o.stocks {
+		if s := &o.stocks[i]; s.on(all, free) < s.need {
+			refusal := insufficient(s.resource, s.need, s.on(all, free))
+			refusal.Message += " for pinning"
+			return refusal
+		}
+	}
+	if h.cells == 0 && h.preferred || h.cells == all && o.isEmpty() {
+		return a.describeCrowding(o)
+	}
+	s := &o.stocks[0]
+	refusal := &fleet.Refusal{Cause: fleet.CauseAlignment, Resource: s.resource, Need: s.need, Free: s.on(h.cells, free)}
+	wanted := o.what() + " must go on " + a.numaNames(h.cells)
+	switch {
+	case h.cells == 0:
+		return a.describeCrowding(o)
+	case a.memory.conflicts(h.cells) != 0:
+		refusal.Cause, refusal.Message = fleet.CauseMemoryGroup, wanted+", but "+a.groupInTheWay(h.cells)
+	default:
+		refusal.Message = wanted + ", where the rest of the pod is aligned, and too little is free there"
+		if !o.enough(partial{chosen: h.cells}, free) && a.memory[h.cells.First()].assignments > 0 {
+			refusal.Message += "; " + a.groupOf(h.cells.First())
+		}
+	}
+	return refusal
+}
+
+func (a *admission) groupInTheWay(wanted fleet.CellMask) string {
+	return a.groupOf(a.memory.conflicts(wanted).First())
+}
+
+// groupOf says which group a cell is in, and who keeps it there.
+func (a *admission) groupOf(cell int) string {
+	id, group := a.node.Machine.NUMANodes[cell].ID, a.memory[cell].group
+	pinsHere := func(c fleet.ContainerAllocation) bool { return slices.Contains(c.MemoryNUMA, id) }
+	holder := "an earlier pod"
+	if members := a.membersWhere(func(m *fleet.Member) bool { return slices.ContainsFunc(m.Containers, pinsHere) }); members != nil {
+		holder = owners(members)
+	} else if slices.ContainsFunc(a.containers, pinsHere) {
+		holder = "an earlier container of this pod"
+	}
+	if group.Len() == 1 {
+		return "the memory of " + holder + " keeps " + a.numaNames(group) + " in a memory group of its own"
+	}
+	return "the memory of " + holder + " binds " + a.numaNames(group) + " into one memory group"
+}
+
+func (a *admission) most(s *stock, width int, of measure) int64 {
+	return min(s.on(allCells, of), s.atMost(partial{pool: a.node.Machine.AllCells(), more: width}, of))
+}
+
+func (a *admission) membersWhere(test func(*fleet.Member) bool) []*fleet.Member {
+	var members []*fleet.Member
+	for _, m := range a.node.Members {
+		if test(m) {
+			members = append(members, m)
+		}
+	}
+	return members
+}
+
+// owners names the first of some members by key, so that the words do not depend on their order.
+func owners(members []*fleet.Member) string {
+	first := slices.MinFunc(members, byOwner).Owner.String()
+	if len(members) == 1 {
+		return first
+	}
+	return fmt.Sprintf("%s (and %d more)", first, len(members)-1)
+}
+
+func (a *admission) numaNames(cells fleet.CellMask) string {
+	ids := fleet.NewCPUSet(a.node.Machine.NUMAIDs(cells)...).String()
+	if cells.Len() == 1 {
+		return "NUMA node " + ids
+	}
+	return "NUMA nodes " + ids
+}
+
+func numaCount(count int) string {
+	if count == 1 {
+		return "1 NUMA node"
+	}
+	return strconv.Itoa(count) + " NUMA nodes"
+}
+
+func (o *offer) what() string {
+	parts := make([]string, len(o.stocks))
+	for i, s := range o.stocks {
+		parts[i] = fleet.Describe(s.resource, s.need)
+	}
+	return strings.Join(parts, " with ")
+}
+
+// verb makes a verb agree with what the offer is for.
+func (o *offer) verb(plural string) string {
+	if s := o.stocks[0]; fleet.InBytes(s.resource) || s.need == fleet.Whole {
+		return plural + "s"
+	}
+	return plural
+}
+
+func (o *offer) anchored() fleet.CellMask {
+	var cells fleet.CellMask
+	for _, anchor := range o.anchors {
+		cells |= anchor
+	}
+	return cells
+}
