@@ -69,6 +69,12 @@ const (
 	ErrorReason_FORBIDDEN ErrorReason = 20
 	// INTERNAL: a fault in the server.
 	ErrorReason_INTERNAL ErrorReason = 21
+	// CANCELLED: the caller went away. A change may or may not have happened.
+	ErrorReason_CANCELLED ErrorReason = 22
+	// DEADLINE_EXCEEDED: the caller's deadline passed. A change may or may not have happened.
+	ErrorReason_DEADLINE_EXCEEDED ErrorReason = 23
+	// UNIMPLEMENTED, HTTP 404 or 405: this server has no such method or route.
+	ErrorReason_UNKNOWN_METHOD ErrorReason = 24
 )
 
 // Enum value maps for ErrorReason.
@@ -96,6 +102,9 @@ var (
 		19: "UNAUTHENTICATED",
 		20: "FORBIDDEN",
 		21: "INTERNAL",
+		22: "CANCELLED",
+		23: "DEADLINE_EXCEEDED",
+		24: "UNKNOWN_METHOD",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED": 0,
@@ -120,6 +129,9 @@ var (
 		"UNAUTHENTICATED":          19,
 		"FORBIDDEN":                20,
 		"INTERNAL":                 21,
+		"CANCELLED":                22,
+		"DEADLINE_EXCEEDED":        23,
+		"UNKNOWN_METHOD":           24,
 	}
 )
 
@@ -154,7 +166,7 @@ var File_topoplace_v1_errors_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_errors_proto_rawDesc = "" +
 	"\n" +
-	"\x19topoplace/v1/errors.proto\x12\ftopoplace.v1*\x84\x03\n" +
+	"\x19topoplace/v1/errors.proto\x12\ftopoplace.v1*\xbe\x03\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\n" +
 	"\n" +
@@ -182,7 +194,10 @@ const file_topoplace_v1_errors_proto_rawDesc = "" +
 	"\x06PAUSED\x10\x12\x12\x13\n" +
 	"\x0fUNAUTHENTICATED\x10\x13\x12\r\n" +
 	"\tFORBIDDEN\x10\x14\x12\f\n" +
-	"\bINTERNAL\x10\x15B=Z;github.com/topoplace/topoplace/gen/topoplace/v1;topoplacev1b\x06proto3"
+	"\bINTERNAL\x10\x15\x12\r\n" +
+	"\tCANCELLED\x10\x16\x12\x15\n" +
+	"\x11DEADLINE_EXCEEDED\x10\x17\x12\x12\n" +
+	"\x0eUNKNOWN_METHOD\x10\x18B=Z;github.com/topoplace/topoplace/gen/topoplace/v1;topoplacev1b\x06proto3"
 
 var (
 	file_topoplace_v1_errors_proto_rawDescOnce sync.Once
