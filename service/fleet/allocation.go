@@ -1,5 +1,10 @@
 package fleet
 
+import (
+"cmp"
+"slices"
+)
+
 // Origin says where an allocation came from.
 type Origin string
 
@@ -84,6 +89,25 @@ type Allocation struct {
 	Certainty Certainty
 	// Caveats put any doubt into words.
 	Caveats []string
+}
+
+// Book adds an amount to what an allocation under construction has on a NUMA node.
+func (a *Allocation) Book(numaID int, resource string, value int64) {
+	at, found := slices.BinarySearchFunc(a.Booked, numaID, func(use NUMAUse, id int) int { return cmp.Compare(use.NUMA, id) })
+	if found {
+		a.Booked[at].Resources = a.Booked[at].Resources.Plus(Resources{{resource, value}})
+	} else {
+		a.Booked = slices.Insert(a.Booked, at, NUMAUse{numaID, Resources{{resource, value}}})
+	}
+}
+
+// BareContainers returns the shape's containers with nothing given to them yet.
+func (s *Shape) BareContainers() []ContainerAllocation {
+	containers := make([]ContainerAllocation, len(s.Containers))
+	for i := range containers {
+		containers[i].Name = s.Containers[i].Name
+	}
+	return containers
 }
 
 // Assignment names the exact place of a member that already runs.

@@ -23,6 +23,7 @@ const (
 	CauseHoldOrder      Cause = "HOLD_ORDER"
 	CauseNoTopology     Cause = "NO_TOPOLOGY"
 	CauseTaken          Cause = "TAKEN"
+	CauseAssignment Cause = "ASSIGNMENT"
 	CausePodAffinity    Cause = "POD_AFFINITY"
 	CauseAntiAffinity   Cause = "POD_ANTI_AFFINITY"
 	CauseSpread         Cause = "TOPOLOGY_SPREAD"
@@ -42,4 +43,14 @@ type Refusal struct {
 	Message string
 	// KubeletReason is the kubelet's own word, on a kubelet node.
 	KubeletReason string
+}
+
+// Insufficient is the refusal of a node that has too little of a resource in all.
+func Insufficient(resource string, need, free, total int64) *Refusal {
+	has := "the node has none"
+	if total > 0 {
+		has = "the node has " + RoundQuantity(resource, free) + " of " + RoundQuantity(resource, total) + " free"
+	}
+	return &Refusal{Cause: CauseInsufficient, Resource: resource, Need: need, Free: free,
+		Message: "needs " + Describe(resource, need) + "; " + has}
 }

@@ -1,0 +1,298 @@
+package direct
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/topoplace/topoplace/service/fleet"
+)
+
+const (
+	// cellSteps bounds the search for a set of cells that fits. It covers
+	// every set on a machine of up to 14 cells.
+	cellSteps = 50_000
+	// polishSteps bounds the search for a better set, once one fits.
+	polishSteps = 2_000
+	// fullCover is the cover of a cell that holds one dimension's whole need.
+	fullCover = 1 << 20
+)
+
+// cellSearch is the state of the search for the narrowest set of cells.
+type cellSearch struct {
+	// order lists the cells that have something to give, largest cover first.
+	order []int
+	// cover is how much of the request a cell holds, summed over dimensions. A
+	// set that fits has a cover of at least needCover, which prunes well where
+	// some cells are rich in CPUs and others in memory.
+	cover     [fleet.MaxNUMANodes]int64
+	needCover int64
+	// scope is the part of order being searched, and peaks the most that each
+	// dimension has in any one cell from each position of it on.
+	scope []int
+	peaks []int64
+
+	// width is the number of cells being tried. No narrower set fits.
+	width  int
+	steps  int
+	gaveUp bool
+	// limit is the widest set that the alignment permits.
+	limit int
+	// unpaired is set once a set had the amounts but not the required pairs.
+	unpaired bool
+
+	found    bool
+	best     fleet.CellMask
+	bestCost cellCost
+}
+
+// cellCost ranks sets of equal width. Lower is better, field by field.
+type cellCost [7]int64
+
+const (
+	costUnpreferred = iota
+	costPairing
+	costLinks
+	costDistance
+	// The rest is best fit: use up what is nearly full, so that large members keep their place.
+	costShare
+	costDevicesLeft
+	costCPULeft
+)
+
+func (c *cellSearch) reset(s *solver) {
+	*c = cellSearch{order: c.order[:0], scope: c.scope[:0], peaks: c.peaks[:0], steps: cellSteps}
+	s.devices.reset()
+	for i := range s.dims {
+		if s.dims[i].need > 0 {
+			c.needCover += fullCover
+		}
+	}
+	for cell := range s.machine.Cells {
+		useful := false
+		for i := range s.dims {
+			d := &s.dims[i]
+			useful = useful || d.have[cell] > 0
+			if d.need > 0 && d.have[cell] > 0 {
+				// Rounded up, so that a set that fits is never pruned.
+				c.cover[cell] += min(fullCover, int64(float64(d.have[cell])/float64(d.need)*fullCover)+1)
+			}
+		}
+		if useful {
+			c.order = append(c.order, cell)
+		}
+	}
+	slices.SortStableFunc(c.order, func(a, b int) int { return cmp.Compare(c.cover[b], c.cover[a]) })
+}
+
+// chooseCells finds the best set of cells that the alignment permits.
+func (s *solver) chooseCells() bool {
+	c := &s.cells
+	c.reset(s)
+	if c.needCover == 0 && s.consider(0) {
+		return true
+	}
+	if s.widen(1) {
+		return true
+	}
+	switch s.shape.Alignment {
+	case fleet.AlignSingleNUMANode:
+		return false
+	case fleet.AlignRestricted:
+		width, exact := s.idleWidth()
+		if s.widen(max(width, 1)) {
+			return true
+		}
+		c.gaveUp = c.gaveUp || !exact
+		return false
+	}
+	return s.widen(len(c.order)) || c.gaveUp && s.shrink()
+}
+
+// widen tries ever wider sets, of up to limit cells.
+func (s *solver) widen(limit int) bool {
+	c := &s.cells
+	c.limit = limit
+	for c.width < limit && !c.found && !c.gaveUp {
+		c.width++
+		if c.width > 1 || s.shape.Alignment == fleet.AlignSingleSocket {
+			for i := range s.machine.Sockets {
+				if s.permits(&s.machine.Sockets[i]) {
+					s.searchIn(s.machine.Sockets[i].Cells)
+				}
+			}
+		}
+		if !c.found && (s.idle || s.shape.Alignment != fleet.AlignSingleSocket) {
+			s.searchIn(s.machine.AllCells())
+		}
+	}
+	return c.found
+}
+
+func (s *solver) permits(socket *fleet.CPUGroup) bool {
+	return s.socket.IsEmpty() || s.socket.Equal(socket.CPUs)
+}
+
+// searchIn considers the sets of the current width within some cells.
+func (s *solver) searchIn(cells fleet.CellMask) {
+	c := &s.cells
+	c.scope = c.scope[:0]
+	for _, cell := range c.order {
+		if cells.Has(cell) {
+			c.scope = append(c.scope, cell)
+		}
+	}
+	if c.width == 1 {
+		for _, cell := range c.scope {
+			s.consider(fleet.OneCell(cell))
+		}
+		return
+	}
+	dims := len(s.dims)
+	c.peaks = slices.Grow(c.peaks[:0], (len(c.scope)+1)*dims)[:(len(c.scope)+1)*dims]
+	clear(c.peaks[len(c.scope)*dims:])
+	for at := len(c.scope) - 1; at >= 0; at-- {
+		for i := range s.dims {
+			c.peaks[at*dims+i] = max(c.peaks[(at+1)*dims+i], s.dims[i].have[c.scope[at]])
+		}
+	}
+	s.extend(0, 0, 0)
+}
+
+// extend adds cells from position from of the scope on, until the set has the current width.
+func (s *solver) extend(set fleet.CellMask, cover int64, from int) {
+	c := &s.cells
+	left := c.width - set.Len()
+	if left == 0 {
+		s.consider(set)
+		return
+	}
+	for at := from; at+left <= len(c.scope) && s.canComplete(set, cover, at, left); at++ {
+		if c.steps--; c.steps < 0 {
+			c.gaveUp = !c.found
+			return
+		}
+		cell := c.scope[at]
+		s.extend(set|fleet.OneCell(cell), cover+c.cover[cell], at+1)
+	}
+}
+
+// canComplete reports whether left more cells, from position at on, might make the set fit.
+func (s *solver) canComplete(set fleet.CellMask, cover int64, at, left int) bool {
+	c := &s.cells
+	for _, cell := range c.scope[at : at+left] {
+		cover += c.cover[cell]
+	}
+	if cover < c.needCover {
+		return false
+	}
+	for i := range s.dims {
+		if s.dims[i].sum(set)+int64(left)*c.peaks[at*len(s.dims)+i] < s.dims[i].need {
+			return false
+		}
+	}
+	return true
+}
+
+// shrink serves an alignment that any width meets, after the search gave up.
+// It starts from every permitted cell and drops those that it can do without.
+func (s *solver) shrink() bool {
+	c := &s.cells
+	starts := []fleet.CellMask{s.machine.AllCells()}
+	if s.shape.Alignment == fleet.AlignSingleSocket {
+		starts = starts[:0]
+		for i := range s.machine.Sockets {
+			if s.permits(&s.machine.Sockets[i]) {
+				starts = append(starts, s.machine.Sockets[i].Cells)
+			}
+		}
+	}
+	c.gaveUp = false
+	s.devices.reset()
+	for _, set := range starts {
+		if !s.consider(set) {
+			continue
+		}
+		for _, cell := range slices.Backward(c.order) {
+			if smaller := set &^ fleet.OneCell(cell); smaller != set {
+				if c.found = false; s.consider(smaller) {
+					set = smaller
+				}
+			}
+		}
+		c.found, c.best, c.gaveUp = true, set, true
+		return true
+	}
+	return false
+}
+
+// consider reports whether the member fits in a set, and keeps the set if it is the best so far.
+func (s *solver) consider(set fleet.CellMask) bool {
+	c := &s.cells
+	for i := range s.dims {
+		if s.dims[i].sum(set) < s.dims[i].need {
+			return false
+		}
+	}
+	if s.shape.WholeCores && s.heldCPUs > 0 && !s.pickCPUs(set) {
+		return false
+	}
+	var cost cellCost
+	if !s.rateDevices(set, &cost) {
+		return false
+	}
+	if !s.idle {
+		s.rateCells(set, &cost)
+	}
+	if !c.found {
+		c.steps = min(c.steps, polishSteps)
+		if s.idle {
+			c.steps = 0 // Only the width is wanted.
+		}
+	}
+	if !c.found || cmp.Or(slices.Compare(cost[:], c.bestCost[:]), cmp.Compare(set, c.best)) < 0 {
+		c.found, c.gaveUp, c.best, c.bestCost = true, false, set, cost
+	}
+	return true
+}
+
+func (s *solver) rateCells(set fleet.CellMask, cost *cellCost) {
+	if set != s.prefer.Cell {
+		cost[costUnpreferred] = 1
+	}
+	if set.Len() > 1 {
+		s.cells.steps -= set.Len() * set.Len() / 4
+		for a := range set.All() {
+			for b := range set.All() {
+				cost[costDistance] += int64(s.machine.Distance(a, b))
+			}
+		}
+	}
+	cost[costDevicesLeft] = s.devicesLeft(set)
+	for i := range s.dims {
+		if d := &s.dims[i]; d.kind != deviceMilli {
+			// CPU comes first among the dimensions. Without it, huge pages decide.
+			cost[costCPULeft] = d.sum(set)
+			break
+		}
+	}
+}
+
+// devicesLeft sums the free devices of the kinds asked for. A member that asks
+// for none counts the accelerators, whose CPUs and memory it should leave alone.
+func (s *solver) devicesLeft(set fleet.CellMask) int64 {
+	var left int64
+	for i := range s.dims {
+		if s.dims[i].kind == deviceMilli {
+			left += s.dims[i].sum(set)
+		}
+	}
+	if len(s.pools) > 0 {
+		return left
+	}
+	for device, cells := range s.machine.DeviceCells {
+		if cells&set != 0 && s.machine.Devices[device].Kind != fleet.DeviceNIC {
+			left += s.node.FreeDeviceMilli(device)
+		}
+	}
+	return left
+}

@@ -1,0 +1,143 @@
+package direct
+
+import (
+	"slices"
+
+	"github.com/topoplace/topoplace/service/fleet"
+)
+
+const (
+	// maxWeighed is the most free devices whose links are compared pair by pair.
+	maxWeighed = 72
+	// maxEnumerated is the most offers for which every combination can be tried.
+	maxEnumerated = 14
+	// fabricWeight puts any NVLink or XGMI link above all PCIe paths, and
+	// two linked pairs above one pair with twice the lanes.
+	fabricWeight = 1_000_000
+	// laneMBPerSecond stands in where a link's bandwidth is unknown.
+	laneMBPerSecond = 25_000
+)
+
+// pathWeights rates two devices by their closeness, where no fabric joins them.
+var pathWeights = [...]int64{fleet.SamePCIeSwitch: 512, fleet.SameRootComplex: 64, fleet.SameNUMANode: 8, fleet.SameSocket: 1, fleet.SameMachine: 0}
+
+func linkWeight(m *fleet.Machine, a, b int) int64 {
+	weight := pathWeights[m.Closeness(a, b)]
+	var bandwidth int64
+	for _, link := range m.LinksBetween(a, b) {
+		if link.Kind != fleet.LinkNVLink && link.Kind != fleet.LinkXGMI {
+			continue
+		}
+		rate := link.MBPerSecond
+		if rate == 0 {
+			rate = int64(min(max(link.Lanes, 1), 1024)) * laneMBPerSecond
+		}
+		bandwidth = max(bandwidth, min(rate, 1<<32))
+	}
+	if bandwidth > 0 {
+		weight += fabricWeight + bandwidth
+	}
+	return weight
+}
+
+// weigh reports whether links can tell a pool's choices within a set of cells
+// apart, and if so makes sure that its weights are known.
+func (s *solver) weigh(p *pool, set fleet.CellMask) bool {
+	n := len(p.offers)
+	if s.idle || p.wholes == 0 || n < 2 || n > maxWeighed || s.machine.Devices[p.offers[0].device].Kind == fleet.DeviceNIC {
+		return false
+	}
+	if len(s.machine.Links) == 0 && !s.variesIn(p, set) {
+		return false
+	}
+	if len(p.weights) == 0 {
+		s.fillWeights(p)
+		if n > maxEnumerated && len(p.chosen) == 0 && len(p.best) == 0 {
+			p.clusterOffers()
+			s.fillWeights(p)
+		}
+	}
+	return true
+}
+
+// variesIn reports whether any offer in the set has a PCIe path, or lies elsewhere than another.
+func (s *solver) variesIn(p *pool, set fleet.CellMask) bool {
+	var seen fleet.CellMask
+	for i, o := range p.offers {
+		if !p.within(i, set) {
+			continue
+		}
+		if len(s.machine.Devices[o.device].PCIPath) > 0 || seen != 0 && o.cells != seen {
+			return true
+		}
+		seen = o.cells
+	}
+	return false
+}
+
+// fillWeights fills the matrix. The diagonal holds each offer's links to all other idle devices.
+func (s *solver) fillWeights(p *pool) {
+	n := len(p.offers)
+	p.weights = slices.Grow(p.weights[:0], n*n)[:n*n]
+	clear(p.weights)
+	for a := range n {
+		for b := range a {
+			if p.offers[a].free == fleet.Whole && p.offers[b].free == fleet.Whole {
+				w := linkWeight(s.machine, p.offers[a].device, p.offers[b].device)
+				p.weights[a*n+b], p.weights[b*n+a] = w, w
+				p.weights[a*n+a] += w
+				p.weights[b*n+b] += w
+			}
+		}
+	}
+}
+
+// clusterOffers moves a well-linked set to the front. With many offers the
+// search sees only the first combinations, so it should start from a good one.
+func (p *pool) clusterOffers() {
+	n := len(p.offers)
+	var best []int
+	var bestCost deviceCost
+	for seed := range n {
+		set, cost := p.growFrom(seed)
+		if best == nil || cost.compare(bestCost) < 0 {
+			best, bestCost = set, cost
+		}
+	}
+	ordered := make([]offer, 0, n)
+	for _, front := range [...]bool{true, false} {
+		for i := range n {
+			if slices.Contains(best, i) == front {
+				ordered = append(ordered, p.offers[i])
+			}
+		}
+	}
+	copy(p.offers, ordered)
+}
+
+// growFrom adds to one offer those that are best linked to the set so far.
+func (p *pool) growFrom(seed int) (set []int, cost deviceCost) {
+	n := len(p.offers)
+	pull := make([]int64, n)
+	for next := seed; len(set) < min(p.wholes, n); next = slices.Index(pull, slices.Max(pull)) {
+		set = append(set, next)
+		cost.links -= pull[next]
+		cost.cut += p.weights[next*n+next]
+		pull[next] = -1
+		for i := range pull {
+			if pull[i] >= 0 {
+				pull[i] += p.weights[next*n+i]
+			}
+		}
+	}
+	return set, cost
+}
+
+// addLinks adds to the cost what choosing one more offer brings.
+func (p *pool) addLinks(offer int, cost *deviceCost) {
+	row := p.weights[offer*len(p.offers):]
+	for _, other := range p.chosen {
+		cost.links -= row[other]
+	}
+	cost.cut += row[offer]
+}

@@ -1,0 +1,179 @@
+package direct
+
+import (
+	"slices"
+
+	"github.com/topoplace/topoplace/service/fleet"
+)
+
+// dimension is one amount that the chosen cells must add up to.
+type dimension struct {
+	kind     dimensionKind
+	resource string
+	need     int64
+	have     [fleet.MaxNUMANodes]int64
+}
+
+type dimensionKind int
+
+const (
+	// exclusiveCPU counts CPUs that can be held without squeezing out shared CPU.
+	exclusiveCPU dimensionKind = iota
+	// anyCPU counts exclusive and shared CPU together.
+	anyCPU
+	memoryBytes
+	// deviceMilli counts a device once in each cell that it is local to, so
+	// its sum over cells is only an upper bound.
+	deviceMilli
+)
+
+func (d *dimension) sum(cells fleet.CellMask) int64 {
+	var sum int64
+	for cell := range cells.All() {
+		sum += d.have[cell]
+	}
+	return sum
+}
+
+// measure turns the shape and the node into dimensions and device pools.
+func (s *solver) measure() {
+	s.dims, s.pools, s.heldCPUs, s.freeCPUs = s.dims[:0], s.pools[:0], 0, fleet.CPUSet{}
+	if s.pinned {
+		s.measureCPU()
+	}
+	for _, amount := range s.shape.Peak {
+		switch {
+		case fleet.IsHugepages(amount.Resource), amount.Resource == fleet.ResourceMemory && s.pinned:
+			s.measureMemory(amount)
+		case fleet.IsExtended(amount.Resource):
+			s.measureDevices(amount.Resource)
+		}
+	}
+}
+
+func (s *solver) addDimension(kind dimensionKind, resource string, need int64) *dimension {
+	s.dims = slices.Grow(s.dims, 1)[:len(s.dims)+1]
+	d := &s.dims[len(s.dims)-1]
+	d.kind, d.resource, d.need = kind, resource, need
+	clear(d.have[:len(s.machine.Cells)])
+	return d
+}
+
+func (s *solver) measureCPU() {
+	s.freeCPUs = s.node.Supply.CPUs
+	if !s.idle {
+		s.freeCPUs = s.node.FreeCPUs()
+	}
+	for cell := range s.machine.Cells {
+		room := int64(s.machine.Cells[cell].CPUs.Overlap(s.freeCPUs)) * fleet.Whole
+		if !s.idle {
+			room -= s.node.Used.Booked[cell].Get(fleet.ResourceCPU)
+		}
+		s.cpuRoom[cell] = max(0, room)
+	}
+	if !s.socket.IsEmpty() {
+		s.freeCPUs = s.freeCPUs.Intersection(s.socket)
+	}
+	switch {
+	case s.shape.ExclusiveCPUs > 0:
+		s.measureExclusive()
+		if s.shape.SharedMilliCPU == 0 {
+			return
+		}
+	case s.shape.SharedMilliCPU == 0:
+		// It asks for no CPU, but must not be tied to cells that have none.
+		d := s.addDimension(anyCPU, fleet.ResourceCPU, 1)
+		for cell := range s.machine.Cells {
+			d.have[cell] = int64(s.machine.Cells[cell].CPUs.Overlap(s.node.Supply.CPUs)) * fleet.Whole
+		}
+		return
+	}
+	s.addDimension(anyCPU, fleet.ResourceCPU, int64(s.heldCPUs)*fleet.Whole+s.shape.SharedMilliCPU).have = s.cpuRoom
+}
+
+func (s *solver) measureExclusive() {
+	d := s.addDimension(exclusiveCPU, fleet.ResourceCPU, 0)
+	s.heldCPUs = s.shape.ExclusiveCPUs
+	offered := s.freeCPUs
+	switch {
+	case !s.fixed.held.IsEmpty():
+		s.heldCPUs, offered = s.fixed.held.Len(), offered.Intersection(s.fixed.held)
+	case s.shape.WholeCores:
+		s.measureWholeCores(d)
+		return
+	}
+	d.need = int64(s.heldCPUs) * fleet.Whole
+	for cell := range s.machine.Cells {
+		d.have[cell] = int64(min(s.machine.Cells[cell].CPUs.Overlap(offered), s.cpuCap(cell))) * fleet.Whole
+	}
+}
+
+func (s *solver) measureWholeCores(d *dimension) {
+	step := 0
+	for i := range s.machine.Cores {
+		core := &s.machine.Cores[i]
+		if threads := core.CPUs.Len(); core.CPUs.IsSubsetOf(s.freeCPUs) {
+			d.have[core.Cells.First()] += int64(threads) * fleet.Whole
+			step = gcd(step, threads)
+		}
+	}
+	step = max(step, 1)
+	s.heldCPUs = (s.heldCPUs + step - 1) / step * step
+	d.need = int64(s.heldCPUs) * fleet.Whole
+	for cell := range s.machine.Cells {
+		d.have[cell] = min(d.have[cell], int64(s.cpuCap(cell)/step*step)*fleet.Whole)
+	}
+}
+
+// cpuCap is the most CPUs that a cell can give up and still serve its shared CPU.
+func (s *solver) cpuCap(cell int) int { return int(s.cpuRoom[cell] / fleet.Whole) }
+
+func gcd(a, b int) int {
+	for b != 0 {
+		a, b = b, a%b
+	}
+	return a
+}
+
+func (s *solver) measureMemory(amount fleet.Amount) {
+	if s.node.Kind == fleet.KindKubelet && !s.node.Kubelet.StaticMemory {
+		return // That kubelet pins no memory, so memory makes no member wider.
+	}
+	d := s.addDimension(memoryBytes, amount.Resource, amount.Value)
+	for cell := range s.machine.Cells {
+		switch {
+		case s.idle:
+			d.have[cell] = s.node.Supply.Memory[cell].Get(amount.Resource)
+		case s.fixed.memory == 0 || s.fixed.memory.Has(cell):
+			d.have[cell] = s.node.FreeMemory(cell, amount.Resource)
+		}
+	}
+}
+
+func (s *solver) measureDevices(resource string) {
+	devices := s.machine.Pool(resource)
+	if devices == nil {
+		return // A plain counter, which only totals limit.
+	}
+	s.pools = slices.Grow(s.pools, 1)[:len(s.pools)+1]
+	p := &s.pools[len(s.pools)-1]
+	p.fill(&s.problem, resource, devices)
+
+	d := s.addDimension(deviceMilli, resource, p.need)
+	var located int64
+	for _, offer := range p.offers {
+		for cell := range offer.cells.All() {
+			d.have[cell] += offer.free
+		}
+		if offer.cells != 0 {
+			located += offer.free
+		}
+	}
+	switch {
+	case s.strict:
+	case s.anyLocality:
+		p.unlocated, d.need = true, 0
+	case located < p.need:
+		p.unlocated, d.need = true, located
+	}
+}
