@@ -1,8 +1,8 @@
 package fleet
 
 import (
-"cmp"
-"slices"
+	"cmp"
+	"slices"
 )
 
 // Origin says where an allocation came from.

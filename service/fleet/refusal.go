@@ -23,7 +23,7 @@ const (
 	CauseHoldOrder      Cause = "HOLD_ORDER"
 	CauseNoTopology     Cause = "NO_TOPOLOGY"
 	CauseTaken          Cause = "TAKEN"
-	CauseAssignment Cause = "ASSIGNMENT"
+	CauseAssignment     Cause = "ASSIGNMENT"
 	CausePodAffinity    Cause = "POD_AFFINITY"
 	CauseAntiAffinity   Cause = "POD_ANTI_AFFINITY"
 	CauseSpread         Cause = "TOPOLOGY_SPREAD"

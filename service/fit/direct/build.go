@@ -226,3 +226,22 @@ func addGrant(grants []fleet.DeviceGrant, ref fleet.DeviceRef, milli int64) []fl
 	}
 	return append(grants, fleet.DeviceGrant{DeviceRef: ref, Milli: milli})
 }
+
+// DealDevices shares out devices that someone else chose among a member's
+// containers, by the rules of DealCPUs.
+func DealDevices(shape *fleet.Shape, devices []fleet.DeviceGrant, containers []fleet.ContainerAllocation) {
+	for _, amount := range shape.Peak {
+		own := slices.DeleteFunc(slices.Clone(devices), func(g fleet.DeviceGrant) bool { return g.Resource != amount.Resource })
+		if len(own) == 0 {
+			continue
+		}
+		p := pool{resource: amount.Resource}
+		p.planSlots(shape)
+		for _, use := range p.uses {
+			c := &containers[use.container]
+			if use.slot < len(own) || use.milli < fleet.Whole {
+				c.Devices = addGrant(c.Devices, own[min(use.slot, len(own)-1)].DeviceRef, use.milli)
+			}
+		}
+	}
+}
