@@ -3,13 +3,14 @@ package fit
 import (
 	"fmt"
 
+	"github.com/topoplace/topoplace/service/fit/kubelet"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
 // Advice warns of usual mistakes in a shape, for the node that it is placed on.
 func Advice(n *fleet.Node, s *fleet.Shape) []string {
 	if n.Kind == fleet.KindKubelet {
-		return kubeletAdvice(n, s)
+		return kubelet.Advice(n, s)
 	}
 	var advice []string
 	if s.WholeCores && s.ExclusiveCPUs == 0 {

@@ -4,6 +4,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/topoplace/topoplace/service/fit/kubelet"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
@@ -15,7 +16,8 @@ func NewNode(l fleet.Layers) (*fleet.Node, error) {
 	case fleet.KindDirect:
 		n.Supply, err = directSupply(l.Report)
 	case fleet.KindKubelet:
-		n.Kubelet, n.Supply, err = compileKubelet(l.Report)
+		n.Kubelet, n.Supply, err = kubelet.Compile(n.Machine, l.Report.Kubelet)
+		err = fleet.Under("kubelet", err)
 	default:
 		n.Supply.MaxPods = fleet.NoPodLimit
 	}

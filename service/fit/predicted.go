@@ -1,28 +1,31 @@
 package fit
 
 import (
+	"github.com/topoplace/topoplace/service/fit/direct"
+	"github.com/topoplace/topoplace/service/fit/kubelet"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-func compileKubelet(*fleet.Report) (*fleet.KubeletPolicy, fleet.Supply, error) {
-	return nil, fleet.Supply{}, fleet.Invalid("kubelet", "is not supported")
-}
-
-func onKubelet(*fleet.NodeState, *fleet.Shape) (fleet.Allocation, *fleet.Refusal) {
-	return fleet.Allocation{}, noTopology("a kubelet's choice")
-}
-
-func kubeletAdvice(*fleet.Node, *fleet.Shape) []string { return nil }
-
-// Add returns the node's state with one more member.
-func Add(n *fleet.NodeState, m *fleet.Member) *fleet.NodeState { return n.With(m, n.MemoryGroups) }
-
-// Remove returns the node's state without one of its members.
-func Remove(n *fleet.NodeState, m *fleet.Member) *fleet.NodeState {
-	return n.Without(m, n.MemoryGroups)
-}
-
-// Replace swaps a member for its next version.
-func Replace(n *fleet.NodeState, old, next *fleet.Member) *fleet.NodeState {
-	return Add(Remove(n, old), next)
+// onKubelet predicts what the kubelet would choose. It cannot be asked for an
+// alignment or for pairs, so those are tests on the prediction.
+func onKubelet(n *fleet.NodeState, s *fleet.Shape) (fleet.Allocation, *fleet.Refusal) {
+	a, refusal := kubelet.Predict(n, s)
+	if refusal != nil {
+		return a, refusal
+	}
+	cells, loose := describePlace(n, s, &a)
+	switch {
+	case !s.Alignment.Strict():
+	case loose != "":
+		return fleet.Allocation{}, unaligned(s, loose)
+	case !direct.Meets(n, s, cells, a.CPUs, s.Alignment):
+		return fleet.Allocation{}, unaligned(s, "the kubelet would use CPUs "+a.CPUs.String()+" and NUMA nodes "+fleet.NewCPUSet(a.NUMA...).String())
+	}
+	if len(s.Pairings) > 0 {
+		var paired bool
+		if a.Pairs, paired = direct.Pair(n, s, a.Devices); !paired {
+			return fleet.Allocation{}, direct.Unpaired(s)
+		}
+	}
+	return a, nil
 }
