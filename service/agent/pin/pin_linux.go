@@ -18,7 +18,7 @@ import (
 // Start starts a command within limits. It may call command twice, since a
 // start inside a cgroup can fail where one outside works.
 func Start(command func() *exec.Cmd, limits Limits) (*Process, error) {
-	p := &Process{NoCgroup: errors.New("none was asked for")}
+	p := &Process{NoCgroup: errors.New("turned off")}
 	if limits.Cgroup != "" {
 		p.NoCgroup = p.makeCgroup(limits)
 	}
