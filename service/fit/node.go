@@ -34,7 +34,7 @@ func NewNode(l fleet.Layers) (*fleet.Node, error) {
 func directSupply(r *fleet.Report) (fleet.Supply, error) {
 	m := r.Machine
 	if unknown := r.System.CPUs.Difference(m.Online).Difference(m.Offline); !unknown.IsEmpty() {
-		return fleet.Supply{}, fleet.Invalid("system.cpus", "the machine has no CPUs %s", unknown)
+		return fleet.Supply{}, fleet.Invalid("systemReserve.cpus", "the machine has no CPUs %s", unknown)
 	}
 	supply := fleet.Supply{MaxPods: fleet.NoPodLimit, CPUs: m.Online.Difference(r.System.CPUs)}
 	if r.MaxPods > 0 {
@@ -48,7 +48,7 @@ func directSupply(r *fleet.Report) (fleet.Supply, error) {
 		memory += cell.Memory.Get(fleet.ResourceMemory)
 	}
 	if r.System.Memory < 0 || r.System.Memory > memory {
-		return fleet.Supply{}, fleet.Invalid("system.memory", "%s is outside 0 to the machine's %s",
+		return fleet.Supply{}, fleet.Invalid("systemReserve.memory", "%s is outside 0 to the machine's %s",
 			fleet.FormatBytes(r.System.Memory), fleet.RoundQuantity(fleet.ResourceMemory, memory))
 	}
 	supply.Totals = supply.Totals.With(fleet.ResourceCPU, int64(supply.CPUs.Len())*fleet.Whole)

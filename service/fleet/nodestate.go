@@ -1,6 +1,9 @@
 package fleet
 
-import "slices"
+import (
+	"math/bits"
+	"slices"
+)
 
 // NodeState is a node with its members, and the use that follows from them.
 //
@@ -132,6 +135,20 @@ func (s *NodeState) cellOf(numaID int) (int, bool) {
 
 // FreeCPUs returns the CPUs that are neither held nor kept for the system.
 func (s *NodeState) FreeCPUs() CPUSet { return s.Supply.CPUs.Difference(s.Used.CPUs) }
+
+// FreeCPUCount counts the FreeCPUs of a cell, without allocating.
+func (s *NodeState) FreeCPUCount(cell int) int {
+	own, supply, used := s.Machine.Cells[cell].CPUs.words, s.Supply.CPUs.words, s.Used.CPUs.words
+	count := 0
+	for i := range min(len(own), len(supply)) {
+		free := own[i] & supply[i]
+		if i < len(used) {
+			free &^= used[i]
+		}
+		count += bits.OnesCount64(free)
+	}
+	return count
+}
 
 // FreeMemory returns the bytes of memory or huge pages that are not pinned on a cell.
 func (s *NodeState) FreeMemory(cell int, resource string) int64 {

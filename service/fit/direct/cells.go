@@ -194,7 +194,7 @@ func (s *solver) canComplete(set fleet.CellMask, cover int64, at, left int) bool
 }
 
 // shrink serves an alignment that any width meets, after the search gave up.
-// It starts from every permitted cell and drops those that it can do without.
+// It starts from a set that is too wide and drops the cells that it can do without.
 func (s *solver) shrink() bool {
 	c := &s.cells
 	starts := []fleet.CellMask{s.machine.AllCells()}
@@ -209,7 +209,9 @@ func (s *solver) shrink() bool {
 	c.gaveUp = false
 	s.devices.reset()
 	for _, set := range starts {
-		if !s.consider(set) {
+		if grown := s.grow(set); s.consider(grown) {
+			set = grown
+		} else if !s.consider(set) {
 			continue
 		}
 		for _, cell := range slices.Backward(c.order) {
@@ -223,6 +225,28 @@ func (s *solver) shrink() bool {
 		return true
 	}
 	return false
+}
+
+// grow gathers, one by one, the cell that has most of what is still missing.
+func (s *solver) grow(from fleet.CellMask) (set fleet.CellMask) {
+	for {
+		best, bestGain := -1, 0.0
+		for cell := range (from &^ set).All() {
+			gain := 0.0
+			for i := range s.dims {
+				if d := &s.dims[i]; d.sum(set) < d.need {
+					gain += float64(min(d.have[cell], d.need-d.sum(set))) / float64(d.need)
+				}
+			}
+			if gain > bestGain {
+				best, bestGain = cell, gain
+			}
+		}
+		if best < 0 {
+			return set
+		}
+		set |= fleet.OneCell(best)
+	}
 }
 
 // consider reports whether the member fits in a set, and keeps the set if it is the best so far.
