@@ -19,8 +19,8 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// each converts a list that has a limit, and names the element at fault.
-func each[In, Out any](field string, list []In, limit int, convert func(In) (Out, error)) ([]Out, error) {
+// Each converts a list that has a limit, and names the element at fault.
+func Each[In, Out any](field string, list []In, limit int, convert func(In) (Out, error)) ([]Out, error) {
 	if err := fleet.CheckLimit(field, len(list), limit); err != nil || len(list) == 0 {
 		return nil, err
 	}

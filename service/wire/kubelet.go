@@ -78,7 +78,7 @@ func threshold(text string) (fleet.Threshold, error) {
 // reservedMemory lets one NUMA node appear in several entries, as the kubelet does, but not one resource of it.
 func reservedMemory(list []*pb.MemoryReservation) (map[int]fleet.Resources, error) {
 	var out map[int]fleet.Resources
-	_, err := each("reservedMemory", list, MaxTerms, func(m *pb.MemoryReservation) (int, error) {
+	_, err := Each("reservedMemory", list, MaxTerms, func(m *pb.MemoryReservation) (int, error) {
 		id := int(m.GetNumaNode())
 		amounts, err := Amounts(m.GetLimits())
 		for _, name := range sortedKeys(amounts) {
@@ -130,7 +130,7 @@ func KubeletProto(c *fleet.KubeletConfig) *pb.KubeletSettings {
 // MemoryGroups reads the Memory Manager's state.
 func MemoryGroups(list []*pb.MemoryGroup) (fleet.MemoryGroups, error) {
 	seen := map[int]bool{}
-	groups, err := each("memoryGroups", list, fleet.MaxNUMANodes, func(g *pb.MemoryGroup) (fleet.MemoryGroup, error) {
+	groups, err := Each("memoryGroups", list, fleet.MaxNUMANodes, func(g *pb.MemoryGroup) (fleet.MemoryGroup, error) {
 		id := int(g.GetNuma())
 		if seen[id] {
 			return fleet.MemoryGroup{}, fleet.Invalid("numa", "NUMA node %d is listed twice", id)

@@ -15,9 +15,9 @@ func Machine(m *pb.Machine) (*fleet.Machine, error) {
 	}
 	h := fleet.Hardware{CPUModel: m.GetCpuModel(), Links: Map(m.GetLinks(), link)}
 	var errCPUs, errNUMA, errDevices, errOffline, errIsolated error
-	h.CPUs, errCPUs = each("cpus", m.GetCpus(), fleet.MaxCPUID+1, cpu)
-	h.NUMANodes, errNUMA = each("numaNodes", m.GetNumaNodes(), fleet.MaxNUMANodes, numaNode)
-	h.Devices, errDevices = each("devices", m.GetDevices(), fleet.MaxDevices, device)
+	h.CPUs, errCPUs = Each("cpus", m.GetCpus(), fleet.MaxCPUID+1, cpu)
+	h.NUMANodes, errNUMA = Each("numaNodes", m.GetNumaNodes(), fleet.MaxNUMANodes, numaNode)
+	h.Devices, errDevices = Each("devices", m.GetDevices(), fleet.MaxDevices, device)
 	h.Offline, errOffline = CPUSet("offlineCpus", m.GetOfflineCpus())
 	h.Isolated, errIsolated = CPUSet("isolatedCpus", m.GetIsolatedCpus())
 	if err := cmp.Or(errCPUs, errNUMA, errDevices, errOffline, errIsolated, Text("cpuModel", h.CPUModel)); err != nil {
@@ -80,7 +80,7 @@ func device(d *pb.Device) (fleet.Device, error) {
 		Attributes: d.GetAttributes(), Unhealthy: d.GetUnhealthy(),
 	}
 	var errPath error
-	out.PCIPath, errPath = each("pciPath", d.GetPciPath(), deepestPCIPath, func(hop string) (string, error) { return hop, Text("", hop) })
+	out.PCIPath, errPath = Each("pciPath", d.GetPciPath(), deepestPCIPath, func(hop string) (string, error) { return hop, Text("", hop) })
 	return out, cmp.Or(checkRef(out.DeviceRef), errPath,
 		OneOf("kind", cmp.Or(out.Kind, fleet.DeviceGPU), fleet.DeviceGPU, fleet.DeviceNIC, fleet.DeviceAccelerator),
 		Text("pciAddress", out.PCIAddress), Text("physicalFunction", out.PhysicalFunction), attributes("attributes", out.Attributes))
@@ -110,7 +110,7 @@ func checkRef(r fleet.DeviceRef) error {
 
 // DeviceRefs reads a list of device names.
 func DeviceRefs(field string, refs []*pb.DeviceRef) ([]fleet.DeviceRef, error) {
-	return each(field, refs, fleet.MaxDevices, func(r *pb.DeviceRef) (fleet.DeviceRef, error) { return ref(r), checkRef(ref(r)) })
+	return Each(field, refs, fleet.MaxDevices, func(r *pb.DeviceRef) (fleet.DeviceRef, error) { return ref(r), checkRef(ref(r)) })
 }
 
 // DeviceRefProto names a device.

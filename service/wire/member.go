@@ -36,7 +36,7 @@ func ContainersProto(list []fleet.ContainerAllocation) []*pb.ContainerAllocation
 
 // Containers reads what a pod's containers were seen to have.
 func Containers(list []*pb.ContainerAllocation) ([]fleet.ContainerAllocation, error) {
-	return each("containers", list, MaxTerms, func(c *pb.ContainerAllocation) (fleet.ContainerAllocation, error) {
+	return Each("containers", list, MaxTerms, func(c *pb.ContainerAllocation) (fleet.ContainerAllocation, error) {
 		cpus, errCPUs := CPUSet("cpus", c.GetCpus())
 		numa, errNUMA := numaIDs("memoryNuma", c.GetMemoryNuma())
 		devices, errDevices := Grants(c.GetDevices())
@@ -67,7 +67,7 @@ func GrantsProto(grants []fleet.DeviceGrant) []*pb.DeviceGrant {
 // Grants reads a list of devices and shares, in which no device may come twice.
 func Grants(list []*pb.DeviceGrant) ([]fleet.DeviceGrant, error) {
 	seen := map[fleet.DeviceRef]bool{}
-	return each("devices", list, fleet.MaxDevices, func(g *pb.DeviceGrant) (fleet.DeviceGrant, error) {
+	return Each("devices", list, fleet.MaxDevices, func(g *pb.DeviceGrant) (fleet.DeviceGrant, error) {
 		device := fleet.DeviceRef{Resource: g.GetResource(), ID: g.GetId()}
 		milli, errShare := Quantity(device.Resource, cmp.Or(g.GetShare(), "1"))
 		err := cmp.Or(checkRef(device), fleet.Under("share", errShare))
@@ -96,7 +96,7 @@ func GroupIndex(w *fleet.Workload, name string) (int, error) {
 // by group and rank. An empty list gives nil.
 func Assignments(w *fleet.Workload, list []*pb.Assignment) ([]fleet.Assignment, error) {
 	listed, seen := make([]int, len(w.Groups)), map[[2]int]bool{}
-	out, err := each("assignments", list, fleet.MaxMembers, func(a *pb.Assignment) (fleet.Assignment, error) {
+	out, err := Each("assignments", list, fleet.MaxMembers, func(a *pb.Assignment) (fleet.Assignment, error) {
 		out, err := assignment(w, a)
 		if err != nil {
 			return out, err

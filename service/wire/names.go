@@ -107,7 +107,7 @@ func Annotations(field string, annotations map[string]string) error {
 
 // notes checks a list of messages, such as warnings.
 func notes(field string, lines []string) error {
-	_, err := each(field, lines, MaxTerms, func(line string) (string, error) {
+	_, err := Each(field, lines, MaxTerms, func(line string) (string, error) {
 		return line, fleet.CheckLimit("", len(line), MaxTextBytes)
 	})
 	return err

@@ -94,7 +94,7 @@ func SystemReserveProto(s fleet.SystemReserve) *pb.SystemReserve {
 
 // ForeignUses reads the devices that an agent sees in use outside any reservation.
 func ForeignUses(list []*pb.ForeignUse) ([]fleet.ForeignUse, error) {
-	return each("foreignUses", list, fleet.MaxDevices, func(u *pb.ForeignUse) (fleet.ForeignUse, error) {
+	return Each("foreignUses", list, fleet.MaxDevices, func(u *pb.ForeignUse) (fleet.ForeignUse, error) {
 		use := fleet.ForeignUse{DeviceRef: ref(u.GetDevice()), User: u.GetUser(), Command: u.GetCommand(), PID: int(u.GetPid())}
 		// A process chooses its own name, and must not be able to get its node's reports refused.
 		return use, cmp.Or(fleet.Under("device", checkRef(use.DeviceRef)),

@@ -23,7 +23,7 @@ func nodeRules(g *pb.Group) (fleet.NodeRules, error) {
 	if rules.NodeName != "" {
 		errName = Name("nodeName", rules.NodeName)
 	}
-	rules.Tolerations, errTolerations = each("tolerations", g.GetTolerations(), MaxTerms, toleration)
+	rules.Tolerations, errTolerations = Each("tolerations", g.GetTolerations(), MaxTerms, toleration)
 	rules.Required, rules.Preferred, errAffinity = nodeAffinity(g.GetAffinity().GetNodeAffinity())
 	return rules, cmp.Or(errName, Labels("nodeSelector", g.GetNodeSelector()), errTolerations, fleet.Under("affinity.nodeAffinity", errAffinity))
 }
@@ -34,8 +34,8 @@ func nodeAffinity(a *pb.NodeAffinity) ([]fleet.NodeTerm, []fleet.WeightedNodeTer
 	if selector != nil && len(selector.GetNodeSelectorTerms()) == 0 {
 		return nil, nil, fleet.Invalid(field, "needs at least one term")
 	}
-	required, errRequired := each(field, selector.GetNodeSelectorTerms(), MaxTerms, nodeTerm)
-	preferred, errPreferred := each(preferredTerms, a.GetPreferredDuringSchedulingIgnoredDuringExecution(), MaxTerms,
+	required, errRequired := Each(field, selector.GetNodeSelectorTerms(), MaxTerms, nodeTerm)
+	preferred, errPreferred := Each(preferredTerms, a.GetPreferredDuringSchedulingIgnoredDuringExecution(), MaxTerms,
 		func(p *pb.PreferredNodeTerm) (fleet.WeightedNodeTerm, error) {
 			term, err := nodeTerm(p.GetPreference())
 			return fleet.WeightedNodeTerm{NodeTerm: term, Weight: int(p.GetWeight())}, cmp.Or(weight(p.GetWeight()), fleet.Under("preference", err))
@@ -45,11 +45,11 @@ func nodeAffinity(a *pb.NodeAffinity) ([]fleet.NodeTerm, []fleet.WeightedNodeTer
 
 // nodeTerm leaves values unchecked, as the API server does for preferred terms and for existing pods.
 func nodeTerm(t *pb.NodeSelectorTerm) (fleet.NodeTerm, error) {
-	labels, errLabels := each("matchExpressions", t.GetMatchExpressions(), MaxTerms, func(r *pb.Requirement) (fleet.Requirement, error) {
+	labels, errLabels := Each("matchExpressions", t.GetMatchExpressions(), MaxTerms, func(r *pb.Requirement) (fleet.Requirement, error) {
 		out, err := requirement(r, allOperators)
 		return out, cmp.Or(LabelKey("key", r.GetKey()), err)
 	})
-	names, errNames := each("matchFields", t.GetMatchFields(), MaxTerms, func(r *pb.Requirement) (fleet.Requirement, error) {
+	names, errNames := Each("matchFields", t.GetMatchFields(), MaxTerms, func(r *pb.Requirement) (fleet.Requirement, error) {
 		if r.GetKey() != "metadata.name" {
 			return fleet.Requirement{}, fleet.Invalid("key", "%s is not metadata.name", quoted(r.GetKey()))
 		}
@@ -77,7 +77,7 @@ func (p pod) rules(g *pb.Group) (fleet.PodRules, error) {
 	rules.Affinity, rules.PreferredAffinity, errToward = p.affinity(g.GetAffinity().GetPodAffinity())
 	rules.AntiAffinity, rules.PreferredAntiAffinity, errAway = p.affinity(g.GetAffinity().GetPodAntiAffinity())
 	seen := map[[2]string]bool{}
-	rules.Spread, errSpread = each("topologySpreadConstraints", g.GetTopologySpreadConstraints(), MaxPodTerms,
+	rules.Spread, errSpread = Each("topologySpreadConstraints", g.GetTopologySpreadConstraints(), MaxPodTerms,
 		func(c *pb.TopologySpreadConstraint) (fleet.Spread, error) {
 			spread, err := p.spread(c)
 			slot := [2]string{c.GetTopologyKey(), c.GetWhenUnsatisfiable()}
@@ -91,8 +91,8 @@ func (p pod) rules(g *pb.Group) (fleet.PodRules, error) {
 }
 
 func (p pod) affinity(a *pb.PodAffinity) (required, preferred []fleet.PodTerm, err error) {
-	required, errRequired := each(requiredTerms, a.GetRequiredDuringSchedulingIgnoredDuringExecution(), MaxPodTerms, p.term)
-	preferred, errPreferred := each(preferredTerms, a.GetPreferredDuringSchedulingIgnoredDuringExecution(), MaxPodTerms,
+	required, errRequired := Each(requiredTerms, a.GetRequiredDuringSchedulingIgnoredDuringExecution(), MaxPodTerms, p.term)
+	preferred, errPreferred := Each(preferredTerms, a.GetPreferredDuringSchedulingIgnoredDuringExecution(), MaxPodTerms,
 		func(w *pb.WeightedPodAffinityTerm) (fleet.PodTerm, error) {
 			term, err := p.term(cmp.Or(w.GetPodAffinityTerm(), &pb.PodAffinityTerm{}))
 			term.Weight = int(w.GetWeight())
@@ -102,7 +102,7 @@ func (p pod) affinity(a *pb.PodAffinity) (required, preferred []fleet.PodTerm, e
 }
 
 func (p pod) term(t *pb.PodAffinityTerm) (fleet.PodTerm, error) {
-	_, errNames := each("namespaces", t.GetNamespaces(), MaxTerms, func(name string) (string, error) { return name, Name("", name) })
+	_, errNames := Each("namespaces", t.GetNamespaces(), MaxTerms, func(name string) (string, error) { return name, Name("", name) })
 	t.Namespaces = sortedSet(t.Namespaces)
 	namespaces, errNamespaces := labelSelector("namespaceSelector", t.GetNamespaceSelector())
 	selector, errSelector := labelSelector("labelSelector", t.GetLabelSelector())

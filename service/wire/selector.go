@@ -76,7 +76,7 @@ func labelSelector(field string, s *pb.LabelSelector) (fleet.Selector, error) {
 	if s == nil {
 		return fleet.Selector{Nothing: true}, nil
 	}
-	expressions, err := each("matchExpressions", s.GetMatchExpressions(), MaxTerms, func(r *pb.Requirement) (fleet.Requirement, error) {
+	expressions, err := Each("matchExpressions", s.GetMatchExpressions(), MaxTerms, func(r *pb.Requirement) (fleet.Requirement, error) {
 		out, err := requirement(r, setOperators)
 		for _, value := range out.Values {
 			err = cmp.Or(err, labelValue("values", value))
@@ -97,7 +97,7 @@ func withOwnLabels(field string, s fleet.Selector, keys []string, op fleet.Opera
 		return s, fleet.Invalid(field, "needs a labelSelector")
 	}
 	var added []fleet.Requirement
-	_, err := each(field, keys, fleet.MaxLabels, func(key string) (string, error) {
+	_, err := Each(field, keys, fleet.MaxLabels, func(key string) (string, error) {
 		if value, ok := own[key]; ok {
 			added = append(added, fleet.Requirement{Key: key, Operator: op, Values: []string{value}})
 		}
@@ -107,7 +107,7 @@ func withOwnLabels(field string, s fleet.Selector, keys []string, op fleet.Opera
 }
 
 func deviceSelector(s *pb.DeviceSelector) (fleet.DeviceSelector, error) {
-	expressions, err := each("matchExpressions", s.GetMatchExpressions(), MaxTerms, attributeRequirement)
+	expressions, err := Each("matchExpressions", s.GetMatchExpressions(), MaxTerms, attributeRequirement)
 	return fleet.DeviceSelector{Resource: s.GetResource(), Attributes: selectorOf(equalities(s.GetMatchAttributes()), expressions)},
 		cmp.Or(deviceResource("resource", s.GetResource()), attributes("matchAttributes", s.GetMatchAttributes()), err)
 }

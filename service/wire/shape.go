@@ -24,8 +24,8 @@ func shape(g *pb.Group) (*fleet.Shape, error) {
 	var errOverhead, errPod, errSelectors, errPairings error
 	spec.Overhead, errOverhead = normalizeQuantities("overhead", &g.Overhead)
 	spec.PodRequests, errPod = normalizeQuantities("podRequests", &g.PodRequests)
-	spec.DeviceSelectors, errSelectors = each("deviceSelectors", g.GetDeviceSelectors(), MaxResources, deviceSelector)
-	spec.Pairings, errPairings = each("devicePairings", g.GetDevicePairings(), MaxResources, pairing)
+	spec.DeviceSelectors, errSelectors = Each("deviceSelectors", g.GetDeviceSelectors(), MaxResources, deviceSelector)
+	spec.Pairings, errPairings = Each("devicePairings", g.GetDevicePairings(), MaxResources, pairing)
 	errAlignment := OneOf("alignment", spec.Alignment,
 		fleet.AlignNone, fleet.AlignBestEffort, fleet.AlignRestricted, fleet.AlignSingleSocket, fleet.AlignSingleNUMANode)
 	if err := cmp.Or(errAlignment, errOverhead, errPod, errSelectors, errPairings, notes("unmodelled", spec.Unmodelled)); err != nil {
@@ -120,7 +120,7 @@ func addContainer(spec *fleet.ShapeSpec, c *pb.Container, role fleet.ContainerRo
 	if err != nil {
 		return fleet.Under("resources", err)
 	}
-	ports, err := each("ports", c.GetPorts(), MaxTerms, hostPort)
+	ports, err := Each("ports", c.GetPorts(), MaxTerms, hostPort)
 	if err != nil {
 		return err
 	}

@@ -12,7 +12,7 @@ import (
 // Taints reads a node's taints. Errors begin with the position in the list.
 func Taints(taints []*pb.Taint) ([]fleet.Taint, error) {
 	seen := map[fleet.Taint]bool{}
-	return each("", taints, fleet.MaxTaints, func(t *pb.Taint) (fleet.Taint, error) {
+	return Each("", taints, fleet.MaxTaints, func(t *pb.Taint) (fleet.Taint, error) {
 		taint, err := taintPattern(t)
 		slot := fleet.Taint{Key: taint.Key, Effect: taint.Effect}
 		if err == nil && seen[slot] {
@@ -25,7 +25,7 @@ func Taints(taints []*pb.Taint) ([]fleet.Taint, error) {
 
 // TaintPatterns reads taints to remove, whose effect may be left out.
 func TaintPatterns(taints []*pb.Taint) ([]fleet.Taint, error) {
-	return each("", taints, fleet.MaxTaints, taintPattern)
+	return Each("", taints, fleet.MaxTaints, taintPattern)
 }
 
 func taintPattern(t *pb.Taint) (fleet.Taint, error) {

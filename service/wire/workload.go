@@ -95,7 +95,7 @@ func groups(namespace string, list []*pb.Group) ([]fleet.Group, error) {
 		return nil, fleet.Invalid("groups", "needs at least one group")
 	}
 	names := map[string]bool{}
-	return each("groups", list, fleet.MaxGroups, func(g *pb.Group) (fleet.Group, error) {
+	return Each("groups", list, fleet.MaxGroups, func(g *pb.Group) (fleet.Group, error) {
 		g.Name = cmp.Or(g.GetName(), strconv.Itoa(len(names)))
 		if names[g.GetName()] {
 			return fleet.Group{}, fleet.Invalid("name", "%s is used twice", quoted(g.GetName()))
@@ -153,7 +153,7 @@ const MaxWithin = 8
 
 func within(list []*pb.Within) ([]fleet.Within, error) {
 	seen := map[string]bool{}
-	return each("within", list, MaxWithin, func(w *pb.Within) (fleet.Within, error) {
+	return Each("within", list, MaxWithin, func(w *pb.Within) (fleet.Within, error) {
 		key := w.GetTopologyKey()
 		if seen[key] {
 			return fleet.Within{}, fleet.Invalid("topologyKey", "%q is listed twice", key)
