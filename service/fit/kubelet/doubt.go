@@ -97,8 +97,8 @@ func (a *admission) doubtDevices(got *fleet.Allocation) {
 		case a.steersLater(c):
 			doubt(got, fleet.CertaintyDeviceChoice, "which "+c.resource+" one container gets can change the alignment of the next")
 		}
-		if slices.ContainsFunc(c.candidates, func(device int) bool { return !selects(a.shape, &a.node.Machine.Devices[device]) }) {
-			doubt(got, fleet.CertaintyDeviceChoice, "the plugin may pick a "+c.resource+" that does not match "+selectorOf(a.shape, c.resource))
+		if slices.ContainsFunc(c.candidates, func(device int) bool { return !a.shape.Selects(&a.node.Machine.Devices[device]) }) {
+			doubt(got, fleet.CertaintyDeviceChoice, "the plugin may pick "+c.resource+" devices that do not match "+a.shape.SelectorOf(c.resource))
 		}
 		if slices.ContainsFunc(a.shape.Pairings, func(p fleet.Pairing) bool {
 			return p.Required && p.Within < fleet.SameNUMANode && (p.Resource == c.resource || p.With == c.resource)
@@ -106,9 +106,19 @@ func (a *admission) doubtDevices(got *fleet.Allocation) {
 			doubt(got, fleet.CertaintyDeviceChoice, "the pairing holds only if the plugin picks the predicted "+c.resource)
 		}
 	}
-	if len(got.Devices) > 0 {
-		if unsettled := a.membersWhere(a.leavesDevicesOpen); unsettled != nil {
-			doubt(got, fleet.CertaintyDeviceChoice, "which devices are free depends on those that the plugin picked for "+owners(unsettled))
+}
+
+// doubtFreeDevices is for devices that the kubelet may count as free and we do not, or the reverse.
+func (a *admission) doubtFreeDevices(got *fleet.Allocation) {
+	if len(got.Devices) == 0 {
+		return
+	}
+	if unsettled := a.membersWhere(a.leavesDevicesOpen); unsettled != nil {
+		doubt(got, fleet.CertaintyDeviceChoice, "which devices are free depends on those that the plugin picked for "+owners(unsettled))
+	}
+	for i, usable := range a.node.Supply.Usable {
+		if d := &a.node.Machine.Devices[i]; !usable && !d.Unhealthy && a.deviceMilli[i] == 0 && a.shape.Peak.Get(d.Resource) > 0 {
+			doubt(got, fleet.CertaintyDeviceChoice, "the kubelet does not know that "+d.String()+" is withheld, and may hand it out")
 		}
 	}
 }
@@ -179,7 +189,7 @@ func (a *admission) doubtImported(got *fleet.Allocation) {
 	n := a.node
 	unlocated := a.membersWhere(func(m *fleet.Member) bool {
 		s := m.Shape()
-		return m.Origin == fleet.Observed && (m.CPUs.IsEmpty() && pinsCPUs(n.Node, s) ||
+		return m.Origin == fleet.Observed && m.Certainty != fleet.CertaintyObserved && (m.CPUs.IsEmpty() && pinsCPUs(n.Node, s) ||
 			pinsMemory(n.Node, s) && !hasPinnedMemory(n, m) || len(m.Devices) == 0 && takesDevices(n.Node, s))
 	})
 	if unlocated != nil {
@@ -192,7 +202,7 @@ func (a *admission) doubtUnmodelled(got *fleet.Allocation) {
 		doubt(got, fleet.CertaintyUnmodelled, note)
 	}
 	for _, feature := range a.shape.Unmodelled {
-		doubt(got, fleet.CertaintyUnmodelled, "not modelled: "+feature)
+		doubt(got, fleet.CertaintyUnmodelled, "the prediction leaves out "+feature)
 	}
 	if len(a.shape.PodRequests) > 0 {
 		doubt(got, fleet.CertaintyUnmodelled, "pod-level resources count only toward the totals; kubelet 1.34 pins no CPUs or memory for such a pod")

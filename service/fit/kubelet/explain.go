@@ -176,21 +176,18 @@ func (a *admission) describeMemory(o *offer, h hint) *fleet.Refusal {
 			return refusal
 		}
 	}
-	if h.cells == 0 && h.preferred || h.cells == all && o.isEmpty() {
-		return a.describeCrowding(o)
-	}
 	s := &o.stocks[0]
 	refusal := &fleet.Refusal{Cause: fleet.CauseAlignment, Resource: s.resource, Need: s.need, Free: s.on(h.cells, free)}
 	wanted := o.what() + " must go on " + a.numaNames(h.cells)
 	switch {
-	case h.cells == 0:
+	case h.cells == 0 || o.isEmpty():
 		return a.describeCrowding(o)
 	case a.memory.conflicts(h.cells) != 0:
 		refusal.Cause, refusal.Message = fleet.CauseMemoryGroup, wanted+", but "+a.groupInTheWay(h.cells)
 	default:
 		refusal.Message = wanted + ", where the rest of the pod is aligned, and too little is free there"
-		if !o.enough(partial{chosen: h.cells}, free) && a.memory[h.cells.First()].assignments > 0 {
-			refusal.Message += "; " + a.groupOf(h.cells.First())
+		if cell := h.cells.First(); !h.preferred && a.memory[cell].assignments > 0 {
+			refusal.Message += "; it cannot spread, since " + a.groupOf(cell)
 		}
 	}
 	return refusal

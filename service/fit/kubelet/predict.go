@@ -39,6 +39,7 @@ func Predict(n *fleet.NodeState, s *fleet.Shape) (fleet.Allocation, *fleet.Refus
 		}
 		a.doubtTiming(&got)
 		a.doubtDevices(&got)
+		a.doubtFreeDevices(&got)
 		a.doubtImported(&got)
 	}
 	a.doubtUnmodelled(&got)
@@ -64,7 +65,7 @@ func shortfall(n *fleet.NodeState, s *fleet.Shape) *fleet.Refusal {
 	if len(n.Members) >= n.Supply.MaxPods {
 		return &fleet.Refusal{
 			Cause: fleet.CausePodLimit, KubeletReason: reasonOutOf + "pods",
-			Message: fmt.Sprintf("the kubelet's limit of %d pods is reached", n.Supply.MaxPods),
+			Message: fmt.Sprintf("the kubelet's pod limit of %d is reached", n.Supply.MaxPods),
 		}
 	}
 	for _, amount := range s.Peak {
@@ -116,9 +117,9 @@ func refuseUnwanted(n *fleet.NodeState, s *fleet.Shape, got *fleet.Allocation) *
 		}
 	}
 	for _, grant := range got.Devices {
-		if device, _ := n.Machine.DeviceIndex(grant.DeviceRef); !selects(s, &n.Machine.Devices[device]) {
+		if device, _ := n.Machine.DeviceIndex(grant.DeviceRef); !s.Selects(&n.Machine.Devices[device]) {
 			return &fleet.Refusal{Cause: fleet.CauseDeviceSelector, Resource: grant.Resource, Message: fmt.Sprintf(
-				"the kubelet would pick %s, which does not match %s", grant.DeviceRef, selectorOf(s, grant.Resource))}
+				"the kubelet would pick %s, which does not match %s", grant.DeviceRef, s.SelectorOf(grant.Resource))}
 		}
 	}
 	return nil

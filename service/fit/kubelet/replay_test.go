@@ -14,7 +14,7 @@ import (
 )
 
 func TestReplay(t *testing.T) {
-	for _, name := range []string{"probes", "corpus", "pending", "own"} {
+	for _, name := range []string{"probes", "corpus", "pending", "own", "edge"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			all, adds := recordings(t, name), 0
