@@ -1,0 +1,108 @@
+package simulate
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/topoplace/topoplace/service/fit"
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/place"
+)
+
+const (
+	gpuResource = "nvidia.com/gpu"
+	modelLabel  = "model"
+	// systemMemory is what a simulated kubelet keeps back on its first NUMA node.
+	systemMemory = 1 << 30
+)
+
+// buildNodes turns the listed machines into empty nodes.
+func (s *Scenario) buildNodes() ([]*fleet.Node, error) {
+	machines := map[Node]*fleet.Machine{}
+	nodes := make([]*fleet.Node, len(s.Nodes))
+	for i, n := range s.Nodes {
+		size := Node{CPUs: n.CPUs, MemoryMiB: n.MemoryMiB, GPUs: n.GPUs}
+		var err error
+		if machines[size] == nil {
+			if machines[size], err = fleet.NewMachine(hardware(size, s.Sockets)); err != nil {
+				return nil, fmt.Errorf("node %s: %w", n.Name, err)
+			}
+		}
+		report := &fleet.Report{Machine: machines[size], Labels: map[string]string{modelLabel: n.Model}, Kubelet: s.kubelet()}
+		if nodes[i], err = fit.NewNode(fleet.Layers{Name: n.Name, Report: report}); err != nil {
+			return nil, fmt.Errorf("node %s: %w", n.Name, err)
+		}
+	}
+	return nodes, nil
+}
+
+// hardware divides a machine evenly over sockets of one NUMA node each.
+func hardware(n Node, sockets int) fleet.Hardware {
+	sockets = min(max(1, sockets), n.CPUs)
+	var h fleet.Hardware
+	for socket := range sockets {
+		h.NUMANodes = append(h.NUMANodes, fleet.NUMANode{ID: socket, MemoryBytes: n.MemoryMiB << 20 / int64(sockets)})
+	}
+	for id := range n.CPUs {
+		socket := id * sockets / n.CPUs
+		h.CPUs = append(h.CPUs, fleet.CPU{ID: id, Core: id, Socket: socket, NUMA: socket, L3: socket})
+	}
+	for id := range n.GPUs {
+		h.Devices = append(h.Devices, fleet.Device{
+			DeviceRef: fleet.DeviceRef{Resource: gpuResource, ID: fmt.Sprint("gpu", id)},
+			Kind:      fleet.DeviceGPU, NUMA: []int{id * sockets / n.GPUs},
+		})
+	}
+	return h
+}
+
+func (s *Scenario) kubelet() *fleet.KubeletConfig {
+	if s.TopologyPolicy == "" {
+		return nil
+	}
+	reserved := fleet.Resources{{Resource: fleet.ResourceMemory, Value: systemMemory}}
+	return &fleet.KubeletConfig{
+		TopologyManagerPolicy: s.TopologyPolicy, CPUManagerPolicy: "static", MemoryManagerPolicy: "Static",
+		ReservedSystemCPUs: fleet.NewCPUSet(0), SystemReserved: reserved,
+		ReservedMemory: map[int]fleet.Resources{0: reserved}, EvictionHard: map[string]fleet.Threshold{"memory.available": {}},
+	}
+}
+
+func newFleet(nodes []*fleet.Node) *place.Fleet {
+	f := place.New(nil)
+	for _, n := range nodes {
+		f.Put(fleet.NewNodeState(n, nil, nil))
+	}
+	return f
+}
+
+// totalsOnly returns the nodes as a scheduler sees them that knows nothing of their insides.
+func totalsOnly(nodes []*fleet.Node) ([]*fleet.Node, error) {
+	flat := make([]*fleet.Node, len(nodes))
+	for i, n := range nodes {
+		cluster := &fleet.ClusterNode{Labels: n.Labels, Allocatable: n.Supply.Totals, MaxPods: n.Supply.MaxPods}
+		var err error
+		if flat[i], err = fit.NewNode(fleet.Layers{Name: n.Name, Cluster: cluster}); err != nil {
+			return nil, err
+		}
+	}
+	return flat, nil
+}
+
+// workload returns a pod's request. Under a topology policy pods are
+// Guaranteed with whole CPUs, as aligned pods must be; otherwise they share CPUs.
+func (s *Scenario) workload(p Pod, strategy fleet.Strategy) *fleet.Workload {
+	amounts := map[string]int64{fleet.ResourceCPU: p.MilliCPU, fleet.ResourceMemory: p.MemoryMiB << 20, gpuResource: p.GPUMilli}
+	container := fleet.Container{Name: "main", Requests: fleet.NewResources(amounts)}
+	if s.TopologyPolicy != "" {
+		container.Requests = container.Requests.With(fleet.ResourceCPU, (p.MilliCPU+fleet.Whole-1)/fleet.Whole*fleet.Whole)
+		container.Limits = container.Requests
+	}
+	group := fleet.Group{Count: 1, Shape: fleet.NewShape(fleet.ShapeSpec{Containers: []fleet.Container{container}})}
+	if p.Models != "" {
+		group.NodeRules.Selector.Requirements = []fleet.Requirement{
+			{Key: modelLabel, Operator: fleet.OpIn, Values: strings.Split(p.Models, "|")},
+		}
+	}
+	return &fleet.Workload{Namespace: fleet.DefaultNamespace, Groups: []fleet.Group{group}, Strategy: strategy}
+}
