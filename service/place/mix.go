@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/place/packing"
 )
 
 const (
@@ -16,9 +15,6 @@ const (
 	leastWindow = 4096
 	// mostDemands bounds a frozen mix. The rarest kinds are left out.
 	mostDemands = 512
-	// mostAudiences bounds the sets of node rules that models tell apart.
-	// Demands with rarer rules are taken to suit every node.
-	mostAudiences = 32
 	// weightScale keeps a weight's fraction.
 	weightScale = 256
 )
@@ -107,116 +103,33 @@ func (f *Fleet) freeze() fleet.Mix {
 		mix[i] = *f.tally[keys[i]]
 		mix[i].Weight = mix[i].Count * weightScale
 	}
-	// A kind that few devices suit presses harder on those few.
-	for _, a := range audiencesOf(mix) {
-		all, suitable := map[string]int64{}, map[string]int64{}
-		for _, state := range f.states {
-			if state == nil {
-				continue
-			}
-			suits := a.suits(state.Node)
-			for _, amount := range state.Supply.Totals {
-				if fleet.IsExtended(amount.Resource) {
-					all[amount.Resource] += amount.Value
-					if suits {
-						suitable[amount.Resource] += amount.Value
-					}
-				}
-			}
-		}
-		for _, i := range a.demands {
-			scarcity := 1.0
-			for _, amount := range mix[i].Example().Shape.Peak {
-				if suitable[amount.Resource] > 0 {
-					scarcity = max(scarcity, float64(all[amount.Resource])/float64(suitable[amount.Resource]))
-				}
-			}
-			mix[i].Weight = int64(float64(mix[i].Weight) * scarcity)
-		}
-	}
+	f.weighByScarcity(mix)
 	return mix
 }
 
-// An audience is the demands for devices that have the same node rules.
-type audience struct {
-	rules   *fleet.NodeRules
-	demands []int // Positions in the mix.
-}
-
-func audiencesOf(mix fleet.Mix) []audience {
-	var audiences []audience
-	position := map[string]int{}
-	for i, d := range mix {
-		g := d.Example()
-		if !slices.ContainsFunc(g.Shape.Peak, func(a fleet.Amount) bool { return fleet.IsExtended(a.Resource) }) {
-			continue
-		}
-		key := g.NodeRules.Key()
-		at, ok := position[key]
-		if !ok {
-			if len(audiences) == mostAudiences {
-				continue
+// weighByScarcity raises the weight of each kind that few devices suit, since it presses harder on those few.
+func (f *Fleet) weighByScarcity(mix fleet.Mix) {
+	m := newModels(mix)
+	nodes := map[nodeClass]int64{}
+	for _, state := range f.states {
+		if state != nil {
+			if lead := leadResource(state.Node); lead != "" {
+				nodes[m.classOf(state.Node, lead)]++
 			}
-			at, position[key] = len(audiences), len(audiences)
-			audiences = append(audiences, audience{rules: &g.NodeRules})
-		}
-		audiences[at].demands = append(audiences[at].demands, i)
-	}
-	return audiences
-}
-
-// suits ignores what is likely to pass, such as a cordon.
-func (a *audience) suits(n *fleet.Node) bool {
-	_, tainted := a.rules.Untolerated(n)
-	return !tainted && a.rules.Selects(n)
-}
-
-// models holds a packing model for each class of node under one frozen mix.
-type models struct {
-	mix       fleet.Mix
-	audiences []audience
-	byClass   map[nodeClass]*packing.Model
-}
-
-// nodeClass is the nodes that the same demands can use.
-type nodeClass struct {
-	lead     string
-	unsuited uint64 // One bit for each audience.
-}
-
-func newModels(mix fleet.Mix) *models {
-	return &models{mix: mix, audiences: audiencesOf(mix), byClass: map[nodeClass]*packing.Model{}}
-}
-
-func (m *models) forNode(n *fleet.Node, lead string) *packing.Model {
-	class := nodeClass{lead: lead}
-	for i := range m.audiences {
-		if !m.audiences[i].suits(n) {
-			class.unsuited |= 1 << i
 		}
 	}
-	if m.byClass[class] == nil {
-		m.byClass[class] = packing.NewModel(m.requests(class))
-	}
-	return m.byClass[class]
-}
-
-func (m *models) requests(class nodeClass) []packing.Request {
-	excluded := make([]bool, len(m.mix))
-	for i, a := range m.audiences {
-		for _, demand := range a.demands {
-			excluded[demand] = class.unsuited&(1<<i) != 0
+	for i := range mix {
+		var all, suitable int64
+		for class, count := range nodes {
+			if mix[i].Example().Shape.Peak.Get(class.lead) > 0 {
+				all += count * class.deviceMilli
+				if m.suits(class, i) {
+					suitable += count * class.deviceMilli
+				}
+			}
+		}
+		if suitable > 0 {
+			mix[i].Weight = int64(float64(mix[i].Weight) * (float64(all) / float64(suitable)))
 		}
 	}
-	var requests []packing.Request
-	for i, d := range m.mix {
-		peak := d.Example().Shape.Peak
-		if milli := peak.Get(class.lead); milli > 0 && !excluded[i] {
-			requests = append(requests, packing.Request{
-				Weight: d.Weight, DeviceMilli: milli,
-				MilliCPU: peak.Get(fleet.ResourceCPU), MemoryMiB: peak.Get(fleet.ResourceMemory) >> 20,
-			})
-		}
-	}
-	return requests
 }

@@ -3,6 +3,7 @@ package place
 import (
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place/interpod"
+	"github.com/topoplace/topoplace/service/place/packing"
 )
 
 // Scores are penalties: zero is ideal. The preferences each run from 0 to
@@ -108,7 +109,9 @@ const (
 // packingOrder prefers the least loss of future capacity, then the place that
 // is left with the fewest devices, then with the fewest CPUs.
 func packingOrder(loss, deviceMilliLeft, milliCPULeft int64) uint64 {
-	return field(loss, lossBits)<<(devicesLeftBits+cpuLeftBits) |
+	// The loss is that of the node and of a NUMA node, added up.
+	const step = 2 * packing.LossStep
+	return field((loss+step/2)/step, lossBits)<<(devicesLeftBits+cpuLeftBits) |
 		field(deviceMilliLeft>>2, devicesLeftBits)<<cpuLeftBits | field(milliCPULeft>>7, cpuLeftBits)
 }
 

@@ -9,19 +9,33 @@ package packing
 import "github.com/topoplace/topoplace/service/fleet"
 
 const (
-	// chances is how many future requests a device's remainder is given to be
-	// used. With too many, any scrap looks as good as a whole device.
-	chances = 64
+	// A device's remainder gets between this few and this many future requests
+	// to be used by. With too many, any scrap looks as good as a whole device;
+	// the mean over a range is far less sensitive than any one number.
+	fewestChances, mostChances = 17, 64
 	// usableWeight is what a thousandth of a usable device is worth, against a
 	// thousandth that stays available to a request for several devices.
 	usableWeight = 64
-	// Worth carries this many bits below a thousandth of a device.
-	fractionBits = 3
+	// leanness allows for a pool that is short of CPU or memory being given the
+	// requests that need less of it than the average does.
+	leanness = 1.2
+	// Devices that are wanted twice as much as the average are worth one part
+	// in this many more. That steers work which could go anywhere away from
+	// them, without outweighing a good fit.
+	scarcityDivisor = 16
+	mostScarcity    = 16
 
-	// Weights are scaled to sum to 1<<weightBits, which keeps products in range.
-	weightBits = 20
-	ratioBits  = 20
+	// Fixed-point precision: of a worth, of weights (which are scaled to sum to
+	// one), of the ratios between resources, and of a premium.
+	fractionBits = 3
+	weightBits   = 20
+	ratioBits    = 20
+	premiumBits  = 10
 )
+
+// LossStep is the least difference in worth that means anything: four
+// thousandths of a usable device. Closer losses are better left to best fit.
+const LossStep = 4 * usableWeight << fractionBits
 
 // Request is one kind of demand for a node's devices.
 type Request struct {
@@ -45,13 +59,25 @@ type Model struct {
 	// devicesPerCPU and devicesPerMiB say how much device the average request
 	// puts to work with each unit of CPU or memory. Zero is no limit.
 	devicesPerCPU, devicesPerMiB int64
-	large                        largeTables
+	// premium multiplies a worth by how scarce the devices are.
+	premium int64
+	large   largeTables
 }
 
-// NewModel prepares a model. With no requests, all free capacity is worth its size.
-func NewModel(requests []Request) *Model {
-	requests = normalized(requests)
-	m := &Model{large: newLargeTables(requests)}
+// NewModel prepares a model from the requests that suit some nodes. average is
+// the sum of weights that the fleet's average device is wanted with. With no
+// requests, all free capacity is worth its size.
+func NewModel(requests []Request, average int64) *Model {
+	var total int64
+	for _, r := range requests {
+		total += r.Weight
+	}
+	requests = normalized(requests, total)
+	m := &Model{large: newLargeTables(requests), premium: 1 << premiumBits}
+	if average > 0 {
+		scarcity := min(mostScarcity, float64(total)/float64(average))
+		m.premium += int64((scarcity - 1) * (1 << premiumBits / scarcityDivisor))
+	}
 	m.fillUsable(requests)
 	var cpu, memory, devices int64
 	for _, r := range requests {
@@ -63,11 +89,7 @@ func NewModel(requests []Request) *Model {
 	return m
 }
 
-func normalized(requests []Request) []Request {
-	var total int64
-	for _, r := range requests {
-		total += r.Weight
-	}
+func normalized(requests []Request, total int64) []Request {
 	var out []Request
 	for _, r := range requests {
 		if r.Weight = int64(float64(r.Weight) / float64(total) * (1 << weightBits)); r.Weight > 0 {
@@ -83,7 +105,7 @@ func ratio(devices, other int64) int64 {
 	}
 	// Past this, the other resource cannot be what runs out.
 	const ceiling = 1 << 30
-	return max(1, int64(min(ceiling, float64(devices)/float64(other)*(1<<ratioBits))))
+	return max(1, int64(min(ceiling, float64(devices)/float64(other)*(leanness*(1<<ratioBits)))))
 }
 
 // fillUsable finds how much of a device with each remainder can be expected to
@@ -107,8 +129,8 @@ func (m *Model) fillUsable(requests []Request) {
 		return
 	}
 	const precision = 1 << 10
-	var expected [fleet.Whole + 1]int64
-	for range chances {
+	var expected, sum [fleet.Whole + 1]int64
+	for chances := 1; chances <= mostChances; chances++ {
 		// Going downward reads only the previous round's values.
 		for free := int64(fleet.Whole); free > 0; free-- {
 			var gain int64
@@ -118,10 +140,13 @@ func (m *Model) fillUsable(requests []Request) {
 				}
 			}
 			expected[free] += gain / total
+			if chances >= fewestChances {
+				sum[free] += expected[free]
+			}
 		}
 	}
-	for free, value := range expected {
-		m.usable[free] = int32(value / precision)
+	for free, value := range sum {
+		m.usable[free] = int32(value / (precision * (mostChances - fewestChances + 1)))
 	}
 }
 
@@ -142,5 +167,5 @@ func (m *Model) Worth(p Pool) int64 {
 	if p.Whole > 1 {
 		worth += m.large.worth(p)
 	}
-	return worth
+	return worth * m.premium >> premiumBits
 }
