@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -26,7 +27,9 @@ type app struct {
 	// namespace is -n. It is empty unless given, so that a manifest's own can apply.
 	namespace string
 
-	client *client.Client
+	// lifetime ends when the user interrupts the command.
+	lifetime context.Context
+	client   *client.Client
 }
 
 func (a *app) addGlobalFlags(root *cobra.Command) {
@@ -38,6 +41,7 @@ func (a *app) addGlobalFlags(root *cobra.Command) {
 	c := &a.connection
 	fromEnv(&c.Server, "server", "s", client.DefaultServer, "the server's gRPC `address`, or its replicas' with commas between")
 	fromEnv(&a.namespace, "namespace", "n", "", "the `namespace` of reservations")
+	completeFlagWith(root, "namespace", cobra.NoFileCompletions)
 	fromEnv(&c.CAFile, "tls-ca", "", "", "use TLS, trusting the authorities in this `file`")
 	fromEnv(&c.CertFile, "tls-cert", "", "", "client certificate `file`, for mutual TLS")
 	fromEnv(&c.KeyFile, "tls-key", "", "", "that certificate's key `file`")
@@ -70,6 +74,17 @@ func (a *app) close() {
 	}
 }
 
+// online adapts a command's body that needs the server, for use as RunE.
+func (a *app) online(run func(ctx context.Context, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		c, err := a.Client()
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), c, args)
+	}
+}
+
 // Namespace returns the namespace that the command works in.
 func (a *app) Namespace() string { return cmp.Or(a.namespace, "default") }
 
@@ -93,10 +108,17 @@ func (a *app) warn(warnings ...string) {
 
 // open opens a file, or standard input for "-".
 func (a *app) open(path string) (io.ReadCloser, error) {
-	if path == "-" {
-		return io.NopCloser(a.stdin), nil
+	if path != "-" {
+		return os.Open(path)
 	}
-	return os.Open(path)
+	// A read of standard input cannot be cancelled, but one of a pipe can.
+	r, w := io.Pipe()
+	go func() {
+		_, err := io.Copy(w, a.stdin)
+		w.CloseWithError(err)
+	}()
+	context.AfterFunc(a.lifetime, func() { w.CloseWithError(a.lifetime.Err()) })
+	return r, nil
 }
 
 // readFile reads a file, or standard input for "-", of at most limit bytes.

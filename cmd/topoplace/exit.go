@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,6 +24,25 @@ const (
 	exitUnavailable = 5
 	exitInterrupted = 130
 )
+
+// forEach carries on past failures, as kubectl does, and reports each. It stops
+// once the server is out of reach, and ends with the first failure's status.
+func forEach[T any](ctx context.Context, a *app, items []T, do func(T) error) error {
+	first := 0
+	for _, item := range items {
+		if err := do(item); err != nil {
+			status := a.report(ctx, err)
+			first = cmp.Or(first, status)
+			if status == exitUnavailable || status == exitInterrupted {
+				break
+			}
+		}
+	}
+	if first != 0 {
+		return &exitError{status: first}
+	}
+	return nil
+}
 
 // exitError ends the process with a given status. Without an err it prints
 // nothing, for a command that has said its piece or passes on a child's status.
@@ -98,6 +118,8 @@ func (a *app) explain(err error) string {
 		message = fmt.Sprintf("cannot reach the server at %s: %s", a.connection.Server, connectionTrouble(message))
 	case st.Code() == codes.DeadlineExceeded && !fromServer:
 		message = fmt.Sprintf("the server at %s did not answer in time; a change may still have been made", a.connection.Server)
+	case client.NoFit(rpc) != nil:
+		message = strings.TrimSuffix(message+"\n"+noFitDetails(client.NoFit(rpc)), "\n")
 	case st.Code() == codes.Unauthenticated:
 		message += "\nGive --token-file, or --tls-cert and --tls-key."
 	}

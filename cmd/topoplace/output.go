@@ -56,11 +56,15 @@ func (a *app) print(format outputFormat, message proto.Message, forPeople func()
 		forPeople()
 		return nil
 	}
+	return writeMessage(a.stdout, format, message)
+}
+
+func writeMessage(w io.Writer, format outputFormat, message proto.Message) error {
 	compact, err := protojson.Marshal(message)
 	if err != nil {
 		return err
 	}
-	return writeStructured(a.stdout, format, compact)
+	return writeStructured(w, format, compact)
 }
 
 // writeStructured writes JSON indented, or as YAML.

@@ -70,6 +70,7 @@ func addInGroups(root *cobra.Command, commands []*cobra.Command) {
 
 // execute runs one command line and returns its exit status.
 func (a *app) execute(ctx context.Context, args []string) int {
+	a.lifetime = ctx
 	defer a.close()
 	root := newRootCommand(a)
 	root.SetArgs(args)

@@ -118,3 +118,44 @@ func parseNodeSelector(text string) ([]*pb.Requirement, error) {
 	}
 	return requirements, nil
 }
+
+// parseReservationRef reads [NAMESPACE/]NAME[:UID]. A name has neither separator.
+func parseReservationRef(text, namespace string) *pb.ReservationRef {
+	rest, uid, _ := strings.Cut(text, ":")
+	if given, name, found := strings.Cut(rest, "/"); found {
+		return &pb.ReservationRef{Namespace: given, Name: name, Uid: uid}
+	}
+	return &pb.ReservationRef{Namespace: namespace, Name: rest, Uid: uid}
+}
+
+// cutResource reads [RESOURCE=]REST.
+func cutResource(text string) (resource, rest string) {
+	if resource, rest, found := strings.Cut(text, "="); found {
+		return resource, rest
+	}
+	return "", text
+}
+
+// parseMemberRef reads [GROUP/]INDEX.
+func parseMemberRef(text string) (*pb.MemberRef, error) {
+	cut := strings.LastIndex(text, "/")
+	index, err := strconv.ParseInt(text[cut+1:], 10, 32)
+	if err != nil {
+		return nil, usageErrorf("%q is not a member: write INDEX or GROUP/INDEX, as the MEMBER column does", text)
+	}
+	return &pb.MemberRef{Group: text[:max(cut, 0)], Index: new(int32(index))}, nil
+}
+
+// parseTaint reads KEY[=VALUE][:EFFECT].
+func parseTaint(text string) *pb.Taint {
+	t := parseToleration(text)
+	return &pb.Taint{Key: t.GetKey(), Value: t.GetValue(), Effect: t.GetEffect()}
+}
+
+func parseRevision(text string) (int64, error) {
+	revision, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || revision < 1 {
+		return 0, usageErrorf("%q is not a revision: those are whole numbers from 1", text)
+	}
+	return revision, nil
+}

@@ -15,7 +15,9 @@ import (
 type table struct {
 	// indent goes before every line.
 	indent string
-	rows   [][]string
+	// headless leaves out the headings.
+	headless bool
+	rows     [][]string
 }
 
 func newTable(headings ...string) *table { return &table{rows: [][]string{headings}} }
@@ -52,7 +54,10 @@ func (t *table) write(w io.Writer) {
 		}
 	}
 	var text strings.Builder
-	for _, row := range t.rows {
+	for i, row := range t.rows {
+		if i == 0 && t.headless {
+			continue
+		}
 		text.WriteString(t.indent)
 		for i, cell := range row {
 			cell = cmp.Or(cell, "-")

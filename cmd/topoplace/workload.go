@@ -25,6 +25,9 @@ type workloadFlags struct {
 	within, pairs, deviceFilters  []string
 	slices, selector              string
 	tolerations, labels           []string
+
+	// implied are quantities that other flags amount to. Any that is given wins.
+	implied map[string]string
 }
 
 // workloadInput is a workload with what its file says about it.
@@ -32,6 +35,8 @@ type workloadInput struct {
 	// Name is empty unless a manifest gives one. Namespace is never empty.
 	Name, Namespace string
 	Workload        *pb.Workload
+	// Warnings have already been printed.
+	Warnings []string
 }
 
 // addWorkloadFlags gives a command the flags that describe a workload.
@@ -107,6 +112,11 @@ func (w *workloadFlags) quantities() (map[string]string, error) {
 			return nil, usageErrorf("%s is given twice", resource)
 		}
 		resources[resource] = quantity
+	}
+	if w.file == "" {
+		for resource, quantity := range w.implied {
+			resources[resource] = cmp.Or(resources[resource], quantity)
+		}
 	}
 	return resources, nil
 }

@@ -16,5 +16,5 @@ func (a *app) readWorkloadFile(path string) (workloadInput, error) {
 		return workloadInput{}, usageErrorf("%s: %s", fileLabel(path), printable(err.Error()))
 	}
 	a.warn(parsed.Warnings...)
-	return workloadInput{Name: parsed.Name, Namespace: parsed.Namespace, Workload: parsed.Workload}, nil
+	return workloadInput(*parsed), nil
 }

@@ -1,7 +1,7 @@
 // Package manifest reads Kubernetes objects as people have them: YAML or JSON,
 // one document or several, Lists, and the output of kubectl and helm.
 //
-// Workload reads what is to be placed, Cluster what is already there, and Split
+// Workload reads what is to be placed, Cluster what is already there, and a Splitter
 // cuts a dump of any size into chunks for Cluster. The defaults that the API
 // server and the controllers would fill in are applied. Only fields that can
 // affect placement are read, so a fault elsewhere in an object is no error.

@@ -48,40 +48,48 @@ func (c Chunk) Manifest() (string, error) {
 	return string(text), err
 }
 
-// Split reads a dump of any size, on all CPUs. The chunks hold only what
+// Splitter reads a dump of any size, on all CPUs. Its chunks hold only what
 // placement needs: no environment, command, image or other annotation.
-// progress is called now and then with the objects read so far.
-func Split(ctx context.Context, r io.Reader, progress func(Counts)) (*Chunks, error) {
-	s := splitter{progress: progress, queues: map[string]*chunkQueue{}}
-	order := []string{kindNamespace, kindNode, kindTopology, kindPod}
-	for _, kind := range order {
-		s.queues[kind] = &chunkQueue{}
-	}
-	err := cut(textfile.NewReader(r), func(p piece) error { return cmp.Or(ctx.Err(), s.add(p)) })
-	if err == nil {
-		err = s.readBatch()
-	}
-	if err != nil {
-		return nil, err
-	}
-	chunks := &Chunks{Counts: s.counts(), Warnings: s.notes.warnings()}
-	for _, kind := range order {
-		s.queues[kind].seal()
-		chunks.List = append(chunks.List, s.queues[kind].sealed...)
-	}
-	if len(chunks.List) == 0 {
-		return nil, fleet.Invalid("", "there is no Node, Namespace, bound Pod or NodeResourceTopology%s", s.notes.summary())
-	}
-	return chunks, nil
-}
-
-// splitter parses pieces in batches, which keeps every CPU busy and the order fixed.
-type splitter struct {
+type Splitter struct {
+	// Pieces are parsed a batch at a time, which keeps every CPU busy and the order fixed.
 	batch      []piece
 	batchBytes int
 	queues     map[string]*chunkQueue
 	notes      notes
 	progress   func(Counts)
+}
+
+var importOrder = []string{kindNamespace, kindNode, kindTopology, kindPod}
+
+// NewSplitter returns a Splitter that calls progress now and then with the objects read so far.
+func NewSplitter(progress func(Counts)) *Splitter {
+	s := &Splitter{progress: progress, queues: map[string]*chunkQueue{}}
+	for _, kind := range importOrder {
+		s.queues[kind] = &chunkQueue{}
+	}
+	return s
+}
+
+// Read takes in one file of the dump. After an error the Splitter is of no further use.
+func (s *Splitter) Read(ctx context.Context, r io.Reader) error {
+	if err := cut(textfile.NewReader(r), func(p piece) error { return cmp.Or(ctx.Err(), s.add(p)) }); err != nil {
+		return err
+	}
+	return s.readBatch()
+}
+
+// Finish returns the chunks. A dump without any object is an error: it is what a
+// failed kubectl leaves, and importing it would remove a whole cluster.
+func (s *Splitter) Finish() (*Chunks, error) {
+	chunks := &Chunks{Counts: s.counts(), Warnings: s.notes.warnings()}
+	for _, kind := range importOrder {
+		s.queues[kind].seal()
+		chunks.List = append(chunks.List, s.queues[kind].sealed...)
+	}
+	if len(chunks.List) == 0 {
+		return nil, fleet.Invalid("", "the dump has no Node, Namespace, bound Pod or NodeResourceTopology%s", s.notes.summary())
+	}
+	return chunks, nil
 }
 
 // essence is an object ready to be sent. Its text is nil where it was skipped.
@@ -91,7 +99,7 @@ type essence struct {
 	notes []note
 }
 
-func (s *splitter) add(p piece) error {
+func (s *Splitter) add(p piece) error {
 	s.batch, s.batchBytes = append(s.batch, p), s.batchBytes+len(p.text)
 	if s.batchBytes < MaxObjectBytes {
 		return nil
@@ -99,7 +107,7 @@ func (s *splitter) add(p piece) error {
 	return s.readBatch()
 }
 
-func (s *splitter) readBatch() error {
+func (s *Splitter) readBatch() error {
 	results, failures := make([][]essence, len(s.batch)), make([]error, len(s.batch))
 	var workers errgroup.Group
 	workers.SetLimit(runtime.GOMAXPROCS(0))
@@ -125,7 +133,7 @@ func (s *splitter) readBatch() error {
 	return nil
 }
 
-func (s *splitter) counts() Counts {
+func (s *Splitter) counts() Counts {
 	total := func(kind string) int { return s.queues[kind].total }
 	return Counts{total(kindNamespace), total(kindNode), total(kindTopology), total(kindPod)}
 }

@@ -1,0 +1,133 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/fleet"
+)
+
+func (a *app) describeNode(n *pb.Node) {
+	a.printField("Name", n.GetName())
+	a.printField("Status", nodeCondition(n))
+	a.printField("Kind", n.GetKind())
+	a.printField("Revision", decimal(n.GetRevision()))
+	a.printField("Source", n.GetSource())
+	a.printField("Labels", pairWords(n.GetLabels())...)
+	a.printField("Taints", namesOf(n.GetTaints(), taintWord)...)
+	if machine := n.GetMachine(); machine != nil {
+		a.printField("Processors", processorSummary(machine), machine.GetCpuModel())
+		a.printField("Offline CPUs", machine.GetOfflineCpus())
+		a.printField("Isolated CPUs", machine.GetIsolatedCpus())
+	}
+	a.printField("System CPUs", n.GetSystemReserve().GetCpus(), n.GetKubelet().GetReservedSystemCpus())
+	a.printField("System memory", n.GetSystemReserve().GetMemory())
+	if kubelet := n.GetKubelet(); kubelet != nil {
+		a.printField("Kubelet", kubeletPolicies(kubelet)...)
+	}
+	if n.GetMaxPods() > 0 {
+		a.printField("Member limit", decimal(n.GetMaxPods()))
+	}
+	if interval := n.GetReportInterval(); interval != nil {
+		a.printField("Heartbeat", "every "+interval.AsDuration().String())
+	}
+	a.printField("Warnings", n.GetWarnings()...)
+
+	resources := newTable("RESOURCE", "FREE", "ALLOCATABLE")
+	for _, name := range resourceOrder(n.GetAllocatable()) {
+		resources.row(name, roundedQuantity(name, n.GetFree()[name]), roundedQuantity(name, n.GetAllocatable()[name]))
+	}
+	a.printSection("Resources", resources)
+	a.printSection("NUMA nodes", numaTable(n))
+	a.printSection("Devices", nodeDeviceTable(n))
+	a.printSection("Members", nodeMemberTable(n))
+}
+
+func processorSummary(machine *pb.Machine) string {
+	sockets, cores := map[int32]bool{}, map[int32]bool{}
+	for _, cpu := range machine.GetCpus() {
+		sockets[cpu.GetSocket()], cores[cpu.GetCore()] = true, true
+	}
+	return counted(len(sockets), "socket") + ", " + counted(len(cores), "core") + ", " + counted(len(machine.GetCpus()), "CPU")
+}
+
+func kubeletPolicies(k *pb.KubeletSettings) []string {
+	withOptions := func(policy string, options map[string]string) string {
+		return strings.Join(append([]string{policy}, pairWords(options)...), ", ")
+	}
+	topology := cmp.Or(k.GetTopologyManagerPolicy(), fleet.TopologyNone) + ", " + cmp.Or(k.GetTopologyManagerScope(), fleet.ScopeContainer) + " scope"
+	return []string{
+		withOptions("Topology Manager "+topology, k.GetTopologyManagerPolicyOptions()),
+		withOptions("CPU Manager "+cmp.Or(k.GetCpuManagerPolicy(), "none"), k.GetCpuManagerPolicyOptions()),
+		"Memory Manager " + cmp.Or(k.GetMemoryManagerPolicy(), "None"),
+	}
+}
+
+func numaTable(n *pb.Node) *table {
+	t := newTable("NUMA", "SOCKET", "CPU-FREE", "MEMORY-FREE", "DEVICES-FREE", "FREE-CPUS")
+	for _, numa := range n.GetNuma() {
+		free, all := numa.GetFree(), numa.GetAllocatable()
+		t.row(decimal(numa.GetId()), idList(numa.GetSockets()), outOf(fleet.ResourceCPU, free, all), outOf(fleet.ResourceMemory, free, all),
+			extendedOutOf(free, all), numa.GetFreeCpus())
+	}
+	return t.dropEmpty("SOCKET", "DEVICES-FREE", "FREE-CPUS")
+}
+
+// deviceKey identifies a device on its node.
+type deviceKey struct{ resource, id string }
+
+func nodeDeviceTable(n *pb.Node) *table {
+	users := deviceUsers(n)
+	marked := map[deviceKey]bool{}
+	for _, ref := range n.GetUnhealthyDevices() {
+		marked[deviceKey{ref.GetResource(), ref.GetId()}] = true
+	}
+	t := newTable("RESOURCE", "ID", "NUMA", "PCI", "MODEL", "HEALTH", "USED BY")
+	for _, d := range n.GetMachine().GetDevices() {
+		key, health := deviceKey{d.GetResource(), d.GetId()}, "healthy"
+		if marked[key] {
+			health = "marked-unhealthy"
+		} else if d.GetUnhealthy() {
+			health = "unhealthy"
+		}
+		t.row(d.GetResource(), d.GetId(), cmp.Or(idList(d.GetNuma()), "unknown"), d.GetPciAddress(), d.GetAttributes()["model"], health, strings.Join(users[key], ", "))
+	}
+	return t.dropEmpty("PCI", "MODEL")
+}
+
+func deviceUsers(n *pb.Node) map[deviceKey][]string {
+	users := map[deviceKey][]string{}
+	add := func(key deviceKey, user string) {
+		if !slices.Contains(users[key], user) {
+			users[key] = append(users[key], user)
+		}
+	}
+	for _, m := range n.GetMembers() {
+		for _, c := range m.GetMember().GetContainers() {
+			for _, d := range c.GetDevices() {
+				add(deviceKey{d.GetResource(), d.GetId()}, m.GetNamespace()+"/"+m.GetName()+strings.TrimPrefix(deviceWord(d), d.GetId()))
+			}
+		}
+	}
+	for _, use := range n.GetForeignUses() {
+		add(deviceKey{use.GetDevice().GetResource(), use.GetDevice().GetId()},
+			fmt.Sprintf("%s of %s (pid %d, no reservation)", use.GetCommand(), use.GetUser(), use.GetPid()))
+	}
+	return users
+}
+
+func nodeMemberTable(n *pb.Node) *table {
+	t := newTable("RESERVATION", "MEMBER", "STATE", "NUMA", "CPUS", "MEMORY", "DEVICES", "DEGRADED")
+	for _, owner := range n.GetMembers() {
+		m, state := owner.GetMember(), "active"
+		if owner.GetHeld() {
+			state = "held"
+		}
+		t.row(owner.GetNamespace()+"/"+owner.GetName(), memberName(m), state, idList(m.GetNuma()), memberCPUs(m), memberMemory(m),
+			memberDevices(m), strings.Join(m.GetDegraded(), "; "))
+	}
+	return t.dropEmpty("NUMA", "MEMORY", "DEVICES", "DEGRADED")
+}

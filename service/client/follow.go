@@ -1,0 +1,73 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+)
+
+const (
+	firstPause   = 100 * time.Millisecond
+	longestPause = 3 * time.Second
+)
+
+// Follow is a watch that outlasts restarts, failovers and falling behind: it
+// resumes after the last event, so none is lost or repeated. Bookmarks are passed
+// on too. interrupted is told each time that the stream breaks or cannot be opened.
+//
+// It returns when ctx ends, when handle fails, or on an error that waiting does
+// not cure, such as a compacted revision. A server that cannot be reached at the
+// start is an error too.
+func (c *Client) Follow(ctx context.Context, request *pb.WatchRequest, handle func(*pb.Event) error, interrupted func(error)) error {
+	// Resuming needs a revision even if the stream breaks before its first event.
+	now, err := c.GetStatus(ctx, &pb.GetStatusRequest{})
+	if err != nil {
+		return err
+	}
+	request = proto.CloneOf(request)
+	request.FromRevision = cmp.Or(request.FromRevision, new(now.GetRevision()))
+	request.Epoch = cmp.Or(request.GetEpoch(), now.GetEpoch())
+
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		var failed error
+		err := c.stream(ctx, request, func(event *pb.Event) bool {
+			request.FromRevision, pause = new(event.GetRevision()), firstPause
+			failed = handle(event)
+			return failed == nil
+		})
+		if stop := cmp.Or(failed, ctx.Err()); stop != nil {
+			return stop
+		}
+		if !errors.Is(err, io.EOF) && !Retryable(err) && ErrorReason(err) != pb.ErrorReason_SLOW_WATCHER {
+			return err
+		}
+		interrupted(err)
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pause/2 + rand.N(pause/2)):
+		}
+	}
+}
+
+func (c *Client) stream(ctx context.Context, request *pb.WatchRequest, yield func(*pb.Event) bool) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	events, err := c.Watch(ctx, request)
+	if err != nil {
+		return err
+	}
+	for {
+		event, err := events.Recv()
+		if err != nil || !yield(event) {
+			return err
+		}
+	}
+}
