@@ -1,0 +1,87 @@
+package capacity
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/topoplace/topoplace/service/fleet"
+)
+
+// The breakdowns that are not a node label.
+const (
+	ByNode   = "node"
+	BySocket = "socket"
+)
+
+// The names of the rows that are no one domain. No label value can be spelt so.
+const (
+	NoDomain       = "(none)"
+	SeveralDomains = "(several)"
+)
+
+// Domain is the count in one node, socket or domain of a label.
+type Domain struct {
+	Name string
+	Slots
+}
+
+// By breaks the count down by node, by socket or by a node label. The rows' Now
+// add up to the count's. A socket is named "node/0", and "node/any" has what
+// belongs to no single socket.
+func (c *Count) By(key string) []Domain {
+	domainOf := func(n *fleet.NodeState) string {
+		if key == ByNode || key == BySocket {
+			return n.Name
+		}
+		if value, ok := n.Labels[key]; ok {
+			return value
+		}
+		return NoDomain
+	}
+	var rows []Domain
+	inside := map[string]int{}
+	for _, nodes := range c.spanning {
+		name := domainOf(nodes[0])
+		if slices.ContainsFunc(nodes, func(n *fleet.NodeState) bool { return domainOf(n) != name }) {
+			name = SeveralDomains
+		}
+		inside[name]++
+	}
+	if key == BySocket {
+		rows = c.socketRows()
+	} else {
+		rows = c.domainRows(domainOf, inside)
+	}
+	if several := inside[SeveralDomains]; several > 0 {
+		rows = append(rows, Domain{SeveralDomains, Slots{Now: several}})
+	}
+	return rows
+}
+
+func (c *Count) socketRows() []Domain {
+	var rows []Domain
+	for _, n := range c.Nodes {
+		for i, slots := range n.Sockets {
+			rows = append(rows, Domain{n.Node.Name + "/" + strconv.Itoa(n.Node.Machine.Sockets[i].ID), slots})
+		}
+		if rest := n.AcrossSockets(); rest.Now > 0 || rest.ByTotals > 0 || len(n.Sockets) == 0 {
+			rows = append(rows, Domain{n.Node.Name + "/any", rest})
+		}
+	}
+	return rows
+}
+
+func (c *Count) domainRows(domainOf func(*fleet.NodeState) string, spanning map[string]int) []Domain {
+	nodes, now := map[string][]*fleet.NodeState{}, map[string]int{}
+	for _, n := range c.Nodes {
+		name := domainOf(n.Node)
+		nodes[name] = append(nodes[name], n.Node)
+		now[name] = min(mostSlots, now[name]+n.Now)
+	}
+	var rows []Domain
+	for _, name := range slices.Sorted(maps.Keys(nodes)) {
+		rows = append(rows, Domain{name, Slots{Now: now[name] + spanning[name], ByTotals: copiesByTotals(c.workload, nodes[name])}})
+	}
+	return rows
+}

@@ -1,0 +1,234 @@
+package capacity
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/place"
+)
+
+// Count is how many more copies of a workload fit.
+type Count struct {
+	Slots
+	// Exact promises that Now Reserves succeed and the next fails. Otherwise Caveat says why not.
+	Exact  bool
+	Caveat string
+	// Nodes lists the nodes that the workload may use, by name. A copy that
+	// spans nodes is counted on none of them.
+	Nodes []NodeSlots
+
+	workload *fleet.Workload
+	// spanning lists the nodes of each copy that has several.
+	spanning [][]*fleet.NodeState
+}
+
+// Slots counts the copies of a workload that fit on the nodes that match a
+// selector. Its only error is that of ctx.
+func (a *Analyzer) Slots(ctx context.Context, snap *place.Snapshot, w *fleet.Workload, selector fleet.Selector) (*Count, error) {
+	nodes := slices.DeleteFunc(slices.Clone(snap.Nodes), func(n *fleet.NodeState) bool {
+		return !selector.Matches(n.Labels) ||
+			!slices.ContainsFunc(w.Groups, func(g fleet.Group) bool { return place.Eligible(&g.NodeRules, n.Node) })
+	})
+	count := &Count{workload: w}
+	var err error
+	if isIndependent(w) {
+		err = a.sum(ctx, count, snap, nodes)
+	} else {
+		err = count.simulate(ctx, snap, nodes)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if count.Now == mostSlots {
+		count.Caveat = "there is room for more than can be counted"
+	}
+	count.Exact = count.Caveat == ""
+	return count, nil
+}
+
+// isIndependent reports whether a copy on one node has no bearing on any other node.
+func isIndependent(w *fleet.Workload) bool {
+	g := &w.Groups[0]
+	rules := &g.PodRules
+	return len(w.Groups) == 1 && g.Count == 1 && len(bindingKeys(w, g))+len(rules.Affinity)+len(rules.AntiAffinity) == 0 &&
+		!slices.ContainsFunc(rules.Spread, func(s fleet.Spread) bool { return s.Required })
+}
+
+// bindingKeys returns the labels whose value a group's members must share with others.
+func bindingKeys(w *fleet.Workload, g *fleet.Group) []string {
+	keys := requiredKeys(slices.Concat(w.Within, g.Within))
+	if g.Slices.Size > 0 {
+		keys = append(keys, g.Slices.TopologyKey)
+	}
+	return keys
+}
+
+func requiredKeys(rules []fleet.Within) []string {
+	var keys []string
+	for _, within := range rules {
+		if within.Required {
+			keys = append(keys, within.TopologyKey)
+		}
+	}
+	return keys
+}
+
+// sum counts each node by itself, reusing the counts of nodes that have not changed.
+func (a *Analyzer) sum(ctx context.Context, count *Count, snap *place.Snapshot, nodes []*fleet.NodeState) error {
+	shape := count.workload.Groups[0].Shape
+	repelled := repelledFrom(ctx, snap, count.workload)
+	known := a.talliesOf(shape)
+	known.Lock()
+	defer known.Unlock()
+	if len(known.byNode) > len(snap.Nodes) {
+		maps.DeleteFunc(known.byNode, func(name string, _ tally) bool { return snap.Node(name) == nil })
+	}
+	count.Nodes = make([]NodeSlots, 0, len(nodes))
+	for _, n := range nodes {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if repelled[n.Name] {
+			continue
+		}
+		t := known.byNode[n.Name]
+		if t.Node != n {
+			t = tallyOf(n, shape)
+			known.byNode[n.Name] = t
+		}
+		count.Nodes = append(count.Nodes, t.NodeSlots)
+		count.add(t.Slots)
+		count.Caveat = cmp.Or(count.Caveat, t.caveat)
+	}
+	return nil
+}
+
+// repelledFrom returns the nodes that other members' anti-affinity closes to a workload.
+func repelledFrom(ctx context.Context, snap *place.Snapshot, w *fleet.Workload) map[string]bool {
+	selects := func(term fleet.PodTerm) bool { return term.Selector.Matches(w.Groups[0].Labels) }
+	repels := func(m *fleet.Member) bool { return slices.ContainsFunc(m.Spec().PodRules.AntiAffinity, selects) }
+	if !slices.ContainsFunc(snap.Nodes, func(n *fleet.NodeState) bool { return slices.ContainsFunc(n.Members, repels) }) {
+		return nil
+	}
+	// A member that asks for nothing is refused for the rules alone.
+	probe := loneMember(w, 0)
+	probe.Groups[0].Shape = fleet.NewShape(fleet.ShapeSpec{Containers: []fleet.Container{{}}, Alignment: fleet.AlignNone})
+	repelled := map[string]bool{}
+	for _, verdict := range snap.Fork().Explain(ctx, place.Request{Workload: probe}) {
+		if verdict.Refusal != nil && verdict.Refusal.Cause == fleet.CauseAntiAffinity {
+			repelled[verdict.Node] = true
+		}
+	}
+	return repelled
+}
+
+// loneMember returns a workload of one member of a group, free of the gang's domains.
+func loneMember(w *fleet.Workload, group int) *fleet.Workload {
+	g := w.Groups[group]
+	g.Count, g.MinCount, g.Within, g.Slices = 1, 0, nil, fleet.Slices{}
+	return &fleet.Workload{Namespace: w.Namespace, Groups: []fleet.Group{g}, Strategy: w.Strategy}
+}
+
+// The bounds of a simulation.
+const (
+	mostCopiesSimulated  = 2000
+	mostMembersSimulated = 50_000
+)
+
+// simulate places one copy after another on a fork.
+func (c *Count) simulate(ctx context.Context, snap *place.Snapshot, nodes []*fleet.NodeState) error {
+	request := place.Request{Workload: c.workload}
+	position := map[string]int{}
+	for i, n := range nodes {
+		position[n.Name] = i
+		request.Nodes = append(request.Nodes, n.Name)
+		c.Nodes = append(c.Nodes, c.emptyTally(n))
+	}
+	if len(nodes) == 0 {
+		return nil
+	}
+	if len(nodes) == len(snap.Nodes) {
+		request.Nodes = nil
+	}
+	c.ByTotals = copiesByTotals(c.workload, nodes)
+	fork := snap.Fork()
+	for placed := 0; c.Now < mostCopiesSimulated && placed < mostMembersSimulated; {
+		answer := fork.Place(ctx, request)
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if answer.NoFit != nil {
+			c.Caveat = simulationCaveat(c.Now, answer.NoFit)
+			return nil
+		}
+		for _, m := range answer.Members {
+			fork.Add(m)
+		}
+		c.countCopy(answer.Members, position)
+		placed += len(answer.Members)
+	}
+	c.Caveat = "the simulation stopped after " + strconv.Itoa(c.Now) + " copies, so more may fit"
+	return nil
+}
+
+func simulationCaveat(placed int, last *place.NoFit) string {
+	switch {
+	case last.GaveUp:
+		return "the search gave up, so more may fit"
+	case placed == 0:
+		return ""
+	}
+	return "the count comes from a simulation: with gangs or rules between pods it depends on the order of choices"
+}
+
+func (c *Count) emptyTally(n *fleet.NodeState) NodeSlots {
+	slots := NodeSlots{Node: n, Slots: Slots{ByTotals: copiesByTotals(c.workload, []*fleet.NodeState{n})}}
+	if n.Machine != nil {
+		slots.Sockets = make([]Slots, len(n.Machine.Sockets))
+	}
+	return slots
+}
+
+func (c *Count) countCopy(members []*fleet.Member, position map[string]int) {
+	c.Now++
+	var nodes []*fleet.NodeState
+	for _, m := range members {
+		nodes = append(nodes, c.Nodes[position[m.Node]].Node)
+	}
+	if nodes = slices.Compact(nodes); len(nodes) == 1 {
+		c.Nodes[position[nodes[0].Name]].count(members...)
+	} else {
+		c.spanning = append(c.spanning, nodes)
+	}
+}
+
+// copiesByTotals counts gangs by free totals, ignoring domains and rules between
+// pods. Each group is bounded by its own members' room, and all by the sums.
+func copiesByTotals(w *fleet.Workload, nodes []*fleet.NodeState) int {
+	most := mostSlots
+	var need fleet.Resources
+	for i := range w.Groups {
+		g := &w.Groups[i]
+		if g.Least() == 0 {
+			continue
+		}
+		var members int
+		for _, n := range nodes {
+			if place.Eligible(&g.NodeRules, n.Node) {
+				members += membersByTotals(n, g.Shape)
+			}
+		}
+		most = min(most, members/g.Least())
+		need = need.Plus(g.Shape.Peak.Times(g.Least()))
+	}
+	return min(most, copies(need, func(resource string) (free int64) {
+		for _, n := range nodes {
+			free += n.Free(resource)
+		}
+		return free
+	}))
+}
