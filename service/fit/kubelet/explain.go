@@ -3,7 +3,6 @@ package kubelet
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/topoplace/topoplace/service/fleet"
@@ -166,111 +165,7 @@ func (a *admission) placesOf(o *offer, width int) string {
 	return text
 }
 
-// describeMemory is for memory that failed in allocation, after the hint was settled.
-func (a *admission) describeMemory(o *offer, h hint) *fleet.Refusal {
-	all := a.node.Machine.AllCells()
-	for i := range o.stocks {
-		if s := &o.stocks[i]; s.on(all, free) < s.need {
-			refusal := insufficient(s.resource, s.need, s.on(all, free))
-			refusal.Message += " for pinning"
-			return refusal
-		}
-	}
-	s := &o.stocks[0]
-	refusal := &fleet.Refusal{Cause: fleet.CauseAlignment, Resource: s.resource, Need: s.need, Free: s.on(h.cells, free)}
-	wanted := o.what() + " must go on " + a.numaNames(h.cells)
-	switch {
-	case h.cells == 0 || o.isEmpty():
-		return a.describeCrowding(o)
-	case a.memory.conflicts(h.cells) != 0:
-		refusal.Cause, refusal.Message = fleet.CauseMemoryGroup, wanted+", but "+a.groupInTheWay(h.cells)
-	default:
-		refusal.Message = wanted + ", where the rest of the pod is aligned, and too little is free there"
-		if cell := h.cells.First(); !h.preferred && a.memory[cell].assignments > 0 {
-			refusal.Message += "; it cannot spread, since " + a.groupOf(cell)
-		}
-	}
-	return refusal
-}
-
-func (a *admission) groupInTheWay(wanted fleet.CellMask) string {
-	return a.groupOf(a.memory.conflicts(wanted).First())
-}
-
-// groupOf says which group a cell is in, and who keeps it there.
-func (a *admission) groupOf(cell int) string {
-	id, group := a.node.Machine.NUMANodes[cell].ID, a.memory[cell].group
-	pinsHere := func(c fleet.ContainerAllocation) bool { return slices.Contains(c.MemoryNUMA, id) }
-	holder := "an earlier pod"
-	if members := a.membersWhere(func(m *fleet.Member) bool { return slices.ContainsFunc(m.Containers, pinsHere) }); members != nil {
-		holder = owners(members)
-	} else if slices.ContainsFunc(a.containers, pinsHere) {
-		holder = "an earlier container of this pod"
-	}
-	if group.Len() == 1 {
-		return "the memory of " + holder + " keeps " + a.numaNames(group) + " in a memory group of its own"
-	}
-	return "the memory of " + holder + " binds " + a.numaNames(group) + " into one memory group"
-}
-
 func (a *admission) most(s *stock, width int, of measure) int64 {
 	return min(s.on(allCells, of), s.atMost(partial{pool: a.node.Machine.AllCells(), more: width}, of))
 }
 
-func (a *admission) membersWhere(test func(*fleet.Member) bool) []*fleet.Member {
-	var members []*fleet.Member
-	for _, m := range a.node.Members {
-		if test(m) {
-			members = append(members, m)
-		}
-	}
-	return members
-}
-
-// owners names the first of some members by key, so that the words do not depend on their order.
-func owners(members []*fleet.Member) string {
-	first := slices.MinFunc(members, byOwner).Owner.String()
-	if len(members) == 1 {
-		return first
-	}
-	return fmt.Sprintf("%s (and %d more)", first, len(members)-1)
-}
-
-func (a *admission) numaNames(cells fleet.CellMask) string {
-	ids := fleet.NewCPUSet(a.node.Machine.NUMAIDs(cells)...).String()
-	if cells.Len() == 1 {
-		return "NUMA node " + ids
-	}
-	return "NUMA nodes " + ids
-}
-
-func numaCount(count int) string {
-	if count == 1 {
-		return "1 NUMA node"
-	}
-	return strconv.Itoa(count) + " NUMA nodes"
-}
-
-func (o *offer) what() string {
-	parts := make([]string, len(o.stocks))
-	for i, s := range o.stocks {
-		parts[i] = fleet.Describe(s.resource, s.need)
-	}
-	return strings.Join(parts, " with ")
-}
-
-// verb makes a verb agree with what the offer is for.
-func (o *offer) verb(plural string) string {
-	if s := o.stocks[0]; fleet.InBytes(s.resource) || s.need == fleet.Whole {
-		return plural + "s"
-	}
-	return plural
-}
-
-func (o *offer) anchored() fleet.CellMask {
-	var cells fleet.CellMask
-	for _, anchor := range o.anchors {
-		cells |= anchor
-	}
-	return cells
-}

@@ -69,6 +69,10 @@ func TestRefusals(t *testing.T) {
 	unhealthy, unplaced := twoNodes.hardware(), twoNodes.hardware()
 	unhealthy.Devices[0].Unhealthy, unhealthy.Devices[3].Unhealthy = true, true
 	unplaced.Devices[2].NUMA = nil
+	// A real kubelet gave CPUs 0-1 on such a machine, although CPU 0 was reserved.
+	mixedCores, oneThread := fleettest.Hardware("cpu=4 threads=2 memory=8Gi"), config("none")
+	mixedCores.CPUs[3].Core, oneThread.ReservedSystemCPUs = 9, fleet.NewCPUSet(0)
+	hybrid := emptyNode(&fleet.Report{Machine: must(fleet.NewMachine(mixedCores)), Kubelet: oneThread})
 	full := twoNodes.node("none")
 	full.Supply.MaxPods = 1
 	check(t, []row{
@@ -90,8 +94,11 @@ func TestRefusals(t *testing.T) {
 			"MEMORY_GROUP/UnexpectedAdmissionError: 40Gi of memory must fit on 2 NUMA nodes, but the memory of default/p0 keeps NUMA node 0 in a memory group of its own"},
 		{"memory cannot follow a wide hint", running(twoNodes.node("best-effort memory"), "cpu=1"), "cpu=20 memory=40Gi",
 			"MEMORY_GROUP/UnexpectedAdmissionError: 40Gi of memory must fit on 2 NUMA nodes, but the memory of default/p0 keeps NUMA node 0 in a memory group of its own"},
-		{"memory cannot leave a narrow hint", running(twoNodes.node("best-effort memory"), "cpu=1 memory=25Gi", "cpu=16"), "cpu=4 memory=4Gi",
-			"exact"},
+		{"memory cannot spread over groups", running(twoNodes.node("none memory"), "cpu=1 memory=20Gi", "cpu=1 memory=20Gi"), "cpu=1 memory=10Gi",
+			"MEMORY_GROUP/UnexpectedAdmissionError: 10Gi of memory must fit on 1 NUMA node, and the best has 8Gi free; " +
+				"it cannot spread, since the memory of default/p0 keeps NUMA node 0 in a memory group of its own"},
+		{"the kubelet miscounts hybrid cores", hybrid, "cpu=2",
+			"TAKEN/: the kubelet would hand out CPUs 0, which are not free: it miscounts where cores or sockets differ in size"},
 		{"topology is checked before totals", single, "cpu=40",
 			"INSUFFICIENT/TopologyAffinityError: needs 40 CPUs, with 30 free"},
 		{"totals", single, "cpu=40500m",

@@ -1,0 +1,68 @@
+package kubelet
+
+import (
+	"slices"
+
+	"github.com/topoplace/topoplace/service/fleet"
+)
+
+// describeMemory is for memory that failed in allocation, after the hint was settled.
+func (a *admission) describeMemory(o *offer, h hint) *fleet.Refusal {
+	for i := range o.stocks {
+		if s := &o.stocks[i]; s.on(allCells, free) < s.need {
+			refusal := insufficient(s.resource, s.need, s.on(allCells, free))
+			refusal.Message += " for pinning"
+			return refusal
+		}
+	}
+	refusal := a.describeCrowding(o)
+	if h.cells != 0 && !o.isEmpty() {
+		refusal = a.describeBadHint(o, h)
+	}
+	// A hint that is not preferred would let the memory spread, if groups did.
+	grouped := slices.IndexFunc(a.memory, func(c memoryCell) bool { return c.assignments > 0 })
+	if h.cells != 0 && a.memory[h.cells.First()].assignments > 0 {
+		grouped = h.cells.First()
+	}
+	if !h.preferred && grouped >= 0 && refusal.Cause != fleet.CauseMemoryGroup {
+		refusal.Cause = fleet.CauseMemoryGroup
+		refusal.Message += "; it cannot spread, since " + a.groupOf(grouped)
+	}
+	return refusal
+}
+
+// describeBadHint is for memory that has room somewhere, but not where the hint sends it.
+func (a *admission) describeBadHint(o *offer, h hint) *fleet.Refusal {
+	s := &o.stocks[0]
+	refusal := &fleet.Refusal{
+		Cause: fleet.CauseAlignment, Resource: s.resource, Need: s.need, Free: s.on(h.cells, free),
+		Message: o.what() + " must go on " + a.numaNames(h.cells),
+	}
+	if a.memory.conflicts(h.cells) != 0 {
+		refusal.Cause = fleet.CauseMemoryGroup
+		refusal.Message += ", but " + a.groupInTheWay(h.cells)
+	} else {
+		refusal.Message += " with the rest of the pod, and too little is free there"
+	}
+	return refusal
+}
+
+func (a *admission) groupInTheWay(wanted fleet.CellMask) string {
+	return a.groupOf(a.memory.conflicts(wanted).First())
+}
+
+// groupOf says which group a cell is in, and who keeps it there.
+func (a *admission) groupOf(cell int) string {
+	id, group := a.node.Machine.NUMANodes[cell].ID, a.memory[cell].group
+	pinsHere := func(c fleet.ContainerAllocation) bool { return slices.Contains(c.MemoryNUMA, id) }
+	holder := "an earlier pod"
+	if members := a.membersWhere(func(m *fleet.Member) bool { return slices.ContainsFunc(m.Containers, pinsHere) }); members != nil {
+		holder = owners(members)
+	} else if slices.ContainsFunc(a.containers, pinsHere) {
+		holder = "an earlier container of this pod"
+	}
+	if group.Len() == 1 {
+		return "the memory of " + holder + " keeps " + a.numaNames(group) + " in a memory group of its own"
+	}
+	return "the memory of " + holder + " binds " + a.numaNames(group) + " into one memory group"
+}

@@ -1,0 +1,68 @@
+package kubelet
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/topoplace/topoplace/service/fleet"
+)
+
+func (a *admission) membersWhere(test func(*fleet.Member) bool) []*fleet.Member {
+	var members []*fleet.Member
+	for _, m := range a.node.Members {
+		if test(m) {
+			members = append(members, m)
+		}
+	}
+	return members
+}
+
+// owners names the first of some members by key, so that the words do not depend on their order.
+func owners(members []*fleet.Member) string {
+	first := slices.MinFunc(members, byOwner).Owner.String()
+	if len(members) == 1 {
+		return first
+	}
+	return fmt.Sprintf("%s (and %d more)", first, len(members)-1)
+}
+
+func (a *admission) numaNames(cells fleet.CellMask) string {
+	ids := fleet.NewCPUSet(a.node.Machine.NUMAIDs(cells)...).String()
+	if cells.Len() == 1 {
+		return "NUMA node " + ids
+	}
+	return "NUMA nodes " + ids
+}
+
+func numaCount(count int) string {
+	if count == 1 {
+		return "1 NUMA node"
+	}
+	return strconv.Itoa(count) + " NUMA nodes"
+}
+
+func (o *offer) what() string {
+	parts := make([]string, len(o.stocks))
+	for i, s := range o.stocks {
+		parts[i] = fleet.Describe(s.resource, s.need)
+	}
+	return strings.Join(parts, " with ")
+}
+
+// verb makes a verb agree with what the offer is for.
+func (o *offer) verb(plural string) string {
+	if s := o.stocks[0]; fleet.InBytes(s.resource) || s.need == fleet.Whole {
+		return plural + "s"
+	}
+	return plural
+}
+
+func (o *offer) anchored() fleet.CellMask {
+	var cells fleet.CellMask
+	for _, anchor := range o.anchors {
+		cells |= anchor
+	}
+	return cells
+}
