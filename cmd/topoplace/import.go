@@ -47,6 +47,9 @@ name had and this one lacks is removed, so give it the whole cluster each time.`
 			return err
 		}
 		a.warn(dump.Warnings...)
+		if *source != "" && dump.Counts.Nodes == 0 {
+			return usageErrorf("the dump has no Node, so --source would remove all of %s's; give it the whole cluster, or leave out --source", *source)
+		}
 		total, err := sendDump(ctx, c, dump, *source, progress)
 		progress.clear()
 		if err != nil {

@@ -112,7 +112,7 @@ var residentReaders = map[string]func(object) (resident, error){
 func readResident(o object) (resident, error) {
 	read, wanted := residentReaders[o.kind]
 	if !wanted {
-		return resident{notes: []note{skipNote(o, "")}}, nil
+		return resident{notes: []note{skipNote(o, misspeltKind(o.kind))}}, nil
 	}
 	if lookupText(lookup(o.tree, "metadata"), "name") == "" {
 		return resident{}, o.in(fleet.Invalid("metadata.name", "missing%s", atLine(o.tree, o.firstLine)))

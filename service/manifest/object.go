@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -109,6 +110,14 @@ func (p piece) open(n *yaml.Node, defaultKind string, visit func(object) error) 
 	metadata := lookup(n, "metadata")
 	name := cmp.Or(lookupText(metadata, "name"), strings.TrimRight(lookupText(metadata, "generateName"), "-."))
 	return visit(object{qualify(kind, lookupText(n, "apiVersion")), name, n, p.line})
+}
+
+// misspeltKind guesses which of the kinds that are read an unknown one was meant to be.
+func misspeltKind(kind string) string {
+	if _, known := apiGroups[kind]; known || kind == "Role" { // A Role is two letters from a Node.
+		return ""
+	}
+	return strings.TrimPrefix(didYouMean(kind, slices.Sorted(maps.Keys(apiGroups))), "; ")
 }
 
 func kindOfItems(listKind string) string { return strings.TrimSuffix(listKind, "List") }

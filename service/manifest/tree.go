@@ -81,16 +81,28 @@ func (p piece) parseYAML() ([]*yaml.Node, error) {
 	}
 }
 
+// usualSlips are what the parser's own messages do not explain.
+var usualSlips = []struct {
+	sign   *regexp.Regexp
+	advice string
+}{
+	{regexp.MustCompile("^\\s*```"), "remove the ``` lines around it"},
+	{regexp.MustCompile(`(?m)(^ *|[:-])\x{a0}`), "it has no-break spaces, as text copied from a web page can"},
+	{regexp.MustCompile(`\{\{[ .-]`), "if this is a template, render it first"},
+	{regexp.MustCompile(`(?m)^\s*//`), "comments start with #, not //"},
+	{regexp.MustCompile(`(?m)^ *\t+[\w-]`), "YAML is indented with spaces, not tabs"},
+}
+
 func (p piece) syntaxError(err error) error {
 	problem := lineNumber.ReplaceAllStringFunc(strings.TrimPrefix(err.Error(), "yaml: "), func(place string) string {
 		line, _ := strconv.Atoi(strings.TrimPrefix(place, "line "))
 		return "line " + strconv.Itoa(p.line+line)
 	})
-	switch {
-	case bytes.Contains(p.text, []byte("{{ ")) || bytes.Contains(p.text, []byte("{{-")):
-		problem += " (if this is a template, render it first)"
-	case bytes.Contains(p.text, []byte("\n\t")) && !jsonStart.Match(p.text):
-		problem += " (YAML is indented with spaces, not tabs)"
+	for _, slip := range usualSlips {
+		if slip.sign.Match(p.text) {
+			problem += " (" + slip.advice + ")"
+			break
+		}
 	}
 	return fleet.Invalid("", "not valid YAML or JSON: %s", problem)
 }

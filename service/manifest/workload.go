@@ -3,7 +3,6 @@ package manifest
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -81,7 +80,7 @@ func whyNotPlaced(kind string) string {
 	case "LimitRange":
 		return "its defaults are not applied"
 	}
-	return strings.TrimPrefix(didYouMean(kind, slices.Sorted(maps.Keys(podSetReaders))), "; ")
+	return misspeltKind(kind)
 }
 
 // independent returns the sets whose pods no other object in the manifest stands for.
