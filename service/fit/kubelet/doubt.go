@@ -43,7 +43,7 @@ func (a *admission) ifStarted(matters func(other *admission, rejected *rejection
 	for _, started := range mixesOf(starting) {
 		state := managersOf(a.node)
 		for _, m := range started {
-			state.memory.start(a.node.Machine, m)
+			state.memory.start(a.node.Machine, m.Shape(), m.Containers)
 		}
 		if other, rejected := admit(a.node, state, a.shape, a.budget); matters(&other, rejected) {
 			return started

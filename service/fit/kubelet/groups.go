@@ -19,7 +19,7 @@ func Admit(n *fleet.NodeState, m *fleet.Member) fleet.MemoryGroups {
 		}
 	}
 	if !m.Held {
-		memory.start(n.Machine, m)
+		memory.start(n.Machine, m.Shape(), m.Containers)
 	}
 	return memory.stored(n.Machine)
 }
@@ -31,7 +31,7 @@ func Start(n *fleet.NodeState, m *fleet.Member) fleet.MemoryGroups {
 		return n.MemoryGroups
 	}
 	memory := memoryOf(n)
-	memory.start(n.Machine, m)
+	memory.start(n.Machine, m.Shape(), m.Containers)
 	return memory.stored(n.Machine)
 }
 
@@ -41,7 +41,11 @@ func Release(n *fleet.NodeState, m *fleet.Member) fleet.MemoryGroups {
 		return n.MemoryGroups
 	}
 	memory := memoryOf(n)
-	memory.remove(n.Machine, m)
+	for _, b := range blocksOf(n.Machine, m.Shape(), m.Containers) {
+		if !b.init || m.Held {
+			memory.release(b)
+		}
+	}
 	return memory.stored(n.Machine)
 }
 
@@ -59,17 +63,9 @@ func hasInitMemory(m *fleet.Member) bool {
 	return false
 }
 
-func (s memoryState) start(machine *fleet.Machine, m *fleet.Member) {
-	for _, b := range blocksOf(machine, m) {
+func (s memoryState) start(m *fleet.Machine, shape *fleet.Shape, containers []fleet.ContainerAllocation) {
+	for _, b := range blocksOf(m, shape, containers) {
 		if b.init {
-			s.release(b)
-		}
-	}
-}
-
-func (s memoryState) remove(machine *fleet.Machine, m *fleet.Member) {
-	for _, b := range blocksOf(machine, m) {
-		if !b.init || m.Held {
 			s.release(b)
 		}
 	}
@@ -85,10 +81,10 @@ type block struct {
 
 // blocksOf derives a member's blocks from its requests and memory nodes. What a
 // container reuses is taken off the blocks of the init containers before it.
-func blocksOf(machine *fleet.Machine, m *fleet.Member) []block {
+func blocksOf(m *fleet.Machine, shape *fleet.Shape, containers []fleet.ContainerAllocation) []block {
 	var blocks []block
-	for i, got := range m.Containers {
-		c, cells := &m.Shape().Containers[i], machine.CellsOf(got.MemoryNUMA)
+	for i, got := range containers {
+		c, cells := &shape.Containers[i], m.CellsOf(got.MemoryNUMA)
 		for _, amount := range c.Requests {
 			if cells == 0 || !fleet.IsMemory(amount.Resource) {
 				continue

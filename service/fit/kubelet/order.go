@@ -38,6 +38,8 @@ type orderSearch struct {
 	arrivals []arrival
 	seen     map[string]bool
 	left     int
+	// prompt has each pod get past its init containers before the next arrives. Otherwise none does.
+	prompt bool
 
 	// The new pod is the last of arrivals[own], and moves is set once an order
 	// puts it on other NUMA nodes than predicted.
@@ -74,7 +76,7 @@ func checkOrders(n *fleet.NodeState, s *fleet.Shape, got *fleet.Allocation, b *b
 	if harmless {
 		search.left = maxHarmlessAdmissions
 	}
-	finished := search.from(managersOf(arrived))
+	finished := search.all(managersOf(arrived))
 	switch {
 	case search.rejected != nil && search.rejected.kind != gaveUp:
 		return &fleet.Refusal{Cause: fleet.CauseHoldOrder, Message: search.unsafeOrder()}
@@ -104,11 +106,24 @@ func (o *orderSearch) harmless() bool {
 		return false
 	}
 	// How many of an init container's CPUs are reused depends on what else is free.
-	return !slices.ContainsFunc(o.arrivals, func(a arrival) bool {
-		return slices.ContainsFunc(a.shape.Containers, func(c fleet.Container) bool {
-			return c.Role == fleet.RoleInit && exclusiveCPUs(o.node.Node, a.shape, &c) > 0
-		})
+	return !o.anyInit(pinsCPUs)
+}
+
+// anyInit reports whether some pod that passes the test has an init container.
+func (o *orderSearch) anyInit(test func(*fleet.Node, *fleet.Shape) bool) bool {
+	return slices.ContainsFunc(o.arrivals, func(a arrival) bool {
+		return test(o.node.Node, a.shape) && slices.ContainsFunc(a.shape.Containers, func(c fleet.Container) bool { return c.Role == fleet.RoleInit })
 	})
+}
+
+// all searches twice where starting releases memory: with pods slow to start, and prompt.
+func (o *orderSearch) all(state managers) bool {
+	if safe := o.from(state); !safe || !o.anyInit(pinsMemory) {
+		return safe
+	}
+	clear(o.seen)
+	o.prompt = true
+	return o.from(state)
 }
 
 // from reports whether every order from this state was tried and is safe.
@@ -133,6 +148,9 @@ func (o *orderSearch) from(state managers) bool {
 		}
 		if pods.next++; i == o.own && pods.next == len(pods.names) {
 			o.moves = o.moves || !slices.EqualFunc(a.containers, o.predicted, o.sameCells)
+		}
+		if o.prompt {
+			a.memory.start(o.node.Machine, pods.shape, a.containers)
 		}
 		if !o.from(a.managers) {
 			return false

@@ -175,10 +175,10 @@ func TestHoldsInAnyOrder(t *testing.T) {
 }
 
 // safeInEveryOrder tries the permutations one by one.
-func safeInEveryOrder(n *fleet.NodeState, pods []string) bool {
+func safeInEveryOrder(n *fleet.NodeState, pods []string, slow bool) bool {
 	for i, text := range pods {
 		if _, refusal := kubelet.Predict(n, fleettest.Shape(text)); refusal != nil ||
-			!safeInEveryOrder(starting(n, text), slices.Delete(slices.Clone(pods), i, i+1)) {
+			!safeInEveryOrder(with(n, fleet.Observed, slow, text), slices.Delete(slices.Clone(pods), i, i+1), slow) {
 			return false
 		}
 	}
@@ -192,9 +192,10 @@ func TestOrderSearchAgreesWithAllPermutations(t *testing.T) {
 		base := churned(twoNodes.node(policies[seed%5]), seed)
 		n, holds := base, []string(nil)
 		for range 4 {
-			text := fmt.Sprintf("%scpu=%d memory=%dGi%s", []string{"", "", "", "init cpu=4 | "}[r.IntN(4)], 2+2*r.IntN(5), 1+8*r.IntN(3), []string{"", " gpu=1"}[r.IntN(2)])
+			text := fmt.Sprintf("%scpu=%d memory=%dGi%s", []string{"", "", "", "init cpu=4 memory=12Gi | "}[r.IntN(4)], 2+2*r.IntN(5), 1+8*r.IntN(3), []string{"", " gpu=1"}[r.IntN(2)])
 			_, refusal := kubelet.Predict(n, fleettest.Shape(text))
-			if want := safeInEveryOrder(base, append(slices.Clip(holds), text)); want != (refusal == nil) {
+			pods := append(slices.Clip(holds), text)
+			if want := safeInEveryOrder(base, pods, true) && safeInEveryOrder(base, pods, false); want != (refusal == nil) {
 				t.Fatalf("seed %d: %q after holds %q: got %+v, want safe=%v", seed, text, holds, refusal, want)
 			}
 			if refusal == nil {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/wire"
 )
@@ -134,21 +135,22 @@ func (s *scenario) report() *fleet.Report {
 	return &fleet.Report{Machine: must(fleet.NewMachine(h)), Kubelet: c}
 }
 
-func (p *pod) shape() *fleet.Shape {
-	var spec fleet.ShapeSpec
+func (p *pod) shape() *fleet.Shape { return p.workload().Groups[0].Shape }
+
+func (p *pod) workload() *fleet.Workload {
+	group := new(pb.Group)
 	for i, c := range slices.Concat(p.InitContainers, p.Containers) {
-		requests := map[string]string{}
-		maps.Copy(requests, c.Limits)
-		maps.Copy(requests, c.Requests)
-		next := fleet.Container{Name: c.Name, Requests: must(wire.Resources(requests)), Limits: must(wire.Resources(c.Limits))}
+		next := &pb.Container{Name: c.Name, Resources: &pb.ResourceRequirements{Requests: c.Requests, Limits: c.Limits}}
 		if c.Sidecar {
-			next.Role = fleet.RoleSidecar
-		} else if i < len(p.InitContainers) {
-			next.Role = fleet.RoleInit
+			next.RestartPolicy = "Always"
 		}
-		spec.Containers = append(spec.Containers, next)
+		if i < len(p.InitContainers) {
+			group.InitContainers = append(group.InitContainers, next)
+		} else {
+			group.Containers = append(group.Containers, next)
+		}
 	}
-	return fleet.NewShape(spec)
+	return must(wire.Workload("", &pb.Workload{Groups: []*pb.Group{group}}))
 }
 
 // verdictError compares verdicts. Of several exhausted resources the kubelet names any one.
