@@ -109,6 +109,11 @@ func (r *deviceRule) check() error {
 	case r.Ignore == changes:
 		return fleet.Invalid("", "needs either ignore: true, or some of resource, kind, numa, unhealthy and attributes")
 	}
+	for _, key := range slices.Sorted(maps.Keys(r.Attributes)) {
+		if len(validation.IsQualifiedName(key)) > 0 {
+			return fleet.Invalid("attributes", "%q is not a key such as fabric or example.com/fabric", key)
+		}
+	}
 	return fleet.Under("match", r.Match.normalize())
 }
 
@@ -161,7 +166,9 @@ func (inv *inventory) applyRule(rule deviceRule) error {
 			}
 			u.NUMA = slices.Compact(slices.Sorted(slices.Values(*rule.NUMA)))
 		}
-		maps.Copy(u.Attributes, rule.Attributes)
+		for key, value := range rule.Attributes {
+			u.set(key, value)
+		}
 	}
 	if !matched && rule.Match.Address != "" {
 		inv.warn("the configuration names device %s, which is not there", rule.Match.Address)

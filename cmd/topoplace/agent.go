@@ -1,0 +1,166 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/agent"
+	"github.com/topoplace/topoplace/service/agent/discover"
+	"github.com/topoplace/topoplace/service/agent/job"
+	"github.com/topoplace/topoplace/service/agent/kubeletconfig"
+	"github.com/topoplace/topoplace/service/agent/observe"
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/wire"
+)
+
+func init() { register(newAgentCommand) }
+
+type agentFlags struct {
+	*sourceFlags
+	node                       string
+	labels, taints             []string
+	systemCPUs, systemMemory   string
+	grantIsolated, once        bool
+	maxPods                    int32
+	interval, discoverInterval time.Duration
+
+	kubeletConfig, kubeletDropIns, kubeletRoot string
+}
+
+func newAgentCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "agent",
+		Short: "Report this machine to the server, and keep it up to date",
+		Long: `Report this machine's hardware whenever it changes, and send heartbeats between.
+With --kubelet-config it is a kubelet node, and what the kubelet hands out is reported too.`,
+		Example: `  topoplace agent --label rack=r1 --system-cpus 0,32 --system-memory 4Gi
+  topoplace agent --kubelet-config /var/lib/kubelet/config.yaml
+  topoplace agent --once --node gpu-7 --hwloc-xml gpu-7.xml`,
+		Args: cobra.NoArgs,
+	}
+	o, f := &agentFlags{}, cmd.Flags()
+	addNodeFlag(a, cmd, &o.node)
+	f.StringSliceVar(&o.labels, "label", nil, "a label of the node, as `KEY=VALUE`")
+	f.StringSliceVar(&o.taints, "taint", nil, "a taint of the node, as `KEY[=VALUE]:EFFECT`")
+	f.StringVar(&o.systemCPUs, "system-cpus", "", "`list` of CPUs to keep for the system, such as 0,32")
+	f.StringVar(&o.systemMemory, "system-memory", "", "`quantity` of memory to keep for the system, such as 4Gi")
+	f.BoolVar(&o.grantIsolated, "grant-isolated-cpus", false, "hand out the kernel's isolated CPUs too")
+	f.Int32Var(&o.maxPods, "max-pods", 0, "the most members that the node takes (default: no limit)")
+	o.sourceFlags = addSourceFlags(cmd)
+	f.StringVar(&o.kubeletConfig, "kubelet-config", "", "the kubelet's configuration `file`, which makes this a kubelet node")
+	f.StringVar(&o.kubeletDropIns, "kubelet-config-dir", "", "the kubelet's `folder` of drop-in files")
+	f.StringVar(&o.kubeletRoot, "kubelet-root", observe.DefaultDir, "the kubelet's root `folder`, to observe its allocations; off only predicts them")
+	f.DurationVar(&o.interval, "interval", 10*time.Second, "the time between heartbeats")
+	f.DurationVar(&o.discoverInterval, "discover-interval", time.Minute, "the time between readings of the hardware and the configuration files")
+	f.BoolVar(&o.once, "once", false, "report once and exit; the node then never goes stale")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := o.check(cmd); err != nil {
+			return err
+		}
+		return o.run(cmd.Context(), a)
+	}
+	return cmd
+}
+
+func (o *agentFlags) check(cmd *cobra.Command) error {
+	if o.interval < 10*time.Millisecond || o.discoverInterval < 10*time.Millisecond {
+		return usageErrorf("--interval and --discover-interval must be at least 10ms")
+	}
+	misplaced, why := []string{"kubelet-config-dir", "kubelet-root"}, "needs --kubelet-config"
+	if o.kubeletConfig != "" {
+		misplaced, why = []string{"system-cpus", "system-memory", "grant-isolated-cpus", "max-pods"}, "is for direct nodes; a kubelet's own configuration decides that"
+	}
+	for _, name := range misplaced {
+		if cmd.Flags().Changed(name) {
+			return usageErrorf("--%s %s", name, why)
+		}
+	}
+	return wire.Name("--node", o.node)
+}
+
+func (o *agentFlags) run(ctx context.Context, a *app) error {
+	sources, errSources := o.sources()
+	settings, errSettings := o.settings()
+	connection, errClient := a.Client()
+	if err := cmp.Or(errSources, errSettings, errClient); err != nil {
+		return err
+	}
+	reporter := &agent.Agent{
+		Client: connection, Node: o.node, Version: currentVersion(), BootID: job.Processes().BootID(),
+		Interval: o.interval, DiscoverInterval: o.discoverInterval, Log: slog.New(slog.NewTextHandler(a.stderr, nil)),
+		Describe: func(ctx context.Context) (*fleet.Report, error) { return o.describe(ctx, sources, settings) },
+	}
+	switch {
+	case o.once:
+		return reportOnce(ctx, a, reporter)
+	case o.kubeletConfig != "" && o.kubeletRoot != "off":
+		kubelet, err := observe.New(o.kubeletRoot)
+		if err != nil {
+			return usageErrorf("--kubelet-root: %w", err)
+		}
+		defer kubelet.Close()
+		reporter.Observer = kubelet
+	case sources.SMI != nil:
+		reporter.GPUs = sources.SMI
+	}
+	return reporter.Run(ctx)
+}
+
+// settings returns the part of the report that the flags give.
+func (o *agentFlags) settings() (fleet.Report, error) {
+	labels, errLabels := parsePairs("--label", o.labels)
+	taints, errTaints := wire.Taints(wire.Map(o.taints, parseTaint))
+	cpus, errCPUs := wire.CPUSet("--system-cpus", o.systemCPUs)
+	memory, errMemory := wire.Quantity(fleet.ResourceMemory, cmp.Or(o.systemMemory, "0"))
+	report := fleet.Report{
+		Labels: labels, Taints: taints, MaxPods: int(o.maxPods),
+		System: fleet.SystemReserve{CPUs: cpus, Memory: memory, GrantIsolated: o.grantIsolated},
+	}
+	return report, cmp.Or(errLabels, wire.Labels("--label", labels), fleet.Under("--taint", errTaints), errCPUs,
+		fleet.Under("--system-memory", errMemory), wire.NotNegative("--max-pods", report.MaxPods))
+}
+
+func (o *agentFlags) describe(ctx context.Context, sources discover.Sources, report fleet.Report) (*fleet.Report, error) {
+	found, err := discover.Read(ctx, sources)
+	if err != nil {
+		return nil, usageErrorf("%w", err)
+	}
+	report.Machine, report.Warnings = found.Machine, found.Warnings
+	if o.kubeletConfig == "" {
+		return &report, nil
+	}
+	settings, warnings, err := kubeletconfig.Load(o.kubeletConfig, o.kubeletDropIns)
+	if err == nil {
+		report.Kubelet, err = wire.Kubelet(settings)
+	}
+	if err != nil {
+		return nil, usageErrorf("--kubelet-config: %w", err)
+	}
+	report.Warnings = append(report.Warnings, warnings...)
+	return &report, nil
+}
+
+// reportOnce gives no boot id, since the description may be of another machine, and will outlive this boot.
+func reportOnce(ctx context.Context, a *app, reporter *agent.Agent) error {
+	report, err := reporter.Describe(ctx)
+	if err != nil {
+		return err
+	}
+	a.warn(report.Warnings...)
+	var reply *pb.ReportNodeResponse
+	if reply, err = reporter.Client.ReportNode(ctx, wire.ReportProto(reporter.Node, report)); err != nil {
+		return err
+	}
+	a.warn(reply.GetWarnings()...)
+	outcome := "unchanged"
+	if reply.GetChanged() {
+		outcome = "reported"
+	}
+	a.printf("node/%s %s\n", printable(reporter.Node), outcome)
+	return nil
+}

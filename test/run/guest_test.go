@@ -1,0 +1,210 @@
+//go:build e2e && linux
+
+package run_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/client"
+)
+
+const (
+	address = "127.0.0.1:17410"
+	// The agent is a third user, as under its systemd unit.
+	root, user, agentUser = 0, 1000, 999
+)
+
+var nodeOfCPUs = map[string]int{"0-1": 0, "2-3": 1}
+
+func testInGuest(t *testing.T) {
+	boot(t)
+	server := startServer(t)
+	background(t, topoplace(agentUser, "agent", "--interval", "1s"))
+	api, err := client.Dial(client.Options{Server: address})
+	must(t, err)
+	reservations := func(want int) func() bool {
+		return func() bool {
+			list, err := api.ListReservations(t.Context(), &pb.ListReservationsRequest{})
+			return err == nil && len(list.GetReservations()) == want
+		}
+	}
+	socket := []string{"--wait", "--cpu", "2", "--memory", "64Mi", "--alignment", "single-numa-node"}
+	eventually(t, "the node is reported", func() bool {
+		_, err := api.GetNode(t.Context(), &pb.GetNodeRequest{Name: "guest"})
+		return err == nil
+	})
+
+	t.Run("users who are not root get a socket each, and outlive wrapper and server", func(t *testing.T) {
+		first, second := start(t, user, "wait", socket...), start(t, user, "wait", socket...)
+		for _, c := range []*command{first, second} {
+			c.look(t)
+			c.checkPinned(t, user, "enforced by affinity", "enforced by memory policy", "64Mi, not limited")
+		}
+		if first.CPUs == second.CPUs {
+			t.Errorf("both run on CPUs %s", first.CPUs)
+		}
+		must(t, first.Process.Kill())
+		must(t, server.Process.Kill())
+		_, _ = first.Wait(), server.Wait()
+		server = startServer(t)
+		eventually(t, "the server is back", reservations(2))
+		time.Sleep(4 * time.Second) // Several of the agent's rounds.
+		if !reservations(2)() || allowedCPUs(strconv.Itoa(first.PID)) != first.CPUs {
+			t.Fatal("the orphan or its reservation is gone")
+		}
+		must(t, first.input.Close())
+		eventually(t, "the agent releases the orphan's reservation", reservations(1))
+		must(t, second.Process.Signal(unix.SIGTERM))
+		if status := second.status(); status != 128+int(unix.SIGTERM) || !reservations(0)() {
+			t.Errorf("after SIGTERM: status %d, or the reservation is still there", status)
+		}
+	})
+
+	t.Run("root gets a cgroup, and a sharing command moves aside", func(t *testing.T) {
+		sharing := start(t, user, "wait", "--wait", "--cpu", "100m", "--alignment", "none")
+		sharing.look(t)
+		c := start(t, root, "wait", socket...)
+		c.look(t)
+		c.checkPinned(t, root, "enforced by cgroup cpuset", "64Mi, limited by cgroup")
+		dir := "/sys/fs/cgroup" + c.Cgroup
+		if limit := lineWith(dir+"/memory.max", ""); c.Widened != c.CPUs || limit != strconv.Itoa(64<<20) {
+			t.Errorf("it widened CPUs %s to %s, and its memory limit is %q", c.CPUs, c.Widened, limit)
+		}
+		eventually(t, "the sharing command has the other socket", func() bool {
+			node, ok := nodeOfCPUs[allowedCPUs(strconv.Itoa(sharing.PID))]
+			return ok && node != nodeOfCPUs[c.CPUs]
+		})
+		for _, c := range []*command{c, sharing} {
+			must(t, c.input.Close())
+			if status := c.status(); status != 0 {
+				t.Errorf("status %d", status)
+			}
+		}
+		if _, err := os.Stat(dir); err == nil || !reservations(0)() {
+			t.Error("the cgroup or a reservation is left")
+		}
+	})
+
+	t.Run("a user with a delegated cgroup is held to the memory limit", func(t *testing.T) {
+		const home = "/sys/fs/cgroup/user"
+		must(t, os.MkdirAll(home+"/shell", 0o755))
+		for _, name := range []string{"", "/cgroup.procs", "/cgroup.subtree_control"} {
+			must(t, os.Chown(home+name, user, user))
+		}
+		must(t, os.WriteFile(home+"/shell/cgroup.procs", []byte("1"), 0))
+		c := start(t, user, "greedy", socket...)
+		must(t, c.input.Close())
+		if status := c.status(); status != 128+int(unix.SIGKILL) {
+			t.Errorf("status %d", status)
+		}
+		c.checkSaid(t, home+"/topoplace-", "for want of memory")
+	})
+}
+
+func boot(t *testing.T) {
+	for _, m := range [][2]string{{"proc", "/proc"}, {"sysfs", "/sys"}, {"devtmpfs", "/dev"}, {"tmpfs", "/tmp"}, {"cgroup2", "/sys/fs/cgroup"}} {
+		must(t, os.MkdirAll(m[1], 0o755))
+		must(t, unix.Mount(m[0], m[1], m[0], 0, ""))
+	}
+	must(t, os.Chmod("/", 0o755))
+	must(t, unix.Sethostname([]byte("guest")))
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	must(t, err)
+	loopback, err := unix.NewIfreq("lo")
+	must(t, err)
+	loopback.SetUint16(unix.IFF_UP)
+	must(t, unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, loopback))
+}
+
+func topoplace(uid uint32, args ...string) *exec.Cmd {
+	cmd := exec.Command("/topoplace", args...)
+	cmd.Env = []string{"TOPOPLACE_SERVER=" + address}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uid, Gid: uid}}
+	return cmd
+}
+
+func startServer(t *testing.T) *exec.Cmd {
+	return background(t, topoplace(root, "serve", "--data", "/tmp/data", "--grpc-addr", address, "--http-addr", "127.0.0.1:0"))
+}
+
+// background starts a daemon, which ends with the guest.
+func background(t *testing.T, cmd *exec.Cmd) *exec.Cmd {
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	must(t, cmd.Start())
+	return cmd
+}
+
+// command is a wrapper with a probe inside. Its pipes are the test's own, so that they outlast the wrapper.
+type command struct {
+	*exec.Cmd
+	sight
+	input, output, messages *os.File
+}
+
+func start(t *testing.T, uid uint32, mode string, flags ...string) *command {
+	c := &command{Cmd: topoplace(uid, append(append([]string{"run"}, flags...), "--", "/init", "probe", mode)...)}
+	stdin, input, err := os.Pipe()
+	must(t, err)
+	defer stdin.Close()
+	output, stdout, err := os.Pipe()
+	must(t, err)
+	defer stdout.Close()
+	c.messages, err = os.CreateTemp("/tmp", "")
+	must(t, err)
+	c.Stdin, c.Stdout, c.Stderr, c.input, c.output = stdin, stdout, c.messages, input, output
+	must(t, c.Start())
+	t.Cleanup(func() { t.Logf("%+v\n%s", c.sight, c.said()) })
+	return c
+}
+
+func (c *command) look(t *testing.T) {
+	must(t, c.output.SetReadDeadline(time.Now().Add(2*time.Minute)))
+	must(t, json.NewDecoder(c.output).Decode(&c.sight))
+}
+
+func (c *command) said() string {
+	raw, _ := os.ReadFile(c.messages.Name())
+	return string(raw)
+}
+
+func (c *command) status() int {
+	_ = c.Wait()
+	return c.ProcessState.ExitCode()
+}
+
+func (c *command) checkPinned(t *testing.T, uid int, claims ...string) {
+	node, ok := nodeOfCPUs[c.CPUs]
+	if !ok || c.UID != uid {
+		t.Errorf("user %d runs on CPUs %s, which are not one node's", c.UID, c.CPUs)
+	}
+	if !strings.HasPrefix(c.Pages, fmt.Sprintf("bind:%d ", node)) || !strings.Contains(c.Pages, fmt.Sprintf(" N%d=%d ", node, probePages)) {
+		t.Errorf("its pages are not all bound to node %d: %s", node, c.Pages)
+	}
+	c.checkSaid(t, append(claims, c.CPUs+", exclusive", fmt.Sprintf("NUMA %d,", node))...)
+}
+
+func (c *command) checkSaid(t *testing.T, parts ...string) {
+	for _, part := range parts {
+		eventually(t, "the wrapper says "+part, func() bool { return strings.Contains(c.said(), part) })
+	}
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(2 * time.Minute); !holds(); time.Sleep(100 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("timed out until %s", what)
+		}
+	}
+}
