@@ -117,22 +117,13 @@ func (a *app) printRemarks(title string, members []*pb.Member, remarksOf func(*p
 	}
 }
 
-// noFitDetails is what a refusal adds to its one sentence.
-func noFitDetails(noFit *pb.NoFit) string {
-	var text strings.Builder
-	if len(noFit.GetCauses()) > 0 {
-		t := newTable("NODES", "CAUSE", "RESOURCE")
-		for _, cause := range noFit.GetCauses() {
-			t.row(decimal(cause.GetNodes()), cause.GetReason(), cause.GetResource())
-		}
-		t.indent = "  "
-		text.WriteString("\n")
-		t.dropEmpty("RESOURCE").write(&text)
+// noFitSentence lays out a refusal, whose clauses make too long a line together.
+func noFitSentence(noFit *pb.NoFit) string {
+	verdict := "does not fit: "
+	if noFit.GetGaveUp() {
+		verdict = "may or may not fit: "
 	}
-	if nearest := noFit.GetNearest(); nearest != nil && !strings.Contains(noFit.GetMessage(), nearest.GetMessage()) {
-		text.WriteString("\nNearest: " + printable(nearest.GetName()+": "+nearest.GetMessage()) + "\n")
-	}
-	return text.String()
+	return verdict + strings.ReplaceAll(printable(noFit.GetMessage()), "; ", ";\n  ")
 }
 
 func noFitExit(noFit *pb.NoFit) error {

@@ -119,7 +119,7 @@ func (a *app) explain(err error) string {
 	case st.Code() == codes.DeadlineExceeded && !fromServer:
 		message = fmt.Sprintf("the server at %s did not answer in time; a change may still have been made", a.connection.Server)
 	case client.NoFit(rpc) != nil:
-		message = strings.TrimSuffix(message+"\n"+noFitDetails(client.NoFit(rpc)), "\n")
+		message = "the workload " + noFitSentence(client.NoFit(rpc))
 	case st.Code() == codes.Unauthenticated:
 		message += "\nGive --token-file, or --tls-cert and --tls-key."
 	}

@@ -74,7 +74,8 @@ func writeStructured(w io.Writer, format outputFormat, compact []byte) error {
 		if err != nil {
 			return err
 		}
-		_, err = w.Write(text)
+		// The YAML encoder escapes control characters itself, but not those that reorder text.
+		_, err = w.Write(escapeControls(text))
 		return err
 	}
 	var indented bytes.Buffer

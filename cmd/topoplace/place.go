@@ -35,6 +35,7 @@ The exit status is 0 if it fits, 3 if it does not, and 4 if the search gave up.`
 	flags.StringSliceVar(&request.Nodes, "nodes", nil, "consider only the nodes of these `names`")
 	flags.BoolVar(&request.Preempt, "preempt", false, "if nothing fits, name reservations of lower priority whose release makes room")
 	kubeletConfig := flags.String("kubelet-config", "", "answer as if every machine were empty and its kubelet had this configuration `file`")
+	dropIns := flags.String("kubelet-config-dir", "", "a `folder` of drop-in files to lay over --kubelet-config")
 	completeFlagWith(cmd, "nodes", a.completeNodes)
 
 	cmd.RunE = a.online(func(ctx context.Context, c *client.Client, _ []string) error {
@@ -43,7 +44,7 @@ The exit status is 0 if it fits, 3 if it does not, and 4 if the search gave up.`
 			return err
 		}
 		request.Workload, request.Namespace = in.Workload, in.Namespace
-		if request.WhatIfKubelet, err = a.readWhatIfKubelet(*kubeletConfig); err != nil {
+		if request.WhatIfKubelet, err = a.readWhatIfKubelet(*kubeletConfig, *dropIns); err != nil {
 			return err
 		}
 		answer, err := c.Place(ctx, request)
@@ -60,11 +61,11 @@ The exit status is 0 if it fits, 3 if it does not, and 4 if the search gave up.`
 	return cmd
 }
 
-func (a *app) readWhatIfKubelet(path string) (*pb.KubeletSettings, error) {
-	if path == "" {
+func (a *app) readWhatIfKubelet(path, dropIns string) (*pb.KubeletSettings, error) {
+	if path == "" && dropIns == "" {
 		return nil, nil
 	}
-	settings, warnings, err := kubeletconfig.Load(path, "")
+	settings, warnings, err := kubeletconfig.Load(path, dropIns)
 	if err != nil {
 		return nil, usageErrorf("--kubelet-config: %w", err)
 	}
@@ -73,15 +74,13 @@ func (a *app) readWhatIfKubelet(path string) (*pb.KubeletSettings, error) {
 }
 
 func (a *app) printPlacement(answer *pb.PlaceResponse, preempt bool) {
-	switch noFit := answer.GetNoFit(); {
+	switch {
 	case answer.GetFits() && len(answer.GetMembers()) == 0:
 		a.printf("The workload has no members, so it needs no room.\n")
 	case answer.GetFits():
 		a.printMembers(answer.GetMembers())
-	case noFit.GetGaveUp():
-		a.printf("No answer: %s\n%s", printable(noFit.GetMessage()), noFitDetails(noFit))
 	default:
-		a.printf("Does not fit: %s\n%s", printable(noFit.GetMessage()), noFitDetails(noFit))
+		a.printf("The workload %s\n", noFitSentence(answer.GetNoFit()))
 	}
 	victims := newTable("NAMESPACE", "NAME", "UID")
 	for _, victim := range answer.GetVictims() {
