@@ -20,8 +20,13 @@ var lostGPUPattern = regexp.MustCompile(`(?m)^Unable to determine the device han
 
 // parseTable reads nvidia-smi's CSV into rows by column name, leaving out values that it does not have.
 func parseTable(text string, columns []string) ([]map[string]string, error) {
-	reader := csv.NewReader(strings.NewReader(text))
-	reader.TrimLeadingSpace, reader.LazyQuotes, reader.FieldsPerRecord = true, true, -1
+	reader := csv.NewReader(strings.NewReader(unpasted(text)))
+	// A spreadsheet may have saved it with its own separator.
+	first, _, _ := strings.Cut(strings.TrimSpace(text), "\n")
+	if at := strings.IndexAny(first, ",;\t"); at >= 0 {
+		reader.Comma = rune(first[at])
+	}
+	reader.TrimLeadingSpace, reader.LazyQuotes, reader.FieldsPerRecord = reader.Comma != '\t', true, -1
 	var rows []map[string]string
 	for {
 		cells, err := reader.Read()

@@ -33,9 +33,14 @@ var (
 	affinityPattern   = regexp.MustCompile(`CPU\s+Affinity|NUMA\s+Affinity|GPU\s+NUMA\s+ID`)
 )
 
+// unpasted removes what copying from a terminal or a web page leaves in text.
+func unpasted(text string) string {
+	return strings.ReplaceAll(escapePattern.ReplaceAllString(text, ""), "\u00a0", " ")
+}
+
 func parseTopo(text string) ([]topoRow, error) {
 	var lines []string
-	for line := range strings.Lines(escapePattern.ReplaceAllString(text, "")) {
+	for line := range strings.Lines(unpasted(text)) {
 		// What precedes the header is a shell prompt or the like.
 		if words := strings.Fields(line); len(words) > 0 && (len(lines) > 0 || gpuNamePattern.MatchString(words[0])) {
 			lines = append(lines, line)

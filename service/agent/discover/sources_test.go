@@ -56,6 +56,7 @@ func TestSavedNvidiaOutput(t *testing.T) {
 		{"as printed", query, topo, both},
 		{"no header or units", strings.ReplaceAll(lines[1]+lines[2], " MiB", ""), "$ nvidia-smi topo -m\n" + topo, both},
 		{"spaces and CRLF", strings.ReplaceAll(query, "\n", "\r\n"), strings.NewReplacer("\t", "    ", "\n", "\r\n").Replace(topo), both},
+		{"through a spreadsheet and a web page", strings.ReplaceAll(query, ",", ";"), strings.ReplaceAll(topo, " ", "\u00a0"), both},
 		{"other columns", "name, pci.bus_id, power.draw [W]\nA, 0000:11:00.0, 5 W\nB, 0000:80:01.0, 6 W", topo, "0000:80:01.0 model=B;"},
 		{"a lost GPU", "Unable to determine the device handle for GPU0: 0000:11:00.0: Unknown Error\n" + lines[2], "",
 			"0000:11:00.0 unhealthy=true|0000:80:01.0 unhealthy=false|0000:80:01.0 index=0;"},
