@@ -5,7 +5,7 @@ import (
 )
 
 // Room bounds how many more members of a shape a node takes, by arithmetic
-// alone. It never counts too few, and for plain shapes it is nearly always exact.
+// alone. It never counts too few, but leaves out cores, pairings and the width of restricted.
 func Room(n *fleet.NodeState, s *fleet.Shape) int {
 	room := int64(n.Supply.MaxPods - len(n.Members))
 	if len(s.HostPorts) > 0 {
