@@ -16,3 +16,9 @@ func digestOf(texts ...string) digest {
 	sum := sha256.Sum256(identity)
 	return digest(sum[:len(digest{})])
 }
+
+// digestFrom reads a stored digest. An absent one is zero.
+func digestFrom(stored []byte) (d digest) {
+	copy(d[:], stored)
+	return d
+}

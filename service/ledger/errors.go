@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/place"
 )
 
 // Reason is the word by which the API reports an error.
@@ -57,6 +58,24 @@ func (e *Error) reason() Reason { return e.Reason }
 
 func refuse(reason Reason, format string, args ...any) *Error {
 	return &Error{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// NoFitError reports that there is no room, or that the search gave up.
+type NoFitError struct {
+	*place.NoFit
+	// Revision is the one that the answer holds for.
+	Revision int64
+	Warnings []string
+}
+
+// Unwrap returns the solver's explanation.
+func (e *NoFitError) Unwrap() error { return e.NoFit }
+
+func (e *NoFitError) reason() Reason {
+	if e.GaveUp {
+		return ReasonSearchLimit
+	}
+	return ReasonNoFit
 }
 
 // QuotaError reports that a namespace would exceed its cap on a resource.

@@ -21,6 +21,8 @@ type Options struct {
 	Logger      *slog.Logger
 	// OnCommit is told of every commit, failed or not.
 	OnCommit func(CommitStats)
+	// OnRefusal is told of every Reserve and Resize that lacks room or quota.
+	OnRefusal func(Refusal)
 }
 
 // Retention bounds one kind of history. Whichever bound is met first applies.
@@ -60,6 +62,9 @@ func (o Options) withDefaults() Options {
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	if o.OnCommit == nil {
 		o.OnCommit = func(CommitStats) {}
+	}
+	if o.OnRefusal == nil {
+		o.OnRefusal = func(Refusal) {}
 	}
 	return o
 }

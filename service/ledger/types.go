@@ -86,6 +86,8 @@ type Node struct {
 	*fleet.NodeState
 	// Revision is when the node's own record last changed.
 	Revision int64
+	// MembersCompacted is set on a past version whose members are no longer known.
+	MembersCompacted bool
 }
 
 // NodeVersion is one version of a node's record.
@@ -147,6 +149,7 @@ const (
 	CauseImported  Cause = "imported"
 	CauseSynced    Cause = "synced"
 	CauseVanished  Cause = "vanished"
+	CauseRestored  Cause = "restored"
 	CauseResumed   Cause = "resumed"
 )
 
