@@ -65,6 +65,9 @@ type Container struct {
 	Name             string
 	Role             ContainerRole
 	Requests, Limits Resources
+	// ZeroDevices names, sorted, the extended resources with an explicit limit
+	// of zero. A kubelet still makes hints for them.
+	ZeroDevices []string
 }
 
 // HostPort is a port taken on the node. An empty IP means every address.
@@ -211,6 +214,7 @@ func (s *ShapeSpec) identity() string {
 		k.Int(int64(c.Role))
 		k.Resources(c.Requests)
 		k.Resources(c.Limits)
+		k.Text(c.ZeroDevices...)
 	}
 	k.Bool(s.Guaranteed)
 	k.Resources(s.Overhead)
