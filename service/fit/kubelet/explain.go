@@ -168,4 +168,3 @@ func (a *admission) placesOf(o *offer, width int) string {
 func (a *admission) most(s *stock, width int, of measure) int64 {
 	return min(s.on(allCells, of), s.atMost(partial{pool: a.node.Machine.AllCells(), more: width}, of))
 }
-
