@@ -21,6 +21,9 @@ type Config struct {
 	ClientCAFile string
 	// AccessFile lists callers, their roles and their tokens.
 	AccessFile string
+	// AgentOf, if set, is asked about each token that AccessFile lacks, on every
+	// call. It returns the node whose agent holds it, or nothing for a stranger.
+	AgentOf func(token string) (node string, err error)
 	// AllowedHosts are further names that HTTP requests may be addressed to. "*" is any.
 	AllowedHosts []string
 	// ReloadInterval is how often the files are compared. The default is two seconds.
@@ -28,7 +31,9 @@ type Config struct {
 }
 
 // Authenticates reports whether callers must prove who they are.
-func (c Config) Authenticates() bool { return c.ClientCAFile != "" || c.AccessFile != "" }
+func (c Config) Authenticates() bool {
+	return c.ClientCAFile != "" || c.AccessFile != "" || c.AgentOf != nil
+}
 
 // Guard checks credentials against a Config's files. It is safe for concurrent use.
 type Guard struct {
@@ -142,8 +147,8 @@ func unauthenticated(format string, args ...any) error {
 	return &UnauthenticatedError{fmt.Sprintf(format, args...)}
 }
 
-// Authenticate returns the caller, or an *UnauthenticatedError. A token counts
-// before a certificate, and a wrong one is never excused by a certificate.
+// Authenticate returns the caller, an *UnauthenticatedError or ErrUndecided. A
+// token counts before a certificate, and a wrong one is never excused by a certificate.
 func (g *Guard) Authenticate(c Credentials) (*Principal, error) {
 	if !g.Authenticates() {
 		return Anonymous, nil
@@ -154,16 +159,33 @@ func (g *Guard) Authenticate(c Credentials) (*Principal, error) {
 	}
 	switch {
 	case c.Authorization != "":
-		if token := tokenOf(c.Authorization); token != "" {
-			if p := known.byToken[sha256.Sum256([]byte(token))]; p != nil {
-				return p, nil
-			}
-		}
-		return nil, unauthenticated("the token is not known to this server")
+		return g.bearerOf(tokenOf(c.Authorization), known)
 	case c.TLS != nil && len(c.TLS.VerifiedChains) > 0:
 		return known.holderOf(c.TLS.VerifiedChains[0][0])
 	}
 	return nil, unauthenticated("this server needs a bearer token or a client certificate")
+}
+
+// ErrUndecided means that a token could not be checked, and may yet be good.
+var ErrUndecided = errors.New("the token cannot be checked at the moment")
+
+func (g *Guard) bearerOf(token string, known *callers) (*Principal, error) {
+	if token == "" {
+		return nil, unauthenticated("the Authorization header holds no bearer token")
+	}
+	if p := known.byToken[sha256.Sum256([]byte(token))]; p != nil {
+		return p, nil
+	}
+	if g.config.AgentOf != nil {
+		switch node, err := g.config.AgentOf(token); {
+		case err != nil:
+			// The cause is not for a caller who is still unknown.
+			return nil, ErrUndecided
+		case node != "":
+			return &Principal{Name: node, Role: Agent}, nil
+		}
+	}
+	return nil, unauthenticated("the token is not known to this server")
 }
 
 // tokenOf also takes a token as the password of Basic authentication, which is what a browser can send.

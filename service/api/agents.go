@@ -1,0 +1,66 @@
+package api
+
+import (
+	"cmp"
+	"context"
+
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/wire"
+)
+
+// MaxObservedPods bounds the pods in one node's observation.
+const MaxObservedPods = 8192
+
+// ReportNode replaces the agent's layer of a node.
+func (s *Service) ReportNode(ctx context.Context, r *pb.ReportNodeRequest) (*pb.ReportNodeResponse, error) {
+	if err := checkNode(ctx, r.GetName()); err != nil {
+		return nil, err
+	}
+	report, err := wire.Report(r)
+	if err != nil {
+		return nil, err
+	}
+	revision, changed, err := s.ledger.ReportNode(ctx, callerOf(ctx), r.GetName(), report)
+	return &pb.ReportNodeResponse{Revision: revision, Changed: &changed}, err
+}
+
+// Heartbeat keeps a node from going stale.
+func (s *Service) Heartbeat(ctx context.Context, r *pb.HeartbeatRequest) (*pb.HeartbeatResponse, error) {
+	if err := checkNode(ctx, r.GetName()); err != nil {
+		return nil, err
+	}
+	needed, err := s.ledger.Heartbeat(ctx, callerOf(ctx), r.GetName(), r.GetBootId())
+	return &pb.HeartbeatResponse{ReportNeeded: needed}, err
+}
+
+// ReportAllocations replaces predictions with what the agent sees in use.
+func (s *Service) ReportAllocations(ctx context.Context, r *pb.ReportAllocationsRequest) (*pb.ReportAllocationsResponse, error) {
+	pods, errPods := wire.Each("pods", r.GetPods(), MaxObservedPods, observedPod)
+	groups, errGroups := wire.MemoryGroups(r.GetMemoryGroups())
+	foreign, errForeign := wire.ForeignUses(r.GetForeignUses())
+	if err := cmp.Or(checkNode(ctx, r.GetName()), wire.Text("bootId", r.GetBootId()), errPods, errGroups, errForeign); err != nil {
+		return nil, err
+	}
+	revision, warnings, err := s.ledger.ReportAllocations(ctx, callerOf(ctx), ledger.Observation{
+		Node: r.GetName(), BootID: r.GetBootId(), Pods: pods, MemoryGroups: groups, Foreign: foreign,
+	})
+	return &pb.ReportAllocationsResponse{Revision: revision, Warnings: warnings}, err
+}
+
+// observedPod takes a pod with only a uid, which is all that a kubelet's checkpoint knows of it.
+func observedPod(p *pb.ObservedPod) (ledger.ObservedPod, error) {
+	containers, err := wire.Containers(p.GetContainers())
+	pod := ledger.ObservedPod{UID: p.GetUid(), Containers: containers}
+	if err := cmp.Or(err, wire.Text("uid", pod.UID)); err != nil {
+		return pod, err
+	}
+	if p.GetName() == "" && pod.UID == "" {
+		return pod, fleet.Invalid("name", "a name or a uid is required")
+	}
+	if p.GetName() != "" {
+		pod.Key, err = wire.Key(p.GetNamespace(), p.GetName())
+	}
+	return pod, err
+}

@@ -1,0 +1,73 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/manifest"
+	"github.com/topoplace/topoplace/service/wire"
+)
+
+// Import loads a cluster's dump, or one chunk of it.
+func (s *Service) Import(ctx context.Context, r *pb.ImportRequest) (*pb.ImportResponse, error) {
+	if err := cmp.Or(wire.Text("source", r.GetSource()), wire.Text("dumpId", r.GetDumpId()), wire.NotNegative("chunk", r.GetChunk())); err != nil {
+		return nil, err
+	}
+	chunk, warnings, err := s.readChunk(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	result, err := s.ledger.Import(ctx, callerOf(ctx), chunk)
+	if err != nil {
+		return nil, err
+	}
+	return &pb.ImportResponse{
+		Revision: result.Revision, Warnings: append(warnings, result.Warnings...),
+		Nodes: importCountProto(result.Nodes), Namespaces: importCountProto(result.Namespaces), Pods: importCountProto(result.Pods),
+	}, nil
+}
+
+// readChunk waits its turn, since a parsed manifest takes many times its size in memory.
+func (s *Service) readChunk(ctx context.Context, r *pb.ImportRequest) (ledger.ImportChunk, []string, error) {
+	if err := s.longWork.Acquire(ctx, 1); err != nil {
+		return ledger.ImportChunk{}, nil, err
+	}
+	defer s.longWork.Release(1)
+	dump, err := manifest.Cluster([]byte(r.GetManifest()))
+	if err != nil {
+		return ledger.ImportChunk{}, nil, fleet.Under("manifest", err)
+	}
+	chunk := ledger.ImportChunk{
+		Source: r.GetSource(), DumpID: r.GetDumpId(), Index: int(r.GetChunk()), More: r.GetMore(),
+		Nodes: dump.Nodes, Zones: dump.Zones, Namespaces: dump.Namespaces,
+	}
+	for name := range dump.Nodes {
+		if err := wire.Name("name", name); err != nil {
+			return chunk, nil, fleet.Invalid("manifest", "a Node's %v", err)
+		}
+	}
+	for _, bound := range dump.Pods {
+		pod, err := importedPod(bound)
+		if err != nil {
+			return chunk, nil, fleet.Under("manifest", fleet.Under(fmt.Sprintf("[Pod %s]", clip(pod.String())), err))
+		}
+		chunk.Pods = append(chunk.Pods, pod)
+	}
+	return chunk, dump.Warnings, nil
+}
+
+func importedPod(bound manifest.BoundPod) (pod ledger.ImportedPod, err error) {
+	pod = ledger.ImportedPod{Node: bound.Node, Terminating: bound.Terminating, Finished: bound.Finished}
+	if pod.Key, err = wire.Key(bound.Namespace, bound.Name); err == nil && !pod.Finished {
+		pod.Workload, err = wire.Workload(pod.Namespace, bound.Workload)
+	}
+	return pod, err
+}
+
+func importCountProto(c ledger.ImportCount) *pb.ImportCount {
+	return &pb.ImportCount{Added: int32(c.Added), Updated: int32(c.Updated), Unchanged: int32(c.Unchanged), Removed: int32(c.Removed)}
+}

@@ -1,0 +1,88 @@
+package api
+
+import (
+	"cmp"
+	"slices"
+
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/access"
+	"github.com/topoplace/topoplace/service/capacity"
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/wire"
+)
+
+// nodeRecordProto describes a node apart from its hardware and its use.
+func nodeRecordProto(n ledger.Node) *pb.Node {
+	out := &pb.Node{
+		Name: n.Name, Revision: n.Revision, Kind: string(n.Kind), Labels: n.Labels, Taints: wire.TaintsProto(n.Taints),
+		Cordoned: n.Cordoned, Stale: n.Status.Stale, Allocatable: wire.ResourcesProto(n.Supply.Totals),
+		UnhealthyDevices: wire.Map(n.Operator.Unhealthy, wire.DeviceRefProto), ForeignUses: wire.ForeignUsesProto(n.Status.Foreign),
+	}
+	if n.Supply.MaxPods != fleet.NoPodLimit {
+		out.MaxPods = int32(n.Supply.MaxPods)
+	}
+	if r := n.Report; r != nil {
+		out.Kubelet, out.SystemReserve = wire.KubeletProto(r.Kubelet), wire.SystemReserveProto(r.System)
+		out.ReportInterval, out.BootId, out.Warnings = wire.DurationProto(r.Interval), r.BootID, r.Warnings
+	}
+	if n.Cluster != nil {
+		out.Source = n.Cluster.Source
+	}
+	return out
+}
+
+// nodeProto adds what is free.
+func nodeProto(n ledger.Node) *pb.Node {
+	out := nodeRecordProto(n)
+	out.MemberCount, out.Free = count(len(n.Members)), map[string]string{}
+	for _, total := range n.Supply.Totals {
+		out.Free[total.Resource] = fleet.FormatQuantity(total.Resource, n.Free(total.Resource))
+	}
+	for cell, part := range capacity.SurveyNode(n.NodeState, nil).NUMANodes {
+		status := &pb.NUMAStatus{Id: count(part.ID), Allocatable: map[string]string{}, Free: map[string]string{}}
+		for _, use := range part.Uses {
+			status.Allocatable[use.Resource] = fleet.FormatQuantity(use.Resource, use.Total())
+			status.Free[use.Resource] = fleet.FormatQuantity(use.Resource, use.Free)
+		}
+		if m := n.Machine; m != nil {
+			status.FreeCpus = n.FreeCPUs().Intersection(m.Cells[cell].CPUs).String()
+			for _, socket := range m.Sockets {
+				if socket.Cells.Has(cell) {
+					status.Sockets = append(status.Sockets, int32(socket.ID))
+				}
+			}
+		}
+		out.Numa = append(out.Numa, status)
+	}
+	return out
+}
+
+// fullNodeProto adds the hardware, and the members in the reader's namespaces.
+func fullNodeProto(n ledger.Node, reader *access.Principal) *pb.Node {
+	if n.MembersCompacted {
+		out := nodeRecordProto(n)
+		out.Machine = machineProto(n)
+		out.Warnings = append(slices.Clip(out.Warnings), "the members at this revision are no longer kept")
+		return out
+	}
+	out := nodeProto(n)
+	out.Machine = machineProto(n)
+	for _, m := range slices.SortedFunc(slices.Values(n.Members), compareMembers) {
+		if reader.InNamespace(m.Owner.Namespace) {
+			out.Members = append(out.Members, &pb.NodeMember{Namespace: m.Owner.Namespace, Name: m.Owner.Name, Member: wire.MemberProto(m), Held: m.Held})
+		}
+	}
+	return out
+}
+
+func compareMembers(a, b *fleet.Member) int {
+	return cmp.Or(a.Owner.Compare(b.Owner), a.Group-b.Group, a.Index-b.Index)
+}
+
+func machineProto(n ledger.Node) *pb.Machine {
+	if n.Machine == nil {
+		return nil
+	}
+	return wire.MachineProto(&n.Machine.Hardware)
+}

@@ -1,0 +1,104 @@
+package api
+
+import (
+	"cmp"
+	"context"
+
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/access"
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/wire"
+)
+
+// UpdateNode changes the operator's layer of a node.
+func (s *Service) UpdateNode(ctx context.Context, r *pb.UpdateNodeRequest) (*pb.Node, error) {
+	update := ledger.NodeUpdate{SetLabels: r.GetSetLabels(), Cordoned: r.Cordoned, IfRevision: r.IfRevision}
+	var errLabels, errSet, errRemove, errUnhealthy, errHealthy error
+	update.RemoveLabels, errLabels = wire.Each("removeLabels", r.GetRemoveLabels(), fleet.MaxLabels,
+		func(key string) (string, error) { return key, wire.LabelKey("", key) })
+	update.SetTaints, errSet = wire.Taints(r.GetSetTaints())
+	update.RemoveTaints, errRemove = wire.TaintPatterns(r.GetRemoveTaints())
+	update.SetUnhealthy, errUnhealthy = wire.DeviceRefs("setUnhealthy", r.GetSetUnhealthy())
+	update.RemoveUnhealthy, errHealthy = wire.DeviceRefs("removeUnhealthy", r.GetRemoveUnhealthy())
+	if err := cmp.Or(checkNode(ctx, r.GetName()), wire.Labels("setLabels", update.SetLabels), errLabels,
+		fleet.Under("setTaints", errSet), fleet.Under("removeTaints", errRemove), errUnhealthy, errHealthy); err != nil {
+		return nil, err
+	}
+	node, err := s.ledger.UpdateNode(ctx, callerOf(ctx), r.GetName(), update)
+	if err != nil {
+		return nil, err
+	}
+	return fullNodeProto(node, access.FromContext(ctx)), nil
+}
+
+// GetNode reads a node, now or at a past revision.
+func (s *Service) GetNode(ctx context.Context, r *pb.GetNodeRequest) (*pb.Node, error) {
+	if err := cmp.Or(checkNode(ctx, r.GetName()), wire.NotNegative("revision", r.GetRevision())); err != nil {
+		return nil, err
+	}
+	node, err := s.ledger.GetNode(ctx, r.GetName(), r.GetRevision())
+	if err != nil {
+		return nil, err
+	}
+	return fullNodeProto(node, access.FromContext(ctx)), nil
+}
+
+// ListNodes lists nodes by name.
+func (s *Service) ListNodes(ctx context.Context, r *pb.ListNodesRequest) (*pb.ListNodesResponse, error) {
+	selector, errSelector := selectorOf(r.GetLabelSelector())
+	request, errPage := pageRequest(r.GetPageSize(), r.GetPageToken())
+	if err := cmp.Or(errSelector, errPage); err != nil {
+		return nil, err
+	}
+	describe := nodeProto
+	if r.GetFull() {
+		request.Size = min(pageSize(r.GetPageSize()), MaxFullNodesPage)
+		describe = func(n ledger.Node) *pb.Node { return fullNodeProto(n, access.FromContext(ctx)) }
+	}
+	page, err := s.ledger.ListNodes(ctx, selector, request)
+	if err != nil {
+		return nil, err
+	}
+	return &pb.ListNodesResponse{Nodes: wire.Map(page.Items, describe), NextPageToken: page.NextToken, Revision: page.Revision, Epoch: page.Epoch}, nil
+}
+
+// DeleteNode removes a node.
+func (s *Service) DeleteNode(ctx context.Context, r *pb.DeleteNodeRequest) (*pb.DeleteNodeResponse, error) {
+	if err := checkNode(ctx, r.GetName()); err != nil {
+		return nil, err
+	}
+	revision, err := s.ledger.DeleteNode(ctx, callerOf(ctx), r.GetName(), r.GetForce())
+	return &pb.DeleteNodeResponse{Revision: revision}, err
+}
+
+// ListNodeVersions lists the kept versions of a node, newest first.
+func (s *Service) ListNodeVersions(ctx context.Context, r *pb.ListNodeVersionsRequest) (*pb.ListNodeVersionsResponse, error) {
+	request, err := pageRequest(r.GetPageSize(), r.GetPageToken())
+	if err := cmp.Or(checkNode(ctx, r.GetName()), err); err != nil {
+		return nil, err
+	}
+	page, err := s.ledger.NodeVersions(ctx, r.GetName(), request)
+	if err != nil {
+		return nil, err
+	}
+	return &pb.ListNodeVersionsResponse{NextPageToken: page.NextToken, Versions: wire.Map(page.Items, func(v ledger.NodeVersion) *pb.NodeVersion {
+		return &pb.NodeVersion{Revision: v.Revision, Time: timeProto(v.Time), Actor: v.Actor, Changes: changesProto(v.Changes), Deleted: v.Deleted}
+	})}, nil
+}
+
+// CompareNodeVersions compares a node at two revisions.
+func (s *Service) CompareNodeVersions(ctx context.Context, r *pb.CompareNodeVersionsRequest) (*pb.CompareNodeVersionsResponse, error) {
+	if err := cmp.Or(checkNode(ctx, r.GetName()),
+		wire.NotNegative("fromRevision", r.GetFromRevision()), wire.NotNegative("toRevision", r.GetToRevision())); err != nil {
+		return nil, err
+	}
+	changes, err := s.ledger.CompareNode(ctx, r.GetName(), r.GetFromRevision(), r.GetToRevision())
+	return &pb.CompareNodeVersionsResponse{Changes: changesProto(changes)}, err
+}
+
+func changesProto(changes []ledger.NodeChange) []*pb.NodeChange {
+	return wire.Map(changes, func(c ledger.NodeChange) *pb.NodeChange {
+		return &pb.NodeChange{Subject: c.Subject, Before: c.Before, After: c.After}
+	})
+}

@@ -1,0 +1,106 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/access"
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/wire"
+)
+
+// Place says where a workload would go, and holds nothing.
+func (s *Service) Place(ctx context.Context, r *pb.PlaceRequest) (*pb.PlaceResponse, error) {
+	asked, errWorkload := readWorkload(ctx, r)
+	whatIf, errWhatIf := wire.Kubelet(r.GetWhatIfKubelet())
+	if err := cmp.Or(errWorkload, fleet.Under("whatIfKubelet", errWhatIf), checkNodeNames("nodes", r.GetNodes()),
+		wire.NotNegative("candidates", r.GetCandidates()), fleet.CheckLimit("candidates", int(r.GetCandidates()), MaxCandidates)); err != nil {
+		return nil, err
+	}
+	placement, err := s.place(ctx, whatIf, ledger.PlaceRequest{
+		Request: place.Request{Workload: asked.workload, Owner: fleet.Key{Namespace: asked.workload.Namespace}, Nodes: r.GetNodes()},
+		Explain: r.GetExplain(), Candidates: int(r.GetCandidates()), Preempt: r.GetPreempt(),
+	})
+	if err != nil {
+		return nil, err
+	}
+	out := &pb.PlaceResponse{
+		Revision: placement.Revision, Fits: new(placement.NoFit == nil), Members: wire.Map(placement.Members, wire.MemberProto),
+		Nodes: wire.Map(placement.Verdicts, verdictProto), Candidates: wire.Map(placement.Candidates, candidateProto),
+		Victims: wire.Map(placement.Victims, refProto), Warnings: asked.withWarnings(placement.Warnings),
+	}
+	if placement.NoFit != nil {
+		out.NoFit = noFitProto(placement.NoFit)
+		out.NoFit.OverQuota = placement.OverQuota != nil
+	}
+	if slices.ContainsFunc(placement.Victims, func(v ledger.Ref) bool { return !access.FromContext(ctx).InNamespace(v.Namespace) }) {
+		out.Victims, out.Warnings = nil, append(out.Warnings, "making room would end reservations outside your namespaces, so no victims are named")
+	}
+	return out, nil
+}
+
+func (s *Service) place(ctx context.Context, whatIf *fleet.KubeletConfig, ask ledger.PlaceRequest) (*ledger.Placement, error) {
+	if whatIf != nil || ask.Explain || ask.Preempt || ask.Candidates > 0 {
+		if err := s.forks.Acquire(ctx, 1); err != nil {
+			return nil, err
+		}
+		defer s.forks.Release(1)
+	}
+	if whatIf != nil {
+		return s.placeAsIf(ctx, whatIf, ask)
+	}
+	return s.ledger.Place(ctx, ask)
+}
+
+func refProto(r ledger.Ref) *pb.ReservationRef {
+	return &pb.ReservationRef{Namespace: r.Namespace, Name: r.Name, Uid: r.UID}
+}
+
+func verdictProto(v place.Verdict) *pb.NodeVerdict {
+	out := &pb.NodeVerdict{Name: v.Node, Fits: new(v.Refusal == nil)}
+	if r := v.Refusal; r != nil {
+		out.Reason, out.Message, out.KubeletReason, out.Resource = string(r.Cause), r.Message, r.KubeletReason, r.Resource
+		if r.Resource != "" {
+			out.Need, out.Free = fleet.FormatQuantity(r.Resource, r.Need), fleet.FormatQuantity(r.Resource, r.Free)
+		}
+	}
+	return out
+}
+
+func candidateProto(c place.Candidate) *pb.Candidate {
+	return &pb.Candidate{Member: wire.MemberProto(c.Member), Penalty: new(int64(c.Penalty)), Scores: wire.Map(c.Scores, func(s place.Score) *pb.Score {
+		return &pb.Score{Name: s.Name, Penalty: new(s.Penalty), Weight: int32(s.Weight)}
+	})}
+}
+
+func noFitProto(n *place.NoFit) *pb.NoFit {
+	out := &pb.NoFit{
+		Message: n.Message, Group: n.Group, MembersWanted: int32(n.Wanted), MembersFitting: count(n.Fitting), GaveUp: n.GaveUp,
+		Causes: wire.Map(n.Causes, func(c place.CauseCount) *pb.CauseCount {
+			return &pb.CauseCount{Reason: string(c.Cause), Resource: c.Resource, Nodes: int32(c.Nodes)}
+		}),
+	}
+	if n.Nearest != nil {
+		out.Nearest = verdictProto(*n.Nearest)
+	}
+	if d := n.Domain; d != nil {
+		out.Domain = &pb.DomainMiss{TopologyKey: d.TopologyKey, BestDomain: d.Best, Need: int32(d.Need), Room: count(d.Room)}
+	}
+	return out
+}
+
+// noFitOf returns the explanation that goes with a refusal, or nil for any other error.
+func noFitOf(err error) *pb.NoFit {
+	if refusal, ok := errors.AsType[*place.NoFit](err); ok {
+		return noFitProto(refusal)
+	}
+	if is[*ledger.QuotaError](err) {
+		return &pb.NoFit{Message: err.Error(), OverQuota: true}
+	}
+	return nil
+}

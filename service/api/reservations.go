@@ -1,0 +1,219 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/access"
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/wire"
+)
+
+// Reserve places a workload and commits it.
+func (s *Service) Reserve(ctx context.Context, r *pb.ReserveRequest) (*pb.Reservation, error) {
+	asked, err := readWorkload(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	request := ledger.ReserveRequest{
+		Key: fleet.Key{Namespace: asked.workload.Namespace, Name: cmp.Or(r.GetName(), asked.name)}, Workload: asked.workload,
+		RequestID: r.GetRequestId(), Labels: r.GetLabels(), Annotations: r.GetAnnotations(), Nodes: r.GetNodes(), Source: r.GetSource(),
+	}
+	var errTTL, errAssignments, errReplace error
+	request.TTL, errTTL = wire.Duration("ttl", r.GetTtl())
+	request.Assignments, errAssignments = wire.Assignments(asked.workload, r.GetAssignments())
+	request.Replace, errReplace = wire.Each("replace", r.GetReplace(), fleet.MaxMembers, victimRef)
+	if err := cmp.Or(wire.Name("name", request.Name), errTTL, wire.Text("requestId", request.RequestID), checkNotes(r),
+		checkNodeNames("nodes", request.Nodes), errAssignments, errReplace); err != nil {
+		return nil, err
+	}
+	granted, warnings, err := s.ledger.Reserve(ctx, callerOf(ctx), request)
+	if err != nil {
+		return nil, err
+	}
+	out := reservationProto(granted)
+	out.Warnings = asked.withWarnings(warnings)
+	return out, nil
+}
+
+// victimRef leaves it to the ledger to ask whether the caller may end the victim.
+func victimRef(r *pb.ReservationRef) (ledger.Ref, error) {
+	key, err := wire.Key(r.GetNamespace(), r.GetName())
+	return ledger.Ref{Key: key, UID: r.GetUid()}, cmp.Or(err, wire.Text("uid", r.GetUid()))
+}
+
+// annotated is any request that sets a reservation's labels, annotations and source.
+type annotated interface {
+	GetLabels() map[string]string
+	GetAnnotations() map[string]string
+	GetSource() string
+}
+
+func checkNotes(r annotated) error {
+	return cmp.Or(wire.Labels("labels", r.GetLabels()), wire.Annotations("annotations", r.GetAnnotations()), checkSource(r.GetSource()))
+}
+
+// Confirm turns a hold into an active reservation.
+func (s *Service) Confirm(ctx context.Context, r *pb.ConfirmRequest) (*pb.Reservation, error) {
+	ref, err := refOf(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	return answer(s.ledger.Confirm(ctx, callerOf(ctx), ref))
+}
+
+// Renew gives a hold a full interval again.
+func (s *Service) Renew(ctx context.Context, r *pb.RenewRequest) (*pb.Reservation, error) {
+	ref, errRef := refOf(ctx, r)
+	ttl, errTTL := wire.Duration("ttl", r.GetTtl())
+	if err := cmp.Or(errRef, errTTL); err != nil {
+		return nil, err
+	}
+	return answer(s.ledger.Renew(ctx, callerOf(ctx), ref, ttl))
+}
+
+// Release ends a reservation.
+func (s *Service) Release(ctx context.Context, r *pb.ReleaseRequest) (*pb.Reservation, error) {
+	ref, err := refOf(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	return answer(s.ledger.Release(ctx, callerOf(ctx), ref))
+}
+
+// Resize drops, adds or replaces members, and moves no other.
+func (s *Service) Resize(ctx context.Context, r *pb.ResizeRequest) (*pb.Reservation, error) {
+	request := ledger.ResizeRequest{ReplaceNodes: r.GetReplaceNodes(), ReplaceDegraded: r.GetReplaceDegraded(), RequestID: r.GetRequestId()}
+	var errRef, errCounts, errReplace, errDrop error
+	request.Ref, errRef = refOf(ctx, r)
+	request.Counts, errCounts = groupCounts(r.GetCounts())
+	request.Replace, errReplace = wire.Each("replace", r.GetReplace(), fleet.MaxMembers, memberRef)
+	request.Drop, errDrop = wire.Each("drop", r.GetDrop(), fleet.MaxMembers, memberRef)
+	if err := cmp.Or(errRef, errCounts, errReplace, errDrop,
+		checkNodeNames("replaceNodes", request.ReplaceNodes), wire.Text("requestId", request.RequestID)); err != nil {
+		return nil, err
+	}
+	resized, warnings, err := s.ledger.Resize(ctx, callerOf(ctx), request)
+	if err != nil {
+		return nil, err
+	}
+	out := reservationProto(resized)
+	out.Warnings = warnings
+	return out, nil
+}
+
+func groupCounts(given map[string]int32) (map[string]int, error) {
+	counts := map[string]int{}
+	err := fleet.CheckLimit("", len(given), fleet.MaxGroups)
+	for _, group := range slices.Sorted(maps.Keys(given)) {
+		counts[group] = int(given[group])
+		err = cmp.Or(err, wire.Text("", group), wire.NotNegative(group, counts[group]), fleet.CheckLimit(group, counts[group], fleet.MaxMembers))
+	}
+	return counts, fleet.Under("counts", err)
+}
+
+func memberRef(m *pb.MemberRef) (ledger.MemberRef, error) {
+	if m.Index == nil {
+		return ledger.MemberRef{}, fleet.Invalid("index", "is required")
+	}
+	return ledger.MemberRef{Group: m.GetGroup(), Index: int(m.GetIndex())}, cmp.Or(wire.Text("group", m.GetGroup()), wire.NotNegative("index", m.GetIndex()))
+}
+
+// Observe records what a batch system really gave a job.
+func (s *Service) Observe(ctx context.Context, r *pb.ObserveRequest) (*pb.Reservation, error) {
+	ref, err := refOf(ctx, r)
+	if err := cmp.Or(err, checkNotes(r)); err != nil {
+		return nil, err
+	}
+	request := ledger.ObserveRequest{Ref: ref, Labels: r.GetLabels(), Annotations: r.GetAnnotations(), Source: r.GetSource()}
+	if r.GetWorkload() != nil {
+		request.Workload, err = wire.Workload(ref.Namespace, r.GetWorkload())
+		err = fleet.Under("workload", err)
+	} else {
+		request.Ref, request.Workload, err = s.ownWorkload(ctx, ref)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if request.Assignments, err = wire.Assignments(request.Workload, r.GetAssignments()); err != nil {
+		return nil, err
+	}
+	if r.GetWorkload() == nil {
+		request.Workload = nil
+	}
+	return answer(s.ledger.Observe(ctx, callerOf(ctx), request))
+}
+
+// ownWorkload returns the workload that assignments refer to where the request
+// has none, and a guard that keeps the name from passing to another meanwhile.
+func (s *Service) ownWorkload(ctx context.Context, ref ledger.Ref) (ledger.Ref, *fleet.Workload, error) {
+	current, err := s.ledger.GetReservation(ctx, ref.Key)
+	if err != nil {
+		return ref, nil, err
+	}
+	return ledger.Ref{Key: ref.Key, UID: cmp.Or(ref.UID, current.UID)}, current.Workload, nil
+}
+
+// GetReservation reads the live reservation of a name, or else the last that ended.
+func (s *Service) GetReservation(ctx context.Context, r *pb.GetReservationRequest) (*pb.Reservation, error) {
+	key, err := keyOf(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	found, err := s.ledger.GetReservation(ctx, key)
+	if p := access.FromContext(ctx); err == nil && !sees(p, found) {
+		return nil, p.Deny("may read only the reservations on its own node")
+	}
+	return answer(found, err)
+}
+
+// ListReservations lists the reservations that the caller may read.
+func (s *Service) ListReservations(ctx context.Context, r *pb.ListReservationsRequest) (*pb.ListReservationsResponse, error) {
+	selector, errSelector := selectorOf(r.GetLabelSelector())
+	request, errPage := pageRequest(r.GetPageSize(), r.GetPageToken())
+	if err := cmp.Or(checkNamespaceFilter(ctx, r.GetNamespace()), errSelector, errPage); err != nil {
+		return nil, err
+	}
+	reader := access.FromContext(ctx)
+	page, err := s.ledger.ListReservations(ctx, ledger.ReservationFilter{
+		Namespace: r.GetNamespace(), Selector: selector, Node: r.GetNode(), Source: r.GetSource(), IncludeEnded: r.GetIncludeEnded(),
+		Visible: func(found *ledger.Reservation) bool { return sees(reader, found) },
+	}, request)
+	if err != nil {
+		return nil, err
+	}
+	return &pb.ListReservationsResponse{
+		Reservations: wire.Map(page.Items, reservationProto), NextPageToken: page.NextToken, Revision: page.Revision, Epoch: page.Epoch,
+	}, nil
+}
+
+func answer(r *ledger.Reservation, err error) (*pb.Reservation, error) {
+	if err != nil {
+		return nil, err
+	}
+	return reservationProto(r), nil
+}
+
+func reservationProto(r *ledger.Reservation) *pb.Reservation {
+	return &pb.Reservation{
+		Name: r.Name, Namespace: r.Namespace, Uid: r.UID, State: string(r.State), Revision: r.Revision,
+		Members: wire.Map(r.Members, wire.MemberProto), Workload: wire.SharedWorkloadProto(r.Workload), Degraded: r.Degraded(),
+		CreateTime: timeProto(r.Created), Creator: r.Creator, EndTime: timeProto(r.Ended),
+		Ttl: wire.DurationProto(r.TTL), ExpireTime: timeProto(r.Expires),
+		Labels: r.Labels, Annotations: r.Annotations, Source: r.Source,
+	}
+}
+
+func timeProto(t time.Time) *timestamppb.Timestamp {
+	if t.IsZero() {
+		return nil
+	}
+	return timestamppb.New(t)
+}

@@ -1,0 +1,66 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"runtime"
+
+	"golang.org/x/sync/semaphore"
+
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/access"
+	"github.com/topoplace/topoplace/service/capacity"
+	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/wire"
+)
+
+// Service answers the API's calls from a ledger. It must be served through a Gate.
+type Service struct {
+	pb.UnimplementedPlacementServiceServer
+
+	ledger   *ledger.Ledger
+	analyzer *capacity.Analyzer
+	version  string
+	// longWork leaves half of the CPUs to Reserve, however many plans are asked for.
+	longWork *semaphore.Weighted
+	// forks bounds the copies of the fleet that answers are worked out on.
+	forks *semaphore.Weighted
+}
+
+// NewService returns a service. The analyzer may be shared with other readers of the ledger.
+func NewService(l *ledger.Ledger, analyzer *capacity.Analyzer, version string) *Service {
+	cpus := int64(runtime.GOMAXPROCS(0))
+	return &Service{ledger: l, analyzer: analyzer, version: version, longWork: semaphore.NewWeighted(max(1, cpus/2)), forks: semaphore.NewWeighted(cpus)}
+}
+
+// GetStatus reports the server's state, and who it takes the caller to be.
+func (s *Service) GetStatus(ctx context.Context, _ *pb.GetStatusRequest) (*pb.GetStatusResponse, error) {
+	status, err := s.ledger.Status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	caller := access.FromContext(ctx)
+	return &pb.GetStatusResponse{
+		Version: s.version, Revision: &status.Revision, Epoch: status.Epoch, CompactedRevision: &status.Compacted, Paused: status.Paused,
+		Nodes: count(status.Nodes), Reservations: count(status.Reservations), TopologyLevels: status.Levels,
+		Caller: caller.Name, Role: string(caller.Role),
+	}, nil
+}
+
+// Resume lets a restored store grant again.
+func (s *Service) Resume(ctx context.Context, _ *pb.ResumeRequest) (*pb.ResumeResponse, error) {
+	revision, err := s.ledger.Resume(ctx, callerOf(ctx))
+	return &pb.ResumeResponse{Revision: revision}, err
+}
+
+// count fills a field in which zero is an answer.
+func count(n int) *int32 { return new(int32(n)) }
+
+func pageRequest(size int32, token string) (ledger.PageRequest, error) {
+	return ledger.PageRequest{Size: int(size), Token: token}, wire.NotNegative("pageSize", size)
+}
+
+// pageSize applies the ledger's bounds to a list that it does not cut itself.
+func pageSize(asked int32) int {
+	return min(cmp.Or(int(asked), ledger.DefaultPageSize), ledger.MaxPageSize)
+}

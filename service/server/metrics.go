@@ -1,0 +1,95 @@
+package server
+
+import (
+	"errors"
+	"log/slog"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/topoplace/topoplace/service/access"
+	"github.com/topoplace/topoplace/service/api"
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/place"
+)
+
+// metrics serves /metrics.
+func (s *Server) metrics(l *ledger.Ledger) (Extension, error) {
+	all := []prometheus.Collector{
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		&fleetCollector{ledger: l, analyzer: s.analyzer},
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+			Name: "topoplace_build_info", Help: "Always 1, with the server's version.", ConstLabels: prometheus.Labels{"version": s.config.Version},
+		}, func() float64 { return 1 }),
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "topoplace_ready", Help: "1 while /readyz answers 200."}, func() float64 {
+			_, err := s.unready()
+			return oneIf(err == nil)
+		}),
+	}
+	if s.guard.Certificate() != nil {
+		all = append(all, prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+			Name: "topoplace_certificate_expiry_timestamp_seconds", Help: "When the server's certificate expires.",
+		}, func() float64 { return float64(s.guard.Certificate().NotAfter.Unix()) }))
+	}
+	handler := promhttp.HandlerFor(s.registry, promhttp.HandlerOpts{
+		ErrorHandling: promhttp.ContinueOnError, ErrorLog: slog.NewLogLogger(s.config.Logger.Handler(), slog.LevelWarn), MaxRequestsInFlight: 8,
+	})
+	return Extension{Name: "metrics", Pattern: "GET /metrics", Handler: handler, Rule: access.ReadAll, Collectors: all}, nil
+}
+
+func oneIf(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
+}
+
+// instrumentLedger counts commits and refusals, and still calls the hooks that options has.
+func instrumentLedger(registry prometheus.Registerer, options *ledger.Options) {
+	metrics := promauto.With(registry)
+	latency := metrics.NewHistogram(prometheus.HistogramOpts{
+		Name: "topoplace_commit_duration_seconds", Help: "Time to make one batch of changes durable.", Buckets: api.LatencyBuckets,
+	})
+	changes := metrics.NewCounter(prometheus.CounterOpts{Name: "topoplace_committed_changes_total", Help: "Changes made durable."})
+	failures := metrics.NewCounter(prometheus.CounterOpts{Name: "topoplace_commit_failures_total", Help: "Commits that failed."})
+	refusals := metrics.NewCounterVec(prometheus.CounterOpts{
+		Name: "topoplace_refusals_total", Help: "Reservations refused, by the cause on the node that came nearest.",
+	}, []string{"cause"})
+
+	given := *options
+	options.OnCommit = func(c ledger.CommitStats) {
+		latency.Observe(c.Duration.Seconds())
+		if c.Err != nil {
+			failures.Inc()
+		} else {
+			changes.Add(float64(c.Changes))
+		}
+		if given.OnCommit != nil {
+			given.OnCommit(c)
+		}
+	}
+	options.OnRefusal = func(r ledger.Refusal) {
+		refusals.WithLabelValues(refusalCause(r.Err)).Inc()
+		if given.OnRefusal != nil {
+			given.OnRefusal(r)
+		}
+	}
+}
+
+// refusalCause looks at the nearest node, since most of a mixed fleet refuses any job for its size alone.
+func refusalCause(err error) string {
+	switch n, isNoFit := errors.AsType[*place.NoFit](err); {
+	case !isNoFit || n.GaveUp:
+		return string(ledger.ReasonOf(err))
+	case n.Domain != nil:
+		return string(fleet.CauseDomain)
+	case n.Nearest != nil && n.Nearest.Refusal != nil:
+		return string(n.Nearest.Refusal.Cause)
+	case len(n.Causes) > 0:
+		return string(n.Causes[0].Cause)
+	}
+	return "NO_NODES"
+}
