@@ -97,6 +97,7 @@ func TestFailedCommitRebuildsFromTheStore(t *testing.T) {
 }
 
 func TestFailedCheckpointLosesNothing(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, Options{Events: Retention{Age: time.Nanosecond}})
 	r.nodes("a1")
 	var once sync.Once

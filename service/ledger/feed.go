@@ -2,17 +2,14 @@ package ledger
 
 import "sync"
 
-// feedLength is how many changes watchers can read without the store.
-const feedLength = 4096
-
 // feed holds the latest durable changes. Watchers take from it at their own
 // pace, so a commit costs the same however many there are, and however slow.
 type feed struct {
 	mu       sync.Mutex
 	revision int64
 	epoch    string
-	// recent ends at revision. Watchers share it, so it is only appended to.
-	recent []*change
+	// recent ends at revision.
+	recent window[*change]
 	// changed is nil until somebody waits.
 	changed chan struct{}
 }
@@ -32,14 +29,15 @@ func (f *feed) position() feedPosition {
 	if f.changed == nil {
 		f.changed = make(chan struct{})
 	}
-	return feedPosition{f.revision, f.epoch, f.recent, f.changed}
+	return feedPosition{f.revision, f.epoch, f.recent.items, f.changed}
 }
 
 func (f *feed) publish(changes []*change) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.recent = append(f.recent, changes...)
-	f.recent = f.recent[max(0, len(f.recent)-feedLength):]
+	for _, c := range changes {
+		f.recent.add(c)
+	}
 	f.advance(changes[len(changes)-1].revision)
 }
 
@@ -47,7 +45,7 @@ func (f *feed) publish(changes []*change) {
 func (f *feed) reset(revision int64, epoch string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.recent, f.epoch = nil, epoch
+	f.recent, f.epoch = window[*change]{}, epoch
 	f.advance(revision)
 }
 

@@ -79,6 +79,7 @@ func (r *rig) churn(cycles int) {
 }
 
 func TestChurnKeepsTheFileLevelAndTheInventory(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, Options{Events: Retention{Bytes: 256 << 10}})
 	first := r.report("a1", report(twoSockets, "rack=old"))
 	r.nodes("a1", "a2")

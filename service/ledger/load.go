@@ -202,7 +202,7 @@ func (l *loader) readRequests(ctx context.Context) error {
 
 func (l *loader) readEnded(ctx context.Context) error {
 	s := l.state
-	entries, err := readEntries(ctx, l.store, max(0, s.revision-recentRevisions), s.revision, l.journal.events)
+	entries, err := readEntries(ctx, l.store, max(0, s.revision-windowRevisions), s.revision, l.journal.events)
 	if err != nil {
 		return err
 	}
@@ -212,7 +212,7 @@ func (l *loader) readEnded(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			s.ended = append(s.ended, r)
+			s.ended.add(r)
 		}
 	}
 	return nil

@@ -81,6 +81,7 @@ func TestLostDeviceDegradesItsHolder(t *testing.T) {
 }
 
 func TestNoExecuteMarksAfterTolerationSeconds(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, Options{})
 	r.nodes("a1")
 	for name, seconds := range map[string]*int64{"brief": new(int64(1)), "patient": new(int64(3600)), "forever": nil} {

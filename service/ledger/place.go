@@ -5,6 +5,7 @@ import (
 
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/wire"
 )
 
 // PlaceRequest asks where a workload would go.
@@ -62,6 +63,10 @@ func (p *Placement) elaborate(ctx context.Context, snapshot *Snapshot, ask Place
 		p.Verdicts = fork.Explain(ctx, ask.Request)
 	}
 	p.Candidates = fork.Candidates(ctx, ask.Request, ask.Candidates)
+	if ask.Preempt {
+		victims, _ := fork.Victims(ctx, ask.Request)
+		p.Victims = wire.Map(victims, func(key fleet.Key) Ref { return Ref{key, snapshot.Reservation(key).UID} })
+	}
 }
 
 // place solves a request within its namespace's quota, of which freed is about to be given back.

@@ -6,9 +6,11 @@ import (
 	"testing"
 	"time"
 
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/wire"
 )
 
 func TestReserveReleaseAndRetry(t *testing.T) {
@@ -61,6 +63,7 @@ func TestRequestIDAllocatesOnce(t *testing.T) {
 }
 
 func TestRequestIDIsForgottenInTime(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, Options{RequestMemory: time.Millisecond})
 	r.nodes("a1")
 	r.reserve("job", "cpu=4", requestID("one"))
@@ -224,6 +227,7 @@ func TestResize(t *testing.T) {
 		{ResizeRequest{Counts: map[string]int{"workers": 1}}, `counts: the workload has no group "workers"`},
 		{ResizeRequest{Replace: []MemberRef{{Index: 7}}, RequestID: "absent"}, "replace[0]"},
 		{ResizeRequest{Replace: []MemberRef{{Index: 0}}}, "requestId"},
+		{ResizeRequest{Drop: []MemberRef{{Index: 0}}, Counts: map[string]int{"0": 2}}, "requestId"},
 	} {
 		step.ask.Ref = ref("gang")
 		// Every form is safe to repeat.
@@ -240,4 +244,40 @@ func TestResize(t *testing.T) {
 	}
 	equal(t, "a late retry of Reserve", r.reserve("gang", "3x cpu=32 within=rack").UID, first.UID)
 	equal(t, "members on a node that was left", len(r.node("a3").Members), 0)
+}
+
+func TestResizeReplacesMembersOfADeletedNode(t *testing.T) {
+	r := newRig(t, Options{})
+	r.nodes("a1", "a2", "a3", "b1", "b2", "b3", "b4")
+	before := r.reserve("gang", "2x cpu=32 within=rack")
+	must(r.DeleteNode(r.ctx, alice, "a1", true))
+	after, _, err := r.Resize(r.ctx, alice, ResizeRequest{Ref: ref("gang"), ReplaceDegraded: true})
+	r.ok(err)
+	equal(t, "members", places(after), "0@a3 1@a2")
+	equal(t, "the other rank", after.Members[1], before.Members[1])
+	equal(t, "degraded", after.Degraded(), false)
+	r.nodes("a1")
+	equal(t, "members on the node when it is back", len(r.node("a1").Members), 0)
+}
+
+func TestVictimsCanBeReplaced(t *testing.T) {
+	r := newRig(t, Options{})
+	r.nodes("a1")
+	r.reserve("small", "cpu=4")
+	r.reserve("large", "cpu=24")
+	urgent := must(wire.Workload("", &pb.Workload{Priority: 5, Groups: []*pb.Group{group("cpu=20")}}))
+	p := must(r.Place(r.ctx, PlaceRequest{Request: place.Request{Workload: urgent}, Preempt: true, Explain: true}))
+	equal(t, "verdicts", len(p.Verdicts) == 1 && p.Verdicts[0].Refusal != nil, true)
+	r.ok(lastOf(r.Reserve(r.ctx, alice, ReserveRequest{Key: key("urgent"), Workload: urgent, Replace: p.Victims})))
+	equal(t, "live", r.names(), "small urgent")
+}
+
+func TestEndedGangsAreNotKeptWithoutBound(t *testing.T) {
+	var w window[*Reservation]
+	for revision := range int64(100) {
+		w.add(&Reservation{Revision: revision, Members: make([]*fleet.Member, windowMembers/4)})
+	}
+	equal(t, "gangs kept", len(w.items), 4)
+	w.trim(97 + windowRevisions)
+	equal(t, "gangs kept much later", len(w.items), 2)
 }

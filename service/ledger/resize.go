@@ -16,8 +16,9 @@ import (
 // Resize drops, adds or replaces members in one commit, and moves no other. If
 // any of it cannot be done, nothing is.
 func (l *Ledger) Resize(ctx context.Context, by Caller, ask ResizeRequest) (r *Reservation, warnings []string, err error) {
-	if len(ask.Replace) > 0 && ask.RequestID == "" {
-		return nil, nil, fleet.Invalid("requestId", "is required with replace, or a retry would move the members again")
+	// Counts can refill a rank that Drop has emptied, which replaces its member.
+	if ask.RequestID == "" && (len(ask.Replace) > 0 || len(ask.Drop) > 0 && len(ask.Counts) > 0) {
+		return nil, nil, fleet.Invalid("requestId", "is required with replace, and with drop and counts together, or a retry would move the members again")
 	}
 	retry := newRequest(ask.Key, ask.RequestID, fmt.Sprint("resize", ask.UID, ask.Counts, ask.Replace, ask.Drop, ask.ReplaceNodes, ask.ReplaceDegraded))
 	var at int64
@@ -52,57 +53,36 @@ type rank struct{ group, index int }
 
 func rankOf(m *fleet.Member) rank { return rank{m.Group, m.Index} }
 
-// resizePlan says what becomes of each member.
-type resizePlan struct {
-	workload *fleet.Workload
-	kept     []*fleet.Member
-	dropped  []*fleet.Member
-	replaced []*fleet.Member
-	added    []rank
-}
-
-func planResize(r *Reservation, ask *ResizeRequest) (*resizePlan, error) {
+// changeFor turns a request's names into the reservation's members and groups.
+func changeFor(r *Reservation, ask *ResizeRequest) (change place.Change, err error) {
 	drop, errDrop := ranksOf(r.Workload, "drop", ask.Drop)
 	replace, errReplace := ranksOf(r.Workload, "replace", ask.Replace)
-	w, errCounts := withCounts(r.Workload, ask.Counts)
-	if err := cmp.Or(errDrop, errReplace, errCounts); err != nil {
-		return nil, err
+	if err := cmp.Or(errDrop, errReplace); err != nil {
+		return change, err
 	}
-	p := &resizePlan{workload: w}
-	sizes, staying := make([]int, len(w.Groups)), map[rank]bool{}
-	for _, m := range r.Members {
-		if drop[rankOf(m)] || sizes[m.Group] == w.Groups[m.Group].Count {
-			p.dropped = append(p.dropped, m)
-			continue
+	change = place.Change{Members: r.Members, Counts: map[int]int{}, Avoid: slices.Clone(ask.ReplaceNodes)}
+	for group := range r.Workload.Groups {
+		if count, given := ask.Counts[r.Workload.Groups[group].Name]; given {
+			change.Counts[group] = count
 		}
-		sizes[m.Group]++
-		staying[rankOf(m)] = true
-		if replace[rankOf(m)] || slices.Contains(ask.ReplaceNodes, m.Node) || ask.ReplaceDegraded && len(m.Degraded) > 0 {
-			p.replaced = append(p.replaced, m)
-		} else {
-			p.kept = append(p.kept, m)
+	}
+	for _, m := range r.Members {
+		switch {
+		case drop[rankOf(m)]:
+			change.Drop = append(change.Drop, m)
+		case replace[rankOf(m)]:
+			change.Replace, change.Avoid = append(change.Replace, m), append(change.Avoid, m.Node)
+			delete(replace, rankOf(m))
+		case slices.Contains(ask.ReplaceNodes, m.Node) || ask.ReplaceDegraded && len(m.Degraded) > 0:
+			change.Replace = append(change.Replace, m)
 		}
 	}
 	for i, ref := range ask.Replace {
-		if group, _ := wire.GroupIndex(w, ref.Group); !staying[rank{group, ref.Index}] {
-			return nil, fleet.Invalid(fmt.Sprintf("replace[%d]", i), "group %q has no member %d that stays", w.Groups[group].Name, ref.Index)
+		if group, _ := wire.GroupIndex(r.Workload, ref.Group); replace[rank{group, ref.Index}] {
+			return change, fleet.Invalid(fmt.Sprintf("replace[%d]", i), "group %q has no member %d that stays", r.Workload.Groups[group].Name, ref.Index)
 		}
 	}
-	// New members take the lowest free ranks. A rank that this call drops is not
-	// among them, so that repeating the call drops nothing more.
-	for group := range w.Groups {
-		count, given := ask.Counts[w.Groups[group].Name]
-		for index := 0; given && sizes[group] < count; index++ {
-			if free := (rank{group, index}); !staying[free] && !drop[free] {
-				p.added = append(p.added, free)
-				sizes[group]++
-			}
-		}
-	}
-	if len(p.kept)+len(p.replaced)+len(p.added) == 0 {
-		return nil, fleet.Invalid("", "no member would be left; release the reservation instead")
-	}
-	return p, nil
+	return change, nil
 }
 
 func ranksOf(w *fleet.Workload, field string, refs []MemberRef) (map[rank]bool, error) {
@@ -144,48 +124,46 @@ func withCounts(w *fleet.Workload, counts map[string]int) (*fleet.Workload, erro
 }
 
 func (t *txn) resize(ctx context.Context, old *Reservation, ask *ResizeRequest, retry *request) (*Reservation, []string, error) {
-	p, err := planResize(old, ask)
-	if err != nil {
+	w, errCounts := withCounts(old.Workload, ask.Counts)
+	change, errChange := changeFor(old, ask)
+	if err := cmp.Or(errCounts, errChange); err != nil {
 		return nil, nil, err
 	}
-	if p.workload == old.Workload && len(p.dropped)+len(p.replaced)+len(p.added) == 0 {
+	resized := t.fleet.Resize(ctx, place.Request{Workload: w, Owner: old.Key, Held: old.State == Held}, change)
+	if err := cmp.Or(t.checkFits(ctx, place.Answer{NoFit: resized.NoFit}), t.checkResized(old, &resized)); err != nil {
+		return nil, nil, err
+	}
+	if w == old.Workload && len(resized.Added)+len(resized.Removed) == 0 {
 		t.rememberUnchanged(retry, old)
 		return old, nil, nil
 	}
-	for _, m := range slices.Concat(p.dropped, p.replaced) {
+	next, removed := old.withWorkload(w), map[*fleet.Member]bool{}
+	for _, m := range resized.Removed {
 		t.removeMember(m)
+		removed[m] = true
 	}
-	next := old.withWorkload(p.workload)
-	if next.Members = p.kept; p.workload != old.Workload {
-		next = t.editMembers(next, func(m *fleet.Member) { m.Workload = p.workload })
+	next.Members = slices.DeleteFunc(slices.Clone(old.Members), func(m *fleet.Member) bool { return removed[m] })
+	if w != old.Workload {
+		next = t.editMembers(next, func(m *fleet.Member) { m.Workload = w })
 	}
-	var answer place.Answer
-	if len(p.replaced)+len(p.added) > 0 {
-		if answer, err = t.refill(ctx, next, p, ask.ReplaceNodes); err != nil {
-			return nil, nil, err
-		}
-	}
-	for _, m := range answer.Members {
+	for _, m := range resized.Added {
 		t.addMember(m)
 	}
-	next.Members = slices.Concat(next.Members, answer.Members)
+	next.Members = append(next.Members, resized.Added...)
 	slices.SortFunc(next.Members, compareRanks)
 	t.remember(retry, t.save(old, next, CauseResized))
-	return t.settled(next), answer.Warnings, nil
+	return t.settled(next), resized.Warnings, nil
 }
 
-// refill finds places for the replaced and added members, beside those that r keeps.
-func (t *txn) refill(ctx context.Context, r *Reservation, p *resizePlan, avoid []string) (answer place.Answer, err error) {
-	if err := t.checkGranting(); err != nil {
-		return answer, err
+func (t *txn) checkResized(old *Reservation, resized *place.Resized) error {
+	switch {
+	case len(resized.Added) == 0 && len(resized.Removed) == len(old.Members):
+		return fleet.Invalid("", "no member would be left; release the reservation instead")
+	case len(resized.Added) == 0:
+		return nil
 	}
-	more := fleet.Resources{}.Minus(requested(p.dropped))
-	for _, added := range p.added {
-		more = more.Plus(p.workload.Groups[added.group].Shape.Peak)
+	if over := t.checkQuota(old.Namespace, requested(resized.Added).Minus(requested(resized.Removed))); over != nil {
+		return over
 	}
-	if over := t.checkQuota(r.Namespace, more); over != nil {
-		return answer, over
-	}
-	answer = t.placeBeside(ctx, r, p, avoid)
-	return answer, t.checkFits(ctx, answer)
+	return t.checkGranting()
 }

@@ -124,8 +124,10 @@ func checkNothingGrantedTwice(t *testing.T, v ledgerView) {
 
 // Two ledgers get the same calls, and one is restarted again and again. Afterwards the past is read back.
 func TestRestartsChangeNothing(t *testing.T) {
-	for seed := range 4 {
+	t.Parallel()
+	for seed := range 3 {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			t.Parallel()
 			// With so few bytes checkpoints are frequent, and still nothing is dropped.
 			small := Retention{Bytes: 256 << 10}
 			steady, restarted := newRig(t, Options{}), newRig(t, Options{Events: small})

@@ -40,7 +40,7 @@ func (s *state) snapshot() *Snapshot {
 	if s.latest == nil {
 		s.latest = &Snapshot{
 			Snapshot: s.fleet.Snapshot(), Revision: s.revision, Epoch: s.identity.epoch,
-			nodes: s.nodes.Clone(), reservations: s.reservations.Clone(), ended: s.ended,
+			nodes: s.nodes.Clone(), reservations: s.reservations.Clone(), ended: s.ended.items,
 		}
 	}
 	return s.latest
@@ -69,5 +69,5 @@ func (s *Snapshot) Reservations() iter.Seq[*Reservation] {
 // ReservationCount returns the number of live reservations.
 func (s *Snapshot) ReservationCount() int { return s.reservations.Len() }
 
-// Ended yields the reservations that ended in the last 4,096 revisions, oldest first.
+// Ended yields the reservations that ended recently, within at most 4,096 revisions, oldest first.
 func (s *Snapshot) Ended() iter.Seq[*Reservation] { return slices.Values(s.ended) }

@@ -9,9 +9,6 @@ import (
 	"github.com/topoplace/topoplace/service/place"
 )
 
-// recentRevisions is for how many revisions an ended reservation can still be listed.
-const recentRevisions = 4096
-
 // state is the ledger's memory. It runs ahead of the store by the changes that
 // wait to be committed, and is used only under the lock.
 type state struct {
@@ -21,10 +18,9 @@ type state struct {
 
 	nodes        *btree.BTreeG[*nodeRecord]
 	reservations *btree.BTreeG[*Reservation]
-	// ended is in order of revision. Snapshots share it, so it is only appended to.
-	ended      []*Reservation
-	namespaces map[string]*namespace
-	quotas     map[string]*Quota
+	ended        window[*Reservation]
+	namespaces   map[string]*namespace
+	quotas       map[string]*Quota
 	// requests gives the revision that each remembered request id made.
 	requests map[digest]int64
 
@@ -110,9 +106,7 @@ func (t *txn) log(c *change) *change {
 	c.revision, c.time, c.actor = t.revision, t.now, t.by.Name
 	c.groups = t.keepMoves()
 	t.changes = append(t.changes, c)
-	for len(t.ended) > 0 && t.ended[0].Revision <= t.revision-recentRevisions {
-		t.ended = t.ended[1:]
-	}
+	t.ended.trim(t.revision)
 	return c
 }
 
@@ -133,7 +127,7 @@ func (t *txn) save(old, next *Reservation, cause Cause) *change {
 	if c.deleted {
 		next.Ended = t.now
 		t.reservations.Delete(next)
-		t.ended = append(t.ended, next)
+		t.ended.add(next)
 	} else {
 		t.reservations.ReplaceOrInsert(next)
 		t.account(next, +1)

@@ -26,6 +26,9 @@ func (l *Ledger) Watch(ctx context.Context, ask WatchRequest, send func(Event) e
 	defer tick.Stop()
 	for {
 		at := l.feed.position()
+		if err := checkEpoch(w.epoch, at.epoch); err != nil {
+			return err
+		}
 		ready := at.changed
 		if w.seen < at.revision {
 			if err := w.advance(ctx, at); err != nil {

@@ -12,6 +12,7 @@ import (
 )
 
 func TestWatchHasEveryRevisionOnce(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, Options{})
 	r.nodes("a1", "a2")
 	r.ok(r.SetNamespace(r.ctx, alice, "default", "", nil))

@@ -13,6 +13,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -58,13 +59,19 @@ func Open(dir string) (*Store, error) {
 	if err := Verify(dir); err != nil {
 		return nil, err
 	}
-	db, err := openFile(path, bbolt.Options{
+	options := bbolt.Options{
 		InitialMmapSize: mapBytes,
 		// Rebuilding the free list when opening saves a page in every commit.
 		NoFreelistSync: true,
 		FreelistType:   bbolt.FreelistMapType,
 		NoStatistics:   true,
-	})
+	}
+	db, err := openFile(path, options)
+	if errors.Is(err, syscall.ENOMEM) {
+		// Under a limit on address space, remapping as the file grows has to do.
+		options.InitialMmapSize = 0
+		db, err = openFile(path, options)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
