@@ -1,0 +1,91 @@
+package place
+
+import (
+	"context"
+	"slices"
+
+	"github.com/topoplace/topoplace/service/fleet"
+)
+
+// Change is what to alter in a gang that is on the fleet.
+type Change struct {
+	// Members are all that the gang has.
+	Members []*fleet.Member
+	// Counts gives new sizes by group position, which hold after Drop. A group
+	// shrinks by its highest ranks, and grows into the lowest that it lacks.
+	Counts map[int]int
+	// Drop and Replace are among Members. A replacement keeps its rank.
+	Drop, Replace []*fleet.Member
+	// Avoid names nodes that get no new member.
+	Avoid []string
+}
+
+// Resized is the outcome of a Change. To carry it out, Remove and then Add.
+type Resized struct {
+	// Added and Removed are by group and rank. Both are empty where it does not fit.
+	Added, Removed []*fleet.Member
+	NoFit          *NoFit
+	Warnings       []string
+}
+
+// Resize finds places for the members that a change adds or replaces, all or
+// none, in the domains that the gang's rules share with the members that stay.
+// It moves no other member, and leaves the fleet as it was.
+func (f *Fleet) Resize(ctx context.Context, request Request, change Change) Resized {
+	f.pods.Trim()
+	kept, removed, ranks := change.plan(len(request.Workload.Groups))
+	without := trial{f: f}
+	defer without.undoTo(0)
+	for _, m := range removed {
+		without.remove(m)
+	}
+	in := f.scopeOf(&request)
+	if len(change.Avoid) > 0 {
+		in = where(f.listed(in), func(slot int) bool { return !slices.Contains(change.Avoid, f.states[slot].Name) })
+	}
+	g := f.newGang(ctx, &request, in, ranks, kept)
+	defer g.undoTo(0)
+	if !g.solve() {
+		return Resized{NoFit: g.explain()}
+	}
+	added := g.members()
+	return Resized{Added: added, Removed: removed, Warnings: f.warnings(request.Workload, added)}
+}
+
+// plan sorts the members into those that stay and those that go, and lists each group's ranks to fill.
+func (c *Change) plan(groups int) (kept, removed []*fleet.Member, ranks [][]int) {
+	dropped, replaced := setOf(c.Drop), setOf(c.Replace)
+	ranks = make([][]int, groups)
+	taken := make([]map[int]bool, groups)
+	for group := range taken {
+		taken[group] = map[int]bool{}
+	}
+	for _, m := range slices.SortedFunc(slices.Values(c.Members), byRank) {
+		if count, resized := c.Counts[m.Group]; dropped[m] || resized && len(taken[m.Group]) >= count {
+			removed = append(removed, m)
+			continue
+		}
+		if taken[m.Group][m.Index] = true; replaced[m] {
+			removed, ranks[m.Group] = append(removed, m), append(ranks[m.Group], m.Index)
+		} else {
+			kept = append(kept, m)
+		}
+	}
+	for group := range ranks {
+		for rank := 0; len(taken[group]) < c.Counts[group]; rank++ {
+			if !taken[group][rank] {
+				taken[group][rank], ranks[group] = true, append(ranks[group], rank)
+			}
+		}
+		slices.Sort(ranks[group])
+	}
+	return kept, removed, ranks
+}
+
+func setOf(members []*fleet.Member) map[*fleet.Member]bool {
+	set := make(map[*fleet.Member]bool, len(members))
+	for _, m := range members {
+		set[m] = true
+	}
+	return set
+}
