@@ -85,7 +85,7 @@ func containersShape(g *pb.Group, spec fleet.ShapeSpec) (*fleet.Shape, error) {
 	}
 	s := fleet.NewShape(spec)
 	if c := s.Containers[0]; len(s.Containers) == 1 && c.Name == mainContainer && s.QoS == fleet.Guaranteed &&
-		len(s.HostPorts) == 0 && slices.Equal(c.Requests, c.Limits) {
+		len(s.HostPorts)+len(c.ZeroDevices) == 0 && slices.Equal(c.Requests, c.Limits) {
 		g.Resources, g.Containers = ResourcesProto(c.Requests), nil
 	}
 	return s, nil
@@ -116,7 +116,7 @@ func addContainer(spec *fleet.ShapeSpec, c *pb.Container, role fleet.ContainerRo
 	} else {
 		c.RestartPolicy = ""
 	}
-	requests, limits, err := requestsAndLimits(c)
+	compiled, err := containerResources(c)
 	if err != nil {
 		return fleet.Under("resources", err)
 	}
@@ -130,32 +130,40 @@ func addContainer(spec *fleet.ShapeSpec, c *pb.Container, role fleet.ContainerRo
 		return &pb.ContainerPort{HostPort: int32(p.Port), HostIp: p.IP, Protocol: p.Protocol}
 	})
 	spec.HostPorts = append(spec.HostPorts, ports...)
-	spec.Containers = append(spec.Containers, fleet.Container{Name: c.GetName(), Role: role, Requests: requests, Limits: limits})
+	compiled.Name, compiled.Role = c.GetName(), role
+	spec.Containers = append(spec.Containers, compiled)
 	return nil
 }
 
-func requestsAndLimits(c *pb.Container) (requests, limits fleet.Resources, err error) {
+func containerResources(c *pb.Container) (out fleet.Container, err error) {
 	asked, errRequests := containerAmounts(c.GetResources().GetRequests())
 	most, errLimits := containerAmounts(c.GetResources().GetLimits())
 	if err := cmp.Or(fleet.Under("requests", errRequests), fleet.Under("limits", errLimits)); err != nil {
-		return nil, nil, err
+		return out, err
 	}
 	for _, name := range sortedKeys(most) {
 		if request, given := asked[name]; !given {
 			asked[name] = most[name]
 		} else if request > most[name] {
-			return nil, nil, fleet.Invalid("requests."+name, "%s is more than the limit, %s",
+			return out, fleet.Invalid("requests."+name, "%s is more than the limit, %s",
 				fleet.FormatQuantity(name, request), fleet.FormatQuantity(name, most[name]))
 		}
 	}
 	// A zero request under a limit stays, or reading it back would copy the limit.
 	maps.DeleteFunc(asked, func(name string, value int64) bool { return value == 0 && most[name] == 0 })
-	requests, limits = fleet.NewResources(asked), fleet.NewResources(most)
-	c.Resources = nil
-	if len(asked) > 0 {
-		c.Resources = &pb.ResourceRequirements{Requests: AmountsProto(asked), Limits: ResourcesProto(limits)}
+	out.Requests, out.Limits = fleet.NewResources(asked), fleet.NewResources(most)
+	// A zero limit on a device stays too, since a kubelet aligns the container by it.
+	maps.DeleteFunc(most, func(name string, value int64) bool { return value == 0 && !fleet.IsExtended(name) })
+	for _, name := range sortedKeys(most) {
+		if most[name] == 0 {
+			out.ZeroDevices = append(out.ZeroDevices, name)
+		}
 	}
-	return requests, limits, nil
+	c.Resources = nil
+	if len(asked)+len(most) > 0 {
+		c.Resources = &pb.ResourceRequirements{Requests: AmountsProto(asked), Limits: AmountsProto(most)}
+	}
+	return out, nil
 }
 
 func hostPort(p *pb.ContainerPort) (fleet.HostPort, error) {

@@ -1,6 +1,10 @@
 package kubelet
 
-import "github.com/topoplace/topoplace/service/fleet"
+import (
+	"slices"
+
+	"github.com/topoplace/topoplace/service/fleet"
+)
 
 // The kubelet's words for a rejection.
 const (
@@ -61,6 +65,7 @@ const (
 	partialCore
 	tooFewCores
 	tooFewUnits
+	noHealthyDevice
 	noEvenSpread
 	noMemoryNodes
 	gaveUp
@@ -102,7 +107,7 @@ func (a *admission) run() *rejection {
 	for i := range a.shape.Containers {
 		c := &a.shape.Containers[i]
 		if policy.Topology != fleet.TopologyNone && policy.Scope == fleet.ScopeContainer {
-			h, r = a.align(request{exclusiveCPUs(a.node.Node, a.shape, c), c.Requests})
+			h, r = a.align(request{exclusiveCPUs(a.node.Node, a.shape, c), withZeros(c.Requests, c.ZeroDevices)})
 		}
 		if r == nil {
 			r = a.allocate(i, h)
@@ -130,7 +135,7 @@ func (a *admission) allocate(i int, h hint) *rejection {
 // request is what one hint is sought for. The CPU among its amounts is ignored.
 type request struct {
 	cpus    int
-	amounts fleet.Resources
+	amounts []fleet.Amount
 }
 
 // podRequest leaves out shared CPUs, overhead, and any size of huge page that
@@ -142,7 +147,7 @@ func (a *admission) podRequest() request {
 		r.cpus = s.ExclusiveCPUs
 	}
 	if len(s.Containers) == 1 {
-		r.amounts = s.Containers[0].Requests
+		r.amounts = withZeros(s.Containers[0].Requests, s.Containers[0].ZeroDevices)
 		return r
 	}
 	for _, amount := range s.Peak {
@@ -155,7 +160,21 @@ func (a *admission) podRequest() request {
 			r.amounts = append(r.amounts, fleet.Amount{Resource: amount.Resource, Value: peak})
 		}
 	}
+	for i := range s.Containers {
+		r.amounts = withZeros(r.amounts, s.Containers[i].ZeroDevices)
+	}
 	return r
+}
+
+// withZeros adds the devices that are limited to zero. The kubelet makes hints
+// for them all the same, and none at all fits on one NUMA node, so that is preferred.
+func withZeros(amounts []fleet.Amount, zeroDevices []string) []fleet.Amount {
+	for _, resource := range zeroDevices {
+		if !slices.ContainsFunc(amounts, func(a fleet.Amount) bool { return a.Resource == resource }) {
+			amounts = append(slices.Clip(amounts), fleet.Amount{Resource: resource})
+		}
+	}
+	return amounts
 }
 
 func (a *admission) align(r request) (hint, *rejection) {

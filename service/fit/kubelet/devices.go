@@ -58,6 +58,12 @@ func (a *admission) deviceOffer(amount fleet.Amount) (offer, bool) {
 
 func (a *admission) allocateDevices(container int, h hint) *rejection {
 	c, got := &a.shape.Containers[container], &a.containers[container]
+	for _, resource := range c.ZeroDevices {
+		pool := poolOf(a.node.Node, resource)
+		if pool != nil && !slices.ContainsFunc(pool, func(device int) bool { return !a.node.Machine.Devices[device].Unhealthy }) {
+			return &rejection{kind: noHealthyDevice, resource: resource}
+		}
+	}
 	for _, amount := range c.Requests {
 		pool := poolOf(a.node.Node, amount.Resource)
 		if pool == nil {

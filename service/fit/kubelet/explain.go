@@ -40,6 +40,9 @@ func (a *admission) describe(r *rejection) *fleet.Refusal {
 		if !a.spareCPUs.IsEmpty() {
 			refusal.Message += "; the kubelet does not count its init containers' CPUs here"
 		}
+	case noHealthyDevice:
+		refusal.Cause = fleet.CauseInsufficient
+		refusal.Message = "no " + r.resource + " is healthy, and the kubelet then rejects even a limit of 0; leave that limit out"
 	case noEvenSpread:
 		refusal.Cause = fleet.CauseAlignment
 		refusal.Message = fmt.Sprintf("the CPU Manager would fail to pick %s from the %d that are free, through a fault in how it divides them", need, have)
@@ -137,6 +140,9 @@ func (a *admission) offersDisagree(offers []offer) *fleet.Refusal {
 	for i := len(offers) - 1; i >= 0; i-- {
 		if o := &offers[i]; o.width != wide.width && o.sockets == 0 {
 			refusal.Message = fmt.Sprintf("%s %s %s but %s %s %d", wide.what(), wide.verb("need"), numaCount(wide.width), o.what(), o.verb("prefer"), o.width)
+			if o.stocks[0].need == 0 {
+				refusal.Message += "; leave out the limit of 0"
+			}
 			return refusal
 		}
 	}

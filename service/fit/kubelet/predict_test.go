@@ -120,6 +120,24 @@ func TestRefusals(t *testing.T) {
 	})
 }
 
+func TestALimitOfZeroDevices(t *testing.T) {
+	broken := twoNodes.hardware()
+	for i := range broken.Devices {
+		broken.Devices[i].Unhealthy = true
+	}
+	spec := fleettest.Shape("cpu=20").ShapeSpec
+	spec.Containers[0].ZeroDevices = []string{fleettest.GPU}
+	for n, want := range map[*fleet.NodeState]string{
+		twoNodes.node("none"):       "exact",
+		twoNodes.node("restricted"): "ALIGNMENT/TopologyAffinityError: restricted: 20 CPUs need 2 NUMA nodes but 0 nvidia.com/gpu prefer 1; leave out the limit of 0",
+		nodeOf(broken, "none"):      "INSUFFICIENT/UnexpectedAdmissionError: no nvidia.com/gpu is healthy, and the kubelet then rejects even a limit of 0; leave that limit out",
+	} {
+		if got := describe(kubelet.Predict(n, fleet.NewShape(spec))); got != want {
+			t.Errorf("\n got %s\nwant %s", got, want)
+		}
+	}
+}
+
 func TestDoubt(t *testing.T) {
 	pinned, restricted, none := twoNodes.node("single-numa-node memory"), twoNodes.node("restricted"), twoNodes.node("none")
 	withheld := twoNodes.node("restricted")

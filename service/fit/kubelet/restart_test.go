@@ -21,7 +21,7 @@ var restartEvery = flag.Int("restart-every", 12, "replay every `n`th random scen
 func TestReplayWithRestarts(t *testing.T) {
 	t.Parallel()
 	scenarios := recordings(t, "probes")
-	withMemory := slices.DeleteFunc(recordings(t, "corpus", "own"), func(s *scenario) bool {
+	withMemory := slices.DeleteFunc(recordings(t, "corpus", "own", "edge"), func(s *scenario) bool {
 		return *restartEvery > 1 && s.Kubelet.MemoryPolicy != "Static"
 	})
 	for batch := range slices.Chunk(withMemory, *restartEvery) {
