@@ -37,7 +37,7 @@ func (l *Ledger) DropClusterNode(ctx context.Context, by Caller, name string) er
 			return nil
 		}
 		for _, m := range slices.SortedFunc(slices.Values(t.membersOn(name)), compareMembers) {
-			if r := t.live(m.Owner); r != nil && r.Source == n.Cluster.Source {
+			if r := t.live(m.Owner); r != nil && (r.Source == n.Cluster.Source || r.Source == SourceKubelet) {
 				t.end(r, Released, CauseVanished)
 			}
 		}

@@ -17,6 +17,7 @@ type vitals struct {
 	silence, eviction alarm
 	// tainted gives the time at which each NoExecute taint was first seen.
 	tainted map[fleet.Taint]time.Duration
+	seen    sighting
 }
 
 // Heartbeat keeps a node from going stale. It writes only to end staleness.

@@ -28,11 +28,12 @@ type Ledger struct {
 	unsound, closed bool
 
 	// journal is the durable side. Only the committer changes it.
-	journal  atomic.Pointer[journal]
-	feed     feed
-	pages    pageCache
-	refusals refusalLog
-	dumps    dumps
+	journal   atomic.Pointer[journal]
+	feed      feed
+	pages     pageCache
+	refusals  refusalLog
+	dumps     dumps
+	scorecard scorecard
 
 	work, rearm chan struct{}
 	stopping    context.Context

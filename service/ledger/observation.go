@@ -27,6 +27,11 @@ func (l *Ledger) ReportAllocations(ctx context.Context, by Caller, seen Observat
 		if _, err := t.editNode(layers, CauseObserved); err != nil {
 			return err
 		}
+		if n.Report.Kubelet != nil {
+			warnings = podWriter{t, &l.scorecard}.observePods(seen)
+		} else if len(seen.Pods) > 0 {
+			warnings = []string{"the pods are ignored, since the node was reported without kubelet settings"}
+		}
 		t.settle()
 		revision = t.revision
 		return nil

@@ -42,6 +42,8 @@ const (
 // The sources that the server itself gives to what it manages.
 const (
 	SourceKubernetes = "kubernetes"
+	// SourceKubelet stands for a pod that only its node's agent has told of.
+	SourceKubelet = "kubelet"
 	// SourceImport is followed by the name of the imported cluster.
 	SourceImport = "import/"
 )
