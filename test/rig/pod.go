@@ -3,6 +3,7 @@
 package rig
 
 import (
+	"context"
 	"crypto/tls"
 	"encoding/json"
 	"errors"
@@ -25,6 +26,8 @@ const serviceAccountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
 // Pod is a program that runs as a workload's pod would.
 type Pod struct {
 	*Process
+	// Name is that of its Pod object.
+	Name      string
 	container corev1.Container
 }
 
@@ -51,7 +54,11 @@ func (c *Cluster) RunPod(t testing.TB, namespace, workload string, node *Node) *
 			argv[i] = strings.ReplaceAll(argv[i], "$("+name+")", value)
 		}
 	}
-	return &Pod{Process: start(t, p.pod.Name, v, filepath.Base(argv[0]), argv[1:]...), container: container}
+	t.Cleanup(func() {
+		// With its node the pod may be gone already.
+		_ = c.Core.Delete().Namespace(namespace).Resource("pods").Name(p.pod.Name).Do(context.Background())
+	})
+	return &Pod{Process: start(t, p.pod.Name, v, filepath.Base(argv[0]), argv[1:]...), Name: p.pod.Name, container: container}
 }
 
 // AwaitReady waits until the container's HTTP probes pass.
@@ -132,11 +139,14 @@ func (p *podSetup) mounts(container corev1.Container) (mounts []mount) {
 		mounts = append(mounts, mount{Source: p.directory("serviceaccount", files), Target: serviceAccountDir, ReadOnly: true})
 	}
 	for _, m := range container.VolumeMounts {
-		volume := corev1.Volume{Name: m.Name} // A StatefulSet's claim is not in the template.
+		var source string
 		if at := slices.IndexFunc(p.spec.Volumes, func(v corev1.Volume) bool { return v.Name == m.Name }); at >= 0 {
-			volume = p.spec.Volumes[at]
+			source = p.materialize(p.spec.Volumes[at])
+		} else {
+			// A StatefulSet's claim is not in the template, and outlasts the pod.
+			source = p.directory("../"+p.pod.GenerateName+m.Name, nil)
 		}
-		mounts = append(mounts, mount{Source: p.materialize(volume), Target: m.MountPath, ReadOnly: m.ReadOnly})
+		mounts = append(mounts, mount{Source: source, Target: m.MountPath, ReadOnly: m.ReadOnly})
 	}
 	return mounts
 }
