@@ -24,16 +24,18 @@ func (g *gang) survey() {
 	if g.open != nil {
 		return
 	}
-	for _, c := range g.order {
+	counts := make([]*roomCounts, len(g.order))
+	for i, c := range g.order {
 		c.look(g.in)
+		counts[i] = g.f.roomCountsFor(&recent[*roomCounts]{}, c.spec.Shape)
 		c.rooms = make([]nodeRoom, len(g.f.states))
 	}
 	listed := g.f.listed(g.in)
 	g.open = make(scope, 0, len(listed))
 	for _, slot := range listed {
 		open := false
-		for _, c := range g.order {
-			open = c.surveyNode(slot, len(g.order) == 1) || open
+		for i, c := range g.order {
+			open = c.surveyNode(slot, counts[i], len(g.order) == 1) || open
 		}
 		if open {
 			g.open = append(g.open, slot)
@@ -44,7 +46,7 @@ func (g *gang) survey() {
 	}
 }
 
-func (c *crew) surveyNode(slot int, alone bool) bool {
+func (c *crew) surveyNode(slot int, counts *roomCounts, alone bool) bool {
 	// The solver's own refusals are left out: which of them are cached depends on earlier requests.
 	if k := c.key(slot); k.refused() && k.stage() != stageSolver {
 		return false
@@ -53,17 +55,25 @@ func (c *crew) surveyNode(slot int, alone bool) bool {
 	if cause := c.view.Cause(slot); cause == fleet.CauseAntiAffinity || cause == fleet.CausePodAffinity && alone {
 		return false
 	}
-	r, n := &c.rooms[slot], c.f.states[slot].Node
+	r, state := &c.rooms[slot], c.f.states[slot]
 	affinity, spread := c.view.Penalties(slot)
-	r.penalty = int16(int(standingOf(&c.spec.NodeRules, n)) + weightPodAffinity*affinity + weightSpread*spread)
+	r.penalty = int16(int(c.standing(slot)) + weightPodAffinity*affinity + weightSpread*spread)
 	r.most = fleet.MaxMembers
 	for i := range c.spec.PodRules.AntiAffinity {
 		term := &c.spec.PodRules.AntiAffinity[i]
-		if _, inDomain := n.Labels[term.TopologyKey]; inDomain && c.picksOwn(term) {
+		if _, inDomain := state.Labels[term.TopologyKey]; inDomain && c.picksOwn(term) {
 			r.most = 1
 		}
 	}
-	return c.room(slot) > 0
+	r.state, r.count = state, min(int32(r.most), counts.of(slot, state))
+	return r.count > 0
+}
+
+func (c *crew) standing(slot int) standing {
+	if c.standings != nil {
+		return c.standings.bySlot[slot]
+	}
+	return standingOf(&c.spec.NodeRules, c.f.states[slot].Node)
 }
 
 // picksOwn reports whether a term surely picks the crew's own members.
