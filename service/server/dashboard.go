@@ -1,13 +1,22 @@
 package server
 
 import (
-	"net/http"
+	"context"
+	"path/filepath"
 
 	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/web"
 )
 
-// dashboard takes every path that nothing else does.
-func (s *Server) dashboard(*ledger.Ledger) (Extension, error) {
-	return Extension{Name: "dashboard", Pattern: "/", Handler: http.NotFoundHandler(), Rule: access.ReadAll}, nil
+func (s *Server) dashboard(l *ledger.Ledger) (Extension, error) {
+	config := web.Config{Ledger: l, Analyzer: s.analyzer, Version: s.config.Version, Logger: s.config.Logger}
+	if s.config.Data != "" {
+		config.TrendFile = filepath.Join(s.config.Data, "trend.json")
+	}
+	pages := web.New(config)
+	return Extension{Name: "dashboard", Pattern: "/", Handler: pages, Rule: access.ReadAll, Run: func(ctx context.Context) error {
+		pages.Run(ctx)
+		return nil
+	}}, nil
 }

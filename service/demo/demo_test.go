@@ -1,0 +1,62 @@
+package demo_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/topoplace/topoplace/service/capacity"
+	"github.com/topoplace/topoplace/service/demo"
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/fleet/fleettest"
+	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/ledger/ledgertest"
+)
+
+func TestMachineTypesAreValidNodes(t *testing.T) {
+	for _, kind := range demo.MachineTypes() {
+		machine, err := fleet.NewMachine(kind.Hardware())
+		if err != nil {
+			t.Fatalf("%s: %v", kind.Name, err)
+		}
+		n := fleettest.State(fleet.Layers{Name: "n", Report: &fleet.Report{Machine: machine, Kubelet: kind.KubeletConfig(fleet.TopologyRestricted)}})
+		if len(machine.Sockets) != kind.Sockets || machine.HomedCells() != machine.AllCells() || n.Supply.CPUs.Len() != len(machine.CPUs)-2 {
+			t.Errorf("%s: %d sockets hold cells %b of %b, with CPUs %s", kind.Name, len(machine.Sockets), machine.HomedCells(), machine.AllCells(), n.Supply.CPUs)
+		}
+	}
+}
+
+// The demo's point is a job that cannot start though the GPUs are free, however long it runs.
+func TestBigJobKeepsWaitingAndMovesWouldHelp(t *testing.T) {
+	ctx, l := t.Context(), ledgertest.New(t)
+	host := &fleet.Report{Machine: fleettest.Machine("cpu=64 memory=512Gi")}
+	if _, _, err := l.ReportNode(ctx, ledger.Caller{}, "real", host); err != nil {
+		t.Fatal(err)
+	}
+	d, err := demo.Start(ctx, l, 1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	big := fleettest.Workload("gpu=4 cpu=32 memory=192Gi single-numa-node")
+	for step := range 260 {
+		if step%20 == 0 {
+			snap, err := l.Snapshot(ctx)
+			if err != nil {
+				t.Fatal(err)
+			}
+			analyzer := capacity.NewAnalyzer()
+			plan, err := analyzer.Repack(ctx, snap.Snapshot, big, capacity.Goal{Slots: 3})
+			free := analyzer.Survey(snap.Snapshot).Total.Get(demo.ResourceGPU).Free / fleet.Whole
+			if err != nil || plan.Before != 0 || !plan.Complete || free < 16 {
+				t.Errorf("step %d: with %d GPUs free the plan is %+v (%v)", step, free, plan, err)
+			}
+			for _, n := range snap.Nodes {
+				if synthetic := strings.HasPrefix(n.Name, "demo-") && n.Labels["synthetic"] == "true"; !synthetic && (n.Name != "real" || len(n.Members) > 0) {
+					t.Errorf("step %d: %s is not labelled as synthetic, and has %d members", step, n.Name, len(n.Members))
+				}
+			}
+		}
+		if err := d.Step(ctx); err != nil {
+			t.Fatalf("step %d: %v", step, err)
+		}
+	}
+}

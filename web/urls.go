@@ -1,0 +1,95 @@
+package web
+
+import (
+	"cmp"
+	"encoding/base64"
+	"maps"
+	"net/url"
+
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/wire"
+)
+
+// section is an entry of the navigation bar.
+type section struct{ name, path string }
+
+var (
+	overviewSection     = section{"Overview", "/"}
+	mapSection          = section{"Fleet map", "/map"}
+	reservationsSection = section{"Reservations", "/reservations"}
+	trySection          = section{"Try a placement", "/try"}
+
+	sections = []section{overviewSection, mapSection, reservationsSection, trySection}
+)
+
+// address is a page's URL, from which links to its variants are made.
+type address struct {
+	path  string
+	query url.Values
+}
+
+func addressOf(u *url.URL) address { return address{u.EscapedPath(), u.Query()} }
+
+func (s section) address() address { return address{path: s.path} }
+
+// with returns the address with one parameter changed. An empty value removes it.
+func (a address) with(key, value string) address {
+	query := url.Values{}
+	maps.Copy(query, a.query)
+	query.Set(key, value)
+	maps.DeleteFunc(query, func(key string, _ []string) bool { return query.Get(key) == "" })
+	return address{a.path, query}
+}
+
+func (a address) get(key string) string { return a.query.Get(key) }
+
+func (a address) String() string {
+	if len(a.query) == 0 {
+		return a.path
+	}
+	return a.path + "?" + a.query.Encode()
+}
+
+func nodeAddress(name string) address { return address{path: "/nodes/" + url.PathEscape(name)} }
+
+func nodeURL(name string) string { return nodeAddress(name).path }
+
+func ownerURL(node string, owner fleet.Key) string {
+	return nodeAddress(node).with("owner", owner.String()).String()
+}
+
+func reservationURL(key fleet.Key) string {
+	return "/reservations/" + url.PathEscape(key.Namespace) + "/" + url.PathEscape(key.Name)
+}
+
+// workloadToken spells a workload for a URL.
+func workloadToken(w *fleet.Workload) string {
+	return base64.RawURLEncoding.EncodeToString([]byte(w.Source))
+}
+
+// withWorkload returns the address with the parameters that workload reads back.
+func (a address) withWorkload(w *fleet.Workload) address {
+	if w.Namespace != fleet.DefaultNamespace {
+		a = a.with("namespace", w.Namespace)
+	}
+	return a.with("workload", workloadToken(w))
+}
+
+// workload returns nil where the address names none.
+func (a address) workload() (*fleet.Workload, error) {
+	if a.get("workload") == "" {
+		return nil, nil
+	}
+	source, err := base64.RawURLEncoding.DecodeString(a.get("workload"))
+	if err != nil {
+		return nil, fleet.Invalid("workload", "the link is damaged or cut short")
+	}
+	w, err := wire.WorkloadFromSource(cmp.Or(a.get("namespace"), fleet.DefaultNamespace), string(source))
+	return w, fleet.Under("workload", err)
+}
+
+func tryURL(w *fleet.Workload) string { return trySection.address().withWorkload(w).String() }
+
+func slotsMapURL(w *fleet.Workload) string {
+	return mapSection.address().with("colour", string(bySlots)).withWorkload(w).String()
+}

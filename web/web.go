@@ -1,0 +1,162 @@
+// Package web is the dashboard: pages drawn on the server, with embedded assets.
+//
+// It only reads, and shows every namespace, so whoever mounts it applies access
+// control. Every view has a URL and is complete without JavaScript; a small
+// script keeps it current by fetching that URL again.
+package web
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/a-h/templ"
+
+	"github.com/topoplace/topoplace/service/capacity"
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/ledger"
+)
+
+// Config says what a Dashboard shows. Only Ledger is required.
+type Config struct {
+	Ledger *ledger.Ledger
+	// Analyzer may be shared with the API, so that neither repeats the other's work.
+	Analyzer *capacity.Analyzer
+	Version  string
+	// TrendFile keeps the trend across restarts. Without it the trend starts afresh.
+	TrendFile string
+	Logger    *slog.Logger
+}
+
+// Dashboard serves the pages. Call Run to record the trend.
+type Dashboard struct {
+	config   Config
+	mux      *http.ServeMux
+	outlooks outlooks
+	trend    trend
+	// solving lets one tried placement run at a time, so that readers cannot crowd out Reserve.
+	solving chan struct{}
+}
+
+// New returns a dashboard to be mounted at the root of a server.
+func New(config Config) *Dashboard {
+	if config.Analyzer == nil {
+		config.Analyzer = capacity.NewAnalyzer()
+	}
+	config.Logger = cmp.Or(config.Logger, slog.Default())
+	d := &Dashboard{config: config, mux: http.NewServeMux(), solving: make(chan struct{}, 1)}
+	d.outlooks.analyzer = config.Analyzer
+	d.mux.HandleFunc("GET /assets/{name}", serveAsset)
+	d.handle("GET /{$}", d.overviewPage)
+	d.handle("GET /map", d.mapPage)
+	d.handle("GET /nodes/{name}", d.nodePage)
+	d.handle("GET /reservations", d.reservationsPage)
+	d.handle("GET /reservations/{namespace}/{name}", d.reservationPage)
+	d.handle("GET /try", d.tryPage)
+	d.handle("POST /try", d.tryPage)
+	d.handle("GET /", func(*http.Request, *ledger.Snapshot) (page, error) {
+		return page{}, &ledger.Error{Reason: ledger.ReasonNotFound, Message: "there is no page at this address"}
+	})
+	return d
+}
+
+const contentSecurityPolicy = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; " +
+	"connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+
+func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Security-Policy", contentSecurityPolicy)
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Referrer-Policy", "same-origin")
+	d.mux.ServeHTTP(w, r)
+}
+
+// page is what a handler wants shown.
+type page struct {
+	title   string
+	section section
+	body    templ.Component
+	// status is zero for 200.
+	status int
+	// source is the URL that keeps the page current, where that is not the request's own.
+	source string
+	// still is set on a page that cannot change, or that no URL gives again.
+	still bool
+
+	// The rest is filled in for the layout.
+	etag, version string
+	revision      int64
+}
+
+type pageHandler func(*http.Request, *ledger.Snapshot) (page, error)
+
+const (
+	// clockTick is how often a page is drawn again without a new revision: ages, refusals and the trend move on.
+	clockTick = 5 * time.Second
+
+	// An open page asks again after restFactor times what it took to draw, so
+	// twenty of them take a tenth of a core however large and busy the fleet is.
+	restFactor          = 200
+	leastRest, mostRest = 2 * time.Second, time.Minute
+)
+
+func (d *Dashboard) handle(pattern string, handler pageHandler) {
+	d.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		began := time.Now()
+		w.Header().Set("Cache-Control", "no-store")
+		snap, err := d.config.Ledger.Snapshot(r.Context())
+		if err != nil {
+			d.write(w, r, d.problemPage(r, err), began)
+			return
+		}
+		etag := fmt.Sprintf(`W/"%s-%d-%d"`, snap.Epoch, snap.Revision, began.Truncate(clockTick).Unix())
+		w.Header().Set("ETag", etag)
+		if r.Header.Get("If-None-Match") == etag {
+			w.WriteHeader(http.StatusNotModified)
+			return
+		}
+		p, err := handler(r, snap)
+		if err != nil {
+			p = d.problemPage(r, err)
+		}
+		p.etag, p.revision = etag, snap.Revision
+		d.write(w, r, p, began)
+	})
+}
+
+func (d *Dashboard) write(w http.ResponseWriter, r *http.Request, p page, began time.Time) {
+	p.version, p.source = d.config.Version, cmp.Or(p.source, r.URL.RequestURI())
+	var html bytes.Buffer
+	if err := layout(p).Render(r.Context(), &html); err != nil {
+		http.Error(w, "the page could not be drawn: "+err.Error(), http.StatusInternalServerError)
+		return
+	}
+	rest := min(max(restFactor*time.Since(began), leastRest), mostRest)
+	w.Header().Set("Topoplace-Refresh-Ms", strconv.FormatInt(rest.Milliseconds(), 10))
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.WriteHeader(cmp.Or(p.status, http.StatusOK))
+	_, _ = html.WriteTo(w) // Only a reader who has left can make it fail.
+}
+
+func (d *Dashboard) problemPage(r *http.Request, err error) page {
+	p := page{title: "Something went wrong", status: http.StatusInternalServerError, still: true}
+	_, invalid := errors.AsType[*fleet.FieldError](err)
+	switch reason := ledger.ReasonOf(err); {
+	case invalid:
+		p.title, p.status = "That address cannot be read", http.StatusBadRequest
+	case reason == ledger.ReasonNotFound:
+		p.title, p.status = "Not found", http.StatusNotFound
+	case reason == ledger.ReasonCompacted:
+		p.title, p.status = "That moment is outside the kept history", http.StatusGone
+	case reason != "":
+		p.title, p.status, p.still = "The server is not ready", http.StatusServiceUnavailable, false
+	case r.Context().Err() == nil:
+		d.config.Logger.Error("dashboard page failed", "path", r.URL.Path, "error", err)
+	}
+	p.body = problemView(p.title, err.Error())
+	return p
+}

@@ -1,0 +1,245 @@
+package web
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/topoplace/topoplace/service/fleet"
+)
+
+// number groups thousands: "12,345".
+func number[N int | int64](n N) string {
+	digits := strconv.FormatInt(int64(n), 10)
+	for at := len(digits) - 3; at > 0 && digits[at-1] != '-'; at -= 3 {
+		digits = digits[:at] + "," + digits[at:]
+	}
+	return digits
+}
+
+// counted gives "1 node" or "2 nodes".
+func counted(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return number(n) + " " + noun + "s"
+}
+
+// quantity rounds an amount to what a reader can take in.
+func quantity(resource string, value int64) string {
+	switch {
+	case fleet.InBytes(resource):
+		return fleet.RoundQuantity(resource, value)
+	case value >= 100*fleet.Whole:
+		return number(value / fleet.Whole)
+	case value >= fleet.Whole:
+		return fleet.RoundQuantity(resource, value-value%100)
+	}
+	return fleet.RoundQuantity(resource, value-value%10)
+}
+
+func fraction[N int | int64](part, whole N) float64 {
+	if whole <= 0 {
+		return 0
+	}
+	return min(1, float64(part)/float64(whole))
+}
+
+// percent says 0% and 100% only where they are exact.
+func percent(f float64) string {
+	rounded := int(math.Round(100 * f))
+	if f > 0 && f < 1 {
+		rounded = min(max(rounded, 1), 99)
+	}
+	return strconv.Itoa(rounded) + "%"
+}
+
+// length spells a fraction for an SVG attribute.
+func length(f float64) string { return strconv.FormatFloat(100*f, 'f', 1, 64) + "%" }
+
+// resourceName gives a resource's everyday name where it has one.
+func resourceName(resource string) string {
+	switch base := path.Base(resource); {
+	case resource == fleet.ResourceCPU, base == "gpu", base == "nic":
+		return strings.ToUpper(base)
+	case fleet.IsHugepages(resource):
+		return strings.TrimPrefix(resource, fleet.HugepagesPrefix) + " huge pages"
+	case resource == fleet.ResourceEphemeralStorage:
+		return "storage"
+	}
+	return resource
+}
+
+// resourceNoun is resourceName for an unspecified amount: "GPUs", "memory".
+func resourceNoun(resource string) string {
+	name := resourceName(resource)
+	if name != resource && !fleet.InBytes(resource) {
+		return name + "s"
+	}
+	return name
+}
+
+// amount gives "4 GPUs" or "64Gi memory".
+func amount(resource string, value int64) string {
+	if value > 0 && value <= fleet.Whole && !fleet.InBytes(resource) {
+		return fleet.RoundQuantity(resource, value) + " " + resourceName(resource)
+	}
+	return quantity(resource, value) + " " + resourceNoun(resource)
+}
+
+func isGPU(resource string) bool { return path.Base(resource) == "gpu" }
+
+// compareResources puts first what people ask about first.
+func compareResources(a, b string) int {
+	rank := func(resource string) int {
+		return slices.Index([]bool{isGPU(resource), resource == fleet.ResourceCPU, resource == fleet.ResourceMemory, fleet.IsExtended(resource), true}, true)
+	}
+	return cmp.Or(rank(a)-rank(b), strings.Compare(a, b))
+}
+
+// amounts gives "4 GPUs, 32 CPUs, 128Gi memory".
+func amounts(r fleet.Resources) string {
+	var parts []string
+	for _, a := range slices.SortedFunc(slices.Values(r), func(a, b fleet.Amount) int { return compareResources(a.Resource, b.Resource) }) {
+		parts = append(parts, amount(a.Resource, a.Value))
+	}
+	return cmp.Or(strings.Join(parts, ", "), "no resources")
+}
+
+// alignmentWords is empty for an alignment that cannot make a node refuse.
+func alignmentWords(a fleet.Alignment) string {
+	switch a {
+	case fleet.AlignSingleNUMANode:
+		return "one NUMA node"
+	case fleet.AlignSingleSocket:
+		return "one socket"
+	case fleet.AlignRestricted:
+		return "fewest NUMA nodes"
+	}
+	return ""
+}
+
+// reachedWords says how well a member is aligned.
+func reachedWords(m *fleet.Member) string {
+	if len(m.NUMA) == 0 {
+		return "not pinned"
+	}
+	return cmp.Or(alignmentWords(m.Reached), "spread out")
+}
+
+// describeWorkload gives "8 × 4 GPUs, 32 CPUs on one NUMA node".
+func describeWorkload(w *fleet.Workload) string {
+	const shown = 2
+	var parts []string
+	for _, g := range w.Groups[:min(len(w.Groups), shown)] {
+		text := amounts(g.Shape.Peak)
+		if g.Count > 1 {
+			text = number(g.Count) + " × " + text
+		}
+		if g.Shape.Alignment.Strict() {
+			text += " on " + alignmentWords(g.Shape.Alignment)
+		}
+		parts = append(parts, text)
+	}
+	if more := len(w.Groups) - shown; more > 0 {
+		parts = append(parts, counted(more, "more group"))
+	}
+	return strings.Join(parts, " + ")
+}
+
+// memberName tells a member from the others of its reservation. It is empty for the only one.
+func memberName(m *fleet.Member) string {
+	switch {
+	case len(m.Workload.Groups) > 1:
+		return fmt.Sprintf("%s[%d]", m.Spec().Name, m.Index)
+	case m.Spec().Count > 1:
+		return fmt.Sprintf("#%d", m.Index)
+	}
+	return ""
+}
+
+// deviceList gives "gpu0, gpu1 (50%)".
+func deviceList(grants []fleet.DeviceGrant) string {
+	parts := make([]string, len(grants))
+	for i, g := range grants {
+		parts[i] = g.ID
+		if g.Milli < fleet.Whole {
+			parts[i] += " (" + percent(fraction(g.Milli, fleet.Whole)) + ")"
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+// cpuList gives a member's CPUs by id, or else how much it shares.
+func cpuList(m *fleet.Member) string {
+	if shared := m.Shape().Peak.Get(fleet.ResourceCPU); m.CPUs.IsEmpty() && shared > 0 {
+		return fleet.RoundQuantity(fleet.ResourceCPU, shared) + " shared"
+	}
+	return strings.ReplaceAll(m.CPUs.String(), ",", ", ")
+}
+
+func idList(ids []int) string {
+	parts := make([]string, len(ids))
+	for i, id := range ids {
+		parts[i] = strconv.Itoa(id)
+	}
+	return strings.Join(parts, ", ")
+}
+
+// shortKey leaves out the default namespace.
+func shortKey(key fleet.Key) string {
+	if key.Namespace == fleet.DefaultNamespace {
+		return key.Name
+	}
+	return key.String()
+}
+
+func orDash(text string) string { return cmp.Or(text, "–") }
+
+func capitalized(text string) string {
+	first, size := utf8.DecodeRuneInString(text)
+	if size == 0 {
+		return ""
+	}
+	return string(unicode.ToUpper(first)) + text[size:]
+}
+
+// title names a resource in a heading, leaving a qualified name as it is spelt.
+func title(resource string) string {
+	if name := resourceName(resource); !strings.Contains(name, "/") {
+		return capitalized(name)
+	}
+	return resource
+}
+
+func sentence(text string) string { return capitalized(strings.TrimSuffix(text, ".")) + "." }
+
+// span gives a duration in its largest unit.
+func span(d time.Duration) string {
+	switch d = max(d, 0); {
+	case d < time.Minute:
+		return fmt.Sprintf("%d s", d/time.Second)
+	case d < 2*time.Hour:
+		return fmt.Sprintf("%d min", d/time.Minute)
+	case d < 48*time.Hour:
+		return fmt.Sprintf("%d h", d.Round(time.Hour)/time.Hour)
+	}
+	return fmt.Sprintf("%d days", d/(24*time.Hour))
+}
+
+func timestamp(t time.Time) string { return t.UTC().Format(time.DateTime) + " UTC" }
+
+// shortened keeps the end of a long id, which is where ids differ.
+func shortened(id string, most int) string {
+	if runes := []rune(id); len(runes) > most {
+		return "…" + string(runes[len(runes)-most+1:])
+	}
+	return id
+}
