@@ -117,13 +117,13 @@ func (a *app) printRemarks(title string, members []*pb.Member, remarksOf func(*p
 	}
 }
 
-// noFitSentence lays out a refusal, whose clauses make too long a line together.
+// noFitSentence gives a refusal, with the nearest miss on a line of its own.
 func noFitSentence(noFit *pb.NoFit) string {
 	verdict := "does not fit: "
 	if noFit.GetGaveUp() {
 		verdict = "may or may not fit: "
 	}
-	return verdict + strings.ReplaceAll(printable(noFit.GetMessage()), "; ", ";\n  ")
+	return verdict + strings.Replace(printable(noFit.GetMessage()), "; nearest is ", "\nThe nearest is ", 1)
 }
 
 func noFitExit(noFit *pb.NoFit) error {

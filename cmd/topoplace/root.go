@@ -11,6 +11,9 @@ import (
 // constructors are filled by each command's init function.
 var constructors []func(*app) *cobra.Command
 
+// The order of helpGroups is the order in which commands are learnt, which beats the alphabet.
+func init() { cobra.EnableCommandSorting = false }
+
 // register adds a top-level command.
 func register(constructor func(*app) *cobra.Command) {
 	constructors = append(constructors, constructor)
@@ -27,7 +30,6 @@ var helpGroups = []struct{ title, commands string }{
 }
 
 func newRootCommand(a *app) *cobra.Command {
-	cobra.EnableCommandSorting = false
 	root := &cobra.Command{
 		Use:   "topoplace",
 		Short: "Place workloads on a fleet, from rack down to NUMA node, core and PCIe switch",

@@ -164,12 +164,16 @@ func TestChunksSayWhatTheDumpSays(t *testing.T) {
 func TestBrokenDumpsAreRefusedWhole(t *testing.T) {
 	long, _ := longDump(t)
 	short := sample(t, "cluster.yaml")
-	line := 1 + strings.Count(long[:strings.Index(long, "cpu: 15800m")], "\n")
+	upTo := func(text, end string) string {
+		before, _, _ := strings.Cut(text, end)
+		return before
+	}
+	line := 1 + strings.Count(upTo(long, "cpu: 15800m"), "\n")
 	for _, tc := range []struct{ text, want string }{
 		{"", "the dump has no Node"},
 		{"{kind: List, items: []}", "the dump has no Node"},
-		{short[:strings.Index(short, "- apiVersion: longhorn")], "was it cut short?"},
-		{long[:strings.Index(long, "- apiVersion: longhorn")], "was it cut short?"},
+		{upTo(short, "- apiVersion: longhorn"), "was it cut short?"},
+		{upTo(long, "- apiVersion: longhorn"), "was it cut short?"},
 		{toJSON(t, long)[:wholeBytes+100], "was it cut short?"},
 		{strings.Replace(long, "cpu: 15800m", "cpu: many", 1), fmt.Sprintf(`found "many" (line %d)`, line)},
 		{strings.Replace(long, "cpu: 15800m", "cpu: @", 1), fmt.Sprintf("line %d: found character", line)},

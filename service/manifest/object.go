@@ -101,7 +101,7 @@ func (p piece) open(n *yaml.Node, defaultKind string, visit func(object) error) 
 		return fleet.Invalid("", "expected a Kubernetes object, found the text %q%s", shorten(n.Value), atLine(n, p.line))
 	case items != nil && strings.HasSuffix(kind, "List"):
 		return p.open(items, kindOfItems(kind), visit)
-	case items != nil && (kind == "" || strings.HasPrefix("List", kind)):
+	case items != nil && len(kind) < len("List"):
 		// kubectl writes a List's kind after its items.
 		return fleet.Invalid("", "the list of items%s has no \"kind: List\": was it cut short?", atLine(n, p.line))
 	case kind == "":

@@ -3,6 +3,7 @@ package textfile
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"io"
 
 	"golang.org/x/text/encoding/unicode"
@@ -29,7 +30,7 @@ type reader struct {
 func (r *reader) Read(p []byte) (int, error) {
 	for len(r.ready) == 0 {
 		block, err := r.source.Peek(blockBytes)
-		if len(block) == 0 || err != nil && err != io.EOF {
+		if len(block) == 0 || err != nil && !errors.Is(err, io.EOF) {
 			return 0, err
 		}
 		if end := bytes.LastIndexByte(block, '\n'); end >= 0 {
