@@ -210,8 +210,14 @@ func (g *gang) mayShare(crews []*crew, in scope) bool {
 		}
 		room = min(room, state.Supply.MaxPods-len(state.Members))
 		for i := range total {
+			var usable int64
 			free := state.Free(total[i].Resource)
-			total[i].Value = max(0, total[i].Value-free)
+			for _, c := range crews {
+				if each := c.spec.Shape.Peak.Get(total[i].Resource); each > 0 {
+					usable = min(free, usable+each*min(int64(c.room(slot)), free/each))
+				}
+			}
+			total[i].Value = max(0, total[i].Value-usable)
 			if smallest[i] > 0 {
 				room = int(min(int64(room), free/smallest[i]))
 			}

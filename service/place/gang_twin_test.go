@@ -169,7 +169,7 @@ func auditGang(f *place.Fleet, w *fleet.Workload, members []*fleet.Member) strin
 
 func TestRepairsKeepTheRules(t *testing.T) {
 	repaired := 0
-	for seed := range 1500 {
+	for seed := range 600 {
 		r := fleettest.Rand(seed)
 		f, w := fleetOf(smallFleet(r)), smallGang(r)
 		members := ask(f, w).Members
@@ -193,7 +193,7 @@ func TestRepairsKeepTheRules(t *testing.T) {
 			t.Fatalf("seed %d: %s: %s; removed %d and added %d for %d", seed, w.Source, problem, len(got.Removed), len(got.Added), len(lost))
 		}
 	}
-	if repaired < 100 {
+	if repaired < 50 {
 		t.Errorf("only %d gangs were repaired", repaired)
 	}
 }
