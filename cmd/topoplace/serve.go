@@ -27,7 +27,7 @@ func init() { register(newServeCommand) }
 type serveOption func(a *app, cmd *cobra.Command, config *server.Config) (apply func() error)
 
 // serveOptions can be added to by the init function of another file.
-var serveOptions = []serveOption{logFlags, addressFlags, accessFlags, ledgerFlags, limitFlags}
+var serveOptions = []serveOption{addressFlags, accessFlags, ledgerFlags, limitFlags, logFlags}
 
 func newServeCommand(a *app) *cobra.Command {
 	config := server.Config{Version: currentVersion()}
@@ -69,6 +69,7 @@ SIGTERM lets the calls in progress finish before the server stops.`,
 func logFlags(a *app, cmd *cobra.Command, config *server.Config) func() error {
 	level := cmd.Flags().String("log-level", "info", "`level`: debug (every call), info, warn or error")
 	format := cmd.Flags().String("log-format", "text", "`format`: text or json")
+	cmd.Flags().BoolVar(&config.Profiling, "pprof", false, "serve Go's profiles to admins, under /debug/pprof/")
 	return func() (err error) {
 		config.Logger, err = newServerLogger(a.stderr, *level, *format)
 		return err

@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http/httptest"
@@ -91,6 +92,24 @@ func TestAuthenticate(t *testing.T) {
 		if got := who(g, tc.credentials); got != tc.want {
 			t.Errorf("%s: got %q, want %q", name, got, tc.want)
 		}
+	}
+}
+
+func TestUnknownTokensGoToAgentOf(t *testing.T) {
+	g, err := access.NewGuard(access.Config{AgentOf: func(token string) (string, error) {
+		if token == "unreachable" {
+			return "", errors.New("no cluster")
+		}
+		return map[string]string{secret: "gpu-1"}[token], nil
+	}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := who(g, bearer(secret)) + ", " + who(g, bearer("other")) + ", " + who(g, access.Credentials{}); got != "gpu-1 agent [], refused, refused" {
+		t.Errorf("got %s", got)
+	}
+	if _, err := g.Authenticate(bearer("unreachable")); !errors.Is(err, access.ErrUndecided) {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -37,6 +37,7 @@ type Gate struct {
 	requestBytes budget
 	// sideStreams are reflection and health watches. Anyone can watch health, so they have their own limit.
 	sideStreams budget
+	latency     *prometheus.HistogramVec
 	failures    *prometheus.CounterVec
 
 	draining context.Context
@@ -219,18 +220,14 @@ type admittedStream struct {
 func (s *admittedStream) Context() context.Context  { return s.ctx }
 func (s *admittedStream) RecvMsg(request any) error { return s.decode(request) }
 
+// SendMsg checks the caller again, since a stream can outlive its rights.
 func (s *admittedStream) SendMsg(reply any) error {
-	if err := s.call.stillAuthorized(); err != nil {
+	now, err := s.call.authorize()
+	if err != nil {
 		return err
 	}
-	return s.ServerStream.SendMsg(reply)
-}
-
-// stillAuthorized checks the caller again, since a stream can outlive its rights.
-func (c *call) stillAuthorized() error {
-	now, err := c.authorize()
-	if err == nil && !now.Equal(c.caller) {
+	if !now.Equal(s.call.caller) {
 		return Errorf(pb.ErrorReason_NOT_READY, "the caller's rights have changed; call again")
 	}
-	return err
+	return s.ServerStream.SendMsg(reply)
 }

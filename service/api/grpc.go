@@ -80,7 +80,7 @@ func (g *Gate) serviceDesc() *grpc.ServiceDesc {
 	return &desc
 }
 
-// otherStreams guards reflection and health watches, and keeps them from holding up a drain.
+// otherStreams guards reflection, and keeps health watches from holding up a drain.
 func (g *Gate) otherStreams(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	if g.methods[info.FullMethod] != nil {
 		return handler(service, stream)

@@ -11,12 +11,12 @@ var LatencyBuckets = prometheus.ExponentialBuckets(100e-6, 4, 10)
 // instrument labels series only by method, reason and load, none of which a caller can add to.
 func (g *Gate) instrument(registry prometheus.Registerer) {
 	metrics := promauto.With(registry)
-	latency := metrics.NewHistogramVec(prometheus.HistogramOpts{
+	g.latency = metrics.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "topoplace_request_duration_seconds", Help: "Time to answer a call, over gRPC or REST.", Buckets: LatencyBuckets,
 	}, []string{"method"})
 	for _, m := range g.methods {
 		if m.unary != nil {
-			m.latency = latency.WithLabelValues(m.name)
+			m.latency = g.latency.WithLabelValues(m.name)
 		}
 	}
 	g.failures = metrics.NewCounterVec(prometheus.CounterOpts{

@@ -1,9 +1,7 @@
 package api
 
 import (
-	"context"
 	"net/http"
-	"time"
 
 	"github.com/topoplace/topoplace/service/access"
 )
@@ -16,17 +14,12 @@ func setPrivate(h http.Header) {
 }
 
 // Protect puts a handler that is not an RPC, such as the dashboard or the
-// extender, under the same policy and limits. The action names it in refusals.
-// A request for server-sent events counts as a watcher.
-func (g *Gate) Protect(action string, rule access.Rule, next http.Handler) http.Handler {
-	plain := &method{name: action, callPolicy: callPolicy{rule, ordinary}}
-	events := &method{name: action, callPolicy: callPolicy{rule, watching}}
+// extender, under the same policy and limits. The name stands for it in
+// refusals and metrics.
+func (g *Gate) Protect(name string, rule access.Rule, next http.Handler) http.Handler {
+	m := &method{name: name, callPolicy: callPolicy{rule, ordinary}, maxBytes: MaxImportBytes, latency: g.latency.WithLabelValues(name)}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		c := g.newCall(plain, httpCredentials(r))
-		if r.Header.Get("Accept") == "text/event-stream" {
-			c.method = events
-		}
-		if err := c.serveHTTP(w, r, next); err != nil {
+		if err := g.newCall(m, httpCredentials(r)).serveHTTP(w, r, next); err != nil {
 			WriteError(w, err)
 		}
 	})
@@ -40,30 +33,17 @@ func (c *call) serveHTTP(w http.ResponseWriter, r *http.Request, next http.Handl
 	if err := c.admit(); err != nil {
 		return err
 	}
-	ctx := access.NewContext(r.Context(), c.caller)
-	if c.method.load == watching {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithCancel(ctx)
-		defer cancel()
-		go c.endWithRights(ctx, cancel)
+	// A body of unknown length is taken to be as large as it may be.
+	size := int(r.ContentLength)
+	if size < 0 {
+		size = c.method.maxBytes
+	}
+	if err := c.weigh(size); err != nil {
+		return err
 	}
 	setPrivate(w.Header())
-	r = r.WithContext(ctx)
-	r.Body = http.MaxBytesReader(w, r.Body, MaxImportBytes)
+	r = r.WithContext(access.NewContext(r.Context(), c.caller))
+	r.Body = http.MaxBytesReader(w, r.Body, int64(c.method.maxBytes))
 	next.ServeHTTP(w, r)
 	return nil
-}
-
-// endWithRights ends a stream of events when the server drains or the caller's rights change.
-func (c *call) endWithRights(ctx context.Context, end context.CancelFunc) {
-	defer end()
-	for tick := time.Tick(time.Second); c.stillAuthorized() == nil; {
-		select {
-		case <-tick:
-		case <-ctx.Done():
-			return
-		case <-c.gate.draining.Done():
-			return
-		}
-	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"time"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"google.golang.org/grpc"
@@ -42,6 +43,8 @@ func (g *Gate) REST() (http.Handler, error) {
 	mux := runtime.NewServeMux(
 		runtime.WithMarshalerOption(runtime.MIMEWildcard, restJSON),
 		runtime.WithDisablePathLengthFallback(),
+		// An escaped slash is part of a name, and must not lead to another route.
+		runtime.WithUnescapingMode(runtime.UnescapingModeAllExceptReserved),
 		runtime.WithIncomingHeaderMatcher(func(string) (string, bool) { return "", false }),
 		runtime.WithWriteContentLength(),
 		runtime.WithErrorHandler(func(_ context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, w http.ResponseWriter, _ *http.Request, err error) {
@@ -134,11 +137,19 @@ func (s *localStream) Header() (metadata.MD, error) {
 	return nil, nil
 }
 
+// stalledReader is how long the reader of a stream may take over one message.
+const stalledReader = time.Minute
+
+// RecvMsg also replaces the server's deadline for a whole answer with one for each message.
 func (s *localStream) RecvMsg(reply any) error {
+	// A writer without deadlines is not a network connection, and cannot stall.
+	connection := http.NewResponseController(s.exchange.writer)
+	_ = connection.SetWriteDeadline(time.Time{})
 	next := s.first
 	if s.first = nil; next == nil {
 		next = <-s.replies
 	}
+	_ = connection.SetWriteDeadline(time.Now().Add(stalledReader))
 	switch {
 	case next != nil:
 		adopt(reply, next)

@@ -5,11 +5,9 @@ import (
 	"errors"
 	"io"
 	"maps"
-	"net/http"
 	"net/url"
 	"os"
 	"slices"
-	"time"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"github.com/grpc-ecosystem/grpc-gateway/v2/utilities"
@@ -21,9 +19,6 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/textfile"
 )
-
-// bodyTimeout keeps a caller that stalls in its body from holding a slot.
-const bodyTimeout = time.Minute
 
 // restDecoder builds a request from the body, the query and the path. A field
 // may come from more than one of them only with the same value.
@@ -58,14 +53,11 @@ func (c *call) readBody(x *exchange) ([]byte, error) {
 	if length > int64(c.method.maxBytes) {
 		return nil, &fleet.LimitError{What: "request bytes", Got: length, Limit: int64(c.method.maxBytes)}
 	}
-	// A writer that has no deadlines is not a network connection, and cannot stall.
-	connection := http.NewResponseController(x.writer)
-	_ = connection.SetReadDeadline(time.Now().Add(bodyTimeout))
 	body := bytes.NewBuffer(make([]byte, 0, min(max(length, 0), smallRequestBytes)+bytes.MinRead))
 	for step := (io.LimitedReader{R: x.request.Body}); step.N == 0; {
 		step.N = smallRequestBytes
 		if _, err := body.ReadFrom(&step); errors.Is(err, os.ErrDeadlineExceeded) {
-			return nil, Errorf(pb.ErrorReason_DEADLINE_EXCEEDED, "the body did not arrive within %v", bodyTimeout)
+			return nil, Errorf(pb.ErrorReason_DEADLINE_EXCEEDED, "the body did not arrive in time")
 		} else if err != nil {
 			return nil, fleet.Invalid("", "the body is cut short: %v", err)
 		}
@@ -73,7 +65,6 @@ func (c *call) readBody(x *exchange) ([]byte, error) {
 			return nil, err
 		}
 	}
-	_ = connection.SetReadDeadline(time.Time{})
 	return body.Bytes(), nil
 }
 

@@ -53,7 +53,7 @@ func startGuarded(t *testing.T) guarded {
 	dir := t.TempDir()
 	return guarded{t: t, dir: dir, Server: servertest.Start(t, func(c *server.Config) {
 		c.Access = access.Config{AccessFile: replaceFile(t, dir, "access.yaml", accessFile("")), ReloadInterval: 10 * time.Millisecond}
-		c.Ledger.BookmarkInterval = 20 * time.Millisecond
+		c.Ledger.BookmarkInterval, c.Profiling = 20*time.Millisecond, true
 		c.Extensions = append(c.Extensions, func(*ledger.Ledger) (server.Extension, error) {
 			return server.Extension{Pattern: "/scheduling/", Handler: http.NotFoundHandler(), Rule: access.ScheduleAll}, nil
 		})
@@ -71,17 +71,17 @@ func (g guarded) grpc(name string) *client.Client {
 // admitted says who, besides root, gets past the role check. It is written apart
 // from the server's own table, so that opening a call takes two deliberate edits.
 var admitted = map[string]string{
-	"ReportNode Heartbeat ReportAllocations":                                   "n1",
-	"UpdateNode DeleteNode Import SetQuota DeleteQuota Backup Resume":          "",
-	"GetNode GetReservation ListReservations Watch GetStatus":                  "viewer batch ci alice bob n1",
-	"ListNodes ListNodeVersions CompareNodeVersions GetReservationHistory":     "viewer batch ci alice bob",
-	"Place GetCapacity GetFragmentation ListQuotas":                            "viewer batch ci alice bob",
-	"PlanRepack GET_/ GET_/map POST_/try GET_/nothing GET_/metrics GET_/debug": "viewer batch alice bob",
-	"Reserve Confirm Renew Resize":                                             "batch ci alice bob",
-	"Release":                                                                  "batch ci alice bob n1",
-	"Observe":                                                                  "batch ci",
-	"GET_/openapi.json":                                                        "viewer batch ci alice bob n1",
-	"POST_/scheduling/filter":                                                  "batch",
+	"ReportNode Heartbeat ReportAllocations":                                            "n1",
+	"UpdateNode DeleteNode Import SetQuota DeleteQuota Backup Resume GET_/debug/pprof/": "",
+	"GetNode GetReservation ListReservations Watch GetStatus":                           "viewer batch ci alice bob n1",
+	"ListNodes ListNodeVersions CompareNodeVersions GetReservationHistory":              "viewer batch ci alice bob",
+	"Place GetCapacity GetFragmentation ListQuotas":                                     "viewer batch ci alice bob",
+	"PlanRepack GET_/ GET_/map POST_/try GET_/nothing GET_/metrics":                     "viewer batch alice bob",
+	"Reserve Confirm Renew Resize":                                                      "batch ci alice bob",
+	"Release":                                                                           "batch ci alice bob n1",
+	"Observe":                                                                           "batch ci",
+	"GET_/openapi.json":                                                                 "viewer batch ci alice bob n1",
+	"POST_/scheduling/filter":                                                           "batch",
 }
 
 func checkVerdict(t *testing.T, call, via, caller string, got pb.ErrorReason) {

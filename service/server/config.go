@@ -41,6 +41,8 @@ type Config struct {
 	// Extensions are built once the ledger has loaded.
 	Extensions []func(*ledger.Ledger) (Extension, error)
 
+	// Profiling serves /debug/pprof/ to admins.
+	Profiling bool
 	// DrainTimeout is how long calls in progress get to finish when the server stops.
 	DrainTimeout time.Duration
 	Version      string

@@ -82,6 +82,7 @@ func TestErrorsOverREST(t *testing.T) {
 		{"GET /v1/nodes?pageSize=many", "", "400 INVALID_FIELD pageSize"},
 		{"GET /v1/nodes?labelSelector=a+in", "", "400 INVALID_FIELD labelSelector"},
 		{"GET /v1/nodes/%ff", "", "400 INVALID_FIELD name"},
+		{"GET /v1/nodes/n1%2Fversions", "", "400 INVALID_FIELD name"},
 		{"GET /v1/nodes/absent", "", "404 NOT_FOUND"},
 		{"GET /v1/watch?fromRevision=999", "", "400 COMPACTED"},
 		{"GET /v1/watch?epoch=other", "", "400 WRONG_EPOCH"},

@@ -168,7 +168,7 @@ func (s *Server) listen() (err error) {
 	}
 	s.http = &http.Server{
 		Handler: http.HandlerFunc(s.route), MaxHeaderBytes: api.MaxHeaderBytes,
-		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute,
+		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, WriteTimeout: 5 * time.Minute, IdleTimeout: 5 * time.Minute,
 		// These are failed handshakes and the like, which anyone can cause at will.
 		ErrorLog: slog.NewLogLogger(s.config.Logger.Handler(), slog.LevelDebug),
 	}
@@ -189,7 +189,11 @@ func (s *Server) openLedger() (err error) {
 }
 
 func (s *Server) extend() error {
-	for _, build := range append([]func(*ledger.Ledger) (Extension, error){s.dashboard, s.metrics}, s.config.Extensions...) {
+	builtIn := []func(*ledger.Ledger) (Extension, error){s.dashboard, s.metrics}
+	if s.config.Profiling {
+		builtIn = append(builtIn, profiling)
+	}
+	for _, build := range append(builtIn, s.config.Extensions...) {
 		extension, err := build(s.ledger)
 		if err != nil {
 			return err

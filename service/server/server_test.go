@@ -5,10 +5,13 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health/grpc_health_v1"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
@@ -51,6 +54,38 @@ func TestStoppingEndsWatchesAndLetsCallsFinish(t *testing.T) {
 	}()
 	restOf(t, s).ok("GET /slow", "")
 	must(t, <-stopped)
+}
+
+func TestSlowWatcherIsToldWhereToResume(t *testing.T) {
+	s := servertest.Start(t, func(c *server.Config) { c.Ledger.MaxWatchLag = 4 })
+	restOf(t, s).ok("PUT /v1/nodes/n1", fourCPUs)
+	// A fixed window keeps the client from buffering all that the server sends.
+	conn, err := grpc.NewClient(s.GRPCAddr(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithStaticStreamWindowSize(64<<10))
+	must(t, err)
+	defer conn.Close()
+	watch, err := pb.NewPlacementServiceClient(conn).Watch(t.Context(), &pb.WatchRequest{})
+	must(t, err)
+	last, err := watch.Recv()
+	must(t, err)
+
+	request := decode(t, &pb.ReserveRequest{}, `{"name": "a", `+job("1")+`}`)
+	request.Annotations = map[string]string{"filler": strings.Repeat("x", 60<<10)}
+	var newest *pb.Reservation
+	for range 12 {
+		_, err = s.Client.Reserve(t.Context(), request)
+		must(t, err)
+		newest, err = s.Client.Release(t.Context(), &pb.ReleaseRequest{Name: "a"})
+		must(t, err)
+	}
+	for err == nil && last.GetRevision() < newest.GetRevision() {
+		var e *pb.Event
+		if e, err = watch.Recv(); err == nil {
+			last = e
+		}
+	}
+	if client.ErrorReason(err) != pb.ErrorReason_SLOW_WATCHER || client.ErrorMetadata(err)["revision"] != strconv.FormatInt(last.GetRevision(), 10) {
+		t.Errorf("after revision %d: %v, %v", last.GetRevision(), err, client.ErrorMetadata(err))
+	}
 }
 
 func TestSecondServerOnAFolderIsRefused(t *testing.T) {

@@ -1,0 +1,92 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+)
+
+// runLine runs a command line in-process, and returns its exit status and all that it printed.
+func runLine(ctx context.Context, args ...string) (int, string) {
+	var out strings.Builder
+	a := &app{stdin: strings.NewReader(""), stdout: &out, stderr: &out, getenv: func(string) string { return "" }}
+	return a.execute(ctx, args), out.String()
+}
+
+func TestServeRefusesBadFlags(t *testing.T) {
+	for flags, want := range map[string]string{
+		"--grpc-addr=:0":                 "--insecure",
+		"--tls-ca=ca.crt":                "--client-ca",
+		"--token-file=token":             "--access-file",
+		"--access-file=":                 "--access-file: is empty",
+		"--client-ca=ca.crt":             "need TLS",
+		"--tls-cert=server.crt":          "together",
+		"--topology-levels=rack,rack":    "listed twice",
+		"--event-retention=soon":         "--event-retention",
+		"--inventory-retention-size=1GB": "--inventory-retention-size",
+		"--max-watchers=0":               "--max-watchers",
+		"--log-format=xml":               "--log-format",
+	} {
+		// The deadline ends a server that should not have started.
+		ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+		status, out := runLine(ctx, "serve", "--data", t.TempDir(), "--grpc-addr=127.0.0.1:0", "--http-addr=127.0.0.1:0", flags)
+		if cancel(); status == 0 || !strings.Contains(out, want) {
+			t.Errorf("%s: exit status %d, %q; want %q", flags, status, out, want)
+		}
+	}
+}
+
+func TestCertsWithAMistakeWritesNothing(t *testing.T) {
+	for _, flag := range []string{"--host=https://a:1", "--user=alice,bob", "--user=alice:", "--agent=a/b", "--agent=a:ns", "--lifetime=0s"} {
+		dir := filepath.Join(t.TempDir(), "pki")
+		status, out := runLine(t.Context(), "certs", "--dir", dir, flag)
+		if _, err := os.Stat(dir); status != exitUsage || err == nil {
+			t.Errorf("%s: exit status %d, %q, folder made: %v", flag, status, out, err == nil)
+		}
+	}
+}
+
+func TestCertsThenServeThenStop(t *testing.T) {
+	dir := t.TempDir()
+	in := func(name string) string { return filepath.Join(dir, name) }
+	if status, out := runLine(t.Context(), "certs", "--dir", dir, "--scheduler", "ci:build,test"); status != 0 {
+		t.Fatal(out)
+	}
+	ctx, terminate := context.WithCancel(t.Context())
+	logs, logWriter := io.Pipe()
+	exited := make(chan int, 1)
+	go func() {
+		defer logWriter.Close()
+		a := &app{stdout: io.Discard, stderr: logWriter, getenv: func(string) string { return "" }}
+		exited <- a.execute(ctx, []string{
+			"serve", "--data", in("data"), "--grpc-addr=127.0.0.1:0", "--http-addr=127.0.0.1:0", "--log-format=json", "--topology-levels=hall,rack",
+			"--tls-cert", in("server.crt"), "--tls-key", in("server.key"), "--client-ca", in("ca.crt"),
+		})
+	}()
+	var serving struct{ GRPC string }
+	for lines := bufio.NewScanner(logs); serving.GRPC == "" && lines.Scan(); {
+		if err := json.Unmarshal(lines.Bytes(), &serving); err != nil {
+			t.Fatalf("%s: %v", lines.Text(), err)
+		}
+	}
+	go func() { _, _ = io.Copy(io.Discard, logs) }()
+
+	anonymous := []string{"status", "--server", serving.GRPC, "--tls-ca", in("ca.crt")}
+	if status, out := runLine(t.Context(), anonymous...); status == 0 {
+		t.Errorf("without a certificate: %s", out)
+	}
+	_, out := runLine(t.Context(), append(anonymous, "--tls-cert", in("scheduler-ci.crt"), "--tls-key", in("scheduler-ci.key"))...)
+	if !strings.Contains(out, "scheduler") || !strings.Contains(out, "hall") {
+		t.Errorf("with a certificate: %s", out)
+	}
+	terminate()
+	if status := <-exited; status != 0 {
+		t.Errorf("serve ended with status %d", status)
+	}
+}
