@@ -28,9 +28,7 @@ func (t *trial) remember(m *fleet.Member) {
 	}
 }
 
-// mark returns a point to undo to. The trial's start is zero.
-func (t *trial) mark() int { return len(t.before) }
-
+// undoTo keeps the first so many changes.
 func (t *trial) undoTo(mark int) {
 	for i := len(t.before) - 1; i >= mark; i-- {
 		t.f.Put(t.before[i])

@@ -89,7 +89,7 @@ func TestSolve(t *testing.T) {
 		{"GPUs share a NIC", switched, "", "cpu=1 gpu=2 nic=1 pair=pcie-switch", "0 mem0 nic0 gpu0 gpu1 | gpu0+nic0 pcie-switch | gpu1+nic0 pcie-switch"},
 		{"a preferred pairing gives way", "cpu=4 memory=8Gi gpu=1 | cpu=4 memory=8Gi nic=1", "", "gpu=1 nic=1 pair=numa-node?", "nic0 gpu0 | gpu0+nic0 machine"},
 		{"a required pairing refuses", "cpu=4 memory=8Gi gpu=1 | cpu=4 memory=8Gi nic=1", "", "gpu=1 nic=1 pair=socket",
-			"PAIRING: needs each nvidia.com/gpu to have a example.com/nic on the same socket; the devices it could get are farther apart"},
+			"PAIRING: needs one example.com/nic for each nvidia.com/gpu on the same socket; the devices it could get are farther apart"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			if got := solve(filled(tc.machine, tc.members), tc.shape); got != tc.want {

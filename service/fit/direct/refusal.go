@@ -130,12 +130,12 @@ func (s *solver) explain() *fleet.Refusal {
 // Unpaired is the refusal for a shape whose required pairings cannot be met.
 func Unpaired(shape *fleet.Shape) *fleet.Refusal {
 	refusal := &fleet.Refusal{Cause: fleet.CausePairing}
-	joint := "needs "
+	joint := "needs"
 	for _, p := range shape.Pairings {
 		if p.Required {
 			refusal.Resource = cmp.Or(refusal.Resource, p.Resource)
-			refusal.Message += fmt.Sprintf("%seach %s to have a %s on the same %s", joint, p.Resource, p.With, p.Within)
-			joint = ", and "
+			refusal.Message += fmt.Sprintf("%s one %s for each %s on the same %s", joint, p.With, p.Resource, p.Within)
+			joint = ", and"
 		}
 	}
 	refusal.Message += "; the devices it could get are farther apart"
