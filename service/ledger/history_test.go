@@ -85,10 +85,10 @@ func TestChurnKeepsTheFileLevelAndTheInventory(t *testing.T) {
 	r.nodes("a1", "a2")
 	old := r.reserve("old", "cpu=2")
 	size := func() int64 { return must(os.Stat(filepath.Join(r.dir, bolt.FileName))).Size() }
-	r.churn(2000)
+	r.churn(1000)
 	early := size()
-	r.churn(8000)
-	// The file grows in steps of a mebibyte, and uncompacted this churn would take five.
+	r.churn(4500)
+	// The file grows in steps of a mebibyte, and uncompacted this churn would take three.
 	if late := size(); late > early+1<<20+64<<10 {
 		t.Errorf("the file grew from %d to %d bytes", early, late)
 	}

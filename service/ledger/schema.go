@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -91,7 +92,7 @@ type nodeGroups struct {
 
 // readRecord decodes the record under one key, if there is one.
 func readRecord(ctx context.Context, s store.Store, table store.Table, key []byte, into proto.Message) (found bool, err error) {
-	next := append(key[:len(key):len(key)], 0)
+	next := slices.Concat(key, []byte{0})
 	err = s.Scan(ctx, store.Range{Table: table, From: key, To: next}, func(r store.Record) error {
 		found = true
 		return unmarshal(r.Value, into)
