@@ -227,7 +227,7 @@ func (z *zoneFit) nearestMiss(need fleet.Resources, width int) *fleet.Refusal {
 			sizes[i] = z.free[i].Get(amount.Resource)
 		}
 		if free, _ := sumLargest(sizes, width, amount.Value); free < amount.Value {
-			return rejected(amount.Resource, amount.Value, free, fmt.Sprintf("needs %s on %s under the %s policy; the nearest miss has %s free",
+			return rejected(amount.Resource, amount.Value, free, fmt.Sprintf("needs %s on %s under the %s policy; the best has %s free",
 				fleet.Describe(amount.Resource, amount.Value), where, z.zones.Policy, fleet.RoundQuantity(amount.Resource, free)))
 		}
 	}

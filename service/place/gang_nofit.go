@@ -25,7 +25,7 @@ func (g *gang) explain() *NoFit {
 	if b, of := g.culprit(short, needed); b != nil && g.ctx.Err() == nil {
 		n = g.domainMiss(short, b, of, needed)
 	} else {
-		n = short.noFit(g.ctx, g.in, len(g.placed))
+		n = g.noFit(short, g.in, len(g.placed))
 		if g.ctx.Err() == nil {
 			n.Wanted = wanted
 			n.Message = n.describe(len(g.f.listed(g.in)), g.request)
@@ -34,6 +34,16 @@ func (g *gang) explain() *NoFit {
 	n.Wanted = wanted
 	if gaveUp && g.ctx.Err() == nil {
 		n.GaveUp, n.Message = true, "the search gave up, so the gang may yet fit. The best that it found: "+n.Message
+	}
+	return n
+}
+
+// noFit explains why a crew's next member has no place in a scope. The caller words the message.
+func (g *gang) noFit(c *crew, in scope, fitting int) *NoFit {
+	n := c.noFit(g.ctx, in, fitting)
+	if v := n.Nearest; v != nil && v.Refusal != nil && slices.ContainsFunc(g.placed, func(p placement) bool { return p.member.Node == v.Node }) {
+		// Otherwise a node that the reader knows to be idle would seem full.
+		v.Refusal.Message += ", counting this gang's members"
 	}
 	return n
 }
@@ -121,7 +131,7 @@ func (g *gang) domainMiss(c *crew, b *bond, of []*crew, needed []int) *NoFit {
 		miss.Best = b.domains.Value(b.domains.Of(nodes[0]))
 	}
 
-	n := c.noFit(g.ctx, nodes, fitting)
+	n := g.noFit(c, nodes, fitting)
 	n.Domain, n.Wanted = miss, 1
 	message := g.describeMiss(c, b, of, miss, fitting)
 	if len(nodes) > 0 && miss.Room < miss.Need {

@@ -162,12 +162,12 @@ func (s *solver) nearestMiss() *fleet.Refusal {
 	if best == nil {
 		return nil
 	}
-	how, where := "on one NUMA node", "the nearest miss, NUMA node "+s.listCells(bestSet)+", has"
+	how, where := "on one NUMA node", "the best, NUMA node "+s.listCells(bestSet)+", has"
 	switch width := s.cells.limit; {
 	case s.shape.Alignment == fleet.AlignSingleSocket:
-		how, where = "on one socket", "the nearest miss has"
+		how, where = "on one socket", "the best has"
 	case width > 1:
-		how, where = "on "+countCells(width)+", as on the empty machine", "the nearest miss, NUMA nodes "+s.listCells(bestSet)+", has"
+		how, where = "on "+countCells(width)+", as on the empty machine", "the best, NUMA nodes "+s.listCells(bestSet)+", has"
 	}
 	if best.kind == exclusiveCPU && s.shape.WholeCores {
 		how = "as whole cores " + how
