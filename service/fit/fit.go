@@ -20,7 +20,7 @@ type Preference = direct.Preference
 
 // Member returns what a member of this shape would get on the node, or why it does not fit.
 func Member(n *fleet.NodeState, s *fleet.Shape, p Preference) (fleet.Allocation, *fleet.Refusal) {
-	if refusal := checkPortsAndCount(n, s); refusal != nil {
+	if refusal := checkAnyKind(n, s); refusal != nil {
 		return fleet.Allocation{}, refusal
 	}
 	switch n.Kind {
@@ -44,7 +44,7 @@ func Assign(n *fleet.NodeState, s *fleet.Shape, a fleet.Assignment) (fleet.Alloc
 		return fleet.Allocation{}, &fleet.Refusal{Cause: fleet.CauseNoTopology,
 			Message: "the node was imported without its hardware, so CPUs, NUMA nodes and devices cannot be named"}
 	}
-	if refusal := checkPortsAndCount(n, s); refusal != nil {
+	if refusal := checkAnyKind(n, s); refusal != nil {
 		return fleet.Allocation{}, refusal
 	}
 	if n.Kind == fleet.KindDirect {
@@ -60,13 +60,17 @@ func Assign(n *fleet.NodeState, s *fleet.Shape, a fleet.Assignment) (fleet.Alloc
 	return ObservedAssignment(n, s, a), nil
 }
 
-func checkPortsAndCount(n *fleet.NodeState, s *fleet.Shape) *fleet.Refusal {
+// checkAnyKind makes the checks that do not depend on who chooses.
+func checkAnyKind(n *fleet.NodeState, s *fleet.Shape) *fleet.Refusal {
 	for _, port := range s.HostPorts {
 		for _, used := range n.Used.HostPorts {
 			if port.Conflicts(used) {
 				return &fleet.Refusal{Cause: fleet.CauseHostPort, Message: fmt.Sprintf("host port %d/%s is taken", port.Port, port.Protocol)}
 			}
 		}
+	}
+	if refusal := checkDeviceRules(n, s); refusal != nil {
+		return refusal
 	}
 	if n.Kind == fleet.KindKubelet {
 		return nil // The prediction covers the pod count, in the kubelet's own order of checks.

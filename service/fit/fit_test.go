@@ -122,6 +122,24 @@ func TestAlignmentIsATestOnTheKubeletsChoice(t *testing.T) {
 	}
 }
 
+func TestDevicesThatAreOnlyCountedMeetNoRule(t *testing.T) {
+	n := fleettest.State(fleet.Layers{
+		Report:  &fleet.Report{Machine: fleettest.Machine("2x cpu=4 memory=8Gi gpu=1")},
+		Cluster: &fleet.ClusterNode{Allocatable: fleettest.Resources("nic=2")},
+	})
+	if got := verdict(n, "gpu=1 nic=1") + ", " + verdict(n, "gpu=1 nic=1 pair=socket"); got != "[0] none, NO_TOPOLOGY" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestObservingAnAbsurdRequestEnds(t *testing.T) {
+	n := fleettest.Node("n", "2x cpu=4 memory=8Gi gpu=1", "")
+	m := observed(n, "job", "cpu=2 gpu=1000000000000", &fleet.Assignment{CPUs: fleet.NewCPUSet(0, 4), Devices: gpus("gpu0")})
+	if m.Reached != fleet.AlignNone || len(m.NUMA) != 2 {
+		t.Errorf("got %+v", m.Allocation)
+	}
+}
+
 func TestSupply(t *testing.T) {
 	h := fleettest.Hardware("cpu=4 memory=30Gi gpu=2 | cpu=4 memory=10Gi hugepages-1Gi=2Gi | memory=80Gi kind=gpu")
 	h.Isolated = fleet.NewCPUSet(7)

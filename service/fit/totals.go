@@ -34,18 +34,27 @@ func checkWithoutHardware(n *fleet.NodeState, s *fleet.Shape) *fleet.Refusal {
 	if refusal := checkWholeDevices(s); refusal != nil {
 		return refusal
 	}
+	if s.WholeCores && s.ExclusiveCPUs > 0 {
+		return noTopology("the node's cores are unknown, so wholeCores")
+	}
+	return nil
+}
+
+// checkDeviceRules refuses selectors and required pairings for a resource that
+// the node only counts, without listing its devices.
+func checkDeviceRules(n *fleet.NodeState, s *fleet.Shape) *fleet.Refusal {
+	unlisted := func(resource string) bool {
+		return s.Peak.Get(resource) > 0 && n.Supply.Totals.Get(resource) > 0 && (n.Machine == nil || n.Machine.Pool(resource) == nil)
+	}
 	for _, selector := range s.DeviceSelectors {
-		if s.Peak.Get(selector.Resource) > 0 {
+		if unlisted(selector.Resource) {
 			return noTopology("the node's devices are unknown, so their attributes")
 		}
 	}
 	for _, pairing := range s.Pairings {
-		if pairing.Required {
+		if pairing.Required && (unlisted(pairing.Resource) || unlisted(pairing.With)) {
 			return noTopology("the node's devices are unknown, so their closeness")
 		}
-	}
-	if s.WholeCores && s.ExclusiveCPUs > 0 {
-		return noTopology("the node's cores are unknown, so wholeCores")
 	}
 	return nil
 }

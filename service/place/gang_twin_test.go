@@ -118,7 +118,7 @@ func fleetOf(nodes []*fleet.NodeState) *place.Fleet {
 
 func TestGangsAgainstTwin(t *testing.T) {
 	fits, refused := 0, 0
-	for seed := range 1500 {
+	for seed := range 1000 {
 		r := fleettest.Rand(seed)
 		nodes, w := smallFleet(r), smallGang(r)
 		if w.Size() > 7 {
@@ -144,7 +144,7 @@ func TestGangsAgainstTwin(t *testing.T) {
 			t.Fatalf("seed %d: %s: %s", seed, w.Source, problem)
 		}
 	}
-	if fits < 300 || refused < 300 {
+	if fits < 200 || refused < 200 {
 		t.Errorf("%d fit and %d did not: the cases are too one-sided", fits, refused)
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 const (
 	// cellSteps bounds the search for a set of cells that fits. It covers
-	// every set on a machine of up to 14 cells.
+	// every set on a machine of up to 12 cells.
 	cellSteps = 50_000
 	// polishSteps bounds the search for a better set, once one fits.
 	polishSteps = 2_000

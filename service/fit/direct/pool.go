@@ -80,7 +80,8 @@ func (p *pool) planSlots(shape *fleet.Shape) {
 			if initial {
 				busy = p.heldBefore(shape, i)
 			}
-			for left := c.Requests.Get(p.resource); left > 0; left -= fleet.Whole {
+			// An observed member can ask for any number, and one too many says all there is to say.
+			for left := min(c.Requests.Get(p.resource), (fleet.MaxDevices+1)*fleet.Whole); left > 0; left -= fleet.Whole {
 				p.use(i, min(left, fleet.Whole), busy)
 			}
 		}

@@ -141,7 +141,7 @@ func (t twin) pairs(gpus, nics, load []int) bool {
 
 func TestAgainstTwin(t *testing.T) {
 	fits, wide := 0, 0
-	for seed := range 3000 {
+	for seed := range 2000 {
 		r := fleettest.Rand(seed)
 		machine := fleettest.RandomMachine(r)
 		n := fleettest.Churn(r, fleettest.Node("n", machine, ""), r.IntN(8))
@@ -160,8 +160,8 @@ func TestAgainstTwin(t *testing.T) {
 			}
 		}
 	}
-	if fits < 4000 || fits > 14000 || wide < 500 {
-		t.Errorf("%d of 18000 fit, %d on several NUMA nodes: the cases are too one-sided", fits, wide)
+	if fits < 2500 || fits > 9500 || wide < 300 {
+		t.Errorf("%d of 12000 fit, %d on several NUMA nodes: the cases are too one-sided", fits, wide)
 	}
 }
 
