@@ -39,7 +39,7 @@ runs, or with the next import that lists it.`,
 				_, err = c.DeleteNode(ctx, &pb.DeleteNodeRequest{Name: name, Force: *force})
 			}
 			if client.ErrorReason(err) == pb.ErrorReason_NODE_IN_USE {
-				return fmt.Errorf("%w\n'topoplace get reservations -A --node %s' lists them, and --force removes the node anyway", err, printable(name))
+				return fmt.Errorf("%w (--force)", err)
 			}
 			if err == nil {
 				a.printf("%s %s deleted\n", kind, printable(name))

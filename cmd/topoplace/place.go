@@ -31,7 +31,7 @@ The exit status is 0 if it fits, 3 if it does not, and 4 if the search gave up.`
 	request := &pb.PlaceRequest{}
 	flags := cmd.Flags()
 	flags.BoolVar(&request.Explain, "explain", false, "give every node's verdict on the first member")
-	flags.Int32Var(&request.Candidates, "candidates", 0, "list this `many` of the best nodes, with their scores")
+	flags.Int32Var(&request.Candidates, "candidates", 0, "list this `number` of the best nodes, with their scores")
 	flags.StringSliceVar(&request.Nodes, "nodes", nil, "consider only the nodes of these `names`")
 	flags.BoolVar(&request.Preempt, "preempt", false, "if nothing fits, name reservations of lower priority whose release makes room")
 	kubeletConfig := flags.String("kubelet-config", "", "answer as if every machine were empty and its kubelet had this configuration `file`")

@@ -29,9 +29,9 @@ Every other member keeps its rank, its node and its devices.`,
 	}
 	request := &pb.ResizeRequest{}
 	format, flags := addOutputFlag(cmd), cmd.Flags()
-	counts := flags.StringSlice("count", nil, "the new number of members, as `[GROUP=]COUNT`; the highest ranks go first")
-	replace := flags.StringSlice("replace", nil, "place these members on other nodes: `[GROUP/]INDEX`")
-	drop := flags.StringSlice("drop", nil, "drop these members: `[GROUP/]INDEX`")
+	counts := flags.StringSlice("count", nil, "the new `number` of members, or GROUP=NUMBER; the highest ranks go first")
+	replace := flags.StringSlice("replace", nil, "place these `members` on other nodes: [GROUP/]INDEX")
+	drop := flags.StringSlice("drop", nil, "drop these `members`: [GROUP/]INDEX")
 	flags.StringSliceVar(&request.ReplaceNodes, "replace-node", nil, "place elsewhere every member on the nodes of these `names`")
 	flags.BoolVar(&request.ReplaceDegraded, "replace-degraded", false, "place every degraded member again")
 	flags.StringVar(&request.RequestId, "request-id", "", "an `id` that makes a retry of --replace change nothing")

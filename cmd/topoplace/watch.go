@@ -38,7 +38,7 @@ With -o json each change is one line.`,
 	from := flags.Int64("from-revision", 0, "start with the changes after this `revision` (default: now)")
 	flags.StringVar(&request.Epoch, "epoch", "", "refuse if the store's `epoch` is another, as after a restore")
 	everywhere := flags.BoolP("all-namespaces", "A", false, "watch every namespace, whatever -n and the environment say")
-	flags.IntVar(&w.limit, "limit", 0, "stop after this `many` changes")
+	flags.IntVar(&w.limit, "limit", 0, "stop after this `number` of changes")
 
 	cmd.RunE = a.online(func(ctx context.Context, c *client.Client, args []string) error {
 		kinds, err := parseEach(strings.FieldsFunc(strings.Join(args, ","), func(r rune) bool { return r == ',' }), parseKind)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -9,6 +10,8 @@ import (
 	"github.com/spf13/pflag"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/wire"
 )
 
 // workloadFlags describe a workload: by its resources, by a file, or by a file
@@ -49,20 +52,20 @@ func addWorkloadFlags(cmd *cobra.Command) *workloadFlags {
 	f.StringVar(&w.memory, "memory", "", "memory for each member, as a `quantity` such as 32Gi")
 	f.StringVar(&w.gpu, "gpu", "", "GPUs for each member, as a `quantity`: 2, or 500m for a share of one")
 	f.StringVar(&w.gpuResource, "gpu-resource", "nvidia.com/gpu", "the `resource` that --gpu and the word gpu stand for")
-	f.StringSliceVar(&w.resources, "resource", nil, "any other resource for each member, as `NAME=QUANTITY`")
-	f.Int32Var(&w.count, "count", 1, "members in the gang")
-	f.Int32Var(&w.minCount, "min-count", 0, "the fewest members to start with (default: all)")
+	f.StringSliceVar(&w.resources, "resource", nil, "any other `resource` for each member: NAME=QUANTITY")
+	f.Int32Var(&w.count, "count", 1, "the `number` of members in the gang")
+	f.Int32Var(&w.minCount, "min-count", 0, "the smallest `number` of members to start with (default: all)")
 	f.StringVar(&w.alignment, "alignment", "", "none, best-effort (the default), restricted, single-socket or single-numa-node")
 	f.BoolVar(&w.wholeCores, "whole-cores", false, "share no physical core with another workload")
-	f.StringSliceVar(&w.within, "within", nil, "keep the members in one domain of a node label: `KEY[:preferred]`")
-	f.StringVar(&w.slices, "slices", "", "keep every SIZE members in one domain: `SIZE:KEY`")
-	f.StringArrayVar(&w.pairs, "pair", nil, "give each device a partner close by: `RESOURCE=PARTNER[:CLOSENESS][:preferred]`")
-	f.StringArrayVar(&w.deviceFilters, "device-selector", nil, "use only devices with an attribute: `RESOURCE:KEY=VALUE`, or with !=, > or <")
+	f.StringSliceVar(&w.within, "within", nil, "keep the members in one domain of this node label `key`; KEY:preferred if possible")
+	f.StringVar(&w.slices, "slices", "", "a `rule` that keeps every SIZE members in one domain: SIZE:KEY")
+	f.StringArrayVar(&w.pairs, "pair", nil, "a `rule` that gives devices partners: RESOURCE=PARTNER[:CLOSENESS][:preferred]")
+	f.StringArrayVar(&w.deviceFilters, "device-selector", nil, "a `rule` that devices must meet: RESOURCE:KEY=VALUE, or with !=, > or <")
 	f.StringVarP(&w.selector, "selector", "l", "", "use only nodes that match this label `selector`")
-	f.StringSliceVar(&w.tolerations, "tolerate", nil, "ignore a taint: `KEY[=VALUE][:EFFECT]`")
-	f.StringSliceVar(&w.labels, "label", nil, "a label of the members, as `KEY=VALUE`")
+	f.StringSliceVar(&w.tolerations, "tolerate", nil, "ignore a `taint`: KEY[=VALUE][:EFFECT]")
+	f.StringSliceVar(&w.labels, "label", nil, "a `label` of the members: KEY=VALUE")
 	f.StringVar(&w.strategy, "strategy", "", "pack (the default) or spread")
-	f.Int32Var(&w.priority, "priority", 0, "only reservations of lower priority can be preempted for this one")
+	f.Int32Var(&w.priority, "priority", 0, "only reservations of a lower `priority` can be preempted for this one")
 	f.BoolVar(&w.unmovable, "unmovable", false, "keep the workload out of repacking plans")
 	cmd.Flags().AddFlagSet(f)
 	cmd.Flags().SortFlags = false
@@ -94,6 +97,9 @@ func (w *workloadFlags) read(a *app) (workloadInput, error) {
 		if in, err = a.readWorkloadFile(w.file); err != nil {
 			return in, err
 		}
+	}
+	if bytes, err := wire.Quantity(fleet.ResourceMemory, w.memory); err == nil && bytes > 0 && bytes < 1<<20 {
+		a.warn(fmt.Sprintf("--memory %s is %s; mebibytes are Mi and gibibytes are Gi", w.memory, counted(bytes, "byte")))
 	}
 	in.Namespace = cmp.Or(a.namespace, in.Namespace, "default")
 	return in, w.applyRules(in.Workload)
