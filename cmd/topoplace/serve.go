@@ -67,8 +67,8 @@ SIGTERM lets the calls in progress finish before the server stops.`,
 }
 
 func logFlags(a *app, cmd *cobra.Command, config *server.Config) func() error {
-	level := cmd.Flags().String("log-level", "info", "`level`: debug (every call), info, warn or error")
-	format := cmd.Flags().String("log-format", "text", "`format`: text or json")
+	level := cmd.Flags().String("log-level", "info", "the least `level` to log: debug (every call), info, warn or error")
+	format := cmd.Flags().String("log-format", "text", "the log's `format`: text or json")
 	cmd.Flags().BoolVar(&config.Profiling, "pprof", false, "serve Go's profiles to admins, under /debug/pprof/")
 	return func() (err error) {
 		config.Logger, err = newServerLogger(a.stderr, *level, *format)
@@ -140,7 +140,7 @@ func ledgerFlags(_ *app, cmd *cobra.Command, config *server.Config) func() error
 
 func retentionFlags(cmd *cobra.Command, kind, what string, bytes int64, into *ledger.Retention) func() error {
 	ageFlag, sizeFlag := kind+"-retention", kind+"-retention-size"
-	age := cmd.Flags().String(ageFlag, strconv.Itoa(int(ledger.DefaultRetentionAge/oneDay))+"d", "keep "+what+" for this `long`")
+	age := cmd.Flags().String(ageFlag, strconv.Itoa(int(ledger.DefaultRetentionAge/oneDay))+"d", "keep "+what+" for this `duration`")
 	size := cmd.Flags().String(sizeFlag, fleet.FormatBytes(bytes), "and within this `size`")
 	return func() error {
 		var errAge, errSize error

@@ -49,10 +49,17 @@ func describeJSONError(body []byte, err error) error {
 	if !json.Valid(body) {
 		return fleet.Invalid("", "the body is not JSON: line %d, column %d: %s", line, column, problem)
 	}
-	if _, value, _ := strings.Cut(problem, ": "); strings.HasPrefix(problem, "invalid value for string field") {
+	path := clip(jsonPathAt(body, offsetOf(body, line, column)))
+	token, misplaced := strings.CutPrefix(problem, "unexpected token ")
+	switch _, value, _ := strings.Cut(problem, ": "); {
+	case strings.HasPrefix(problem, "invalid value for string field"):
 		problem = value + ` must be a string; quantities go in quotes too, as in "4"`
+	case misplaced && path == "":
+		problem = "the body must be a JSON object"
+	case misplaced:
+		problem = "has the wrong type: it cannot begin with " + token
 	}
-	return fleet.Invalid(clip(jsonPathAt(body, offsetOf(body, line, column))), "%s", problem)
+	return fleet.Invalid(path, "%s", problem)
 }
 
 func offsetOf(text []byte, line, column int) int {

@@ -2,12 +2,14 @@ package api
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"maps"
 	"net/url"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"github.com/grpc-ecosystem/grpc-gateway/v2/utilities"
@@ -98,7 +100,8 @@ func decodeQuery(query string, into proto.Message) error {
 	}
 	fields := into.ProtoReflect().Descriptor().Fields()
 	for _, key := range slices.Sorted(maps.Keys(values)) {
-		if fields.ByJSONName(key) == nil && fields.ByTextName(key) == nil {
+		field := cmp.Or(fields.ByJSONName(key), fields.ByTextName(key))
+		if field == nil {
 			return fleet.Invalid(clip(key), "unknown query parameter")
 		}
 		given := slices.DeleteFunc(values[key], func(value string) bool { return value == "" })
@@ -106,7 +109,7 @@ func decodeQuery(query string, into proto.Message) error {
 			continue
 		}
 		if err := runtime.PopulateQueryParameters(into, url.Values{key: given}, &utilities.DoubleArray{}); err != nil {
-			return fleet.Invalid(key, "%s", clip(err.Error()))
+			return fleet.Invalid(key, "%q is not one %s value", clip(strings.Join(given, "&")), field.Kind())
 		}
 	}
 	return nil

@@ -97,6 +97,40 @@ func TestObserveKeepsTheReservationsWorkload(t *testing.T) {
 	}
 }
 
+func TestPreemptNamesVictimsThatReserveReplaces(t *testing.T) {
+	s := startGuarded(t)
+	r := s.rest("root")
+	r.ok("PUT /v1/nodes/n1", fourCPUs)
+	r.ok("POST /v1/reservations", `{"name": "a", `+job("2")+`}`)
+	r.ok("POST /v1/reservations", `{"name": "b", `+job("2")+`}`)
+	urgent := `"namespace": "build", ` + strings.Replace(job("2"), `{"groups"`, `{"priority": 5, "groups"`, 1)
+	if got := decode(t, &pb.PlaceResponse{}, s.rest("ci").ok("POST /v1/place", `{"preempt": true, `+urgent+`}`)); len(got.GetVictims()) > 0 {
+		t.Errorf("ci is told of another namespace's reservations: %v", got)
+	}
+	answer := decode(t, &pb.PlaceResponse{}, r.ok("POST /v1/place", `{"preempt": true, `+urgent+`}`))
+	if answer.GetFits() || len(answer.GetVictims()) != 1 {
+		t.Fatalf("got %v", answer)
+	}
+	request := decode(t, &pb.ReserveRequest{}, `{"name": "c", `+urgent+`}`)
+	request.Replace = answer.GetVictims()
+	_, err := s.grpc("root").Reserve(t.Context(), request)
+	must(t, err)
+	if got := decode(t, &pb.Reservation{}, r.ok("GET /v1/reservations/"+request.GetReplace()[0].GetName(), "")); got.GetState() != "replaced" {
+		t.Errorf("the victim is %v", got)
+	}
+}
+
+func TestResizeReplacesAndGrows(t *testing.T) {
+	_, r := oneNode(t)
+	r.ok("POST /v1/reservations", `{"name": "a", `+job("1")+`}`)
+	r.ok("PUT /v1/nodes/n2", fourCPUs)
+	moved := decode(t, &pb.Reservation{}, r.ok("POST /v1/reservations/a:resize", `{"replace": [{"index": 0}], "requestId": "r"}`))
+	grown := decode(t, &pb.Reservation{}, r.ok("POST /v1/reservations/a:resize", `{"counts": {"0": 3}}`))
+	if moved.GetMembers()[0].GetNode() != "n2" || len(grown.GetMembers()) != 3 || grown.GetWorkload().GetGroups()[0].GetCount() != 3 {
+		t.Errorf("got %v, then %v", moved, grown)
+	}
+}
+
 func TestNodeHistory(t *testing.T) {
 	_, r := oneNode(t)
 	before := strconv.FormatInt(decode(t, &pb.Node{}, r.ok("GET /v1/nodes/n1", "")).GetRevision(), 10)
@@ -124,6 +158,7 @@ func TestMetrics(t *testing.T) {
 		`topoplace_resource_stranded{resource="cpu"} 0`,
 		`topoplace_nodes{state="ready"} 1`,
 		`topoplace_reservations{state="active"} 1`,
+		`topoplace_predictions_total{outcome="exact"} 0`,
 		`topoplace_ready 1`,
 	} {
 		if !strings.Contains(text, want+"\n") {

@@ -56,6 +56,10 @@ func (out gauges) set(d *prometheus.Desc, value float64, labels ...string) {
 
 // Collect leaves the state out while the ledger cannot be read, which topoplace_ready shows.
 func (c *fleetCollector) Collect(out chan<- prometheus.Metric) {
+	counts := c.ledger.Agreement().Counts
+	for _, outcome := range ledger.Outcomes {
+		out <- prometheus.MustNewConstMetric(predictionsMetric, prometheus.CounterValue, float64(counts[outcome]), string(outcome))
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
 	status, errStatus := c.ledger.Status(ctx)
