@@ -65,7 +65,7 @@ func (s *session) sync(ctx context.Context, due bool) error {
 func (s *session) heartbeat(ctx context.Context) error {
 	reply, err := s.Client.Heartbeat(ctx, &pb.HeartbeatRequest{Name: s.Node, BootId: s.BootID})
 	// After an outage the server may run from a backup, with an older report of this same boot.
-	if err != nil || reply.GetReportNeeded() {
+	if err != nil && status.Code(err) != codes.ResourceExhausted || reply.GetReportNeeded() {
 		s.sentNode = nil
 	}
 	if status.Code(err) == codes.NotFound {

@@ -49,18 +49,20 @@ func TestOnTwoNodes(t *testing.T) {
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
 	defer cancel()
-	output, err := exec.CommandContext(ctx, "qemu-system-x86_64",
+	qemu := exec.CommandContext(ctx, "qemu-system-x86_64",
 		"-accel", "tcg", "-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot",
 		"-smp", "4,sockets=2,cores=2", "-m", "1536M",
 		"-object", "memory-backend-ram,id=m0,size=768M", "-numa", "node,nodeid=0,cpus=0-1,memdev=m0",
 		"-object", "memory-backend-ram,id=m1,size=768M", "-numa", "node,nodeid=1,cpus=2-3,memdev=m1",
 		"-kernel", kernel(t), "-initrd", initramfs(t),
 		"-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off "+guestVariable+"=yes -- -test.v",
-	).CombinedOutput()
+	)
+	output, err := qemu.CombinedOutput()
 	t.Logf("console:\n%s", bytes.ReplaceAll(output, []byte("\r"), nil))
 	if err != nil || !bytes.Contains(output, []byte("--- PASS: "+t.Name()+" ")) || !bytes.Contains(output, []byte("guest status 0")) {
 		t.Fatalf("the guest did not pass; QEMU's error: %v", err)
 	}
+	t.Logf("QEMU used %v of CPU", qemu.ProcessState.UserTime()+qemu.ProcessState.SystemTime())
 }
 
 func kernel(t *testing.T) string {
