@@ -76,11 +76,14 @@ func newFleet(nodes []*fleet.Node) *place.Fleet {
 	return f
 }
 
-// totalsOnly returns the nodes as a scheduler sees them that knows nothing of their insides.
+// totalsOnly returns the nodes as a scheduler sees them that knows nothing of
+// their insides. Totals are whole numbers, so to count shares of a GPU it lists
+// each thousandth as a unit.
 func totalsOnly(nodes []*fleet.Node) ([]*fleet.Node, error) {
 	flat := make([]*fleet.Node, len(nodes))
 	for i, n := range nodes {
-		cluster := &fleet.ClusterNode{Labels: n.Labels, Allocatable: n.Supply.Totals, MaxPods: n.Supply.MaxPods}
+		totals := n.Supply.Totals.With(gpuResource, n.Supply.Totals.Get(gpuResource)*fleet.Whole)
+		cluster := &fleet.ClusterNode{Labels: n.Labels, Allocatable: totals, MaxPods: n.Supply.MaxPods}
 		var err error
 		if flat[i], err = fit.NewNode(fleet.Layers{Name: n.Name, Cluster: cluster}); err != nil {
 			return nil, err

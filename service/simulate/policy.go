@@ -83,13 +83,16 @@ func (s *scheduler) workload(p Pod) *fleet.Workload {
 
 func (s *scheduler) start(ctx context.Context, p Pod) (running, outcome) {
 	w := s.workload(p)
-	answer := s.seen.Place(ctx, place.Request{Workload: w})
+	if s.seen != s.real {
+		p.GPUMilli *= fleet.Whole // In the units of totalsOnly.
+	}
+	answer := s.seen.Place(ctx, place.Request{Workload: s.workload(p)})
 	if answer.NoFit != nil {
 		return running{}, refused
 	}
 	r := running{real: answer.Members[0], seen: answer.Members[0]}
 	if s.seen != s.real {
-		allocation, refusal := fit.Member(s.real.Node(r.seen.Node), r.seen.Shape(), fit.Preference{})
+		allocation, refusal := fit.Member(s.real.Node(r.seen.Node), w.Groups[0].Shape, fit.Preference{})
 		if refusal != nil {
 			return running{}, rejected
 		}
