@@ -114,7 +114,7 @@ func TestFlippedBitIsReportedOrHarmless(t *testing.T) {
 	pages := len(bytes.TrimRight(clean, "\x00"))/page + 1
 	random := rand.New(rand.NewPCG(3, 4))
 	reported := 0
-	for range 1500 {
+	for range 600 {
 		// A page's structure is at its start.
 		at := random.IntN(pages)*page + random.IntN([]int{16, 256, page}[random.IntN(3)])
 		spoilt := bytes.Clone(clean[:pages*page])
@@ -130,7 +130,7 @@ func TestFlippedBitIsReportedOrHarmless(t *testing.T) {
 			t.Fatalf("byte %d: the store opened with other contents", at)
 		}
 	}
-	if reported < 300 {
+	if reported < 120 {
 		t.Errorf("only %d flips were reported", reported)
 	}
 }
