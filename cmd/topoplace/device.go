@@ -72,7 +72,9 @@ func knownDevices(node *pb.Node) []*pb.DeviceRef {
 		refs = append(refs, &pb.DeviceRef{Resource: d.GetResource(), Id: d.GetId()})
 	}
 	for _, marked := range node.GetUnhealthyDevices() {
-		if !slices.ContainsFunc(refs, func(r *pb.DeviceRef) bool { return r.GetResource() == marked.GetResource() && r.GetId() == marked.GetId() }) {
+		if !slices.ContainsFunc(refs, func(r *pb.DeviceRef) bool {
+			return r.GetResource() == marked.GetResource() && r.GetId() == marked.GetId()
+		}) {
 			refs = append(refs, marked)
 		}
 	}

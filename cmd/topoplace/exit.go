@@ -114,13 +114,15 @@ func (a *app) explain(err error) string {
 	message := printable(st.Message())
 	fromServer := client.ErrorReason(rpc) != pb.ErrorReason_ERROR_REASON_UNSPECIFIED
 	switch {
-	case st.Code() == codes.Unavailable && !fromServer:
+	case !fromServer && (st.Code() == codes.Unavailable || strings.Contains(message, "unexpected content-type")):
 		message = fmt.Sprintf("cannot reach the server at %s: %s", a.connection.Server, connectionTrouble(message))
 	case st.Code() == codes.DeadlineExceeded && !fromServer:
 		message = fmt.Sprintf("the server at %s did not answer in time; a change may still have been made", a.connection.Server)
 	case client.NoFit(rpc) != nil:
 		message = "the workload " + noFitSentence(client.NoFit(rpc))
-	case st.Code() == codes.Unauthenticated:
+	case st.Code() == codes.Unauthenticated && a.connection.CertFile != "":
+		message += "\nThe certificate " + a.connection.CertFile + " may not be from an authority that the server trusts."
+	case st.Code() == codes.Unauthenticated && a.connection.TokenFile == "":
 		message += "\nGive --token-file, or --tls-cert and --tls-key."
 	}
 	return strings.Replace(err.Error(), rpc.Error(), message, 1)
@@ -139,7 +141,7 @@ func connectionTrouble(message string) string {
 	switch {
 	case has("connection refused"):
 		return "connection refused\nStart one with 'topoplace serve' or 'topoplace demo', or name yours with --server or TOPOPLACE_SERVER."
-	case has("HTTP/1.1") || has("frame too large"):
+	case has("HTTP/1.1") || has("frame too large") || has("unexpected content-type"):
 		return "that port speaks HTTP, not gRPC\nGive the server's --grpc-addr (port 7410 by default), not the dashboard's."
 	case has("does not look like a TLS handshake"):
 		return "it does not use TLS\nLeave out the --tls flags and https://."

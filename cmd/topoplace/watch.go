@@ -52,11 +52,11 @@ With -o json each change is one line.`,
 		if !*everywhere {
 			request.Namespace = a.namespace
 		}
-		err = c.Follow(ctx, request, w.handle, w.interrupted)
-		if errors.Is(err, errSeenEnough) || ctx.Err() != nil {
-			return nil
+		// An interrupt is the ordinary way to end a watch.
+		if err := c.Follow(ctx, request, w.handle, w.interrupted); ctx.Err() == nil && !errors.Is(err, errSeenEnough) {
+			return err
 		}
-		return err
+		return nil
 	})
 	return cmd
 }
