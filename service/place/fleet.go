@@ -54,6 +54,7 @@ type Fleet struct {
 	pods        *interpod.Index
 	eligibility recent[*eligibility]
 	rankings    recent[*ranking]
+	roomCounts  recent[*roomCounts]
 }
 
 // New returns an empty fleet with these topology labels, widest first. Nil is DefaultLevels.
