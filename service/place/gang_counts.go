@@ -17,12 +17,12 @@ type roomCounts struct {
 }
 
 // roomCountsFor returns counts that hold until the fleet next changes.
-func (f *Fleet) roomCountsFor(cache *recent[*roomCounts], s *fleet.Shape) *roomCounts {
-	r, ok := cache.get(s.Key)
+func (f *Fleet) roomCountsFor(s *fleet.Shape) *roomCounts {
+	r, ok := f.roomCounts.get(s.Key)
 	if !ok {
-		cache.makeRoom(mostRoomCounts)
+		f.roomCounts.makeRoom(mostRoomCounts)
 		r = &roomCounts{shape: s, at: f.changes.end()}
-		cache.put(s.Key, r)
+		f.roomCounts.put(s.Key, r)
 	}
 	r.bySlot = grown(r.bySlot, len(f.states))
 	for slot := range f.changes.since(r.at) {

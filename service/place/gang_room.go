@@ -27,7 +27,7 @@ func (g *gang) survey() {
 	counts := make([]*roomCounts, len(g.order))
 	for i, c := range g.order {
 		c.look(g.in)
-		counts[i] = g.f.roomCountsFor(&recent[*roomCounts]{}, c.spec.Shape)
+		counts[i] = g.f.roomCountsFor(c.spec.Shape)
 		c.rooms = make([]nodeRoom, len(g.f.states))
 	}
 	listed := g.f.listed(g.in)

@@ -197,3 +197,24 @@ func TestRepairsKeepTheRules(t *testing.T) {
 		t.Errorf("only %d gangs were repaired", repaired)
 	}
 }
+
+func TestCachedCountsFollowTheFleet(t *testing.T) {
+	for seed := range 60 {
+		r := fleettest.Rand(seed)
+		f, kinds := fleetOf(smallFleet(r)), []*fleet.Workload{smallGang(r), smallGang(r), fleettest.Workload("2x cpu=2", "rack")}
+		var granted []*fleet.Member
+		for step := range 12 {
+			w := fleettest.OneOf(r, kinds...)
+			answer := ask(f, w)
+			if !reflect.DeepEqual(answer, ask(f.Snapshot().Fork(), w)) {
+				t.Fatalf("seed %d, step %d: a fresh fleet answers otherwise", seed, step)
+			}
+			for _, m := range answer.Members {
+				f.Add(m)
+			}
+			for granted = append(granted, answer.Members...); len(granted) > 0 && r.IntN(3) > 0; granted = granted[1:] {
+				f.Remove(granted[0])
+			}
+		}
+	}
+}
