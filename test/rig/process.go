@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -23,6 +24,9 @@ const (
 	patience     = 2 * time.Minute
 	logTailBytes = 2000
 )
+
+// crashed is set once a program has ended by itself, after which waiting is pointless.
+var crashed atomic.Bool
 
 // view is the surroundings in which a program runs.
 type view struct {
@@ -109,6 +113,7 @@ func (p *Process) Start() {
 	go func() {
 		defer close(done)
 		if err := cmd.Wait(); cmd.ProcessState.Exited() {
+			crashed.Store(true)
 			p.t.Errorf("%s ended by itself: %v", p.name, err)
 		}
 	}()
@@ -140,7 +145,7 @@ func Eventually(t testing.TB, what string, check func() error) {
 		if err == nil {
 			return
 		}
-		if t.Failed() || time.Now().After(deadline) {
+		if crashed.Load() || time.Now().After(deadline) {
 			t.Fatalf("waiting for %s: %v", what, err)
 		}
 		time.Sleep(pause)
