@@ -25,7 +25,7 @@ const (
 	droppedMemory = 24 * time.Hour
 )
 
-var errNotSynced = errors.New("topoplace has not yet caught up with the cluster")
+var errNotSynced = errors.New("the server has not yet caught up with the cluster")
 
 // syncLoop is the only writer of what the cluster says.
 func (c *Cluster) syncLoop(ctx context.Context) {

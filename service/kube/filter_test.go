@@ -1,0 +1,188 @@
+package kube_test
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	extender "k8s.io/kube-scheduler/extender/v1"
+
+	"github.com/topoplace/topoplace/service/kube"
+	"github.com/topoplace/topoplace/service/ledger"
+)
+
+func TestHoldsKeepPodsApartBeforeAnyIsBound(t *testing.T) {
+	b := newBench(t, "a", "b").start(kube.Options{})
+	for i, want := range []string{"a", "a", "b", "b"} {
+		b.passes(pod(fmt.Sprint("p", i), "5"), want, "a", "b")
+	}
+	b.refuses(pod("p4", "5"), "5 CPUs", "a", "b")
+	b.has("p0:held@a p1:held@a p2:held@b p3:held@b")
+}
+
+func TestRepeatedFilterKeepsOrMovesTheHold(t *testing.T) {
+	b := newBench(t, "a", "b").start(kube.Options{})
+	b.passes(pod("p", "4"), "b", "b")
+	revision := b.snapshot().Revision
+	b.passes(pod("p", "4"), "b", "a", "b")
+	if b.snapshot().Revision != revision {
+		t.Error("asking again wrote something")
+	}
+	b.passes(pod("p", "4"), "a", "a")
+	b.has("p:held@a")
+}
+
+func TestHoldEndsWithItsTimeOrItsPod(t *testing.T) {
+	b := newBench(t, "a").start(kube.Options{HoldTTL: 20 * time.Millisecond})
+	b.passes(pod("p", "4"), "a", "a")
+	b.has("")
+
+	b = newBench(t, "a").start(kube.Options{HoldTTL: time.Hour})
+	b.put("pods", pod("p", "4"))
+	b.passes(pod("p", "4"), "a", "a")
+	b.remove("pods", pod("p", "4"))
+	b.has("")
+}
+
+func TestOtherPodsPassUntouched(t *testing.T) {
+	b := newBench(t, "a")
+	b.create(kube.Options{})
+	b.passes(pod("fractional", "1500m"), "a unknown", "a", "unknown")
+	b.refuses(pod("pinned", "2"), "error topoplace: the server has not yet caught up", "a")
+	b.has("")
+}
+
+func TestNothingGoesToANodeThatIsNotObserved(t *testing.T) {
+	b := newBench(t, "a")
+	b.put("nodes", node("agentless", "boot"))
+	b.start(kube.Options{})
+	const unobserved = "topoplace: the node's kubelet has not been observed"
+	b.refuses(pod("p", "2"), "unresolvable map[agentless:"+unobserved, "agentless")
+
+	b.put("nodes", node("a", "second boot"))
+	b.await("the boot", func() string { return b.snapshot().Nodes[0].Cluster.BootID }, "second boot")
+	b.refuses(pod("p", "2"), unobserved, "a")
+	b.report("a", "second boot")
+	b.refuses(pod("p", "2"), unobserved, "a")
+	b.observe("a", "second boot")
+	b.await("wakes", b.woken, "p/status")
+	b.passes(pod("p", "2"), "a", "a")
+}
+
+func TestUnlikePodWaitsUntilTheLastIsSeen(t *testing.T) {
+	b := newBench(t, "a", "b").start(kube.Options{})
+	b.passes(pod("first", "2"), "a", "a")
+	b.passes(pod("elsewhere", "3"), "b", "a", "b")
+	b.refuses(pod("second", "3"), "waiting to see where the kubelet puts", "a")
+	if got := b.preempt(pod("second", "3"), "a", "first"); got != "" {
+		t.Errorf("evictions on %q were approved for a pod that only has to wait", got)
+	}
+	b.bind(pod("first", "2"), "a")
+	b.observe("a", "boot", "first=1-2")
+	b.await("wakes", b.woken, "second/status")
+	b.passes(pod("second", "3"), "a", "a")
+}
+
+func TestPodThatALeaverWouldUpsetWaitsForIt(t *testing.T) {
+	b := newBench(t, "a").start(kube.Options{})
+	leaver := pod("leaver", "2")
+	leaver.DeletionTimestamp = new(metav1.Now())
+	b.bind(leaver, "a")
+	b.has("leaver:terminating@a")
+	b.observe("a", "boot", "leaver=1-2")
+	// Beside the leaver only NUMA 1 has 6 CPUs. Without it they come from NUMA 0, which then lacks 4 for the GPU.
+	b.refuses(pod("p", "6", "4+gpu"), "waiting for a terminating pod", "a")
+	b.passes(pod("q", "4+gpu", "6"), "a", "a")
+}
+
+func TestQuotaIsARefusal(t *testing.T) {
+	b := newBench(t, "a").start(kube.Options{})
+	_, err := b.ledger.SetQuota(t.Context(), ledger.Caller{}, "ns", map[string]int64{"cpu": 1000})
+	must(t, err)
+	b.refuses(pod("p", "2"), "quota", "a")
+}
+
+func TestWholeNodesAreAnsweredInKind(t *testing.T) {
+	b := newBench(t, "a").start(kube.Options{})
+	result := call[extender.ExtenderFilterResult](b, "filter", extender.ExtenderArgs{
+		Pod: pod("p", "2"), Nodes: &corev1.NodeList{Items: []corev1.Node{*node("other", ""), *node("a", "boot")}},
+	})
+	if result.Nodes == nil || len(result.Nodes.Items) != 1 || result.Nodes.Items[0].Name != "a" {
+		t.Errorf("got %+v", result)
+	}
+}
+
+// preempt returns the node if evicting the victims there is approved.
+func (b *bench) preempt(p *corev1.Pod, node string, victims ...string) string {
+	b.Helper()
+	plan := &extender.MetaVictims{}
+	for _, name := range victims {
+		plan.Pods = append(plan.Pods, &extender.MetaPod{UID: "uid-" + name})
+	}
+	result := call[extender.ExtenderPreemptionResult](b, "preempt",
+		extender.ExtenderPreemptionArgs{Pod: p, NodeNameToMetaVictims: map[string]*extender.MetaVictims{node: plan}})
+	return strings.Join(slices.Collect(maps.Keys(result.NodeNameToMetaVictims)), " ")
+}
+
+func TestOnlyEvictionsThatMakeRoomAreApproved(t *testing.T) {
+	b := newBench(t, "a").start(kube.Options{})
+	for _, name := range []string{"w", "x", "y", "z"} {
+		b.bind(pod(name, "3"), "a")
+	}
+	b.has("w:active@a x:active@a y:active@a z:active@a")
+	b.observe("a", "boot", "w=1-3", "x=4-6", "y=8-10", "z=11-13")
+	for _, tc := range []struct{ name, pod, victims, want string }{
+		{"both on one NUMA node", "7", "w x", "a"},
+		{"enough in all, but split", "7", "x y", ""},
+		{"room, but not beside the GPU", "7+gpu", "y z", ""},
+		{"a pod that is not steered", "7500m", "x y", "a"},
+	} {
+		if got := b.preempt(pod("p", tc.pod), "a", strings.Fields(tc.victims)...); got != tc.want {
+			t.Errorf("%s: got %q, want %q", tc.name, got, tc.want)
+		}
+	}
+}
+
+func TestShadowModeSteersNothingAndStillCompares(t *testing.T) {
+	b := newBench(t, "a").start(kube.Options{Shadow: true})
+	wide := pod("wide", "10")
+	b.passes(wide, "a unknown", "a", "unknown")
+	if b.preempt(wide, "a", "anyone") != "a" {
+		t.Error("an eviction was vetoed")
+	}
+	b.has("")
+	b.bind(wide, "a")
+	b.has("wide:active@a")
+	wide.Status = corev1.PodStatus{Phase: corev1.PodFailed, Reason: "TopologyAffinityError"}
+	b.put("pods", wide)
+	b.has("")
+	if counts := b.ledger.Agreement().Counts; !maps.Equal(counts, map[ledger.Outcome]int64{ledger.OutcomeRejectedAsPredicted: 1}) {
+		t.Errorf("outcomes %v", counts)
+	}
+}
+
+func TestBadRequestsNameTheirFault(t *testing.T) {
+	b := newBench(t, "a").start(kube.Options{})
+	for _, tc := range []struct {
+		verb, body string
+		code       int
+		words      string
+	}{
+		{"filter", `{"Pod":`, http.StatusBadRequest, "not an extender's arguments"},
+		{"filter", `{}`, http.StatusBadRequest, "Pod: needs a name"},
+		{"preempt", `{"Pod":{"metadata":{"name":"p"}}}`, http.StatusBadRequest, "Pod: needs a name"},
+		{"filter", strings.Repeat(" ", 17<<20), http.StatusRequestEntityTooLarge, "nodeCacheCapable"},
+		{"filter", `{"Pod":{"metadata":{"name":"p","namespace":"ns","uid":"u"}},"NodeNames":["a"]}`, http.StatusOK, "cannot read the pod"},
+		{"bind", `{}`, http.StatusNotFound, ""},
+	} {
+		if reply := b.post(tc.verb, strings.NewReader(tc.body)); reply.Code != tc.code || !strings.Contains(reply.Body.String(), tc.words) {
+			t.Errorf("%s %.40q: got %d %s", tc.verb, tc.body, reply.Code, reply.Body)
+		}
+	}
+}

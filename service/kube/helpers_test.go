@@ -1,0 +1,287 @@
+package kube_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	extender "k8s.io/kube-scheduler/extender/v1"
+
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/fleet/fleettest"
+	"github.com/topoplace/topoplace/service/kube"
+	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/ledger/ledgertest"
+)
+
+// apiServer streams the objects that a test puts in. It lets these tests order
+// events as they like; test/kube runs the package against the real one.
+type apiServer struct {
+	mu sync.Mutex
+	// objects and watchers are keyed by resource.
+	objects  map[string]map[string]json.RawMessage
+	watchers map[string][]chan json.RawMessage
+	patched  []string
+}
+
+var kinds = map[string]string{"nodes": "Node", "namespaces": "Namespace", "pods": "Pod"}
+
+func event(kind string, object json.RawMessage) json.RawMessage {
+	return fmt.Appendf(nil, `{"type":%q,"object":%s}`+"\n", kind, object)
+}
+
+func (s *apiServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	s.mu.Lock()
+	if r.Method == http.MethodPatch {
+		s.patched = append(s.patched, strings.TrimPrefix(r.URL.Path, "/api/v1/namespaces/ns/pods/"))
+		s.mu.Unlock()
+		return
+	}
+	name, events := path.Base(r.URL.Path), make(chan json.RawMessage, 1000)
+	for _, object := range s.objects[name] {
+		events <- event("ADDED", object)
+	}
+	events <- event("BOOKMARK", fmt.Appendf(nil,
+		`{"apiVersion":"v1","kind":%q,"metadata":{"resourceVersion":"1","annotations":{"k8s.io/initial-events-end":"true"}}}`, kinds[name]))
+	s.watchers[name] = append(s.watchers[name], events)
+	s.mu.Unlock()
+	for {
+		select {
+		case e := <-events:
+			_, _ = w.Write(e)
+			w.(http.Flusher).Flush()
+		case <-r.Context().Done():
+			return
+		}
+	}
+}
+
+// bench is a ledger, a cluster, and the package between them.
+type bench struct {
+	*testing.T
+	api     *apiServer
+	core    *rest.RESTClient
+	ledger  *ledger.Ledger
+	cluster *kube.Cluster
+	stop    func()
+}
+
+func connect(t *testing.T, handler http.Handler) *rest.RESTClient {
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+	must(t, os.WriteFile(kubeconfig, fmt.Appendf(nil,
+		"{clusters: [{name: c, cluster: {server: %q}}], contexts: [{name: c, context: {cluster: c}}], current-context: c}", server.URL), 0o600))
+	core, err := kube.Connect(kubeconfig)
+	must(t, err)
+	return core
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// newBench has observed nodes on which NUMA 0 has 7 free CPUs and 2 GPUs, and NUMA 1 has 8 CPUs.
+func newBench(t *testing.T, nodes ...string) *bench {
+	b := &bench{T: t, ledger: ledgertest.New(t), api: &apiServer{
+		objects: map[string]map[string]json.RawMessage{"nodes": {}, "namespaces": {}, "pods": {}}, watchers: map[string][]chan json.RawMessage{},
+	}}
+	b.core = connect(t, b.api)
+	for _, name := range nodes {
+		b.put("nodes", node(name, "boot"))
+		b.report(name, "boot")
+		b.observe(name, "boot")
+	}
+	return b
+}
+
+func (b *bench) create(options kube.Options) {
+	options.Logger = slog.New(slog.DiscardHandler)
+	var err error
+	b.cluster, err = kube.New(b.ledger, b.core, options)
+	must(b.T, err)
+}
+
+func (b *bench) start(options kube.Options) *bench {
+	b.create(options)
+	ctx, cancel := context.WithCancel(b.Context())
+	done := make(chan error)
+	go func() { done <- b.cluster.Run(ctx) }()
+	b.stop = sync.OnceFunc(func() {
+		cancel()
+		must(b.T, <-done)
+	})
+	b.Cleanup(b.stop)
+	b.await("readiness", func() string { return fmt.Sprint(b.cluster.Ready()) }, "<nil>")
+	return b
+}
+
+func (b *bench) await(what string, get func() string, want string) {
+	b.Helper()
+	for deadline := time.Now().Add(time.Minute); get() != want; time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			b.Fatalf("%s: got %q, want %q", what, get(), want)
+		}
+	}
+}
+
+func (b *bench) put(resource string, object metav1.Object)    { b.send("MODIFIED", resource, object) }
+func (b *bench) remove(resource string, object metav1.Object) { b.send("DELETED", resource, object) }
+
+func (b *bench) send(kind, resource string, object metav1.Object) {
+	object.SetResourceVersion(fmt.Sprint(time.Now().UnixNano()))
+	data, err := json.Marshal(object)
+	must(b.T, err)
+	data = fmt.Appendf(nil, `{"apiVersion":"v1","kind":%q,%s`, kinds[resource], data[1:])
+	b.api.mu.Lock()
+	defer b.api.mu.Unlock()
+	if b.api.objects[resource][object.GetName()] = data; kind == "DELETED" {
+		delete(b.api.objects[resource], object.GetName())
+	}
+	for _, watcher := range b.api.watchers[resource] {
+		watcher <- event(kind, data)
+	}
+}
+
+func (b *bench) woken() string {
+	b.api.mu.Lock()
+	defer b.api.mu.Unlock()
+	return strings.Join(slices.Compact(slices.Sorted(slices.Values(b.api.patched))), " ")
+}
+
+func (b *bench) report(name, boot string) {
+	_, _, err := b.ledger.ReportNode(b.Context(), ledger.Caller{}, name, &fleet.Report{
+		Machine: fleettest.Machine("cpu=8 memory=64Gi gpu=2 | cpu=8 memory=64Gi"), BootID: boot, Observes: true,
+		Kubelet: &fleet.KubeletConfig{TopologyManagerPolicy: fleet.TopologySingleNUMANode, CPUManagerPolicy: "static", ReservedSystemCPUs: fleet.NewCPUSet(0)},
+	})
+	must(b.T, err)
+}
+
+// observe reports pods as NAME=CPUS.
+func (b *bench) observe(name, boot string, pods ...string) {
+	seen := ledger.Observation{Node: name, BootID: boot}
+	for _, text := range pods {
+		podName, list, _ := strings.Cut(text, "=")
+		cpus, err := fleet.ParseCPUSet(list)
+		must(b.T, err)
+		seen.Pods = append(seen.Pods, ledger.ObservedPod{
+			Key: fleet.Key{Namespace: "ns", Name: podName}, Containers: []fleet.ContainerAllocation{{Name: "c0", CPUs: cpus}},
+		})
+	}
+	_, _, err := b.ledger.ReportAllocations(b.Context(), ledger.Caller{}, seen)
+	must(b.T, err)
+}
+
+func (b *bench) snapshot() *ledger.Snapshot {
+	snapshot, err := b.ledger.Snapshot(b.Context())
+	must(b.T, err)
+	return snapshot
+}
+
+// has waits until the reservations are these, each as NAME:STATE@NODE.
+func (b *bench) has(want string) {
+	b.Helper()
+	b.await("reservations", func() string {
+		var got []string
+		for r := range b.snapshot().Reservations() {
+			state := string(r.State)
+			if r.Members[0].Terminating {
+				state = "terminating"
+			}
+			got = append(got, fmt.Sprintf("%s:%s@%s", r.Name, state, r.Members[0].Node))
+		}
+		return strings.Join(got, " ")
+	}, want)
+}
+
+func node(name, boot string) *corev1.Node {
+	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Status: corev1.NodeStatus{
+		NodeInfo: corev1.NodeSystemInfo{BootID: boot},
+		Allocatable: corev1.ResourceList{
+			"cpu": resource.MustParse("15"), "memory": resource.MustParse("120Gi"), fleettest.GPU: resource.MustParse("2"), "pods": resource.MustParse("110"),
+		},
+	}}
+}
+
+// pod is Guaranteed. Each container is its CPUs, with "+gpu" for one GPU.
+func pod(name string, containers ...string) *corev1.Pod {
+	p := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name, UID: types.UID("uid-" + name)}}
+	for i, text := range containers {
+		cpus, gpu := strings.CutSuffix(text, "+gpu")
+		limits := corev1.ResourceList{"cpu": resource.MustParse(cpus), "memory": resource.MustParse("1Gi")}
+		if gpu {
+			limits[fleettest.GPU] = resource.MustParse("1")
+		}
+		p.Spec.Containers = append(p.Spec.Containers, corev1.Container{Name: fmt.Sprint("c", i), Resources: corev1.ResourceRequirements{Limits: limits}})
+	}
+	return p
+}
+
+func (b *bench) bind(p *corev1.Pod, node string) *corev1.Pod {
+	p.Spec.NodeName = node
+	b.put("pods", p)
+	return p
+}
+
+func (b *bench) post(verb string, body io.Reader) *httptest.ResponseRecorder {
+	reply := httptest.NewRecorder()
+	b.cluster.Handler().ServeHTTP(reply, httptest.NewRequest(http.MethodPost, "/"+verb, body))
+	return reply
+}
+
+func call[Result, Args any](b *bench, verb string, args Args) (result Result) {
+	b.Helper()
+	body, err := json.Marshal(args)
+	must(b.T, err)
+	reply := b.post(verb, bytes.NewReader(body))
+	if err := json.Unmarshal(reply.Body.Bytes(), &result); err != nil {
+		b.Fatalf("%s: %d %s", verb, reply.Code, reply.Body)
+	}
+	return result
+}
+
+// filter returns the nodes that pass, or else every reason given.
+func (b *bench) filter(p *corev1.Pod, nodes ...string) string {
+	b.Helper()
+	result := call[extender.ExtenderFilterResult](b, "filter", extender.ExtenderArgs{Pod: p, NodeNames: &nodes})
+	if result.NodeNames != nil && len(*result.NodeNames) > 0 {
+		return strings.Join(*result.NodeNames, " ")
+	}
+	return fmt.Sprintf("refused %v unresolvable %v error %s", result.FailedNodes, result.FailedAndUnresolvableNodes, result.Error)
+}
+
+func (b *bench) passes(p *corev1.Pod, want string, nodes ...string) {
+	b.Helper()
+	if got := b.filter(p, nodes...); got != want {
+		b.Errorf("%s: got %q, want %q", p.Name, got, want)
+	}
+}
+
+func (b *bench) refuses(p *corev1.Pod, words string, nodes ...string) {
+	b.Helper()
+	if got := b.filter(p, nodes...); !strings.HasPrefix(got, "refused") || !strings.Contains(got, words) {
+		b.Errorf("%s: got %q, want a refusal with %q", p.Name, got, words)
+	}
+}
