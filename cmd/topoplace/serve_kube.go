@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
 
 	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/fleet"
@@ -44,6 +45,7 @@ func kubeFlags(_ *app, cmd *cobra.Command, config *server.Config) func() error {
 }
 
 func followCluster(config *server.Config, kubeconfig, agentAccount string, options kube.Options) error {
+	klog.SetSlogLogger(config.Logger)
 	core, err := kube.Connect(kubeconfig)
 	if err != nil {
 		return err

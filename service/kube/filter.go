@@ -19,6 +19,8 @@ const (
 	// settleWait is how long after a pod was sent a filter call waits to see
 	// where it went. That usually takes a tenth of this, and keeps the queue's order.
 	settleWait = time.Second
+	// volumeHoldTTL is how long the scheduler, by default, waits for a pod's volumes before it binds.
+	volumeHoldTTL = 10 * time.Minute
 )
 
 // decision is the answer for one pod.
@@ -101,7 +103,7 @@ func (c *Cluster) decide(ctx context.Context, object *corev1.Pod, offered []stri
 	}
 	c.steering.Lock()
 	defer c.steering.Unlock()
-	d, err := c.steer(ctx, pod, offered)
+	d, err := c.steer(ctx, pod, offered, c.holdTTL(object))
 	switch {
 	case err != nil:
 	case d.outcome == held:
@@ -112,10 +114,17 @@ func (c *Cluster) decide(ctx context.Context, object *corev1.Pod, offered []stri
 	return d, err
 }
 
+func (c *Cluster) holdTTL(pod *corev1.Pod) time.Duration {
+	if slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil }) {
+		return max(c.options.HoldTTL, volumeHoldTTL)
+	}
+	return c.options.HoldTTL
+}
+
 func shapeOf(pod ledger.Pod) *fleet.Shape { return pod.Workload.Groups[0].Shape }
 
 // steer holds a place, waiting briefly where the only room is on a node that is settling.
-func (c *Cluster) steer(ctx context.Context, pod ledger.Pod, offered []string) (decision, error) {
+func (c *Cluster) steer(ctx context.Context, pod ledger.Pod, offered []string, ttl time.Duration) (decision, error) {
 	if node, err := c.keepHold(ctx, pod, offered); err != nil || node != "" {
 		return decision{outcome: held, nodes: []string{node}}, err
 	}
@@ -126,7 +135,7 @@ func (c *Cluster) steer(ctx context.Context, pod ledger.Pod, offered []string) (
 		if err != nil {
 			return decision{}, err
 		}
-		d, err := c.tryHold(ctx, pod, nodes)
+		d, err := c.tryHold(ctx, pod, nodes, ttl)
 		if err != nil || d.outcome != deferred || time.Since(nodes.lastSent) > settleWait {
 			return d, err
 		}
@@ -170,9 +179,8 @@ func (c *Cluster) keepHold(ctx context.Context, pod ledger.Pod, offered []string
 		return "", errors.New("a pod of this name is still recorded on " + r.Members[0].Node)
 	}
 	ref, name := ledger.Ref{Key: r.Key, UID: r.UID}, r.Members[0].Node
-	n, known := snapshot.Node(name)
 	if r.PodUID() == pod.UID && r.Workload.Source == pod.Workload.Source && slices.Contains(offered, name) &&
-		known && observed(n.NodeState) && !r.Degraded() {
+		observed(snapshot.Snapshot.Node(name)) && !r.Degraded() {
 		_, err = c.ledger.Renew(ctx, actor, ref, 0)
 	} else {
 		name = ""
@@ -184,13 +192,13 @@ func (c *Cluster) keepHold(ctx context.Context, pod ledger.Pod, offered []string
 	return name, err
 }
 
-func (c *Cluster) tryHold(ctx context.Context, pod ledger.Pod, nodes screening) (decision, error) {
+func (c *Cluster) tryHold(ctx context.Context, pod ledger.Pod, nodes screening, ttl time.Duration) (decision, error) {
 	d := decision{outcome: refused, unobserved: nodes.unobserved}
 	if len(nodes.open) > 0 {
-		r, err := c.ledger.HoldPod(ctx, actor, pod, nodes.open, c.options.HoldTTL)
+		r, err := c.ledger.HoldPod(ctx, actor, pod, nodes.open, ttl)
 		switch ledger.ReasonOf(err) {
 		case ledger.ReasonNoFit, ledger.ReasonSearchLimit, ledger.ReasonQuotaExceeded:
-			d.refuse(nodes.open, err.Error())
+			d.refuse(nodes.open, plainly(err, len(nodes.open)))
 		default:
 			if err != nil {
 				return d, err
@@ -203,4 +211,12 @@ func (c *Cluster) tryHold(ctx context.Context, pod ledger.Pod, nodes screening) 
 		d.refuse([]string{name}, reason)
 	}
 	return d, nil
+}
+
+// plainly gives all nodes one reason, which the scheduler prints once with their number.
+func plainly(refusal error, nodes int) string {
+	if noFit, ok := errors.AsType[*ledger.NoFitError](refusal); ok && nodes == 1 && noFit.Nearest != nil && noFit.Nearest.Refusal != nil {
+		return noFit.Nearest.Refusal.Message
+	}
+	return refusal.Error()
 }

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	extender "k8s.io/kube-scheduler/extender/v1"
 
+	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/kube"
 	"github.com/topoplace/topoplace/service/ledger"
 )
@@ -48,6 +49,16 @@ func TestHoldEndsWithItsTimeOrItsPod(t *testing.T) {
 	b.passes(pod("p", "4"), "a", "a")
 	b.remove("pods", pod("p", "4"))
 	b.has("")
+}
+
+func TestHoldOutlastsTheWaitForAVolume(t *testing.T) {
+	b := newBench(t, "a").start(kube.Options{})
+	p := pod("p", "4")
+	p.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}}}
+	b.passes(p, "a", "a")
+	if ttl := b.snapshot().ReservationOfPod(fleet.Key{Namespace: "ns", Name: "p"}).TTL; ttl != 10*time.Minute {
+		t.Errorf("the hold lasts %v", ttl)
+	}
 }
 
 func TestOtherPodsPassUntouched(t *testing.T) {

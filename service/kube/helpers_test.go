@@ -77,7 +77,7 @@ func (s *apiServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // bench is a ledger, a cluster, and the package between them.
 type bench struct {
-	*testing.T
+	testing.TB
 	api     *apiServer
 	core    *rest.RESTClient
 	ledger  *ledger.Ledger
@@ -85,7 +85,7 @@ type bench struct {
 	stop    func()
 }
 
-func connect(t *testing.T, handler http.Handler) *rest.RESTClient {
+func connect(t testing.TB, handler http.Handler) *rest.RESTClient {
 	server := httptest.NewServer(handler)
 	t.Cleanup(server.Close)
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
@@ -96,7 +96,7 @@ func connect(t *testing.T, handler http.Handler) *rest.RESTClient {
 	return core
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -104,8 +104,8 @@ func must(t *testing.T, err error) {
 }
 
 // newBench has observed nodes on which NUMA 0 has 7 free CPUs and 2 GPUs, and NUMA 1 has 8 CPUs.
-func newBench(t *testing.T, nodes ...string) *bench {
-	b := &bench{T: t, ledger: ledgertest.New(t), api: &apiServer{
+func newBench(t testing.TB, nodes ...string) *bench {
+	b := &bench{TB: t, ledger: ledgertest.New(t), api: &apiServer{
 		objects: map[string]map[string]json.RawMessage{"nodes": {}, "namespaces": {}, "pods": {}}, watchers: map[string][]chan json.RawMessage{},
 	}}
 	b.core = connect(t, b.api)
@@ -121,7 +121,7 @@ func (b *bench) create(options kube.Options) {
 	options.Logger = slog.New(slog.DiscardHandler)
 	var err error
 	b.cluster, err = kube.New(b.ledger, b.core, options)
-	must(b.T, err)
+	must(b.TB, err)
 }
 
 func (b *bench) start(options kube.Options) *bench {
@@ -131,7 +131,7 @@ func (b *bench) start(options kube.Options) *bench {
 	go func() { done <- b.cluster.Run(ctx) }()
 	b.stop = sync.OnceFunc(func() {
 		cancel()
-		must(b.T, <-done)
+		must(b.TB, <-done)
 	})
 	b.Cleanup(b.stop)
 	b.await("readiness", func() string { return fmt.Sprint(b.cluster.Ready()) }, "<nil>")
@@ -153,7 +153,7 @@ func (b *bench) remove(resource string, object metav1.Object) { b.send("DELETED"
 func (b *bench) send(kind, resource string, object metav1.Object) {
 	object.SetResourceVersion(fmt.Sprint(time.Now().UnixNano()))
 	data, err := json.Marshal(object)
-	must(b.T, err)
+	must(b.TB, err)
 	data = fmt.Appendf(nil, `{"apiVersion":"v1","kind":%q,%s`, kinds[resource], data[1:])
 	b.api.mu.Lock()
 	defer b.api.mu.Unlock()
@@ -176,7 +176,7 @@ func (b *bench) report(name, boot string) {
 		Machine: fleettest.Machine("cpu=8 memory=64Gi gpu=2 | cpu=8 memory=64Gi"), BootID: boot, Observes: true,
 		Kubelet: &fleet.KubeletConfig{TopologyManagerPolicy: fleet.TopologySingleNUMANode, CPUManagerPolicy: "static", ReservedSystemCPUs: fleet.NewCPUSet(0)},
 	})
-	must(b.T, err)
+	must(b.TB, err)
 }
 
 // observe reports pods as NAME=CPUS.
@@ -185,18 +185,18 @@ func (b *bench) observe(name, boot string, pods ...string) {
 	for _, text := range pods {
 		podName, list, _ := strings.Cut(text, "=")
 		cpus, err := fleet.ParseCPUSet(list)
-		must(b.T, err)
+		must(b.TB, err)
 		seen.Pods = append(seen.Pods, ledger.ObservedPod{
 			Key: fleet.Key{Namespace: "ns", Name: podName}, Containers: []fleet.ContainerAllocation{{Name: "c0", CPUs: cpus}},
 		})
 	}
 	_, _, err := b.ledger.ReportAllocations(b.Context(), ledger.Caller{}, seen)
-	must(b.T, err)
+	must(b.TB, err)
 }
 
 func (b *bench) snapshot() *ledger.Snapshot {
 	snapshot, err := b.ledger.Snapshot(b.Context())
-	must(b.T, err)
+	must(b.TB, err)
 	return snapshot
 }
 
@@ -254,7 +254,7 @@ func (b *bench) post(verb string, body io.Reader) *httptest.ResponseRecorder {
 func call[Result, Args any](b *bench, verb string, args Args) (result Result) {
 	b.Helper()
 	body, err := json.Marshal(args)
-	must(b.T, err)
+	must(b.TB, err)
 	reply := b.post(verb, bytes.NewReader(body))
 	if err := json.Unmarshal(reply.Body.Bytes(), &result); err != nil {
 		b.Fatalf("%s: %d %s", verb, reply.Code, reply.Body)

@@ -24,8 +24,8 @@ import (
 	"github.com/topoplace/topoplace/service/ledger"
 )
 
-// DefaultHoldTTL is far longer than a binding takes. A pod that waits longer,
-// for a volume perhaps, is counted again when it is bound.
+// DefaultHoldTTL is far longer than a binding takes. A pod that outwaits its
+// hold is counted again when it is bound.
 const DefaultHoldTTL = 30 * time.Second
 
 // actor is recorded with every change that this package makes.

@@ -67,11 +67,11 @@ func victimsByUID(args *extender.ExtenderPreemptionArgs) map[string]*extender.Me
 }
 
 func makesRoom(snapshot *ledger.Snapshot, node string, victims *extender.MetaVictims, s *fleet.Shape) bool {
-	n, known := snapshot.Node(node)
-	if !known || !observed(n.NodeState) || n.Status.Stale || n.Cordoned {
+	n := snapshot.Snapshot.Node(node)
+	if !observed(n) || n.Status.Stale || n.Cordoned {
 		return false
 	}
-	after := n.NodeState
+	after := n
 	for _, m := range n.Members {
 		r := snapshot.Reservation(m.Owner)
 		evicted := r != nil && slices.ContainsFunc(victims.Pods, func(p *extender.MetaPod) bool {

@@ -31,8 +31,8 @@ func steered(snapshot *ledger.Snapshot, s *fleet.Shape, offered []string) bool {
 		return true
 	}
 	return s.QoS == fleet.Guaranteed && slices.ContainsFunc(offered, func(name string) bool {
-		n, known := snapshot.Node(name)
-		return known && n.Kubelet != nil && n.Kubelet.StaticMemory
+		n := snapshot.Snapshot.Node(name)
+		return n != nil && n.Kubelet != nil && n.Kubelet.StaticMemory
 	})
 }
 
@@ -47,22 +47,22 @@ type screening struct {
 }
 
 func observed(n *fleet.NodeState) bool {
-	return n.Kind == fleet.KindKubelet && n.Report.Observes && !n.Unobserved()
+	return n != nil && n.Kind == fleet.KindKubelet && n.Report.Observes && !n.Unobserved()
 }
 
 func screen(snapshot *ledger.Snapshot, s *fleet.Shape, offered []string, syncedAt time.Time) screening {
 	result := screening{settling: map[string]string{}}
 	for _, name := range offered {
-		n, known := snapshot.Node(name)
-		if !known || !observed(n.NodeState) {
+		n := snapshot.Snapshot.Node(name)
+		if !observed(n) {
 			result.unobserved = append(result.unobserved, name)
 			continue
 		}
-		sent := lastUnlike(snapshot, n.NodeState, s, syncedAt)
+		sent := lastUnlike(snapshot, n, s, syncedAt)
 		switch {
-		case time.Since(sent) < settleLimit && mayFit(n.NodeState, s):
+		case time.Since(sent) < settleLimit && mayFit(n, s):
 			result.settling[name], result.lastSent = stillTaking, later(result.lastSent, sent)
-		case upsetByLeavers(n.NodeState, s):
+		case upsetByLeavers(n, s):
 			result.settling[name] = stillEnding
 		default:
 			result.open = append(result.open, name)

@@ -32,12 +32,16 @@ const (
 	// filters. Its rests double from firstRest to longestRest.
 	firstRest, longestRest = 2 * time.Second, 2 * time.Minute
 	patchTimeout           = 10 * time.Second
+	// attemptLength bounds the time from a filter call to the preempt call that follows from it.
+	attemptLength = 5 * time.Second
+	// cacheLag bounds how far the informer is behind the scheduler's.
+	cacheLag = time.Minute
 )
 
 // waiter is a pod that was refused.
 type waiter struct {
 	ledger.Pod
-	created time.Time
+	created, refused time.Time
 	// offered has the nodes' names, sorted, with spaces between. Most pods share one list.
 	offered  unique.Handle[string]
 	deferred bool
@@ -56,7 +60,8 @@ type waitingRoom struct {
 func newWaitingRoom() *waitingRoom { return &waitingRoom{pods: map[string]*waiter{}} }
 
 func (r *waitingRoom) enter(pod ledger.Pod, created time.Time, offered []string, deferred bool) {
-	w := &waiter{Pod: pod, created: created, deferred: deferred, offered: unique.Make(strings.Join(slices.Sorted(slices.Values(offered)), " "))}
+	w := &waiter{Pod: pod, created: created, refused: time.Now(), deferred: deferred}
+	w.offered = unique.Make(strings.Join(slices.Sorted(slices.Values(offered)), " "))
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.pods[pod.UID] = w
@@ -68,10 +73,12 @@ func (r *waitingRoom) leave(uid string) {
 	delete(r.pods, uid)
 }
 
+// isDeferred reports whether the pod was deferred in the scheduler's current attempt at it.
 func (r *waitingRoom) isDeferred(uid string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.pods[uid] != nil && r.pods[uid].deferred
+	w := r.pods[uid]
+	return w != nil && w.deferred && time.Since(w.refused) < attemptLength
 }
 
 func (r *waitingRoom) size() int {
@@ -139,6 +146,10 @@ func (c *Cluster) wakeRound(ctx context.Context) error {
 	}
 	left := map[question]int{}
 	for _, w := range c.waiting.inTurn() {
+		if !c.stillWaits(w) {
+			c.waiting.leave(w.UID)
+			continue
+		}
 		if time.Now().Before(w.restUntil) {
 			continue
 		}
@@ -162,6 +173,15 @@ func (c *Cluster) wakeRound(ctx context.Context) error {
 	return nil
 }
 
+// stillWaits catches a pod whose refusal came after the news of its end.
+func (c *Cluster) stillWaits(w *waiter) bool {
+	pod := cached[corev1.Pod](c.caches.pods, w.Key)
+	if pod == nil || string(pod.UID) != w.UID {
+		return time.Since(w.refused) < cacheLag
+	}
+	return pod.Spec.NodeName == ""
+}
+
 func (c *Cluster) hasRoom(ctx context.Context, w *waiter) (bool, error) {
 	nodes, err := c.screenNow(ctx, w.Pod, strings.Fields(w.offered.Value()))
 	if err != nil || len(nodes.open) == 0 {
@@ -176,10 +196,6 @@ func (c *Cluster) hasRoom(ctx context.Context, w *waiter) (bool, error) {
 func (c *Cluster) wake(ctx context.Context, w *waiter) error {
 	w.rest = min(max(firstRest, 2*w.rest), longestRest)
 	w.restUntil = time.Now().Add(w.rest)
-	if pod := cached[corev1.Pod](c.caches.pods, w.Key); pod != nil && (string(pod.UID) != w.UID || pod.Spec.NodeName != "") {
-		c.waiting.leave(w.UID)
-		return nil
-	}
 	patch := fmt.Sprintf(`{"metadata":{"annotations":{%q:%q}}}`, WakeAnnotation, time.Now().UTC().Format(time.RFC3339Nano))
 	err := c.core.Patch(types.MergePatchType).Namespace(w.Namespace).Resource("pods").Name(w.Name).SubResource("status").
 		Timeout(patchTimeout).Body([]byte(patch)).Do(ctx).Error()

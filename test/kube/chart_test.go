@@ -58,7 +58,8 @@ func testChart(t *testing.T, cluster *rig.Cluster) {
 		}
 	}
 	other := cluster.Run(t, "helm", "template", "other", chartDir, "-n", "default", "--set",
-		"image.repository=a,tls.generate=false,scheduler.ignorable=true,server.storage.className=fast,agent.kubeletConfig=/etc/kubernetes/kubelet.json")
+		"image.repository=a,tls.generate=false,scheduler.ignorable=true,server.storage.className=fast,"+
+			"agent.kubeletConfig=/etc/kubernetes/kubelet.json,agent.kubeletConfigDir=/etc/kubernetes/kubelet.d")
 	_, err := cluster.Try(other, "kubectl", "apply", "--dry-run=server", "-f", "-")
 	must(t, err)
 }

@@ -15,6 +15,8 @@ import (
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/topoplace/topoplace/service/kube"
@@ -74,6 +76,9 @@ func StartCluster(t testing.TB) *Cluster {
 	Eventually(t, "the default namespace", func() error {
 		return c.Core.Get().Resource("namespaces").Name("default").Do(t.Context()).Error()
 	})
+	// A scheduler with a secure port looks for this, and an API server makes it only if it takes client certificates.
+	authentication := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "extension-apiserver-authentication"}}
+	must(t, c.Core.Post().Namespace("kube-system").Resource("configmaps").Body(authentication).Do(t.Context()).Error())
 	// Pods that run as other users trust it too.
 	must(t, os.Chmod(apiCert, 0o644))
 	return c

@@ -26,9 +26,10 @@ server:
   priorityClassName: system-cluster-critical
 
 agent:
-  # The kubelet's --root-dir and --config on the nodes.
+  # The kubelet's --root-dir, --config and (if it has one) --config-dir on the nodes.
   kubeletRoot: /var/lib/kubelet
   kubeletConfig: /var/lib/kubelet/config.yaml
+  kubeletConfigDir: ""
   # Directories of kubeletRoot that the agent must not see. Each has to exist.
   hiddenDirs: [pods, plugins, pki]
   extraArgs: []

@@ -37,6 +37,9 @@ spec:
             {{- else }}
             - --kubelet-config=/run/topoplace/kubelet-config
             {{- end }}
+            {{- if .Values.agent.kubeletConfigDir }}
+            - --kubelet-config-dir=/run/topoplace/kubelet-drop-ins
+            {{- end }}
             {{- range .Values.agent.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -57,6 +60,9 @@ spec:
             {{- if not $configInRoot }}
             - {name: kubelet-config, mountPath: /run/topoplace/kubelet-config, readOnly: true}
             {{- end }}
+            {{- if .Values.agent.kubeletConfigDir }}
+            - {name: kubelet-drop-ins, mountPath: /run/topoplace/kubelet-drop-ins, readOnly: true}
+            {{- end }}
       volumes:
         - {name: ca, configMap: {name: {{ .Release.Name }}-ca}}
         # This token names the pod's node, and the API server itself does not accept it.
@@ -68,4 +74,7 @@ spec:
         - {name: nothing, emptyDir: {}}
         {{- if not $configInRoot }}
         - {name: kubelet-config, hostPath: {path: {{ quote $config }}, type: File}}
+        {{- end }}
+        {{- with .Values.agent.kubeletConfigDir }}
+        - {name: kubelet-drop-ins, hostPath: {path: {{ quote . }}, type: Directory}}
         {{- end }}
