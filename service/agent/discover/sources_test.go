@@ -65,7 +65,7 @@ func TestSavedNvidiaOutput(t *testing.T) {
 		{"an unreadable size", strings.Replace(query, "81559 MiB", "lots", 1), "", "error|memory.total"},
 		{"an error message", "Failed to initialize NVML: Driver/library version mismatch", "", "error|line 1|Failed to initialize"},
 		{"an unknown connection", "", strings.ReplaceAll(topo, "SYS", "WARP"), `error|unknown connection "WARP"`},
-		{"a matrix cut short", "", topo[:strings.Index(topo, "GPU1\tNV12")], "error|cut short"},
+		{"a matrix cut short", "", strings.Split(topo, "GPU1\tNV12")[0], "error|cut short"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			sources := Sources{HwlocXML: machineXML}
