@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"io"
 	"log/slog"
@@ -54,12 +53,9 @@ SIGTERM lets the calls in progress finish before the server stops.`,
 			}
 		}
 		err := server.Run(cmd.Context(), config)
-		switch {
-		case errors.Is(err, server.ErrExposed):
+		if errors.Is(err, server.ErrExposed) {
 			return usageErrorf("%w: give --tls-cert and --tls-key with --client-ca or --access-file "+
 				"('topoplace certs' makes the certificates), or accept the risk with --insecure", err)
-		case errors.Is(err, context.Canceled) && cmd.Context().Err() != nil:
-			return nil
 		}
 		return err
 	}

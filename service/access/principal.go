@@ -111,7 +111,7 @@ func (p *Principal) May(action string, rule Rule) error {
 	case !slices.Contains(rule.Roles, p.Role):
 		return p.Deny("may not use %s", action)
 	case rule.AllNamespaces && len(p.Namespaces) > 0:
-		return p.Deny("is limited to some namespaces, and %s covers them all", action)
+		return p.Deny("is limited to some namespaces, and may not use %s, which covers them all", action)
 	}
 	return nil
 }

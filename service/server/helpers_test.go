@@ -77,11 +77,14 @@ func (r rest) call(route, body string) reply {
 	return reply{response.StatusCode, string(text)}
 }
 
-// err returns the reply's status as gRPC would, or nil if it is none.
+// err returns the reply's status as gRPC would, or nil for success.
 func (r reply) err() error {
 	var st spb.Status
-	if r.code == http.StatusOK || protojson.Unmarshal([]byte(r.body), &st) != nil {
+	if r.code == http.StatusOK {
 		return nil
+	}
+	if err := protojson.Unmarshal([]byte(r.body), &st); err != nil {
+		return err
 	}
 	return status.ErrorProto(&st)
 }
