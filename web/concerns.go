@@ -43,7 +43,7 @@ func concernsOf(n *fleet.NodeState) []concern {
 		add("warn", "Unobserved", "has not reported its kubelet's allocations since it booted")
 	}
 	for _, use := range n.Status.Foreign {
-		add("warn", "Foreign use", "has a device in use outside any reservation: "+foreignWords(use))
+		add("warn", "Foreign use", "has "+use.ID+" in use without a reservation, by "+foreignWords(use))
 	}
 	for i, usable := range n.Supply.Usable {
 		device := &n.Machine.Devices[i]

@@ -588,7 +588,7 @@ func zoneView(v fleetMap, zone mapZone) templ.Component {
 			return templ_7745c5c3_Err
 		}
 		for _, rack := range zone.racks {
-			if rack.level == "" {
+			if rack.name == "" && len(zone.racks) == 1 && !v.folded {
 				templ_7745c5c3_Err = nodeCells(v, rack.nodes).Render(ctx, templ_7745c5c3_Buffer)
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err

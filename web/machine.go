@@ -36,6 +36,8 @@ func (p picture) selects() bool { return p.here.path != "" }
 // link selects an owner, or clears the selection if it is that owner.
 func (p picture) link(o *drawing.Owner) string {
 	switch {
+	case o.Key == trialOwner:
+		return nodeURL(p.use.Node.Name)
 	case !p.selects():
 		return ownerURL(p.use.Node.Name, o.Key)
 	case o.Key.String() == p.selected:
@@ -70,7 +72,7 @@ func sortedUses(uses capacity.Uses) capacity.Uses {
 	return slices.SortedFunc(slices.Values(uses), func(a, b capacity.Use) int { return compareResources(a.Resource, b.Resource) })
 }
 
-// freeWords gives "2 GPUs, 24 CPUs free".
+// freeWords gives "Free: 2 GPUs, 24 CPUs".
 func freeWords(uses capacity.Uses) string {
 	var parts []string
 	for _, u := range sortedUses(uses) {
@@ -81,7 +83,28 @@ func freeWords(uses capacity.Uses) string {
 	if parts == nil {
 		return ""
 	}
-	return strings.Join(parts, ", ") + " free"
+	return "Free: " + strings.Join(parts, ", ")
+}
+
+// freeWord calls a NUMA node's memory free only if nothing unpinned may be using it.
+func (p picture) freeWord(resource string) string {
+	if p.unpinned().Get(resource) > 0 {
+		return "unpinned"
+	}
+	return "free"
+}
+
+// coresClass lays many cores out in rows that divide them evenly.
+func coresClass(cores int) string {
+	switch {
+	case cores <= 8:
+		return "cores"
+	case cores%16 == 0:
+		return "cores rows of8"
+	case cores%6 == 0:
+		return "cores rows of6"
+	}
+	return "cores rows"
 }
 
 func (p picture) cellNote(c drawing.Cell) string {
@@ -175,7 +198,7 @@ func deviceState(d drawing.Device) string {
 	case soleOwner(d) != nil:
 		return soleOwner(d).Key.Name
 	default:
-		return percent(fraction(fleet.Whole-held, fleet.Whole)) + " free"
+		return "shared, " + percent(fraction(fleet.Whole-held, fleet.Whole)) + " free"
 	}
 }
 
@@ -196,7 +219,7 @@ func deviceTitle(d drawing.Device) string {
 }
 
 func foreignWords(use fleet.ForeignUse) string {
-	return fmt.Sprintf("%s (pid %d, user %s) uses %s without a reservation", cmp.Or(use.Command, "a process"), use.PID, cmp.Or(use.User, "unknown"), use.ID)
+	return fmt.Sprintf("%s (pid %d, user %s)", cmp.Or(use.Command, "a process"), use.PID, cmp.Or(use.User, "unknown"))
 }
 
 // segment is one share's stretch of a bar, in fractions of its length.

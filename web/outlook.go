@@ -26,8 +26,8 @@ type outlook struct {
 const (
 	// A costly outlook is kept for outlookRest times what it took, however fast the fleet changes.
 	outlookRest = 20
-	// One that takes less than cheapOutlook is simply made again for each revision.
-	cheapOutlook = 5 * time.Millisecond
+	// That of a small fleet is simply made again for each revision.
+	smallFleet = 200
 )
 
 // outlooks holds the latest outlook.
@@ -45,7 +45,7 @@ func (c *outlooks) of(snap *ledger.Snapshot) *outlook {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if o := c.latest; o != nil && o.snap.Epoch == snap.Epoch {
-		resting := c.cost > cheapOutlook && time.Since(c.made) < outlookRest*c.cost
+		resting := len(o.snap.Nodes) > smallFleet && time.Since(c.made) < outlookRest*c.cost
 		if o.snap.Revision >= snap.Revision || resting {
 			return o
 		}

@@ -37,7 +37,7 @@ type blocked struct {
 
 func (d *Dashboard) overviewPage(r *http.Request, snap *ledger.Snapshot) (page, error) {
 	o := d.outlooks.of(snap)
-	v := overview{summary: o.summary(), snap: o.snap}
+	v := overview{summary: o.summary(), snap: o.snap, agreement: d.config.Ledger.Agreement()}
 	now := sampleOf(time.Now(), o.survey.Total)
 	history := d.trend.endingWith(now)
 	for _, use := range sortedUses(o.survey.Total) {
@@ -118,5 +118,5 @@ func slotsText(slots int, exact bool) string {
 	if exact {
 		return number(slots)
 	}
-	return "≈ " + number(slots)
+	return "about " + number(slots)
 }

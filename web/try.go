@@ -21,8 +21,8 @@ const (
 	nodesDrawn = 2
 )
 
-// trialOwner names the members of a tried placement. No reservation can have this name.
-var trialOwner = fleet.Key{Namespace: fleet.DefaultNamespace, Name: "new: this one"}
+// trialOwner names a tried placement in drawings. Without a namespace, it is no reservation's key.
+var trialOwner = fleet.Key{Name: "yours"}
 
 // trial is a placement that is only tried.
 type trial struct {
@@ -74,7 +74,7 @@ func (d *Dashboard) solve(ctx context.Context, v *trial, snap *ledger.Snapshot, 
 	case <-ctx.Done():
 		return &ledger.Error{Reason: ledger.ReasonOverloaded, Message: "too many placements are being tried at once"}
 	}
-	v.answer = snap.Fork().Place(ctx, place.Request{Workload: v.workload, Owner: trialOwner})
+	v.answer = snap.Fork().Place(ctx, place.Request{Workload: v.workload, Owner: fleet.Key{Namespace: v.workload.Namespace}})
 	if v.answer.NoFit == nil {
 		v.showMembers(snap, here)
 	} else {
@@ -94,7 +94,9 @@ func (v *trial) showMembers(snap *ledger.Snapshot, here address) {
 		n := snap.Snapshot.Node(name)
 		for _, m := range v.answer.Members {
 			if m.Node == name {
-				n = fit.Add(n, m)
+				drawn := *m
+				drawn.Owner = trialOwner
+				n = fit.Add(n, &drawn)
 			}
 		}
 		v.pictures = append(v.pictures, newPicture(n, snap.Mix, trialOwner.String(), address{}))

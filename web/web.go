@@ -90,19 +90,21 @@ type page struct {
 	// The rest is filled in for the layout.
 	etag, version string
 	revision      int64
+	nodes         int
 }
 
 type pageHandler func(*http.Request, *ledger.Snapshot) (page, error)
 
-const (
-	// clockTick is how often a page is drawn again without a new revision: ages, refusals and the trend move on.
-	clockTick = 5 * time.Second
+// clockTick is how often a page is drawn again without a new revision: ages, refusals and the trend move on.
+const clockTick = 5 * time.Second
 
-	// An open page asks again after restFactor times what it took to draw, so
-	// twenty of them take a tenth of a core however large and busy the fleet is.
-	restFactor          = 200
-	leastRest, mostRest = 2 * time.Second, time.Minute
-)
+// restAfter returns how long an open page should wait before it asks again. At
+// 200 times what it took to draw, twenty pages take a tenth of a core. On a small
+// fleet a slow drawing is more likely a hiccup, which should not pause the page.
+func restAfter(took time.Duration, nodes int) time.Duration {
+	bySize := time.Duration(nodes) * 10 * time.Millisecond
+	return max(2*time.Second, 4*took, min(200*took, bySize, time.Minute))
+}
 
 func (d *Dashboard) handle(pattern string, handler pageHandler) {
 	d.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
@@ -123,7 +125,7 @@ func (d *Dashboard) handle(pattern string, handler pageHandler) {
 		if err != nil {
 			p = d.problemPage(r, err)
 		}
-		p.etag, p.revision = etag, snap.Revision
+		p.etag, p.revision, p.nodes = etag, snap.Revision, len(snap.Nodes)
 		d.write(w, r, p, began)
 	})
 }
@@ -135,8 +137,7 @@ func (d *Dashboard) write(w http.ResponseWriter, r *http.Request, p page, began 
 		http.Error(w, "the page could not be drawn: "+err.Error(), http.StatusInternalServerError)
 		return
 	}
-	rest := min(max(restFactor*time.Since(began), leastRest), mostRest)
-	w.Header().Set("Topoplace-Refresh-Ms", strconv.FormatInt(rest.Milliseconds(), 10))
+	w.Header().Set("Topoplace-Refresh-Ms", strconv.FormatInt(restAfter(time.Since(began), p.nodes).Milliseconds(), 10))
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.WriteHeader(cmp.Or(p.status, http.StatusOK))
 	_, _ = html.WriteTo(w) // Only a reader who has left can make it fail.

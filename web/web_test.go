@@ -84,8 +84,6 @@ func fragmented(t testing.TB) site {
 }
 
 func (s site) serve(r *http.Request) *httptest.ResponseRecorder {
-	// Tests read right after they write, however long a loaded machine took over the last outlook.
-	s.outlooks.cost = 0
 	w := httptest.NewRecorder()
 	s.ServeHTTP(w, r)
 	return w

@@ -91,6 +91,9 @@ func amount(resource string, value int64) string {
 	if value > 0 && value <= fleet.Whole && !fleet.InBytes(resource) {
 		return fleet.RoundQuantity(resource, value) + " " + resourceName(resource)
 	}
+	if size, ok := strings.CutPrefix(resource, fleet.HugepagesPrefix); ok {
+		return quantity(resource, value) + " in " + size + " pages"
+	}
 	return quantity(resource, value) + " " + resourceNoun(resource)
 }
 
@@ -195,7 +198,7 @@ func idList(ids []int) string {
 
 // shortKey leaves out the default namespace.
 func shortKey(key fleet.Key) string {
-	if key.Namespace == fleet.DefaultNamespace {
+	if key.Namespace == fleet.DefaultNamespace || key.Namespace == "" {
 		return key.Name
 	}
 	return key.String()

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -71,7 +70,7 @@ func (a *app) showSlots(ctx context.Context, request *pb.GetCapacityRequest, for
 		a.warn(reply.Warnings...)
 		t := newTable(strings.ToUpper(printable(cmp.Or(request.By, "scope"))), "SLOTS", "BY TOTALS", "FRAGMENTED", "EXACT")
 		row := func(name string, slots, byTotals int32, exact string) {
-			t.row(name, strconv.Itoa(int(slots)), strconv.Itoa(int(byTotals)), strconv.Itoa(int(max(0, byTotals-slots))), exact)
+			t.row(name, decimal(slots), decimal(byTotals), decimal(max(0, byTotals-slots)), exact)
 		}
 		exact := map[bool]string{true: "yes", false: "no"}[reply.GetExact()]
 		for _, d := range reply.Domains {
@@ -94,11 +93,14 @@ func (a *app) showFragmentation(ctx context.Context, request *pb.GetFragmentatio
 		return err
 	}
 	return a.print(format, reply, func() {
-		if len(reply.Total) == 0 {
+		switch {
+		case len(reply.Total) > 0:
+			fragmentationTable(reply, by).write(a.stdout)
+		case request.LabelSelector != "":
+			a.notef("No node matches %s.", printable(request.LabelSelector))
+		default:
 			a.notef("No nodes found. Report one with 'topoplace agent'.")
-			return
 		}
-		fragmentationTable(reply, by).write(a.stdout)
 	})
 }
 
@@ -130,8 +132,11 @@ func fragmentationTable(reply *pb.GetFragmentationResponse, by string) *table {
 	t := newTable("NODE", "SOCKET", "NUMA", "RESOURCE", "ALLOCATED", "FREE", "STRANDED", "RAN OUT FIRST")
 	rows := func(node, socket, numa, limit string, uses []*pb.ResourceUse) {
 		for _, u := range uses {
-			t.row(node, socket, numa, u.Resource,
-				roughAmount(u.Resource, u.Allocated), roughAmount(u.Resource, u.Free), roughAmount(u.Resource, u.Stranded), limit)
+			stranded, cause := roughAmount(u.Resource, u.Stranded), limit
+			if stranded == "0" {
+				cause = ""
+			}
+			t.row(node, socket, numa, u.Resource, roughAmount(u.Resource, u.Allocated), roughAmount(u.Resource, u.Free), stranded, cause)
 		}
 	}
 	if by == "" {
@@ -141,11 +146,11 @@ func fragmentationTable(reply *pb.GetFragmentationResponse, by string) *table {
 		switch {
 		case by == "socket" && len(n.Sockets) > 0:
 			for _, part := range n.Sockets {
-				rows(n.Name, strconv.Itoa(int(part.GetId())), "", part.LimitedBy, part.Resources)
+				rows(n.Name, decimal(part.GetId()), "", part.LimitedBy, part.Resources)
 			}
 		case by == "numa" && len(n.NumaNodes) > 0:
 			for _, part := range n.NumaNodes {
-				rows(n.Name, "", strconv.Itoa(int(part.GetId())), part.LimitedBy, part.Resources)
+				rows(n.Name, "", decimal(part.GetId()), part.LimitedBy, part.Resources)
 			}
 		case by != "":
 			rows(n.Name, "", "", "", n.Total)

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"strconv"
 	"strings"
 
@@ -62,7 +61,7 @@ func (a *app) printRepackPlan(plan *pb.PlanRepackResponse, wanted int32) {
 		t := newTable("STEP", "RESERVATION", "MEMBER", "FROM", "TO")
 		for i, move := range plan.Moves {
 			t.row(strconv.Itoa(i+1), move.Reservation.GetNamespace()+"/"+move.Reservation.GetName(),
-				fmt.Sprintf("%s[%d]", move.From.GetGroup(), move.From.GetIndex()), movePlace(move.From), movePlace(move.To))
+				memberName(move.From), movePlace(move.From), movePlace(move.To))
 		}
 		t.write(a.stdout)
 		a.printf("\nSlots: %d now, %d after these moves. Nothing has been changed.\n", plan.GetSlotsBefore(), plan.GetSlotsAfter())
@@ -78,21 +77,9 @@ func (a *app) printRepackPlan(plan *pb.PlanRepackResponse, wanted int32) {
 
 // movePlace gives "gpu-7 numa 0 gpu1,gpu2".
 func movePlace(m *pb.Member) string {
-	var numa, devices []string
-	for _, id := range m.GetNuma() {
-		numa = append(numa, strconv.Itoa(int(id)))
-	}
-	seen := map[string]bool{}
-	for _, container := range m.GetContainers() {
-		for _, d := range container.Devices {
-			if !seen[d.Id] {
-				seen[d.Id], devices = true, append(devices, d.Id)
-			}
-		}
-	}
 	place := m.GetNode()
-	if numa != nil {
-		place += " numa " + strings.Join(numa, ",")
+	if len(m.GetNuma()) > 0 {
+		place += " numa " + joinEach(m.GetNuma(), ",", decimal)
 	}
-	return strings.TrimSpace(place + " " + strings.Join(devices, ","))
+	return strings.TrimSpace(place + " " + memberDevices(m))
 }

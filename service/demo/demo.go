@@ -3,7 +3,7 @@
 //
 // Every synthetic node's name starts with "demo-" and it has the label
 // synthetic=true. The workload stays on those nodes. It is made to fragment
-// them: its small jobs are spread out, so that a 4-GPU job keeps waiting.
+// them: small jobs take any room that opens, so that a 4-GPU job keeps waiting.
 package demo
 
 import (

@@ -35,8 +35,8 @@ var jobKinds = []jobKind{
 	{"research", "distill", 1, "", `{"strategy": "spread", "groups": [{"count": 4, "alignment": "single-numa-node",
 		"resources": {"nvidia.com/gpu": "2", "topoplace.io/nic": "1", "cpu": "24", "memory": "128Gi"}}]}`},
 	{"research", bigJob, 8, "", `{"groups": [{"alignment": "single-numa-node", "resources": {"nvidia.com/gpu": "4", "cpu": "32", "memory": "192Gi"}}]}`},
-	{"research", "eval", 14, "", `{"strategy": "spread", "groups": [{"alignment": "single-numa-node", "resources": {"nvidia.com/gpu": "2", "cpu": "20", "memory": "96Gi"}}]}`},
-	{"serving", smallJob, 36, "", `{"strategy": "spread", "groups": [{"alignment": "single-numa-node", "resources": {"nvidia.com/gpu": "1", "cpu": "12", "memory": "48Gi"}}]}`},
+	{"research", "eval", 14, "", `{"groups": [{"alignment": "single-numa-node", "resources": {"nvidia.com/gpu": "2", "cpu": "20", "memory": "96Gi"}}]}`},
+	{"serving", smallJob, 30, "", `{"groups": [{"alignment": "single-numa-node", "resources": {"nvidia.com/gpu": "1", "cpu": "12", "memory": "48Gi"}}]}`},
 	{"research", "notebook", 9, "", `{"groups": [{"resources": {"nvidia.com/gpu": "500m", "cpu": "4", "memory": "24Gi"}}]}`},
 	{"batch", "weather", 1, "compute", `{"within": [{"topologyKey": "topology.kubernetes.io/zone", "required": true}], "strategy": "spread",
 		"groups": [{"count": 8, "alignment": "single-numa-node", "resources": {"cpu": "20", "memory": "64Gi"}}]}`},
@@ -45,7 +45,7 @@ var jobKinds = []jobKind{
 	{"batch", "encode", 36, "compute", `{"strategy": "spread", "groups": [{"resources": {"cpu": "6", "memory": "24Gi"}}]}`},
 	{"serving", "postgres", 6, "db", `{"unmovable": true, "groups": [{"alignment": "single-numa-node", "wholeCores": true,
 		"resources": {"cpu": "16", "memory": "128Gi", "hugepages-1Gi": "48Gi"}}]}`},
-	{"serving", "gateway", 3, "edge", `{"groups": [{"resources": {"cpu": "8", "memory": "32Gi", "topoplace.io/nic": "1"}}]}`},
+	{"serving", "gateway", 3, "edge", `{"strategy": "spread", "groups": [{"resources": {"cpu": "8", "memory": "32Gi", "topoplace.io/nic": "1"}}]}`},
 	{"serving", "api", 8, "db", `{"groups": [{"resources": {"cpu": "1500m", "memory": "8Gi"}}]}`},
 }
 
