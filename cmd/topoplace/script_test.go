@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,7 +28,12 @@ import (
 //	pods FILE NODE COUNT            append that many small pods to a dump
 //
 // $HTTP is the server's HTTP address, and $NOBODY one at which nothing listens.
+// $EXAMPLES is the folder of the manual's examples.
 func TestScripts(t *testing.T) {
+	examples, err := filepath.Abs("../../docs/examples")
+	if err != nil {
+		t.Fatal(err)
+	}
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata/scripts",
 		Setup: func(env *testscript.Env) error {
@@ -35,6 +41,7 @@ func TestScripts(t *testing.T) {
 			env.Values[scriptServer{}] = s
 			env.Setenv("TOPOPLACE_SERVER", s.GRPCAddr())
 			env.Setenv("HTTP", s.HTTPAddr())
+			env.Setenv("EXAMPLES", examples)
 			env.Setenv("NOBODY", refusingAddress(env.T().(testing.TB)))
 			return nil
 		},

@@ -1,0 +1,82 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+)
+
+const (
+	dashboards = 20
+	// dashboardInterval is how often an open page fetches itself again while the fleet changes.
+	dashboardInterval = 2 * time.Second
+	heartbeatInterval = 10 * time.Second
+	// choreInterval is the pause between one backup or plan and the next.
+	choreInterval = time.Second
+)
+
+var dashboardPages = []string{"/", "/fleet", "/reservations", "/nodes/" + nodeName(0)}
+
+// measureBusy measures churn while backups, repacking plans, dashboards and every node's heartbeats run.
+func (b *bench) measureBusy(ctx context.Context, duration time.Duration) (sample, error) {
+	background, stop := context.WithCancel(ctx)
+	defer stop()
+	var group errgroup.Group
+	repeat := func(delay, pause time.Duration, chore func(context.Context) error) {
+		group.Go(func() error {
+			for wait := delay; ; wait = pause {
+				select {
+				case <-background.Done():
+					return nil
+				case <-time.After(wait):
+				}
+				if err := chore(background); err != nil && background.Err() == nil {
+					return err
+				}
+			}
+		})
+	}
+	repeat(0, choreInterval, b.backup)
+	repeat(0, choreInterval, b.plan)
+	for i := range dashboards {
+		repeat(dashboardInterval*time.Duration(i)/dashboards, dashboardInterval, func(ctx context.Context) error {
+			return b.get(ctx, dashboardPages[i%len(dashboardPages)])
+		})
+	}
+	for i := range b.nodes {
+		repeat(heartbeatInterval*time.Duration(i)/time.Duration(b.nodes), heartbeatInterval, func(ctx context.Context) error {
+			_, err := b.client.Heartbeat(ctx, &pb.HeartbeatRequest{Name: nodeName(i), BootId: bootID})
+			return err
+		})
+	}
+	s, err := drive(ctx, b.server, clients, lasting(duration), b.churning(b.jobs.mixed))
+	stop()
+	return s, errors.Join(err, group.Wait())
+}
+
+func (b *bench) backup(ctx context.Context) error {
+	stream, err := b.client.Backup(ctx, &pb.BackupRequest{})
+	for err == nil {
+		_, err = stream.Recv()
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+// plan asks for three more 4-GPU slots than there are.
+func (b *bench) plan(ctx context.Context) error {
+	w := job{shape: shape{cpus: 16, mib: 64 << 10, gpus: 4, alignment: "single-numa-node"}}.workload()
+	now, err := b.client.GetCapacity(ctx, &pb.GetCapacityRequest{Workload: w})
+	if err != nil {
+		return err
+	}
+	_, err = b.client.PlanRepack(ctx, &pb.PlanRepackRequest{Workload: w, Slots: now.GetSlots() + 3})
+	return err
+}

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"fmt"
+
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/demo"
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/wire"
+)
+
+const (
+	hostLabel = "kubernetes.io/hostname"
+	zoneLabel = "topology.kubernetes.io/zone"
+	rackLabel = "rack"
+
+	nodesPerRack = 36
+	zones        = 3
+	bootID       = "bench"
+)
+
+// A variant is a machine type as a direct node or under one kubelet policy.
+type variant struct {
+	machine *pb.Machine
+	kubelet *pb.KubeletSettings
+}
+
+// variants are dealt out in turn. Every other run of types has kubelets.
+var variants = func() (all []variant) {
+	for _, policy := range []string{"", fleet.TopologySingleNUMANode, "", fleet.TopologyRestricted, "", fleet.TopologyBestEffort} {
+		for _, machineType := range demo.MachineTypes() {
+			hardware := machineType.Hardware()
+			v := variant{machine: wire.MachineProto(&hardware)}
+			if policy != "" {
+				v.kubelet = wire.KubeletProto(machineType.KubeletConfig(policy))
+				v.kubelet.MemoryManagerPolicy = "Static"
+				v.kubelet.EvictionHard = map[string]string{"memory.available": "1Gi"}
+				v.kubelet.ReservedMemory = []*pb.MemoryReservation{{NumaNode: new(int32(0)), Limits: map[string]string{"memory": "1Gi"}}}
+			}
+			all = append(all, v)
+		}
+	}
+	return all
+}()
+
+func nodeName(i int) string { return fmt.Sprintf("node-%05d", i) }
+
+func nodeLabels(i int) map[string]string {
+	rack := i / nodesPerRack
+	return map[string]string{hostLabel: nodeName(i), rackLabel: fmt.Sprint("r", rack), zoneLabel: fmt.Sprint("z", rack%zones)}
+}
+
+func nodeReport(i int) *pb.ReportNodeRequest {
+	v := variants[i%len(variants)]
+	return &pb.ReportNodeRequest{Name: nodeName(i), Labels: nodeLabels(i), Machine: v.machine, Kubelet: v.kubelet, BootId: bootID}
+}
+
+func fleetCPUs(nodes int) (cpus int64) {
+	for i := range nodes {
+		cpus += int64(len(variants[i%len(variants)].machine.GetCpus()))
+	}
+	return cpus
+}

@@ -1,0 +1,197 @@
+package main
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"log"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"go.etcd.io/bbolt"
+
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+)
+
+// scaling is what is compared between fleet sizes.
+type scaling struct {
+	reservations int
+	mixed, known sample
+	resident     int64
+	startUp      time.Duration
+}
+
+type results struct {
+	base, large scaling
+
+	commit, emptyLatency, reserveLatency time.Duration
+	empty, place, churn, busyChurn       sample
+	reserve, unseen, gang                sample
+	refusedShare                         float64
+	crowdedResident                      int64
+
+	schedulerSampled, schedulerAll time.Duration
+}
+
+// cluster is a loaded fleet, for kube-scheduler to be given the same.
+type cluster struct {
+	nodes []*pb.Node
+	pods  []granted
+	jobs  *jobs
+}
+
+// measureFleet loads a fleet, measures how it scales, and then lets more measure it further.
+func measureFleet(ctx context.Context, o options, nodes int, s *scaling, more func(*bench) error) (*cluster, error) {
+	b := &bench{binary: o.binary, folder: o.folder, nodes: nodes, jobs: newJobs(nodes)}
+	defer b.stop()
+	_, err := b.start(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.load(ctx); err != nil {
+		return nil, err
+	}
+	log.Print("measuring churn")
+	if s.mixed, err = drive(ctx, b.server, clients, lasting(2*o.phase), b.churning(b.jobs.mixed)); err != nil {
+		return nil, err
+	}
+	if s.known, err = drive(ctx, b.server, clients, lasting(2*o.phase), b.churning(b.jobs.known)); err != nil {
+		return nil, err
+	}
+	s.reservations, s.resident = len(b.live), b.server.resident()
+	b.stop()
+	if s.startUp, err = b.start(ctx); err != nil || more == nil {
+		return nil, err
+	}
+	listed, err := b.client.AllNodes(ctx, &pb.ListNodesRequest{})
+	if err != nil {
+		return nil, err
+	}
+	return &cluster{listed.GetNodes(), slices.Clone(b.live), b.jobs}, more(b)
+}
+
+func (b *bench) measureTargets(ctx context.Context, o options, r *results) (err error) {
+	measure := func(what string, into *sample, clients int, more func() bool, do step) {
+		if err == nil {
+			log.Print("measuring ", what)
+			var s sample
+			s, err = drive(ctx, b.server, clients, more, do)
+			*into = into.plus(s)
+		}
+	}
+	var unused sample
+	measure("nothing while the caches fill", &unused, clients, lasting(o.phase/2), b.churning(b.jobs.mixed))
+	asked, refused := b.names.Load(), b.refused.Load()
+	// Taking turns lets a drift in the machine's speed touch all three alike.
+	for range 2 {
+		measure("an empty RPC", &r.empty, clients, lasting(o.phase/2), b.empty)
+		measure("Place", &r.place, clients, lasting(o.phase/2), b.placing(b.jobs.mixed))
+		measure("Reserve and Release", &r.churn, clients, lasting(o.phase/2), b.churning(b.jobs.mixed))
+	}
+	r.refusedShare = float64(b.refused.Load()-refused) / float64(max(1, b.names.Load()-asked))
+	for range 5 {
+		measure("nothing while room is made", &unused, clients, times(b.nodes/2), b.release)
+		measure("Reserve", &r.reserve, clients, times(b.nodes/2), b.reserving(b.jobs.mixed))
+	}
+	measure("unseen shapes", &r.unseen, clients, times(4000), b.placing(b.jobs.unseen))
+	measure("nothing while the caches fill again", &unused, clients, times(4000), b.churning(b.jobs.mixed))
+	if err != nil {
+		return err
+	}
+	if r.emptyLatency, err = medianLatency(ctx, b.empty, nil); err != nil {
+		return err
+	}
+	if r.reserveLatency, err = medianLatency(ctx, b.reserving(b.jobs.mixed), b.release); err != nil {
+		return err
+	}
+	if r.gang, err = b.measureGang(ctx); err != nil {
+		return err
+	}
+	log.Print("measuring Reserve and Release beside other work")
+	if r.busyChurn, err = b.measureBusy(ctx, 3*o.phase); err != nil || o.reservations == 0 {
+		return err
+	}
+	log.Printf("filling to %d reservations", o.reservations)
+	r.crowdedResident, err = b.measureCrowded(ctx, o.reservations)
+	return err
+}
+
+const latencySamples = 1001
+
+// medianLatency times one client's steps. between runs after each, untimed.
+func medianLatency(ctx context.Context, timed, between step) (time.Duration, error) {
+	r := rand.New(rand.NewPCG(seeds.Add(1), 0))
+	latencies := make([]time.Duration, latencySamples)
+	for i := range latencies {
+		start := time.Now()
+		_, err := timed(ctx, r)
+		if latencies[i] = time.Since(start); err == nil && between != nil {
+			_, err = between(ctx, r)
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+	slices.Sort(latencies)
+	return latencies[latencySamples/2], nil
+}
+
+// bareCommit returns the median time of a synced bbolt commit of one small record.
+func bareCommit(folder string) (median time.Duration, err error) {
+	db, err := bbolt.Open(filepath.Join(folder, "bare.db"), 0o600, nil)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, db.Close()) }()
+	var serial uint64
+	return medianLatency(context.Background(), func(context.Context, *rand.Rand) (int, error) {
+		serial++
+		return 1, db.Update(func(tx *bbolt.Tx) error {
+			bucket, err := tx.CreateBucketIfNotExists([]byte("records"))
+			if err != nil {
+				return err
+			}
+			return bucket.Put(binary.BigEndian.AppendUint64(nil, serial), make([]byte, 256))
+		})
+	}, nil)
+}
+
+// measureGang reserves the gang several times, and counts the server's CPU for the Reserves alone.
+func (b *bench) measureGang(ctx context.Context) (total sample, err error) {
+	log.Print("measuring a gang")
+	for range 30 {
+		s, err := each(ctx, b.server, 1, 1, func(ctx context.Context, _ int) error {
+			_, err := b.client.Reserve(ctx, &pb.ReserveRequest{Name: "gang", Workload: gang()})
+			return err
+		})
+		if err != nil {
+			return total, err
+		}
+		total = total.plus(s)
+		if _, err := b.client.Release(ctx, &pb.ReleaseRequest{Name: "gang"}); err != nil {
+			return total, err
+		}
+	}
+	return total, nil
+}
+
+// measureCrowded tops the fleet up with small jobs, and returns the server's resident memory.
+func (b *bench) measureCrowded(ctx context.Context, reservations int) (int64, error) {
+	small := func(r *rand.Rand) job {
+		j := b.jobs.mixed(r)
+		j.cpus, j.mib, j.gpus = 1, 1+j.mib/64, 0
+		return j
+	}
+	for len(b.live) < reservations {
+		before := len(b.live)
+		if _, err := drive(ctx, b.server, clients, times(reservations-before), b.reserving(small)); err != nil {
+			return 0, err
+		}
+		if len(b.live) == before {
+			return 0, errors.New("the fleet has no room for so many reservations; lower -reservations")
+		}
+	}
+	return b.server.resident(), nil
+}

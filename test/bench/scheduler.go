@@ -1,0 +1,130 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"log"
+	"math/rand/v2"
+	"os"
+	"syscall"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+)
+
+// The rate limit is lifted so that the scheduler is never idle. Zero percent is its default sample.
+const schedulerTemplate = `apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+clientConnection: {kubeconfig: %q, qps: 5000, burst: 5000}
+leaderElection: {leaderElect: false}
+percentageOfNodesToScore: %d
+`
+
+// measureScheduler gives kube-scheduler the same nodes and pods, and returns
+// its CPU time per pod with its default sample of nodes and with all of them.
+func measureScheduler(ctx context.Context, folder string, nodes int, c *cluster) (sampled, all time.Duration, err error) {
+	plane := &controlPlane{folder: folder}
+	defer plane.stop()
+	if err := plane.start(ctx); err != nil {
+		return 0, 0, err
+	}
+	log.Printf("giving kube-apiserver %d nodes and %d pods", nodes, len(c.pods))
+	if _, err := each(ctx, plane.api, 16, len(c.nodes), func(ctx context.Context, i int) error {
+		return plane.core.Post().Resource("nodes").Body(kubeNode(c.nodes[i])).Do(ctx).Error()
+	}); err != nil {
+		return 0, 0, err
+	}
+	if _, err := each(ctx, plane.api, 16, len(c.pods), func(ctx context.Context, i int) error {
+		return plane.createPod(ctx, c.pods[i])
+	}); err != nil {
+		return 0, 0, err
+	}
+	if sampled, err = plane.cpuPerPod(ctx, c.jobs, 0, 2000); err != nil {
+		return 0, 0, err
+	}
+	all, err = plane.cpuPerPod(ctx, c.jobs, 100, 600)
+	return sampled, all, err
+}
+
+func (c *controlPlane) cpuPerPod(ctx context.Context, j *jobs, percent, pods int) (time.Duration, error) {
+	log.Printf("measuring kube-scheduler with percentageOfNodesToScore %d", percent)
+	config := c.path("scheduler.yaml")
+	if err := os.WriteFile(config, fmt.Appendf(nil, schedulerTemplate, c.kubeconfig, percent), 0o600); err != nil {
+		return 0, err
+	}
+	scheduler, err := startProcess(ctx, c.folder, "kube-scheduler", "--config="+config, "--secure-port=0")
+	if err != nil {
+		return 0, err
+	}
+	defer scheduler.end(syscall.SIGKILL)
+	r := rand.New(rand.NewPCG(uint64(percent), 0))
+	schedule := func(batch string, count int) error {
+		for i := range count {
+			if err := c.createPod(ctx, granted{job: j.mixed(r), name: fmt.Sprintf("%s-%d-%d", batch, percent, i)}); err != nil {
+				return err
+			}
+		}
+		return scheduler.await(ctx, time.Second, func() error { return c.allTried(ctx) })
+	}
+	// The first pods wait for its caches to fill, which is not counted.
+	if err := schedule("first", 50); err != nil {
+		return 0, err
+	}
+	before := scheduler.cpu()
+	err = schedule("timed", pods)
+	return (scheduler.cpu() - before) / time.Duration(pods), err
+}
+
+// allTried returns nil once every pod is bound or has been found unschedulable.
+func (c *controlPlane) allTried(ctx context.Context) error {
+	var unbound corev1.PodList
+	if err := c.core.Get().Resource("pods").Param("fieldSelector", "spec.nodeName=").Do(ctx).Into(&unbound); err != nil {
+		return err
+	}
+	for _, pod := range unbound.Items {
+		if len(pod.Status.Conditions) == 0 {
+			return fmt.Errorf("pod %s has not been tried", pod.Name)
+		}
+	}
+	return nil
+}
+
+func resourceList(quantities map[string]string) corev1.ResourceList {
+	list := corev1.ResourceList{}
+	for name, quantity := range quantities {
+		list[corev1.ResourceName(name)] = resource.MustParse(quantity)
+	}
+	return list
+}
+
+func kubeNode(n *pb.Node) *corev1.Node {
+	allocatable := resourceList(n.GetAllocatable())
+	allocatable[corev1.ResourcePods] = *resource.NewQuantity(int64(cmp.Or(n.GetMaxPods(), 1000)), resource.DecimalSI)
+	return &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: n.GetName(), Labels: n.GetLabels()},
+		Status:     corev1.NodeStatus{Capacity: allocatable, Allocatable: allocatable},
+	}
+}
+
+func (c *controlPlane) createPod(ctx context.Context, g granted) error {
+	group := g.workload().GetGroups()[0]
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: g.name, Labels: group.GetLabels()}}
+	// A group spells its rules as a pod does.
+	rules, err := protojson.Marshal(&pb.Group{Affinity: group.GetAffinity(), TopologySpreadConstraints: group.GetTopologySpreadConstraints()})
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(rules, &pod.Spec); err != nil {
+		return err
+	}
+	pod.Spec.NodeName = g.node
+	pod.Spec.Containers = []corev1.Container{{Name: "main", Image: "none", Resources: corev1.ResourceRequirements{Limits: resourceList(g.resources())}}}
+	return c.core.Post().Namespace("default").Resource("pods").Body(pod).Do(ctx).Error()
+}
