@@ -26,9 +26,9 @@ const fullness = 0.7
 
 // A bench is a running server with a fleet, and the reservations that it has granted.
 type bench struct {
-	binary, folder string
-	nodes          int
-	jobs           *jobs
+	binary, folder, profiles string
+	nodes                    int
+	jobs                     *jobs
 
 	server *process
 	client *client.Client
@@ -53,10 +53,13 @@ func (b *bench) start(ctx context.Context) (time.Duration, error) {
 	}
 	began, data := time.Now(), filepath.Join(b.folder, fmt.Sprint("data-", b.nodes))
 	b.web = "http://" + addresses[1]
-	if b.server, err = startProcess(ctx, b.folder, b.binary, "serve", "--data", data, "--grpc-addr", addresses[0], "--http-addr", addresses[1]); err != nil {
+	if b.server, err = startProcess(ctx, b.folder, b.binary, "serve", "--pprof", "--data", data, "--grpc-addr", addresses[0], "--http-addr", addresses[1]); err != nil {
 		return 0, err
 	}
-	if err := b.server.await(ctx, 5*time.Millisecond, func() error { return b.get(ctx, "/readyz") }); err != nil {
+	if err := b.server.await(ctx, 5*time.Millisecond, func() error {
+		_, err := b.get(ctx, "/readyz", io.Discard)
+		return err
+	}); err != nil {
 		return 0, err
 	}
 	took := time.Since(began)
@@ -75,21 +78,21 @@ func (b *bench) stop() {
 }
 
 // get reads a page to its end.
-func (b *bench) get(ctx context.Context, path string) error {
+func (b *bench) get(ctx context.Context, path string, into io.Writer) (http.Header, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, b.web+path, nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("GET %s: %s", path, response.Status)
+		return nil, fmt.Errorf("GET %s: %s", path, response.Status)
 	}
-	_, err = io.Copy(io.Discard, response.Body)
-	return err
+	_, err = io.Copy(into, response.Body)
+	return response.Header, err
 }
 
 // load reports the nodes, overfills them, and releases at random down to the fullness wanted.

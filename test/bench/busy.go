@@ -13,14 +13,14 @@ import (
 
 const (
 	dashboards = 20
-	// dashboardInterval is how often an open page fetches itself again while the fleet changes.
-	dashboardInterval = 2 * time.Second
+	// The pages are opened over this time, and each then refreshes as the server asks, like a browser.
+	dashboardOpening  = 2 * time.Second
 	heartbeatInterval = 10 * time.Second
 	// choreInterval is the pause between one backup or plan and the next.
 	choreInterval = time.Second
 )
 
-var dashboardPages = []string{"/", "/fleet", "/reservations", "/nodes/" + nodeName(0)}
+var dashboardPages = []string{"/", "/map", "/reservations", "/nodes/" + nodeName(0)}
 
 // measureBusy measures churn while backups, repacking plans, dashboards and every node's heartbeats run.
 func (b *bench) measureBusy(ctx context.Context, duration time.Duration) (sample, error) {
@@ -44,8 +44,8 @@ func (b *bench) measureBusy(ctx context.Context, duration time.Duration) (sample
 	repeat(0, choreInterval, b.backup)
 	repeat(0, choreInterval, b.plan)
 	for i := range dashboards {
-		repeat(dashboardInterval*time.Duration(i)/dashboards, dashboardInterval, func(ctx context.Context) error {
-			return b.get(ctx, dashboardPages[i%len(dashboardPages)])
+		repeat(dashboardOpening*time.Duration(i)/dashboards, 0, func(ctx context.Context) error {
+			return b.view(ctx, dashboardPages[i%len(dashboardPages)])
 		})
 	}
 	for i := range b.nodes {
@@ -54,9 +54,23 @@ func (b *bench) measureBusy(ctx context.Context, duration time.Duration) (sample
 			return err
 		})
 	}
-	s, err := drive(ctx, b.server, clients, lasting(duration), b.churning(b.jobs.mixed))
+	s, err := b.driveProfiled(ctx, "busy", duration, b.churning(b.jobs.mixed))
 	stop()
 	return s, errors.Join(err, group.Wait())
+}
+
+// view reads a page, and returns when it is due again.
+func (b *bench) view(ctx context.Context, path string) error {
+	header, err := b.get(ctx, path, io.Discard)
+	if err != nil {
+		return err
+	}
+	rest, err := time.ParseDuration(header.Get("Topoplace-Refresh-Ms") + "ms")
+	select {
+	case <-ctx.Done():
+	case <-time.After(rest):
+	}
+	return err
 }
 
 func (b *bench) backup(ctx context.Context) error {

@@ -23,7 +23,7 @@ type options struct {
 	nodes, largeNodes, reservations int
 	phase                           time.Duration
 	scheduler                       bool
-	binary, folder                  string
+	binary, folder, profiles        string
 }
 
 func main() {
@@ -36,6 +36,7 @@ func main() {
 	flag.BoolVar(&o.scheduler, "scheduler", true, "measure kube-scheduler, which needs etcd, kube-apiserver and kube-scheduler on PATH")
 	flag.StringVar(&o.binary, "binary", "", "a built topoplace; by default ./cmd/topoplace is built")
 	flag.StringVar(&o.folder, "dir", "", "where to keep the stores; it must be on a real disk (default the temporary folder)")
+	flag.StringVar(&o.profiles, "profiles", "", "save the server's CPU and heap profiles in this folder")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)

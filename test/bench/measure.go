@@ -44,7 +44,7 @@ type cluster struct {
 
 // measureFleet loads a fleet, measures how it scales, and then lets more measure it further.
 func measureFleet(ctx context.Context, o options, nodes int, s *scaling, more func(*bench) error) (*cluster, error) {
-	b := &bench{binary: o.binary, folder: o.folder, nodes: nodes, jobs: newJobs(nodes)}
+	b := &bench{binary: o.binary, folder: o.folder, profiles: o.profiles, nodes: nodes, jobs: newJobs(nodes)}
 	defer b.stop()
 	_, err := b.start(ctx)
 	if err != nil {
@@ -54,10 +54,10 @@ func measureFleet(ctx context.Context, o options, nodes int, s *scaling, more fu
 		return nil, err
 	}
 	log.Print("measuring churn")
-	if s.mixed, err = drive(ctx, b.server, clients, lasting(2*o.phase), b.churning(b.jobs.mixed)); err != nil {
+	if s.mixed, err = b.driveProfiled(ctx, "churn", 2*o.phase, b.churning(b.jobs.mixed)); err != nil {
 		return nil, err
 	}
-	if s.known, err = drive(ctx, b.server, clients, lasting(2*o.phase), b.churning(b.jobs.known)); err != nil {
+	if s.known, err = b.driveProfiled(ctx, "known", 2*o.phase, b.churning(b.jobs.known)); err != nil {
 		return nil, err
 	}
 	s.reservations, s.resident = len(b.live), b.server.resident()
@@ -99,6 +99,11 @@ func (b *bench) measureTargets(ctx context.Context, o options, r *results) (err 
 	measure("nothing while the caches fill again", &unused, clients, times(4000), b.churning(b.jobs.mixed))
 	if err != nil {
 		return err
+	}
+	if b.profiles != "" {
+		if _, err := b.driveProfiled(ctx, "place", o.phase, b.placing(b.jobs.mixed)); err != nil {
+			return err
+		}
 	}
 	if r.emptyLatency, err = medianLatency(ctx, b.empty, nil); err != nil {
 		return err
@@ -193,5 +198,6 @@ func (b *bench) measureCrowded(ctx context.Context, reservations int) (int64, er
 			return 0, errors.New("the fleet has no room for so many reservations; lower -reservations")
 		}
 	}
-	return b.server.resident(), nil
+	resident := b.server.resident()
+	return resident, b.profile(ctx, "heap", "heap?gc=1")
 }
