@@ -14,6 +14,8 @@ import (
 const (
 	// Up to mostNamed nodes are drawn with their names and figures.
 	mostNamed = 160
+	// A name of more than longName bytes needs a wider cell.
+	longName = 18
 	// Nodes are drawn one by one while their markup stays under about mostNodeBytes.
 	mostNodeBytes = 300_000
 	// Beyond that, groups are folded, and there are at most mostGroups of them.
@@ -24,8 +26,10 @@ const (
 
 // mapLayout is nodes in racks, and racks in zones.
 type mapLayout struct {
-	zones         []mapZone
-	named, folded bool
+	zones                    []mapZone
+	named, longNames, folded bool
+	// unusedLevel is the narrowest topology label, where no node has any of them.
+	unusedLevel string
 }
 
 // mapGroup is some nodes, with the URL of the map that shows only them.
@@ -42,15 +46,19 @@ type mapZone struct {
 	racks []mapGroup
 }
 
-func layOutMap(nodes []*capacity.NodeUse, levels []string, here address) mapLayout {
+func layOutMap(nodes []*capacity.NodeUse, siteLevels []string, here address) mapLayout {
 	layout := mapLayout{named: len(nodes) <= mostNamed, folded: markupBytes(nodes) > mostNodeBytes && len(nodes) > leastRun}
 	if len(nodes) == 0 {
 		return layout
 	}
+	layout.longNames = slices.ContainsFunc(nodes, func(n *capacity.NodeUse) bool { return len(n.Node.Name) > longName })
 	// The two narrowest levels in use are drawn, whatever a site calls them.
-	levels = slices.DeleteFunc(slices.Clone(levels), func(key string) bool {
+	levels := slices.DeleteFunc(slices.Clone(siteLevels), func(key string) bool {
 		return !slices.ContainsFunc(nodes, func(n *capacity.NodeUse) bool { return n.Node.Labels[key] != "" })
 	})
+	if len(levels) == 0 && len(siteLevels) > 0 {
+		layout.unusedLevel = siteLevels[len(siteLevels)-1]
+	}
 	all := mapGroup{nodes: nodes, here: here}
 	for ; len(levels) > 0; levels = levels[:len(levels)-1] {
 		zones := []mapGroup{all}

@@ -19,7 +19,7 @@ const (
 	bySlots     colouring = "slots"
 )
 
-var colourings = []option{{string(byAllocated), "Allocation"}, {string(byStranded), "Fragmentation"}, {string(bySlots), "Slots for a shape"}}
+var colourings = []option{{string(byAllocated), "Allocation"}, {string(byStranded), "Fragmentation"}, {string(bySlots), "Slots"}}
 
 // shade is a cell's colour: a step of the scale from 0 to deepest, or a state.
 type shade int

@@ -85,7 +85,7 @@ func TestLargeMapsFold(t *testing.T) {
 	}
 }
 
-// busyFleet returns a site with 5,000 nodes of six types, half of them kubelets, about 70% full.
+// busyFleet returns a site with 5,000 nodes of six types, half of them kubelets, after some churn.
 func busyFleet(b *testing.B) site {
 	const nodes, clients = 5000, 64
 	s, types := newSite(b), demo.MachineTypes()

@@ -3,6 +3,7 @@ package web
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -178,11 +179,11 @@ func busName(b drawing.Bus) string {
 }
 
 func deviceModel(d drawing.Device) string {
-	if d.Kind == fleet.DeviceNIC {
-		return cmp.Or(d.Attributes[fleet.AttributeModel], "NIC")
-	}
-	return cmp.Or(d.Attributes[fleet.AttributeModel], resourceName(d.Resource))
+	return cmp.Or(strings.TrimPrefix(d.Attributes[fleet.AttributeModel], "NVIDIA "), path.Base(resourceName(d.Resource)))
 }
+
+// deviceLabel shortens an id to fit a box. Many ids are PCI addresses in the usual domain.
+func deviceLabel(d drawing.Device) string { return shortened(strings.TrimPrefix(d.ID, "0000:"), 12) }
 
 // deviceState says in a word or two who has a device.
 func deviceState(d drawing.Device) string {
@@ -275,11 +276,11 @@ func (d linkDiagram) path(j drawing.Join) string {
 	if !isBus(j) {
 		return fmt.Sprintf("M%d %dA%d %d 0 0 1 %d %d", from, d.base, (to-from)/2, rise(j), to, d.base)
 	}
-	path := fmt.Sprintf("M%d %dH%d", from, top, to)
+	line := fmt.Sprintf("M%d %dH%d", from, top, to)
 	for _, end := range j.Ends {
-		path += fmt.Sprintf("M%d %dV%d", chipCentre(end), top, d.base)
+		line += fmt.Sprintf("M%d %dV%d", chipCentre(end), top, d.base)
 	}
-	return path
+	return line
 }
 
 func joinWords(j drawing.Join) string {

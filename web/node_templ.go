@@ -530,7 +530,7 @@ func holdingsHeadings() templ.Component {
 		}
 		ctx = templ.InitializeContext(ctx)
 		ctx = templ.ClearChildren(ctx)
-		templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 42, "<th>CPUs</th><th class=\"number\">Memory</th><th class=\"spaced\">Devices</th><th>NUMA</th><th>Alignment</th>")
+		templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 42, "<th>CPU ids</th><th class=\"number\">Memory</th><th class=\"spaced\">Devices</th><th>NUMA</th><th>Alignment</th>")
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}

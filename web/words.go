@@ -69,6 +69,10 @@ func resourceName(resource string) string {
 	switch base := path.Base(resource); {
 	case resource == fleet.ResourceCPU, base == "gpu", base == "nic":
 		return strings.ToUpper(base)
+	case base == "nic-vf":
+		return "NIC function"
+	case base == "accelerator":
+		return base
 	case fleet.IsHugepages(resource):
 		return strings.TrimPrefix(resource, fleet.HugepagesPrefix) + " huge pages"
 	case resource == fleet.ResourceEphemeralStorage:

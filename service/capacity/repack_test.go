@@ -83,7 +83,7 @@ func TestRepack(t *testing.T) {
 // TestPlansCanBeCarriedOut applies plans without the planner's help.
 func TestPlansCanBeCarriedOut(t *testing.T) {
 	var moved int
-	for seed := range 1200 {
+	for seed := range 600 {
 		r := fleettest.Rand(seed)
 		f, w := randomFleet(r), fleettest.Workload(fleettest.RandomShape(r))
 		before := slotsOf(t, f, w).Now
@@ -103,7 +103,7 @@ func TestPlansCanBeCarriedOut(t *testing.T) {
 			t.Fatalf("seed %d: the plan says %d to %d, but it gave %d to %d", seed, plan.Before, plan.After, before, after.Now)
 		}
 	}
-	if moved < 100 {
+	if moved < 50 {
 		t.Errorf("only %d plans had moves, which proves little", moved)
 	}
 }

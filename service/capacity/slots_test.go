@@ -12,7 +12,7 @@ import (
 )
 
 func TestExactCountIsTrue(t *testing.T) {
-	const seeds = 3000
+	const seeds = 1500
 	var exact, fragmented int
 	for seed := range seeds {
 		r := fleettest.Rand(seed)

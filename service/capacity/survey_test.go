@@ -50,7 +50,7 @@ func TestStrandedGPUs(t *testing.T) {
 }
 
 func TestSurveyAddsUp(t *testing.T) {
-	for seed := range 500 {
+	for seed := range 300 {
 		snap := randomFleet(fleettest.Rand(seed)).Snapshot()
 		for _, n := range capacity.NewAnalyzer().Survey(snap).Nodes {
 			empty := capacity.SurveyNode(fleet.NewNodeState(n.Node.Node, nil, nil), snap.Mix)

@@ -71,7 +71,8 @@ func tallyOf(n *fleet.NodeState, s *fleet.Shape) tally {
 // fill adds members to the node until it refuses one.
 func (t *tally) fill(s *fleet.Shape) {
 	w := &fleet.Workload{Groups: []fleet.Group{{Count: 1, Shape: s}}}
-	for n := t.Node; t.Now < t.ByTotals; {
+	most := min(t.ByTotals, fit.Room(t.Node, s))
+	for n := t.Node; t.Now < most; {
 		if t.Now == mostCopiesSolved {
 			t.caveat = "counting stopped early on a node that has room for very many, so more may fit"
 			return
@@ -86,7 +87,7 @@ func (t *tally) fill(s *fleet.Shape) {
 		}
 		m := &fleet.Member{Workload: w, Node: n.Name, Allocation: allocation}
 		t.count(m)
-		if t.Now < t.ByTotals {
+		if t.Now < most {
 			n = fit.Add(n, m)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
@@ -36,7 +37,7 @@ var jobKinds = []jobKind{
 		"resources": {"nvidia.com/gpu": "2", "topoplace.io/nic": "1", "cpu": "24", "memory": "128Gi"}}]}`},
 	{"research", bigJob, 8, "", `{"groups": [{"alignment": "single-numa-node", "resources": {"nvidia.com/gpu": "4", "cpu": "32", "memory": "192Gi"}}]}`},
 	{"research", "eval", 14, "", `{"groups": [{"alignment": "single-numa-node", "resources": {"nvidia.com/gpu": "2", "cpu": "20", "memory": "96Gi"}}]}`},
-	{"serving", smallJob, 30, "", `{"groups": [{"alignment": "single-numa-node", "resources": {"nvidia.com/gpu": "1", "cpu": "12", "memory": "48Gi"}}]}`},
+	{"serving", smallJob, 24, "", `{"groups": [{"alignment": "single-numa-node", "resources": {"nvidia.com/gpu": "1", "cpu": "12", "memory": "48Gi"}}]}`},
 	{"research", "notebook", 9, "", `{"groups": [{"resources": {"nvidia.com/gpu": "500m", "cpu": "4", "memory": "24Gi"}}]}`},
 	{"batch", "weather", 1, "compute", `{"within": [{"topologyKey": "topology.kubernetes.io/zone", "required": true}], "strategy": "spread",
 		"groups": [{"count": 8, "alignment": "single-numa-node", "resources": {"cpu": "20", "memory": "64Gi"}}]}`},
@@ -100,7 +101,7 @@ func (d *Demo) addJobs(ctx context.Context) error {
 		more = false
 		for _, q := range d.queues {
 			for q.started < q.usual && (q.started <= round || q.name == bigJob) {
-				if _, err := d.start(ctx, q, nil); err != nil {
+				if _, err := d.start(ctx, q); err != nil {
 					return err
 				}
 				more = true
@@ -138,7 +139,7 @@ func (d *Demo) turnOver(ctx context.Context, q *queue, target int) error {
 		q.running = slices.Delete(q.running, at, at+1)
 	}
 	for range min(target-len(q.running), 2) {
-		if started, err := d.start(ctx, q, nil); !started {
+		if started, err := d.start(ctx, q); !started {
 			return err
 		}
 	}
@@ -154,16 +155,17 @@ func isRefusal(err error) bool {
 
 // start reserves one more job of a kind if it fits. It asks first, so that the
 // only refusals on record are the waiting job's and the user's own.
-func (d *Demo) start(ctx context.Context, q *queue, nodes []string) (bool, error) {
-	q.started++
-	if found, err := d.find(ctx, q, nodes); found == "" {
+func (d *Demo) start(ctx context.Context, q *queue) (bool, error) {
+	request := q.next()
+	fits := false
+	_, err := d.ledger.Solve(ctx, func(f *place.Fleet) { fits = f.Place(ctx, place.Request{Workload: q.compiled}).NoFit == nil })
+	if !fits {
 		return false, err
 	}
-	request := q.request(q.name + "-" + strconv.Itoa(q.started))
-	request.Nodes = nodes
-	if q.started%holdEvery == 0 {
-		request.TTL = holdTime
-	}
+	return d.reserve(ctx, q, request)
+}
+
+func (d *Demo) reserve(ctx context.Context, q *queue, request ledger.ReserveRequest) (bool, error) {
 	_, _, err := d.ledger.Reserve(ctx, caller, request)
 	if isRefusal(err) {
 		return false, nil
@@ -174,41 +176,34 @@ func (d *Demo) start(ctx context.Context, q *queue, nodes []string) (bool, error
 	return true, nil
 }
 
+func (q *queue) next() ledger.ReserveRequest {
+	q.started++
+	request := q.request(q.name + "-" + strconv.Itoa(q.started))
+	if q.started%holdEvery == 0 {
+		request.TTL = holdTime
+	}
+	return request
+}
+
 func (q *queue) request(name string) ledger.ReserveRequest {
 	return ledger.ReserveRequest{
 		Key: fleet.Key{Namespace: q.namespace, Name: name}, Workload: q.compiled, Labels: map[string]string{"app": q.name, "synthetic": "true"},
 	}
 }
 
-// find returns a node that would take a job of a kind, or "".
-func (d *Demo) find(ctx context.Context, q *queue, nodes []string) (node string, err error) {
-	_, err = d.ledger.Solve(ctx, func(f *place.Fleet) {
-		if answer := f.Place(ctx, place.Request{Workload: q.compiled, Nodes: nodes}); answer.NoFit == nil {
-			node = answer.Members[0].Node
-		}
-	})
-	return node, err
-}
-
-// keepBigJobWaiting does what a scheduler without reservations for large jobs
-// does: wherever a big job would fit, a small one gets there first.
-func (d *Demo) keepBigJobWaiting(ctx context.Context) error {
+// keepBigJobWaiting does what a scheduler that holds no room for large jobs
+// does: wherever one more would fit, a small one gets there first.
+func (d *Demo) keepBigJobWaiting(ctx context.Context) (err error) {
 	big := d.queue(bigJob)
-	for {
-		node, err := d.find(ctx, big, nil)
-		if err != nil {
-			return err
-		}
-		if node == "" {
-			break
-		}
-		next, nodes := d.queue(smallJob), []string{node}
+	for started := true; started && err == nil; {
 		if len(big.running) < big.usual {
-			next = big
+			started, err = d.start(ctx, big)
+		} else {
+			started, err = d.obstruct(ctx, big, d.queue(smallJob))
 		}
-		if started, err := d.start(ctx, next, nodes); !started {
-			return err
-		}
+	}
+	if err != nil {
+		return err
 	}
 	request := big.request(waitingJob)
 	request.TTL = holdTime // Should the user have just made room, the job does not keep it for good.
@@ -216,4 +211,26 @@ func (d *Demo) keepBigJobWaiting(ctx context.Context) error {
 		return err
 	}
 	return nil
+}
+
+// obstruct starts a small job on the very NUMA node that a big one would get.
+func (d *Demo) obstruct(ctx context.Context, big, small *queue) (bool, error) {
+	var n *fleet.NodeState
+	var cells fleet.CellMask
+	_, err := d.ledger.Solve(ctx, func(f *place.Fleet) {
+		if answer := f.Place(ctx, place.Request{Workload: big.compiled}); answer.NoFit == nil {
+			n = f.Node(answer.Members[0].Node)
+			cells = n.Machine.CellsOf(answer.Members[0].NUMA)
+		}
+	})
+	if n == nil {
+		return false, err
+	}
+	request := small.next()
+	if a, refusal := fit.Member(n, small.compiled.Groups[0].Shape, fit.Preference{Cell: cells}); refusal == nil && n.Kind == fleet.KindDirect {
+		request.Assignments = []fleet.Assignment{{Node: n.Name, CPUs: a.CPUs, MemoryNUMA: a.NUMA, Devices: a.Devices}}
+	} else {
+		request.Nodes = []string{n.Name} // A kubelet cannot be told where.
+	}
+	return d.reserve(ctx, small, request)
 }
