@@ -8,6 +8,7 @@ package store
 import (
 	"context"
 	"errors"
+	"slices"
 )
 
 // FormatVersion is the newest layout that this release reads, and the one it writes.
@@ -34,6 +35,12 @@ type Table string
 type Record struct {
 	Table      Table
 	Key, Value []byte
+}
+
+// Clone returns a record that stays valid after a Visitor has returned.
+func (r Record) Clone() Record {
+	both := slices.Concat(r.Key, r.Value)
+	return Record{Table: r.Table, Key: both[:len(r.Key):len(r.Key)], Value: both[len(r.Key):]}
 }
 
 // Batch is a set of writes that happen together or not at all. It may be of any size.

@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -12,7 +11,6 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
 	"github.com/topoplace/topoplace/store"
-	"github.com/topoplace/topoplace/store/bolt"
 )
 
 // stall holds up the next commit. It returns once a goroutine's write is in it.
@@ -159,18 +157,7 @@ func TestRestoredCopyHasANewEpochAndWaits(t *testing.T) {
 	epoch := must(r.Status(r.ctx)).Epoch
 	token := must(r.ListReservations(r.ctx, ReservationFilter{}, PageRequest{Size: 1})).NextToken
 
-	var records []store.Record
-	revision := must(r.disk.Load(r.ctx, func(record store.Record) error {
-		records = append(records, store.Record{Table: record.Table, Key: bytes.Clone(record.Key), Value: bytes.Clone(record.Value)})
-		return nil
-	}))
-	r.stop()
-	r.dir = t.TempDir()
-	restored := must(bolt.Open(r.dir))
-	r.ok(restored.Append(r.ctx, store.Batch{Revision: revision, Writes: records}))
-	must(MarkRestored(r.ctx, restored, alice))
-	r.ok(restored.Close())
-	r.start()
+	r.restore(r.backup())
 
 	equal(t, "live", r.names(), "hold job")
 	r.refused(errorOf(r.try("new", "cpu=2")), ReasonPaused)

@@ -5,9 +5,6 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"strconv"
-	"time"
-
-	"github.com/topoplace/topoplace/store"
 )
 
 // identity tells one line of history from another. A restore starts a new
@@ -31,19 +28,6 @@ func (i *identity) uid(createRevision int64) string {
 func (t *txn) setIdentity(next *identity, cause Cause) {
 	t.log(&change{cause: cause, record: next, before: t.identity})
 	t.identity = next
-}
-
-// MarkRestored starts a new epoch in a copy of a store, which no ledger has
-// open, and pauses it until Resume. It returns the epoch. The copy is loaded in
-// full first, so this also checks it.
-func MarkRestored(ctx context.Context, s store.Store, by Caller) (epoch string, err error) {
-	loaded, j, err := load(ctx, s, Options{}.withDefaults())
-	if err != nil {
-		return "", err
-	}
-	t := &txn{state: loaded, by: by, now: time.Now()}
-	t.setIdentity(&identity{epoch: newEpoch(), paused: true}, CauseRestored)
-	return t.identity.epoch, j.commit(ctx, t.changes)
 }
 
 // Resume lets a restored store grant again, and gives its holds a full interval.
@@ -78,12 +62,16 @@ func checkEpoch(given, current string) error {
 // Status describes the ledger as a whole.
 func (l *Ledger) Status(ctx context.Context) (status Status, err error) {
 	err = l.read(ctx, func(s *state) error {
-		status = Status{
-			Revision: s.revision, Epoch: s.identity.epoch, Paused: s.identity.paused,
-			Nodes: s.nodes.Len(), Reservations: s.reservations.Len(), Levels: s.fleet.Levels(),
-		}
+		status = s.status()
 		return nil
 	})
 	status.Compacted = oldestKept(l.journal.Load().logs()...)
 	return status, err
+}
+
+func (s *state) status() Status {
+	return Status{
+		Revision: s.revision, Epoch: s.identity.epoch, Paused: s.identity.paused,
+		Nodes: s.nodes.Len(), Reservations: s.reservations.Len(), Levels: s.fleet.Levels(),
+	}
 }

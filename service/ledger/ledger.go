@@ -34,6 +34,7 @@ type Ledger struct {
 	refusals  refusalLog
 	dumps     dumps
 	scorecard scorecard
+	backups   atomic.Int32
 
 	work, rearm chan struct{}
 	stopping    context.Context

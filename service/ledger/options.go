@@ -3,6 +3,7 @@ package ledger
 import (
 	"cmp"
 	"log/slog"
+	"os"
 	"time"
 )
 
@@ -18,7 +19,9 @@ type Options struct {
 	BookmarkInterval time.Duration
 	// MaxWatchLag is how many revisions a watcher may lose before it is dropped.
 	MaxWatchLag int64
-	Logger      *slog.Logger
+	// SpoolFolders are tried in order for the file that a backup is copied to. The default is the temporary folder.
+	SpoolFolders []string
+	Logger       *slog.Logger
 	// OnCommit is told of every commit, failed or not.
 	OnCommit func(CommitStats)
 	// OnRefusal is told of every Reserve and Resize that lacks room or quota.
@@ -60,6 +63,9 @@ func (o Options) withDefaults() Options {
 	o.BookmarkInterval = cmp.Or(o.BookmarkInterval, DefaultBookmarkInterval)
 	o.MaxWatchLag = cmp.Or(o.MaxWatchLag, DefaultMaxWatchLag)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
+	if len(o.SpoolFolders) == 0 {
+		o.SpoolFolders = []string{os.TempDir()}
+	}
 	if o.OnCommit == nil {
 		o.OnCommit = func(CommitStats) {}
 	}

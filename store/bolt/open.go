@@ -80,6 +80,31 @@ func Open(dir string) (*Store, error) {
 	return &Store{db: db}, nil
 }
 
+// OpenReadOnly verifies and opens the store in a folder, which no server may have open.
+func OpenReadOnly(dir string) (*Store, error) {
+	if err := Verify(dir); err != nil {
+		return nil, err
+	}
+	return openReadOnly(dir)
+}
+
+// Salvage is OpenReadOnly for a store that fails with ErrSpoiltHeader. It reads
+// the newest commit that is whole, which may not be the last one acknowledged.
+func Salvage(dir string) (*Store, error) {
+	if err := Verify(dir); err != nil && !errors.Is(err, ErrSpoiltHeader) {
+		return nil, err
+	}
+	return openReadOnly(dir)
+}
+
+func openReadOnly(dir string) (*Store, error) {
+	db, err := openFile(filepath.Join(dir, FileName), bbolt.Options{ReadOnly: true})
+	if err != nil {
+		return nil, err
+	}
+	return &Store{db: db}, nil
+}
+
 func openFile(path string, options bbolt.Options) (*bbolt.DB, error) {
 	options.Timeout = lockTimeout
 	db, err := bbolt.Open(path, 0o600, &options)

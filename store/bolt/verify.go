@@ -22,6 +22,8 @@ func Verify(dir string) error {
 	path := filepath.Join(dir, FileName)
 	err := verifyFile(path)
 	switch {
+	case errors.Is(err, ErrSpoiltHeader):
+		return fmt.Errorf("%s: %w; 'topoplace restore %s --data NEW' saves all else", path, err, dir)
 	case errors.Is(err, store.ErrDamaged):
 		return fmt.Errorf("%s: %w; restore it from a backup", path, err)
 	case err != nil:
@@ -59,23 +61,27 @@ func verifyFile(path string) (err error) {
 		return damaged("%v", err)
 	}
 	defer db.Close()
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
 	return db.View(func(tx *bbolt.Tx) error {
-		if err := verifyPages(tx); err != nil {
+		if err := verifyPages(tx, file); err != nil {
 			return err
 		}
 		if err := verifyHeader(tx); err != nil {
 			return err
 		}
-		return verifyTables(tx)
+		if err := verifyTables(tx); err != nil {
+			return err
+		}
+		// This comes last, because Salvage goes on after it.
+		return verifyCommitHeaders(file, int64(db.Info().PageSize))
 	})
 }
 
-func verifyPages(tx *bbolt.Tx) error {
-	file, err := os.Open(tx.DB().Path())
-	if err != nil {
-		return err
-	}
-	defer file.Close()
+func verifyPages(tx *bbolt.Tx, file *os.File) error {
 	if info, err := file.Stat(); err == nil && tx.Size() > info.Size() {
 		return damaged("the file has %d of its %d bytes", info.Size(), tx.Size())
 	}
