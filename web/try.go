@@ -92,6 +92,9 @@ func (v *trial) showMembers(snap *ledger.Snapshot, here address) {
 	nodes := nodesOf(v.answer.Members)
 	for _, name := range nodes[:min(len(nodes), nodesDrawn)] {
 		n := snap.Snapshot.Node(name)
+		if n.Machine == nil {
+			continue
+		}
 		for _, m := range v.answer.Members {
 			if m.Node == name {
 				drawn := *m

@@ -288,3 +288,37 @@ func TestEveryLinkWorks(t *testing.T) {
 		t.Errorf("only %d addresses were reached", len(visited))
 	}
 }
+
+func TestNodesWithoutHardware(t *testing.T) {
+	s := newSite(t)
+	half := fleettest.Resources("cpu=8 memory=32Gi gpu=2")
+	_, err := s.ledger.Import(t.Context(), tester, ledger.ImportChunk{
+		Nodes: map[string]*fleet.ClusterNode{"plain": {Allocatable: half.Times(2), MaxPods: 110}, "zoned": {Allocatable: half.Times(2), MaxPods: 110}},
+		Zones: map[string]*fleet.Zones{"zoned": {Policy: fleet.TopologySingleNUMANode, List: []fleet.Zone{
+			{NUMA: 0, Capacity: half, Allocatable: half, Available: half}, {NUMA: 1, Capacity: half, Allocatable: half, Available: half},
+		}}},
+	})
+	s.must(err)
+	s.reserve("job", 4, 1)
+	s.check(s.get("/nodes/plain"), http.StatusOK, "Totals only", "Whole node 4 of 4 free")
+	s.check(s.get("/nodes/zoned"), http.StatusOK, "NUMA 0 1 of 2 free", "NUMA 1 2 of 2 free", "1 GPU")
+	s.check(s.get("/map"), http.StatusOK, "plain 0/4", "zoned 1/4", "topoplace label")
+	s.check(s.get("/try?gpu=3&cpu=1&alignment=single-numa-node"), http.StatusOK, "It does not fit", "Nearest miss")
+	s.check(s.get("/try?gpu=3&cpu=1"), http.StatusOK, "It fits, on plain", "!Its place is in colour")
+	s.check(s.get("/"), http.StatusOK, "2 nodes")
+}
+
+func TestDriftAndForeignUseNeedAttention(t *testing.T) {
+	s := fragmented(t)
+	_, _, err := s.ledger.ReportAllocations(t.Context(), tester, ledger.Observation{Node: "n1", Foreign: []fleet.ForeignUse{
+		{DeviceRef: fleet.DeviceRef{Resource: fleettest.GPU, ID: "gpu2"}, User: "eve", Command: "miner", PID: 7},
+	}})
+	s.must(err)
+	s.check(s.get("/"), http.StatusOK, "n1 has gpu2 in use without a reservation, by miner (pid 7, user eve)", "!Kubelet predictions")
+	s.check(s.get("/nodes/n1"), http.StatusOK, "gpu2 GPU foreign use")
+	s.check(s.get("/map?state=attention"), http.StatusOK, "1 of 1 node")
+
+	w := httptest.NewRecorder()
+	s.must(agreementView(ledger.Agreement{Counts: map[ledger.Outcome]int64{ledger.OutcomeExact: 299, ledger.OutcomeElsewhere: 1}}).Render(t.Context(), w))
+	s.check(w, http.StatusOK, "99% agreed", "Agreed 299 Drifted 1")
+}
