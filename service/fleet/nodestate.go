@@ -93,8 +93,9 @@ func (s *NodeState) hold(m *Member) {
 	s.Used.HostPorts = append(slices.Clip(s.Used.HostPorts), m.Shape().HostPorts...)
 }
 
-// count adds or removes the amounts of a member. What it holds of hardware
-// that the node has since lost counts against nothing.
+// count adds or removes the amounts of a member. CPUs and devices that the node
+// has since lost count against nothing. Memory that was on a lost NUMA node
+// still counts against the total, since the kernel moves pages before it lets one go.
 func (s *NodeState) count(m *Member, sign int64) {
 	apply := Resources.Plus
 	if sign < 0 {

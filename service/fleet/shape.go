@@ -124,7 +124,8 @@ type Shape struct {
 	Peak Resources
 	// ExclusiveCPUs is the most exclusive CPUs in use at one time.
 	ExclusiveCPUs int
-	// SharedMilliCPU is the most shared CPU in use at one time, with overhead.
+	// SharedMilliCPU is what the peak needs beyond ExclusiveCPUs. Those are held
+	// for the pod's life, so its other containers can use any that stand idle.
 	SharedMilliCPU int64
 	// Key is equal for shapes that every node treats alike.
 	Key string
@@ -153,11 +154,7 @@ func NewShape(spec ShapeSpec) *Shape {
 	}
 	s.Peak = s.Peak.Plus(spec.Overhead)
 	s.ExclusiveCPUs = int(s.PeakOf(func(c *Container) int64 { return int64(s.ExclusiveCPUsOf(c)) }))
-	s.SharedMilliCPU = max(
-		s.Peak.Get(ResourceCPU)-int64(s.ExclusiveCPUs)*Whole,
-		spec.Overhead.Get(ResourceCPU)+s.PeakOf(func(c *Container) int64 {
-			return c.Requests.Get(ResourceCPU) - int64(s.ExclusiveCPUsOf(c))*Whole
-		}))
+	s.SharedMilliCPU = max(0, s.Peak.Get(ResourceCPU)-int64(s.ExclusiveCPUs)*Whole)
 	s.Key = spec.identity()
 	return s
 }

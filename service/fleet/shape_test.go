@@ -19,6 +19,10 @@ func TestShapeCountsThePodsPeak(t *testing.T) {
 		{"an earlier sidecar runs beside it", "sidecar cpu=1 | init cpu=8 | cpu=2", 9000, 0, 9, fleet.Guaranteed},
 		{"a later sidecar does not", "init cpu=8 | sidecar cpu=1 | cpu=2", 8000, 0, 8, fleet.Guaranteed},
 		{"fractions are shared", "cpu=2 | cpu=1500m", 3500, 1500, 2, fleet.Guaranteed},
+		{"a shared app fits in its init container's CPUs", "init cpu=8 | cpu=500m", 8000, 0, 8, fleet.Guaranteed},
+		{"or needs only the rest", "init cpu=2 | cpu=2500m", 2500, 500, 2, fleet.Guaranteed},
+		{"a shared init container fits in its app's", "init cpu=500m | cpu=8", 8000, 0, 8, fleet.Guaranteed},
+		{"a shared sidecar runs beside both", "sidecar cpu=500m | init cpu=8 | cpu=2", 8500, 500, 8, fleet.Guaranteed},
 		{"one Burstable container shares all", "cpu=2 | cpu=1 burstable", 3000, 3000, 0, fleet.Burstable},
 		{"devices alone are BestEffort", "gpu=1 burstable", 0, 0, 0, fleet.BestEffort},
 	} {
