@@ -123,7 +123,10 @@ func (f *Fleet) placeGang(ctx context.Context, request *Request) Answer {
 	g := f.newWholeGang(ctx, request)
 	defer g.undoTo(0)
 	if g.solve() || g.solveLeast() && g.grow(func(c *crew) int { return len(c.ranks) }) {
-		return Answer{Members: g.ranked()}
+		placed := g.placed
+		members := g.ranked()
+		f.noteArrivalOrder(placed)
+		return Answer{Members: members}
 	}
 	return Answer{NoFit: g.explain()}
 }

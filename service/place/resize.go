@@ -48,7 +48,9 @@ func (f *Fleet) Resize(ctx context.Context, request Request, change Change) Resi
 	if !g.solve() {
 		return Resized{NoFit: g.explain()}
 	}
+	placed := g.placed
 	added := g.members()
+	f.noteArrivalOrder(placed)
 	return Resized{Added: added, Removed: removed, Warnings: f.warnings(request.Workload, added)}
 }
 
