@@ -174,8 +174,9 @@ func (c *call) unary(ctx context.Context, decode func(any) error) (reply any, er
 		return nil, err
 	}
 	if reply, err = c.method.unary(c.gate.service, access.NewContext(ctx, c.caller), decode, nil); err != nil {
-		return nil, err
+		return nil, concealRefusal(c.caller, err)
 	}
+	conceal(c.caller, reply)
 	switch r := reply.(type) {
 	case *pb.ReportNodeResponse:
 		r.Warnings = append(r.Warnings, c.ignored...)
@@ -229,5 +230,6 @@ func (s *admittedStream) SendMsg(reply any) error {
 	if !now.Equal(s.call.caller) {
 		return Errorf(pb.ErrorReason_NOT_READY, "the caller's rights have changed; call again")
 	}
+	conceal(now, reply)
 	return s.ServerStream.SendMsg(reply)
 }

@@ -170,7 +170,7 @@ func TestLosses(t *testing.T) {
 	n = fit.Add(n, other)
 	want := []string{
 		"CPUs 4-7 are offline or gone", "NUMA node 0 has 4Gi of memory, less than is pinned there", "NUMA node 1 is gone",
-		"device nvidia.com/gpu=gpu1 is gone", "CPUs 2 are also held by ns/other", "device nvidia.com/gpu=gpu0 is also held by ns/other",
+		"device nvidia.com/gpu=gpu1 is gone", "CPUs 2 are also held by reservation \"ns/other\"", "device nvidia.com/gpu=gpu0 is also held by reservation \"ns/other\"",
 	}
 	if got := fit.Losses(n, m); !slices.Equal(got, want) {
 		t.Errorf("got %q", got)

@@ -64,11 +64,11 @@ func conflicts(n *fleet.NodeState, m *fleet.Member) (found []string) {
 			continue
 		}
 		if other.CPUs.Overlap(m.CPUs) > 0 {
-			found = append(found, fmt.Sprintf("CPUs %s are also held by %s", m.CPUs.Intersection(other.CPUs), other.Owner))
+			found = append(found, fmt.Sprintf("CPUs %s are also held by %s", m.CPUs.Intersection(other.CPUs), other.Owner.Mention()))
 		}
 		for _, grant := range contested {
 			if slices.ContainsFunc(other.Devices, func(g fleet.DeviceGrant) bool { return g.DeviceRef == grant.DeviceRef }) {
-				found = append(found, fmt.Sprintf("device %s is also held by %s", grant.DeviceRef, other.Owner))
+				found = append(found, fmt.Sprintf("device %s is also held by %s", grant.DeviceRef, other.Owner.Mention()))
 			}
 		}
 	}

@@ -55,7 +55,7 @@ func (a *admission) describe(r *rejection) *fleet.Refusal {
 
 // describeShortage is for a request that the node's totals allow, so something holds more than it counts for.
 func (a *admission) describeShortage(resource string, need, have int64) *fleet.Refusal {
-	refusal := insufficient(resource, need, have)
+	refusal := fleet.Insufficient(resource, need, have, a.node.Supply.Totals.Get(resource))
 	if resource != fleet.ResourceCPU {
 		return refusal
 	}

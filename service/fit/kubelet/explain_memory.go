@@ -10,7 +10,7 @@ import (
 func (a *admission) describeMemory(o *offer, h hint) *fleet.Refusal {
 	for i := range o.stocks {
 		if s := &o.stocks[i]; s.on(allCells, free) < s.need {
-			refusal := insufficient(s.resource, s.need, s.on(allCells, free))
+			refusal := fleet.Insufficient(s.resource, s.need, s.on(allCells, free), a.node.Supply.Totals.Get(s.resource))
 			refusal.Message += " for pinning"
 			return refusal
 		}

@@ -69,7 +69,7 @@ func checkOrders(n *fleet.NodeState, s *fleet.Shape, got *fleet.Allocation, b *b
 	search, arrived := orderSearch{node: n, budget: b, seen: map[string]bool{}, predicted: got.Containers, left: maxOrderAdmissions}, n
 	for _, m := range coming {
 		arrived = arrived.Without(m, Release(arrived, m))
-		search.expect(m.Shape(), m.Owner.String())
+		search.expect(m.Shape(), m.Owner.Mention())
 	}
 	search.own = search.expect(s, "this pod")
 	harmless := search.harmless()

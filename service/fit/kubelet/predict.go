@@ -73,7 +73,7 @@ func shortfall(n *fleet.NodeState, s *fleet.Shape) *fleet.Refusal {
 		if amount.Value <= have || amount.Resource == fleet.ResourceEphemeralStorage && total == 0 {
 			continue
 		}
-		refusal := insufficient(amount.Resource, amount.Value, have)
+		refusal := fleet.Insufficient(amount.Resource, amount.Value, have, total)
 		// The kubelet overlooks an extended resource that it has never heard of, and the pod runs without.
 		if total > 0 || !fleet.IsExtended(amount.Resource) {
 			refusal.KubeletReason = reasonOutOf + amount.Resource
@@ -81,13 +81,6 @@ func shortfall(n *fleet.NodeState, s *fleet.Shape) *fleet.Refusal {
 		return refusal
 	}
 	return nil
-}
-
-func insufficient(resource string, need, have int64) *fleet.Refusal {
-	return &fleet.Refusal{
-		Cause: fleet.CauseInsufficient, Resource: resource, Need: need, Free: have,
-		Message: "needs " + fleet.Describe(resource, need) + ", with " + fleet.RoundQuantity(resource, have) + " free",
-	}
 }
 
 func refuseShares(s *fleet.Shape) *fleet.Refusal {

@@ -21,7 +21,7 @@ func (a *admission) membersWhere(test func(*fleet.Member) bool) []*fleet.Member 
 
 // owners names the first of some members by key, so that the words do not depend on their order.
 func owners(members []*fleet.Member) string {
-	first := slices.MinFunc(members, byOwner).Owner.String()
+	first := slices.MinFunc(members, byOwner).Owner.Mention()
 	if len(members) == 1 {
 		return first
 	}
