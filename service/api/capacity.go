@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
+	"fmt"
 	"slices"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
@@ -20,11 +21,14 @@ func (s *Service) GetCapacity(ctx context.Context, r *pb.GetCapacityRequest) (*p
 	if err := cmp.Or(errWorkload, errSelector, wire.LabelKey("by", cmp.Or(r.GetBy(), capacity.ByNode))); err != nil {
 		return nil, err
 	}
+	if asked.workload.Size() == 0 {
+		return nil, fleet.Invalid("workload", "has a count of zero, so there is nothing to count")
+	}
 	if err := s.forks.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
 	defer s.forks.Release(1)
-	snapshot, err := s.ledger.Snapshot(ctx)
+	snapshot, allowed, err := s.ledger.SnapshotWithQuota(ctx, asked.workload)
 	if err != nil {
 		return nil, err
 	}
@@ -32,16 +36,20 @@ func (s *Service) GetCapacity(ctx context.Context, r *pb.GetCapacityRequest) (*p
 	if err != nil {
 		return nil, err
 	}
+	capped := capacity.Slots{Now: min(slots.Now, allowed), ByTotals: min(slots.ByTotals, allowed)}
 	out := &pb.GetCapacityResponse{
-		Revision: snapshot.Revision, Slots: count(slots.Now), Exact: &slots.Exact,
-		SlotsByTotals: count(slots.ByTotals), Fragmented: count(slots.Fragmented()), Warnings: asked.warnings,
+		Revision: snapshot.Revision, Slots: count(capped.Now), Exact: &slots.Exact,
+		SlotsByTotals: count(capped.ByTotals), Fragmented: count(capped.Fragmented()), Warnings: asked.warnings,
+	}
+	if allowed < slots.Now {
+		out.Warnings = append(out.Warnings, fmt.Sprintf("the fleet has room for %d, but the quota of namespace %s for %d", slots.Now, asked.workload.Namespace, allowed))
 	}
 	if slots.Caveat != "" {
 		out.Warnings = append(out.Warnings, slots.Caveat)
 	}
 	if r.GetBy() != "" {
 		out.Domains = wire.Map(slots.By(r.GetBy()), func(d capacity.Domain) *pb.DomainCapacity {
-			return &pb.DomainCapacity{Name: d.Name, Slots: count(d.Now), SlotsByTotals: count(d.ByTotals)}
+			return &pb.DomainCapacity{Name: d.Name, Slots: count(min(d.Now, allowed)), SlotsByTotals: count(min(d.ByTotals, allowed))}
 		})
 	}
 	return out, nil

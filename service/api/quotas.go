@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"context"
+	"strings"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/access"
@@ -16,6 +17,11 @@ func (s *Service) SetQuota(ctx context.Context, r *pb.SetQuotaRequest) (*pb.Quot
 	hard, err := wire.Amounts(r.GetHard())
 	if err := cmp.Or(checkNamespace(ctx, r.GetNamespace()), fleet.Under("hard", err)); err != nil {
 		return nil, err
+	}
+	for name := range hard {
+		if strings.HasPrefix(name, "limits.") {
+			return nil, fleet.Invalid("hard", `caps requests only; leave out "limits."`)
+		}
 	}
 	if len(hard) == 0 {
 		return nil, fleet.Invalid("hard", "needs at least one resource; delete the quota to lift every cap")

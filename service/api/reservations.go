@@ -29,7 +29,9 @@ func (s *Service) Reserve(ctx context.Context, r *pb.ReserveRequest) (*pb.Reserv
 	var errTTL, errAssignments, errReplace error
 	request.TTL, errTTL = wire.Duration("ttl", r.GetTtl())
 	request.Assignments, errAssignments = wire.Assignments(asked.workload, r.GetAssignments())
-	request.Replace, errReplace = wire.Each("replace", r.GetReplace(), fleet.MaxMembers, victimRef)
+	request.Replace, errReplace = wire.Each("replace", r.GetReplace(), fleet.MaxMembers, func(victim *pb.ReservationRef) (ledger.Ref, error) {
+		return victimRef(request.Namespace, victim)
+	})
 	if err := cmp.Or(wire.Name("name", request.Name), errTTL, wire.Text("requestId", request.RequestID), checkNotes(r),
 		checkNodeNames("nodes", request.Nodes), errAssignments, errReplace); err != nil {
 		return nil, err
@@ -44,8 +46,8 @@ func (s *Service) Reserve(ctx context.Context, r *pb.ReserveRequest) (*pb.Reserv
 }
 
 // victimRef leaves it to the ledger to ask whether the caller may end the victim.
-func victimRef(r *pb.ReservationRef) (ledger.Ref, error) {
-	key, err := wire.Key(r.GetNamespace(), r.GetName())
+func victimRef(namespace string, r *pb.ReservationRef) (ledger.Ref, error) {
+	key, err := wire.Key(cmp.Or(r.GetNamespace(), namespace), r.GetName())
 	return ledger.Ref{Key: key, UID: r.GetUid()}, cmp.Or(err, wire.Text("uid", r.GetUid()))
 }
 

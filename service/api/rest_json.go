@@ -54,6 +54,8 @@ func describeJSONError(body []byte, err error) error {
 	switch _, value, _ := strings.Cut(problem, ": "); {
 	case strings.HasPrefix(problem, "invalid value for string field"):
 		problem = value + ` must be a string; quantities go in quotes too, as in "4"`
+	case strings.HasPrefix(problem, "invalid google.protobuf.Duration value"):
+		problem += `; write it in seconds, as in "300s" or "1.5s"`
 	case misplaced && path == "":
 		problem = "the body must be a JSON object"
 	case misplaced:

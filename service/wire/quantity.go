@@ -109,6 +109,10 @@ func resourceName(name string) error {
 	if fleet.IsExtended(name) && !strings.Contains(name, "/") {
 		return fleet.Invalid("", "is not cpu, memory, ephemeral-storage, hugepages-SIZE or a name with a domain, such as nvidia.com/gpu")
 	}
+	// A ResourceQuota spells it so, and a cap of that name would cap nothing.
+	if strings.HasPrefix(name, "requests.") {
+		return fleet.Invalid("", `is not a resource; leave out "requests."`)
+	}
 	return nil
 }
 

@@ -108,7 +108,7 @@ type GetCapacityResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The revision that the answer holds for.
 	Revision int64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
-	// Copies of the workload that can be reserved.
+	// Copies of the workload that can be reserved, within the namespace's quota.
 	Slots *int32 `protobuf:"varint,2,opt,name=slots,proto3,oneof" json:"slots,omitempty"`
 	// True if that many Reserves succeed and the next fails. Otherwise it is a bounded simulation.
 	Exact *bool `protobuf:"varint,3,opt,name=exact,proto3,oneof" json:"exact,omitempty"`

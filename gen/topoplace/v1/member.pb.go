@@ -38,7 +38,8 @@ type Member struct {
 	Numa []int32 `protobuf:"varint,6,rep,packed,name=numa,proto3" json:"numa,omitempty"`
 	// What the member has booked on each NUMA node: memory, huge pages and shared CPU.
 	Booked []*NUMAUse `protobuf:"bytes,7,rep,name=booked,proto3" json:"booked,omitempty"`
-	// Every CPU that the member holds, with any that wholeCores keeps idle.
+	// Every CPU that the member holds, with any that wholeCores keeps idle. On a direct node,
+	// its containers without CPUs of their own also run on those that no running container has.
 	Cpus string `protobuf:"bytes,8,opt,name=cpus,proto3" json:"cpus,omitempty"`
 	// The pairs made for the group's device pairings.
 	Pairs []*DevicePair `protobuf:"bytes,9,rep,name=pairs,proto3" json:"pairs,omitempty"`

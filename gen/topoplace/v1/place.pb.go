@@ -734,7 +734,7 @@ func (x *Score) GetWeight() int32 {
 // Names a reservation.
 type ReservationRef struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its namespace. The default is "default".
+	// Its namespace. The default is that of the request.
 	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// Its name.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`

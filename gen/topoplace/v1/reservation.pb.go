@@ -514,7 +514,7 @@ type ResizeRequest struct {
 	ReplaceDegraded bool `protobuf:"varint,7,opt,name=replace_degraded,json=replaceDegraded,proto3" json:"replace_degraded,omitempty"`
 	// Members to drop. The others keep their ranks.
 	Drop []*MemberRef `protobuf:"bytes,8,rep,name=drop,proto3" json:"drop,omitempty"`
-	// Makes a retry change nothing. Needed with replace; the other forms are safe to repeat.
+	// Makes a retry change nothing. Needed with replace, and with drop and counts together; the other forms are safe to repeat.
 	RequestId     string `protobuf:"bytes,9,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
