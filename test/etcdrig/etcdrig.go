@@ -1,0 +1,191 @@
+//go:build e2e
+
+// Package etcdrig runs real etcd members on loopback for a test. It needs etcd on PATH.
+package etcdrig
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+)
+
+const (
+	// patience is generous, so that a loaded machine makes a test slow and not wrong.
+	patience     = 2 * time.Minute
+	logTailBytes = 3000
+)
+
+// Cluster is an etcd whose members are killed when its test ends.
+type Cluster struct {
+	Members []*Process
+	// Endpoints are the members' client addresses, as HOST:PORT.
+	Endpoints []string
+	t         testing.TB
+}
+
+// Start starts a cluster with etcd's default limits, and waits until it has a quorum.
+func Start(t testing.TB, members int) *Cluster {
+	t.Helper()
+	c := Launch(t, members, "http")
+	c.AwaitQuorum()
+	return c
+}
+
+// Launch starts members that serve clients by a scheme, with further flags, and does not wait.
+func Launch(t testing.TB, members int, scheme string, flags ...string) *Cluster {
+	t.Helper()
+	c, addresses := &Cluster{t: t}, FreeAddresses(t, 2*members)
+	c.Endpoints = addresses[:members:members]
+	var peers []string
+	for i, address := range addresses[members:] {
+		peers = append(peers, fmt.Sprintf("etcd%d=http://%s", i, address))
+	}
+	for i, endpoint := range c.Endpoints {
+		name, peer, _ := strings.Cut(peers[i], "=")
+		c.Members = append(c.Members, Run(t, name, "etcd", append([]string{
+			"--name=" + name, "--data-dir=" + filepath.Join(t.TempDir(), name), "--logger=zap", "--log-level=warn",
+			"--listen-client-urls=" + scheme + "://" + endpoint, "--advertise-client-urls=" + scheme + "://" + endpoint,
+			"--listen-peer-urls=" + peer, "--initial-advertise-peer-urls=" + peer, "--initial-cluster=" + strings.Join(peers, ","),
+		}, flags...)...))
+	}
+	return c
+}
+
+// Flag returns the endpoints as --etcd takes them.
+func (c *Cluster) Flag() string { return strings.Join(c.Endpoints, ",") }
+
+// Client returns a client without TLS, which is closed when the test ends.
+func (c *Cluster) Client() *clientv3.Client {
+	c.t.Helper()
+	client, err := clientv3.New(clientv3.Config{Endpoints: c.Endpoints, Logger: zap.NewNop()})
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	c.t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+// AwaitQuorum returns once the cluster answers a linearizable read.
+func (c *Cluster) AwaitQuorum() {
+	c.t.Helper()
+	Eventually(c.t, "etcd's quorum", func(ctx context.Context) error {
+		// A new client has no back-off to sit out.
+		ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+		defer cancel()
+		_, err := c.Client().Get(ctx, "quorum")
+		return err
+	})
+}
+
+// Eventually polls until check returns nil, and fails the test if it never does.
+func Eventually(t testing.TB, what string, check func(context.Context) error) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+		ctx, cancel := context.WithTimeout(context.Background(), patience/4)
+		err := check(ctx)
+		if cancel(); err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("waiting for %s: %v", what, err)
+		}
+	}
+}
+
+// FreeAddresses returns distinct loopback addresses that nothing listens on. Their
+// host is not 127.0.0.1, so no outgoing connection takes a port while its owner is down.
+func FreeAddresses(t testing.TB, n int) (addresses []string) {
+	t.Helper()
+	pid := os.Getpid()
+	for range n {
+		listener, err := net.Listen("tcp", fmt.Sprintf("127.77.%d.%d:0", pid>>7&255, 1+pid&127))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer listener.Close()
+		addresses = append(addresses, listener.Addr().String())
+	}
+	return addresses
+}
+
+// Process is a program that is killed when its test ends.
+type Process struct {
+	t    testing.TB
+	argv []string
+	log  string
+	cmd  *exec.Cmd
+	done chan struct{}
+}
+
+// Run starts a program. If the test fails, it shows the end of what the program printed.
+func Run(t testing.TB, name, program string, args ...string) *Process {
+	t.Helper()
+	p := &Process{t: t, argv: append([]string{program}, args...), log: filepath.Join(t.TempDir(), name+".log")}
+	p.Start()
+	t.Cleanup(func() {
+		if p.Kill(); t.Failed() {
+			text := p.Log()
+			t.Logf("end of the log of %s:\n%s", name, text[max(0, len(text)-logTailBytes):])
+		}
+	})
+	return p
+}
+
+// Start runs a program again that has ended.
+func (p *Process) Start() {
+	p.t.Helper()
+	log, err := os.OpenFile(p.log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		p.t.Fatal(err)
+	}
+	defer log.Close()
+	cmd, done := exec.Command(p.argv[0], p.argv[1:]...), make(chan struct{})
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if err := cmd.Start(); err != nil {
+		p.t.Fatal(err)
+	}
+	p.cmd, p.done = cmd, done
+	go func() {
+		defer close(done)
+		_ = cmd.Wait() // Wait reports the exit status.
+	}()
+}
+
+// Signal sends a signal, unless the program has ended.
+func (p *Process) Signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }
+
+// Kill ends the program without warning.
+func (p *Process) Kill() {
+	p.Signal(syscall.SIGKILL)
+	p.Wait()
+}
+
+// Wait returns the exit status, once the program has ended.
+func (p *Process) Wait() int {
+	p.t.Helper()
+	select {
+	case <-p.done:
+	case <-time.After(patience):
+		p.t.Fatalf("%s did not end", p.argv[0])
+	}
+	return p.cmd.ProcessState.ExitCode()
+}
+
+// Log returns everything that the program has printed.
+func (p *Process) Log() string {
+	text, err := os.ReadFile(p.log)
+	if err != nil {
+		return err.Error()
+	}
+	return string(text)
+}
