@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"io"
 	"log/slog"
@@ -51,6 +52,11 @@ SIGTERM lets the calls in progress finish before the server stops.`,
 			if err := apply(); err != nil {
 				return usageErrorf("%w", err)
 			}
+		}
+		if a.getenv("GOGC") == "" {
+			ctx, stop := context.WithCancel(cmd.Context())
+			defer stop()
+			go paceCollector(ctx)
 		}
 		err := server.Run(cmd.Context(), config)
 		if errors.Is(err, server.ErrExposed) {

@@ -39,7 +39,7 @@ func shape(g *pb.Group) (*fleet.Shape, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s, checkDeviceRules(s)
+	return shared(s), checkDeviceRules(s)
 }
 
 func normalizeQuantities(field string, quantities *map[string]string) (fleet.Resources, error) {
