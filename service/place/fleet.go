@@ -9,7 +9,8 @@
 // a refusal, or a score that the exact solver can only make worse. Keys are
 // kept per shape and redone for the nodes that have changed. The best key is
 // checked by the exact solver, corrected if need be, and so on until the best
-// key is true. That is the answer that solving every node would give.
+// key is true. That is the answer that solving every node would give. For a
+// shape without devices, a still cheaper rough key spares most nodes even the estimate.
 package place
 
 import (
@@ -45,6 +46,7 @@ type Fleet struct {
 
 	changes  changeLog
 	rooms    []room
+	outlines []outline
 	roomsAt  int // The position in changes that rooms reflects.
 	snapshot *Snapshot
 
@@ -191,9 +193,10 @@ func (f *Fleet) sort() {
 // refresh brings order, rank and rooms up to date.
 func (f *Fleet) refresh() {
 	f.sort()
-	f.rooms = grown(f.rooms, len(f.states))
+	f.rooms, f.outlines = grown(f.rooms, len(f.states)), grown(f.outlines, len(f.states))
 	for slot := range f.changes.since(f.roomsAt) {
 		f.rooms[slot].fill(f.states[slot], f.models)
+		f.outlines[slot] = f.rooms[slot].outline()
 	}
 	f.roomsAt = f.changes.end()
 }

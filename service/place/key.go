@@ -10,13 +10,17 @@ import (
 // A key is one node's standing for one shape. Lower is better, and every
 // refusal is above every fit.
 //
-//	fit:     0 | penalty (11 bits) | the strategy's order (52 bits)
+//	fit:     0 | penalty (11 bits) | the strategy's order (51 bits) | estimated (1 bit)
 //	refusal: 1 | ... | stage (2 bits) | shortfall (10 bits) | resource (8 bits) | cause (8 bits)
 type key uint64
 
 const (
 	refusedBit   key = 1 << 63
 	penaltyShift     = 52
+	// A rough key comes from a node's outline: a refusal without a cause, or a
+	// fit without the estimated bit, which the estimate can only make worse.
+	roughRefusal key = refusedBit | 1<<32
+	estimatedBit key = 1
 	// noNode is the key of a free slot.
 	noNode key = math.MaxUint64
 
@@ -61,7 +65,9 @@ const (
 
 func causeCode(cause fleet.Cause) int { return max(0, slices.Index(causes[:], cause)) }
 
-func fitKey(penalty int, order uint64) key { return key(penalty)<<penaltyShift | key(order) }
+func fitKey(penalty int, order uint64) key {
+	return key(penalty)<<penaltyShift | key(order)<<1 | estimatedBit
+}
 
 // refusalKey takes the resource as a position in the shape's peak.
 func refusalKey(at stage, code, resource, shortfall int) key {
@@ -70,6 +76,8 @@ func refusalKey(at stage, code, resource, shortfall int) key {
 }
 
 func (k key) refused() bool      { return k&refusedBit != 0 }
+func (k key) rough() bool        { return k&(refusedBit|estimatedBit) == 0 || k == roughRefusal }
+func (k key) order() uint64      { return uint64(k&(1<<penaltyShift-1)) >> 1 }
 func (k key) penalty() int       { return int(k >> penaltyShift) }
 func (k key) stage() stage       { return stage(k >> stageShift & 3) }
 func (k key) cause() fleet.Cause { return causes[k&0xFF] }

@@ -23,6 +23,9 @@ type need struct {
 	// perUnit turns a shortfall of each resource of the peak into a share of the need.
 	perUnit []float64
 
+	// outline is nil where rough keys do not apply.
+	outline *outline
+
 	// direct and kubelet are the least that must lie in the member's NUMA
 	// nodes, where a node of that kind pins the resource at all.
 	direct, kubelet local
@@ -80,6 +83,9 @@ func newNeed(s *fleet.Shape, strategy fleet.Strategy) *need {
 	}
 	n.aligns = s.Alignment != fleet.AlignNone && (n.pinned || wantsDevices)
 	n.plain = !s.WholeCores && len(s.DeviceSelectors)+len(s.Pairings) == 0 && len(s.Containers) == 1
+	if len(n.others) == 0 && !n.spread {
+		n.outline = new(newOutline(n.milliCPU, n.memory))
+	}
 	n.findLocals()
 	return n
 }

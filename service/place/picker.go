@@ -69,10 +69,12 @@ func (p *picker) estimate(slot int) estimate {
 
 // key returns the best key known for a node, without pod rules.
 func (p *picker) key(slot int) key {
-	if p.ranking != nil {
+	if p.ranking != nil && !p.ranking.keys[slot].rough() {
 		return p.ranking.keys[slot]
 	}
-	return p.estimate(slot).key
+	k := p.estimate(slot).key
+	p.correct(slot, k)
+	return k
 }
 
 // solve runs the exact solver on a node whose estimate fits, and returns its true key, without pod rules.
@@ -131,6 +133,7 @@ func (p *picker) pick(ctx context.Context, in scope, index int) *fleet.Member {
 		}
 		k, allocation := p.solve(c.slot)
 		if k == p.ranking.keys[c.slot] {
+			p.ranking.bar = k
 			return p.member(c.slot, index, allocation)
 		}
 		p.correct(c.slot, k)
@@ -140,16 +143,16 @@ func (p *picker) pick(ctx context.Context, in scope, index int) *fleet.Member {
 	}
 }
 
-// correct keeps a node's true key until the node next changes.
+// correct keeps a node's truer key until the node next changes.
 func (p *picker) correct(slot int, k key) {
 	if p.ranking != nil {
 		p.ranking.set(slot, k, false)
-		p.ranking.settle(p.f.rank)
 	}
 }
 
 // hopeful returns the node with the best key in the ranking.
 func (p *picker) hopeful() choice {
+	p.ranking.settle(p.f.rank)
 	blocks := p.ranking.blocks
 	best := noChoice
 	for i := range blocks {
@@ -159,11 +162,11 @@ func (p *picker) hopeful() choice {
 			}
 		}
 	}
-	if p.view == nil || best.slot < 0 {
+	if best.slot < 0 || p.view == nil && !best.key.rough() {
 		return best
 	}
-	// Pod rules only make keys worse, so a block whose best cannot win is
-	// skipped. Starting at the likeliest block lets most of them be.
+	// Estimates and pod rules only make keys worse, so a block whose best cannot
+	// win is skipped. Starting at the likeliest block lets most of them be.
 	best = p.improve(noChoice, best.slot/blockSize)
 	for i := range blocks {
 		if b := &blocks[i]; b.key <= best.key && p.better(choice{b.key, int(b.slot)}, best) {
@@ -177,6 +180,9 @@ func (p *picker) improve(best choice, b int) choice {
 	keys := p.ranking.keys
 	for slot := b * blockSize; slot < min((b+1)*blockSize, len(keys)); slot++ {
 		if k := keys[slot]; k <= best.key && p.better(choice{k, slot}, best) {
+			if k = p.key(slot); k.refused() {
+				continue
+			}
 			if c := (choice{p.withPodRules(slot, k), slot}); p.better(c, best) {
 				best = c
 			}

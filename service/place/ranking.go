@@ -17,6 +17,8 @@ type ranking struct {
 	blocks []block
 	// dirty lists the blocks whose best may be out of date.
 	dirty []int
+	// bar is about the best key. A node whose rough key is worse is not estimated until it matters.
+	bar key
 	// at is the position in the change log that keys reflects, under these models.
 	at     int
 	models *models
@@ -49,20 +51,42 @@ func (r *ranking) catchUp(f *Fleet, e *eligibility) {
 	r.keys = grown(r.keys, len(f.states))
 	r.blocks = grown(r.blocks, (len(r.keys)+blockSize-1)/blockSize)
 	if r.models != f.models {
-		for slot := range r.keys {
-			r.keys[slot] = f.rooms[slot].estimate(r.need, e.bySlot[slot]).key
-		}
-		r.dirty, r.models = r.dirty[:0], f.models
-		for b := range r.blocks {
-			r.rescan(b, f.rank)
-		}
+		r.fill(f, e)
 	} else {
 		for slot := range f.changes.since(r.at) {
-			r.set(slot, f.rooms[slot].estimate(r.need, e.bySlot[slot]).key, slot >= known)
+			k := r.rough(&f.outlines[slot], e.bySlot[slot])
+			if k <= r.bar {
+				k = f.rooms[slot].estimate(r.need, e.bySlot[slot]).key
+			}
+			r.set(slot, k, slot >= known)
 		}
-		r.settle(f.rank)
 	}
 	r.at = f.changes.end()
+}
+
+func (r *ranking) fill(f *Fleet, e *eligibility) {
+	keys, outlines, standings := r.keys, f.outlines[:len(r.keys)], e.bySlot[:len(r.keys)]
+	bar := refusedBit
+	for slot := range keys {
+		k := r.rough(&outlines[slot], standings[slot])
+		if k <= bar {
+			k = f.rooms[slot].estimate(r.need, standings[slot]).key
+			bar = min(bar, k)
+		}
+		keys[slot] = k
+	}
+	r.bar, r.dirty, r.models = bar, r.dirty[:0], f.models
+	for b := range r.blocks {
+		r.rescan(b, f.rank)
+	}
+}
+
+// rough returns a node's rough key, or for a shape that has none a key that is below every bar.
+func (r *ranking) rough(o *outline, s standing) key {
+	if r.need.outline == nil {
+		return 0
+	}
+	return o.roughKey(r.need.outline, s)
 }
 
 func (r *ranking) set(slot int, k key, isNew bool) {

@@ -101,9 +101,11 @@ func certaintyPenalty(a *fleet.Allocation) int {
 
 // The fields of a packing order, most significant first.
 const (
-	lossBits        = 24
+	lossBits        = 23
 	devicesLeftBits = 14
 	cpuLeftBits     = 14
+	// CPUs left are compared in about eighths.
+	cpuLeftShift = 7
 )
 
 // packingOrder prefers the least loss of future capacity, then the place that
@@ -112,10 +114,10 @@ func packingOrder(loss, deviceMilliLeft, milliCPULeft int64) uint64 {
 	// The loss is that of the node and of a NUMA node, added up.
 	const step = 2 * packing.LossStep
 	return field((loss+step/2)/step, lossBits)<<(devicesLeftBits+cpuLeftBits) |
-		field(deviceMilliLeft>>2, devicesLeftBits)<<cpuLeftBits | field(milliCPULeft>>7, cpuLeftBits)
+		field(deviceMilliLeft>>2, devicesLeftBits)<<cpuLeftBits | field(milliCPULeft>>cpuLeftShift, cpuLeftBits)
 }
 
-func packingLoss(k key) int64 { return int64(k>>(devicesLeftBits+cpuLeftBits)) & (1<<lossBits - 1) }
+func packingLoss(k key) int64 { return int64(k.order() >> (devicesLeftBits + cpuLeftBits)) }
 
 func field(value int64, bits int) uint64 { return uint64(min(max(value, 0), 1<<bits-1)) }
 
