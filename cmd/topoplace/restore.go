@@ -13,6 +13,7 @@ import (
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/store"
 	"github.com/topoplace/topoplace/store/bolt"
+	"github.com/topoplace/topoplace/store/etcd"
 )
 
 func init() {
@@ -22,20 +23,28 @@ func init() {
 
 func newRestoreCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "restore BACKUP|FOLDER --data FOLDER",
+		Use:   "restore BACKUP|FOLDER (--data FOLDER | --etcd ENDPOINTS)",
 		Short: "Make a new store from a backup, with no server running",
 		Long: `Make a new store from a backup, or from the data folder of a stopped server. The new
 store must be empty. It gets a new epoch, and grants nothing until 'topoplace resume',
 because jobs that were placed after the backup may still be running.`,
-		Example: `  topoplace restore monday.backup --data /var/lib/topoplace`,
+		Example: `  topoplace restore monday.backup --data /var/lib/topoplace
+  topoplace restore monday.backup --etcd etcd-1:2379,etcd-2:2379,etcd-3:2379`,
 		Args:    cobra.ExactArgs(1),
 	}
 	data := cmd.Flags().String("data", "", "the `folder` of the new store, created if need be")
+	inEtcd := etcdFlags(cmd, "restore into the etcd at these `endpoints`")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if *data == "" {
-			return usageErrorf("say where to restore to, with --data")
+		ctx := cmd.Context()
+		switch config, err := inEtcd(); {
+		case err != nil:
+			return usageErrorf("%w", err)
+		case config != nil:
+			return a.restore(ctx, args[0], "etcd under "+config.Prefix, func() (store.Store, error) { return etcd.Open(ctx, *config) })
+		case *data == "":
+			return usageErrorf("say where to restore to, with --data or --etcd")
 		}
-		return a.restore(cmd.Context(), args[0], *data, func() (store.Store, error) { return bolt.Open(*data) })
+		return a.restore(ctx, args[0], *data, func() (store.Store, error) { return bolt.Open(*data) })
 	}
 	return cmd
 }
@@ -58,14 +67,14 @@ func (a *app) restore(ctx context.Context, path, target string, openTarget func(
 	a.warn(firstProblems(found)...)
 	into, err := openTarget()
 	if errors.Is(err, store.ErrDamaged) {
-		return usageErrorf("%s holds a damaged store: move it aside first", target)
+		return usageErrorf("%s holds a damaged store, which is left alone: restore to another place", target)
 	}
 	if err != nil {
 		return err
 	}
 	epoch, err := ledger.Restore(ctx, from, into, localCaller())
 	if err = errors.Join(err, into.Close()); errors.Is(err, ledger.ErrNotEmpty) {
-		return usageErrorf("%s already holds a store, which is left alone: move it aside, or restore to another place", target)
+		return usageErrorf("%s already holds a store, which is left alone: restore to another place", target)
 	}
 	if err != nil {
 		return fmt.Errorf("restoring to %s: %w", target, err)
