@@ -45,20 +45,6 @@ type cellSearch struct {
 	bestCost cellCost
 }
 
-// cellCost ranks sets of equal width. Lower is better, field by field.
-type cellCost [7]int64
-
-const (
-	costUnpreferred = iota
-	costPairing
-	costLinks
-	costDistance
-	// The rest is best fit: use up what is nearly full, so that large members keep their place.
-	costShare
-	costDevicesLeft
-	costCPULeft
-)
-
 func (c *cellSearch) reset(s *solver) {
 	*c = cellSearch{order: c.order[:0], scope: c.scope[:0], peaks: c.peaks[:0], steps: cellSteps}
 	s.devices.reset()
@@ -277,46 +263,4 @@ func (s *solver) consider(set fleet.CellMask) bool {
 		c.found, c.gaveUp, c.best, c.bestCost = true, false, set, cost
 	}
 	return true
-}
-
-func (s *solver) rateCells(set fleet.CellMask, cost *cellCost) {
-	if set != s.prefer.Cell {
-		cost[costUnpreferred] = 1
-	}
-	if set.Len() > 1 {
-		s.cells.steps -= set.Len() * set.Len() / 4
-		for a := range set.All() {
-			for b := range set.All() {
-				cost[costDistance] += int64(s.machine.Distance(a, b))
-			}
-		}
-	}
-	cost[costDevicesLeft] = s.devicesLeft(set)
-	for i := range s.dims {
-		if d := &s.dims[i]; d.kind != deviceMilli {
-			// CPU comes first among the dimensions. Without it, huge pages decide.
-			cost[costCPULeft] = d.sum(set)
-			break
-		}
-	}
-}
-
-// devicesLeft sums the free devices of the kinds asked for. A member that asks
-// for none counts the accelerators, whose CPUs and memory it should leave alone.
-func (s *solver) devicesLeft(set fleet.CellMask) int64 {
-	var left int64
-	for i := range s.dims {
-		if s.dims[i].kind == deviceMilli {
-			left += s.dims[i].sum(set)
-		}
-	}
-	if len(s.pools) > 0 {
-		return left
-	}
-	for device, cells := range s.machine.DeviceCells {
-		if cells&set != 0 && s.machine.Devices[device].Kind != fleet.DeviceNIC {
-			left += s.node.FreeDeviceMilli(device)
-		}
-	}
-	return left
 }

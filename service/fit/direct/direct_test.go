@@ -56,6 +56,10 @@ func TestSolve(t *testing.T) {
 	for _, tc := range []struct{ name, machine, members, shape, want string }{
 		{"small jobs share a socket", twoSockets, "cpu=2 gpu=1", "cpu=2 gpu=1", "2-3 mem0 gpu1"},
 		{"a job without GPUs avoids free GPUs", "cpu=8 memory=8Gi gpu=2 | cpu=16 memory=8Gi", "", "cpu=2", "8-9 mem1"},
+		{"and huge pages", "cpu=8 memory=8Gi hugepages-1Gi=2Gi | cpu=8 memory=8Gi", "", "cpu=2", "8-9 mem1"},
+		{"and NICs", "cpu=8 memory=8Gi nic=1 | cpu=8 memory=8Gi", "", "cpu=2", "8-9 mem1"},
+		{"and large memory", "cpu=8 memory=256Gi | cpu=8 memory=8Gi", "", "cpu=2", "8-9 mem1"},
+		{"an idle socket stays whole", "socket=0 cpu=4 memory=8Gi | 2x socket=1 cpu=4 memory=8Gi | socket=0 cpu=4 memory=8Gi", "cpu=4", "cpu=4", "12-15 mem3"},
 		{"memory decides the NUMA node", twoSockets, "cpu=1 memory=30Gi", "cpu=1 memory=4Gi", "8 mem1"},
 		{"best-effort spans when it must", twoSockets, "", "cpu=2 gpu=3", "0-1 mem0 gpu0 gpu1 gpu2"},
 		{"memory follows the CPUs", twoSockets, "", "cpu=12 memory=6Gi", "0-11 mem0-1"},
@@ -135,6 +139,8 @@ func TestOneNUMANodeOverTwoSockets(t *testing.T) {
 		}
 	})
 	expect(t, n, "cpu=5 single-socket", "ALIGNMENT:")
+	expect(t, n, "cpu=4500m single-socket", "ALIGNMENT: needs 4.5 CPUs on one socket; the best has 4 free")
+	expect(t, n, "cpu=3500m single-socket", "mem0")
 	expect(t, fleettest.Fill(n, "cpu=2"), "cpu=3", "4-6 mem0")
 }
 
@@ -182,6 +188,8 @@ func TestPreference(t *testing.T) {
 		shape, want string
 	}{
 		{direct.Preference{Cell: fleet.OneCell(1)}, "cpu=1", "8 mem1"},
+		{direct.Preference{Packed: fleet.OneCell(1)}, "cpu=1", "8 mem1"},
+		{direct.Preference{Packed: fleet.OneCell(0) | fleet.OneCell(1)}, "cpu=1", "1 mem0"},
 		{direct.Preference{Cell: fleet.OneCell(0)}, "cpu=8", "8-15 mem1"},
 		{direct.Preference{ShareFree: 1000}, "gpu=200m", "gpu1"},
 		{direct.Preference{ShareFree: 123}, "gpu=200m", "gpu0"},

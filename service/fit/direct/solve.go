@@ -20,6 +20,9 @@ import (
 type Preference struct {
 	// Cell is one cell, to be used if the member fits in it.
 	Cell fleet.CellMask
+	// Packed are the cells that packing likes best. They give way to the
+	// member's own pairings and links, and best fit decides among them.
+	Packed fleet.CellMask
 	// ShareFree puts a device share on a device with exactly this many milli free.
 	ShareFree int64
 }
@@ -89,8 +92,13 @@ func (p problem) solve() (fleet.Allocation, *fleet.Refusal) {
 	if refusal := p.checkTotals(); refusal != nil {
 		return fleet.Allocation{}, refusal
 	}
-	if p.shape.Alignment == fleet.AlignSingleSocket && p.shape.ExclusiveCPUs > 0 && socketsShareCells(p.machine) {
-		return p.solveBySocket()
+	if p.shape.Alignment == fleet.AlignSingleSocket && socketsShareCells(p.machine) {
+		if refusal := p.checkSocketRoom(); refusal != nil {
+			return fleet.Allocation{}, refusal
+		}
+		if p.shape.ExclusiveCPUs > 0 {
+			return p.solveBySocket()
+		}
 	}
 	allocation, refusal := p.attempt()
 	if refusal != nil && !p.strict && slices.Contains(p.machine.DeviceCells, 0) {
@@ -123,6 +131,21 @@ func socketsShareCells(m *fleet.Machine) bool {
 		seen |= m.Sockets[i].Cells
 	}
 	return false
+}
+
+// checkSocketRoom refuses more CPU than any socket has, which a cell that spans sockets hides.
+func (p *problem) checkSocketRoom() *fleet.Refusal {
+	free, most := p.node.FreeCPUs(), int64(0)
+	for i := range p.machine.Sockets {
+		most = max(most, int64(p.machine.Sockets[i].CPUs.Overlap(free))*fleet.Whole)
+	}
+	need := p.shape.Peak.Get(fleet.ResourceCPU)
+	if need <= most {
+		return nil
+	}
+	refusal := shortage(fleet.CauseAlignment, fleet.ResourceCPU, need, most, "on one socket", "the best has")
+	refusal.Message += " free"
+	return refusal
 }
 
 // solveBySocket tries each socket's CPUs on their own, fullest socket first.
