@@ -34,7 +34,7 @@ Every other member keeps its rank, its node and its devices.`,
 	drop := flags.StringSlice("drop", nil, "drop these `members`: [GROUP/]INDEX")
 	flags.StringSliceVar(&request.ReplaceNodes, "replace-node", nil, "place elsewhere every member on the nodes of these `names`")
 	flags.BoolVar(&request.ReplaceDegraded, "replace-degraded", false, "place every degraded member again")
-	flags.StringVar(&request.RequestId, "request-id", "", "an `id` that makes a retry of --replace change nothing")
+	flags.StringVar(&request.RequestId, "request-id", "", "an `id` that makes a retry of --replace, or of --drop with --count, change nothing")
 	flags.StringVar(&request.Uid, "uid", "", "refuse if the reservation has another `uid`")
 	cmd.MarkFlagsOneRequired("count", "replace", "drop", "replace-node", "replace-degraded")
 	completeFlagWith(cmd, "replace-node", a.completeNodes)
@@ -48,7 +48,7 @@ Every other member keeps its rank, its node and its devices.`,
 		if err := cmp.Or(errReplace, errDrop, setCounts(ctx, c, request, *counts)); err != nil {
 			return err
 		}
-		if len(request.GetReplace()) > 0 && request.GetRequestId() == "" {
+		if len(request.GetReplace())+len(request.GetDrop()) > 0 && request.GetRequestId() == "" {
 			request.RequestId = rand.Text()
 		}
 		reservation, err := c.Resize(ctx, request)

@@ -135,7 +135,7 @@ func (t *txn) resize(ctx context.Context, old *Reservation, ask *ResizeRequest, 
 	}
 	if w == old.Workload && len(resized.Added)+len(resized.Removed) == 0 {
 		t.rememberUnchanged(retry, old)
-		return old, nil, nil
+		return old, []string{"nothing was changed: the request names no member to replace or drop, and no new count"}, nil
 	}
 	next, removed := old.withWorkload(w), map[*fleet.Member]bool{}
 	for _, m := range resized.Removed {
