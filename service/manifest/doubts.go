@@ -37,8 +37,8 @@ func (g *gang) noteDoubts(set podSet) {
 		notef("it is already bound to %s, so no other node is considered", shorten(spec.NodeName))
 	}
 	g.noteAnnotations(set)
-	g.noteResourceNames(set, "initContainers", spec.InitContainers)
-	g.noteResourceNames(set, "containers", spec.Containers)
+	g.noteResources(set, "initContainers", spec.InitContainers)
+	g.noteResources(set, "containers", spec.Containers)
 }
 
 func (g *gang) noteAnnotations(set podSet) {
@@ -62,9 +62,14 @@ func (g *gang) noteAnnotations(set podSet) {
 
 var standardResources = []string{fleet.ResourceCPU, fleet.ResourceMemory, fleet.ResourceEphemeralStorage}
 
-func (g *gang) noteResourceNames(set podSet, field string, containers []corev1.Container) {
+func (g *gang) noteResources(set podSet, field string, containers []corev1.Container) {
 	for i, c := range containers {
-		for _, name := range slices.Sorted(maps.Keys(overlay(c.Resources.Limits, c.Resources.Requests))) {
+		asked := overlay(c.Resources.Limits, c.Resources.Requests)
+		if memory := asked.Memory(); memory.Sign() > 0 && memory.CmpInt64(1<<20) < 0 {
+			g.notes.addf(set.object, "%s.%s[%d].resources: a memory of %s is less than a mebibyte; mebibytes are Mi and gibibytes are Gi",
+				set.specField, field, i, memory)
+		}
+		for _, name := range slices.Sorted(maps.Keys(asked)) {
 			text := string(name)
 			if strings.Contains(text, "/") || fleet.IsHugepages(text) || slices.Contains(standardResources, text) {
 				continue
