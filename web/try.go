@@ -2,6 +2,7 @@ package web
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"slices"
 	"time"
@@ -48,7 +49,11 @@ func (d *Dashboard) tryPage(r *http.Request, snap *ledger.Snapshot) (page, error
 	o := d.outlooks.of(snap)
 	v := &trial{examples: o.shapes, fleetSize: len(snap.Nodes)}
 	p := page{title: "Try a placement", section: trySection, body: tryView(v), still: r.Method == http.MethodPost}
-	if err := v.read(r); err != nil {
+	err := v.read(r)
+	if err == nil && v.workload != nil && v.workload.Size() == 0 {
+		err = errors.New("it has no members, so there is nothing to place")
+	}
+	if err != nil {
 		v.problem, v.workload, p.status = err.Error(), nil, http.StatusBadRequest
 	}
 	v.gpus, v.levels = gpuOptions(o.survey.Total, v.form.gpuResource), withinOptions(snap.Levels, v.form.within)

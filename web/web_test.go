@@ -189,6 +189,7 @@ func TestPastedManifest(t *testing.T) {
 	s.check(answer, http.StatusOK, "It fits, on n1", "3 CPUs, 1Gi memory")
 	source := regexp.MustCompile(`data-source="([^"]*)"`).FindStringSubmatch(answer.Body.String())[1]
 	s.check(s.get(html.UnescapeString(source)), http.StatusOK, "It fits, on n1", "3 CPUs, 1Gi memory")
+	s.check(post("{kind: Deployment, apiVersion: apps/v1, spec: {replicas: 0, template: {spec: {containers: [{name: c}]}}}}"), http.StatusBadRequest, "no members")
 	s.check(post("kind: [unclosed"), http.StatusBadRequest, "kind: [unclosed")
 	s.check(post(strings.Repeat("#", mostPosted)), http.StatusBadRequest, "limit of 1 MiB")
 }
