@@ -1,0 +1,13 @@
+// Package slurm joins a Slurm cluster to the ledger.
+//
+// topoplace chooses a job's nodes, and Slurm chooses its cores and GPUs. So
+// Submit takes a hold, which only sets an amount aside, and names the hold in the
+// job's comment. When the job starts, what Slurm gave it replaces the hold. Any
+// other job is recorded in the same way, under a name made from its id.
+//
+// Slurm's queue is the truth, and a Keeper makes the ledger follow it: for one job
+// when a hook fires, and for all of them in Sync. It keeps no state of its own, so
+// whatever a hook misses, or gets wrong in a race, the next Sync mends.
+//
+// Slurm is reached through its commands on PATH, and the server through its API.
+package slurm

@@ -1,0 +1,137 @@
+package slurm
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/agent/discover"
+	"github.com/topoplace/topoplace/service/fleet"
+)
+
+// layout is a machine's CPUs as Slurm numbers them: the threads of a core are
+// adjacent, and so are the cores of a socket. The kernel often interleaves both.
+type layout struct {
+	// cpus is indexed by Slurm's CPU id.
+	cpus                             []*pb.CPU
+	sockets, coresPerSocket, threads int
+}
+
+// tier is the CPUs that share a socket, NUMA node, cache or core.
+type tier struct{ first, size int32 }
+
+func tiers(cpus []*pb.CPU, idOf func(*pb.CPU) int32) map[int32]tier {
+	found := map[int32]tier{}
+	for _, cpu := range cpus {
+		t, seen := found[idOf(cpu)]
+		if !seen {
+			t.first = cpu.GetId()
+		}
+		found[idOf(cpu)] = tier{min(t.first, cpu.GetId()), t.size + 1}
+	}
+	return found
+}
+
+// layoutOf follows hwloc, from which slurmd takes its numbers: the machine is a
+// tree whose siblings are ordered by their lowest CPU.
+func layoutOf(m *pb.Machine) (layout, error) {
+	cpus := m.GetCpus()
+	if len(cpus) == 0 {
+		return layout{}, errors.New("its CPUs are not known")
+	}
+	sockets, cores := tiers(cpus, (*pb.CPU).GetSocket), tiers(cpus, (*pb.CPU).GetCore)
+	numa, caches := tiers(cpus, (*pb.CPU).GetNuma), tiers(cpus, (*pb.CPU).GetL3)
+	path := func(cpu *pb.CPU) []int32 {
+		outer, inner := numa[cpu.GetNuma()], caches[cpu.GetL3()]
+		if inner.size > outer.size {
+			outer, inner = inner, outer
+		}
+		return []int32{sockets[cpu.GetSocket()].first, outer.first, inner.first, cores[cpu.GetCore()].first, cpu.GetId()}
+	}
+	l := layout{
+		cpus:    slices.SortedFunc(slices.Values(cpus), func(a, b *pb.CPU) int { return slices.Compare(path(a), path(b)) }),
+		sockets: len(sockets), coresPerSocket: len(cores) / len(sockets), threads: len(cpus) / len(cores),
+	}
+	for _, cpu := range cpus {
+		if int(cores[cpu.GetCore()].size) != l.threads || int(sockets[cpu.GetSocket()].size)*l.sockets != len(cpus) {
+			return layout{}, errors.New("its sockets or cores differ in size, which Slurm cannot describe")
+		}
+	}
+	return l, nil
+}
+
+// kernelCPUs translates Slurm's CPU ids.
+func (l layout) kernelCPUs(slurmIDs fleet.CPUSet) (fleet.CPUSet, error) {
+	var ids []int
+	for id := range slurmIDs.All() {
+		if id >= len(l.cpus) {
+			return fleet.CPUSet{}, fmt.Errorf("there is no CPU %d among its %d", id, len(l.cpus))
+		}
+		ids = append(ids, int(l.cpus[id].GetId()))
+	}
+	return fleet.NewCPUSet(ids...), nil
+}
+
+// spans returns the ids of the runs of size CPUs, such as cores or sockets, in
+// which some CPU matches. The ids count in units of unit CPUs.
+func (l layout) spans(size, unit int, matches func(*pb.CPU) bool) fleet.CPUSet {
+	var ids []int
+	for start := 0; start < len(l.cpus); start += size {
+		if slices.ContainsFunc(l.cpus[start:start+size], matches) {
+			for id := start; id < start+size; id += unit {
+				ids = append(ids, id/unit)
+			}
+		}
+	}
+	return fleet.NewCPUSet(ids...)
+}
+
+// coresNear returns Slurm's ids of the cores on a device's sockets. Slurm matches
+// devices to cores by socket, so a finer list would only strand the other cores.
+func (l layout) coresNear(d *pb.Device) fleet.CPUSet {
+	return l.spans(l.coresPerSocket*l.threads, l.threads, func(cpu *pb.CPU) bool { return slices.Contains(d.GetNuma(), cpu.GetNuma()) })
+}
+
+// wholeCoresOf returns Slurm's ids of all CPUs on the cores of the kernel's CPUs.
+func (l layout) wholeCoresOf(kernel fleet.CPUSet) fleet.CPUSet {
+	return l.spans(l.threads, 1, func(cpu *pb.CPU) bool { return kernel.Has(int(cpu.GetId())) })
+}
+
+// gpu is a device with the file through which a job reaches it, relative to /dev.
+type gpu struct {
+	*pb.Device
+	file string
+}
+
+// gpusOf returns a machine's GPUs in the order of gres.conf, which is that of Slurm's indexes.
+// Unhealthy ones stay, since leaving one out would renumber the rest.
+func gpusOf(m *pb.Machine) []gpu {
+	const firstRenderNode = 128
+	return slices.Concat(
+		gpusNamed(m, discover.ResourceAMD, "dri/renderD", firstRenderNode),
+		gpusNamed(m, discover.ResourceNVIDIA, "nvidia", 0),
+	)
+}
+
+func gpusNamed(m *pb.Machine, resource, prefix string, first int) []gpu {
+	devices := slices.DeleteFunc(slices.Clone(m.GetDevices()), func(d *pb.Device) bool { return d.GetResource() != resource })
+	slices.SortStableFunc(devices, func(a, b *pb.Device) int {
+		return cmp.Or(discover.ComparePCI(a.GetPciAddress(), b.GetPciAddress()), len(a.GetId())-len(b.GetId()), cmp.Compare(a.GetId(), b.GetId()))
+	})
+	numbered := slices.ContainsFunc(devices, func(d *pb.Device) bool { return d.GetAttributes()[discover.AttributeIndex] != "" })
+	var gpus []gpu
+	for index, d := range devices {
+		// Discovery also counts the GPUs that the node does not offer, and skips those without a driver.
+		if numbered {
+			var err error
+			if index, err = strconv.Atoi(d.GetAttributes()[discover.AttributeIndex]); err != nil {
+				continue
+			}
+		}
+		gpus = append(gpus, gpu{d, prefix + strconv.Itoa(first+index)})
+	}
+	return gpus
+}

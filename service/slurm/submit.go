@@ -1,0 +1,143 @@
+package slurm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/client"
+)
+
+const tidyTimeout = 30 * time.Second
+
+// Submission is a job for sbatch, with the workload to reserve for it.
+type Submission struct {
+	Client    *client.Client
+	Namespace string
+	// Workload has one group, whose resources are what the job needs on each node.
+	Workload     *pb.Workload
+	TasksPerNode int
+	HoldTTL      time.Duration
+	// Wait waits for room and for the server, for at most WaitTimeout unless that is zero.
+	Wait        bool
+	WaitTimeout time.Duration
+
+	// Args and the streams are sbatch's.
+	Args           []string
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// Inform and Warn take a line for the user.
+	Inform, Warn func(string)
+}
+
+// Submit holds a place and submits the job to it. Where sbatch fails, the error is an *exec.ExitError.
+func (s *Submission) Submit(ctx context.Context) error {
+	b, errBatch := parseBatch(s.Args, os.Getenv)
+	size, errSize := sizeOptions(s.Workload, s.TasksPerNode)
+	if err := cmp.Or(errBatch, errSize); err != nil {
+		return err
+	}
+	for _, warning := range b.warnings {
+		s.Warn(warning)
+	}
+	c, err := askController(ctx)
+	if err != nil {
+		return err
+	}
+	uid, name := strconv.Itoa(os.Getuid()), shortened(c.cluster+"-"+randomWord())
+	hold, err := s.reserve(ctx, b, &pb.ReserveRequest{
+		Namespace: s.Namespace, Name: name, Workload: asSlurmRunsIt(s.Workload, name), Ttl: durationpb.New(s.HoldTTL), Source: Source,
+		Labels: map[string]string{LabelCluster: c.cluster, LabelUID: uid}, Annotations: map[string]string{noteTTL: s.HoldTTL.String()},
+	})
+	if err != nil {
+		return err
+	}
+	for _, warning := range hold.GetWarnings() {
+		s.Warn(warning)
+	}
+	nodes := strings.Join(nodesOf(hold), ",")
+	s.Inform(fmt.Sprintf("Reserved %s on %s", keyOf(hold), nodes))
+
+	// Of an option given twice, sbatch takes the last.
+	ours := append(size, "--nodelist="+nodes, "--comment="+ticket{Key: keyOf(hold), words: b.values["comment"]}.String())
+	cmd := exec.CommandContext(ctx, "sbatch", slices.Concat(b.options, ours, b.script)...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = s.Stdin, s.Stdout, s.Stderr
+	err = cmd.Run()
+	s.releaseIfUnused(ctx, hold, uid)
+	return cmp.Or(ctx.Err(), err)
+}
+
+// releaseIfUnused asks the queue, since sbatch's status does not say whether there
+// is a job: --test-only succeeds without one, and --wait fails with one.
+func (s *Submission) releaseIfUnused(ctx context.Context, hold *pb.Reservation, uid string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), tidyTimeout)
+	defer cancel()
+	jobs, err := queue(ctx, "--user="+uid)
+	if err == nil && !slices.ContainsFunc(jobs, func(j job) bool {
+		t, _ := j.ticket()
+		return t.Key == keyOf(hold)
+	}) {
+		err = release(ctx, s.Client, hold)
+	}
+	if err != nil {
+		s.Warn(fmt.Sprintf("if no job was submitted, the hold stays for %s: %v", s.HoldTTL, err))
+	}
+}
+
+func (s *Submission) reserve(ctx context.Context, b batch, request *pb.ReserveRequest) (*pb.Reservation, error) {
+	said := false
+	for started := time.Now(); ; {
+		// Nodes come and go while a job waits.
+		var err error
+		if request.Nodes, err = candidates(ctx, b); err != nil {
+			return nil, err
+		}
+		hold, err := s.Client.Reserve(ctx, request)
+		curable := unless(err, noRoom...) == nil || client.Retryable(err) || status.Code(err) == codes.DeadlineExceeded
+		if err == nil || !s.Wait || !curable || s.WaitTimeout > 0 && time.Since(started) >= s.WaitTimeout {
+			return hold, err
+		}
+		if !said {
+			s.Inform("Waiting: " + status.Convert(err).Message())
+			said = true
+		}
+		// A long wait asks less often, to spare slurmctld.
+		pause := min(500*time.Millisecond+time.Since(started)/20, 10*time.Second)
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(pause/2 + rand.N(pause/2)):
+		}
+	}
+}
+
+func candidates(ctx context.Context, b batch) ([]string, error) {
+	nodes, errNodes := usableNodes(ctx, b.values["partition"])
+	excluded, errExcluded := expandHosts(b.values["exclude"])
+	if err := cmp.Or(errNodes, errExcluded); err != nil {
+		return nil, err
+	}
+	nodes = slices.DeleteFunc(nodes, func(name string) bool { return slices.Contains(excluded, name) })
+	switch {
+	case len(nodes) > 0:
+		return nodes, nil
+	case b.values["partition"] == "":
+		return nil, errors.New("sinfo shows no node that is up, and not excluded, in a default partition")
+	default:
+		return nil, fmt.Errorf("sinfo shows no node that is up, and not excluded, in the partition %q", b.values["partition"])
+	}
+}
