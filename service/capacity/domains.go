@@ -73,15 +73,22 @@ func (c *Count) socketRows() []Domain {
 }
 
 func (c *Count) domainRows(domainOf func(*fleet.NodeState) string, spanning map[string]int) []Domain {
-	nodes, now := map[string][]*fleet.NodeState{}, map[string]int{}
+	nodes, sums := map[string][]*fleet.NodeState{}, map[string]Slots{}
 	for _, n := range c.Nodes {
 		name := domainOf(n.Node)
-		nodes[name] = append(nodes[name], n.Node)
-		now[name] = min(mostSlots, now[name]+n.Now)
+		sum := sums[name]
+		sum.add(n.Slots)
+		nodes[name], sums[name] = append(nodes[name], n.Node), sum
 	}
 	var rows []Domain
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
-		rows = append(rows, Domain{name, Slots{Now: now[name] + spanning[name], ByTotals: copiesByTotals(c.workload, nodes[name])}})
+		row := Domain{name, sums[name]}
+		row.add(Slots{Now: spanning[name], ByTotals: spanning[name]})
+		if c.workload.Size() > 1 && !c.stopped {
+			// A gang can draw on the totals of several nodes.
+			row.ByTotals = copiesByTotals(c.workload, nodes[name])
+		}
+		rows = append(rows, row)
 	}
 	return rows
 }

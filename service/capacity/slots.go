@@ -24,6 +24,8 @@ type Count struct {
 	workload *fleet.Workload
 	// spanning lists the nodes of each copy that has several.
 	spanning [][]*fleet.NodeState
+	// stopped is set where a simulation ran into its bounds.
+	stopped bool
 }
 
 // Slots counts the copies of a workload that fit on the nodes that match a
@@ -172,6 +174,10 @@ func (c *Count) simulate(ctx context.Context, snap *place.Snapshot, nodes []*fle
 		placed += len(answer.Members)
 	}
 	c.Caveat = "the simulation stopped after " + strconv.Itoa(c.Now) + " copies, so more may fit"
+	c.ByTotals, c.stopped = c.Now, true
+	for i := range c.Nodes {
+		c.Nodes[i].cutShort()
+	}
 	return nil
 }
 

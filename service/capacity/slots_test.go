@@ -46,6 +46,7 @@ func TestSlots(t *testing.T) {
 		{"a copy across sockets", "cpu=4 gpu=8", "socket", "1/1 exact: a/0=0/0 a/1=0/0 b/0=0/0 b/1=0/0 c/0=0/0 c/1=0/0 c/any=1/1 d/0=0/0 d/1=0/0"},
 		{"a host port", "cpu=1 port=80 on=rack=r1", "node", "2/2 exact: a=1/1 b=1/1"},
 		{"tiny shared CPU", "cpu=1m burstable on=rack=r2", "node", "64000/64000 exact: c=64000/64000"},
+		{"what is not counted is not fragmented", "cpu=10m single-numa-node on=rack=r2", "node", "1024/1024 simulated: c=1024/1024"},
 		{"a gang is simulated", "2x cpu=4 gpu=4 on=rack=r1", "rack", "1/1 simulated: r1=1/1"},
 		{"a gang on several nodes", "2x cpu=4 gpu=4 on=rack=r1", "node", "1/1 simulated: a=0/0 b=0/0 (several)=1/0"},
 		{"no gang is exactly none", "4x " + fourGPUs, "rack", "0/1 exact: (none)=0/0 r1=0/0 r2=0/0"},

@@ -75,6 +75,7 @@ func (t *tally) fill(s *fleet.Shape) {
 	for n := t.Node; t.Now < most; {
 		if t.Now == mostCopiesSolved {
 			t.caveat = "counting stopped early on a node that has room for very many, so more may fit"
+			t.cutShort()
 			return
 		}
 		allocation, refusal := fit.Member(n, s, fit.Preference{})
@@ -93,6 +94,15 @@ func (t *tally) fill(s *fleet.Shape) {
 	}
 	if t.Now > 0 && t.ByTotals > 1 && dependsOnOrder(t.Node, s) {
 		t.caveat = "on some nodes the copies compete for parts that serve several NUMA nodes or sockets, so the count depends on the order of choices"
+	}
+}
+
+// cutShort ends the count by totals where the true count ended, so that what
+// was left uncounted does not show as fragmentation.
+func (n *NodeSlots) cutShort() {
+	n.ByTotals = n.Now
+	for i := range n.Sockets {
+		n.Sockets[i].ByTotals = n.Sockets[i].Now
 	}
 }
 
