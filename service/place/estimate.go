@@ -11,17 +11,13 @@ import (
 type estimate struct {
 	key       key
 	alignment int
-	// cell and shareFree are the place that the key was scored for; -1 and 0 leave it open.
-	cell      int
+	// cells and shareFree are the places that the key was scored for; zero leaves it open.
+	cells     fleet.CellMask
 	shareFree int64
 }
 
 func (e estimate) preference() fit.Preference {
-	p := fit.Preference{ShareFree: e.shareFree}
-	if e.cell >= 0 {
-		p.Cell = fleet.OneCell(e.cell)
-	}
-	return p
+	return fit.Preference{Packed: e.cells, ShareFree: e.shareFree}
 }
 
 // noLead is the need for the lead device of a shape that asks for none.
@@ -44,7 +40,7 @@ func (r *room) estimate(n *need, s standing) estimate {
 	if !ok {
 		return estimate{key: refusalKey(stageLayout, codeDeviceShare, lead.at, 0)}
 	}
-	e := estimate{cell: -1, shareFree: taken.shareFree}
+	e := estimate{shareFree: taken.shareFree}
 	if n.aligns && len(r.cells) > 0 {
 		if r.bestCell(n, lead, taken, &e) {
 			e.key = e.key.plus(int(s) + weightAlignment*e.alignment)
@@ -184,8 +180,10 @@ func (r *room) bestCell(n *need, lead *otherNeed, onNode devicesTaken, e *estima
 		}
 		order := packingOrder(nodeLoss+r.loss(c, amount, taken),
 			r.deviceMilli+c.deviceMilli-2*lead.amount, r.milliCPU-n.milliCPU+c.milliCPU-amount.milliCPU)
-		if e.cell < 0 || order < best {
-			best, e.cell, e.shareFree = order, cell, taken.shareFree
+		if e.cells == 0 || order < best {
+			best, e.cells, e.shareFree = order, fleet.OneCell(cell), taken.shareFree
+		} else if order == best && taken.shareFree == e.shareFree {
+			e.cells |= fleet.OneCell(cell)
 		}
 		if r.kind == roomKubelet {
 			break // It takes the first that fits, and ignores our choice.
@@ -198,7 +196,7 @@ func (r *room) bestCell(n *need, lead *otherNeed, onNode devicesTaken, e *estima
 		e.alignment = severalSockets
 	}
 	e.key = fitKey(0, best)
-	return e.cell >= 0
+	return e.cells != 0
 }
 
 // spanning judges a member that no one NUMA node holds.
