@@ -130,6 +130,12 @@ func (l *Ledger) reload(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// A commit whose sync failed can be read and yet not be on disk. One that succeeds after it settles that.
+	if known := l.journal.Load(); known != nil && known.revision < j.revision {
+		if err := j.appendAside(ctx); err != nil {
+			return err
+		}
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.journal.Store(j)

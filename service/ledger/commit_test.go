@@ -172,3 +172,22 @@ func TestRestoredCopyHasANewEpochAndWaits(t *testing.T) {
 	r.restart()
 	r.reserve("new", "cpu=2")
 }
+
+// After a failed sync the commit can be read from the kernel's cache, and still be lost with the power.
+func TestFailedCommitThatCanBeReadIsSyncedBeforeItIsShown(t *testing.T) {
+	r := newRig(t, Options{})
+	r.nodes("a1")
+	tried := make(chan error, 1)
+	r.disk.setTap(func(b store.Batch, apply func() error) error {
+		if b.Revision == b.Expect {
+			r.disk.setTap(nil)
+			tried <- r.Ready()
+		}
+		return errors.Join(apply(), errors.New("the sync failed"))
+	})
+	r.refused(errorOf(r.try("job", "cpu=2")), ReasonOutcomeUnknown)
+	r.eventually("recovery", func() bool { return r.Ready() == nil })
+	equal(t, "further commits before it was ready", len(tried), 1)
+	r.refused(<-tried, ReasonNotReady)
+	equal(t, "live", r.names(), "job")
+}
