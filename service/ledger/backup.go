@@ -17,8 +17,8 @@ const MaxBackups = 4
 // Backup lets send read a backup that has every change acknowledged before the
 // call. It is copied to a local file first, so send may take as long as it likes.
 func (l *Ledger) Backup(ctx context.Context, send func(io.Reader) error) error {
-	defer l.backups.Add(-1)
-	if l.backups.Add(1) > MaxBackups {
+	defer l.backups.running.Add(-1)
+	if l.backups.running.Add(1) > MaxBackups {
 		return refuse(ReasonOverloaded, "%d backups are in progress already", MaxBackups)
 	}
 	spool, err := createSpool(l.options.SpoolFolders)
@@ -39,8 +39,14 @@ func (l *Ledger) Backup(ctx context.Context, send func(io.Reader) error) error {
 	case err != nil:
 		return refuse(ReasonNotReady, "the server could not copy its store: %v", err)
 	}
-	return send(spool)
+	if err = send(spool); err == nil {
+		l.backups.sent.Add(1)
+	}
+	return err
 }
+
+// Backups counts those that were sent whole since the ledger was opened.
+func (l *Ledger) Backups() int64 { return l.backups.sent.Load() }
 
 func createSpool(folders []string) (_ *os.File, failures error) {
 	for _, folder := range folders {

@@ -92,7 +92,9 @@ func TestStalledBackupsHoldUpNothingAndAreBounded(t *testing.T) {
 			return nil
 		}))
 	}
+	first := r.Ledger
 	stall(MaxBackups)
+	equal(t, "backups sent", first.Backups(), MaxBackups)
 	equal(t, "files left behind", len(must(os.ReadDir(spool))), 0)
 }
 

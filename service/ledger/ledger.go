@@ -34,7 +34,7 @@ type Ledger struct {
 	refusals  refusalLog
 	dumps     dumps
 	scorecard scorecard
-	backups   atomic.Int32
+	backups   struct{ running, sent atomic.Int64 }
 
 	work, rearm chan struct{}
 	stopping    context.Context

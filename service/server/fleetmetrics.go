@@ -31,6 +31,7 @@ var (
 	allocatedMetric    = describe("resource_allocated", "What reservations hold"+inUnits, "resource")
 	freeMetric         = describe("resource_free", "What is not held"+inUnits, "resource")
 	strandedMetric     = describe("resource_stranded", "What is free but unusable by recent shapes"+inUnits, "resource")
+	backupsMetric      = describe("backups_total", "Backups that were sent whole.")
 	predictionsMetric  = describe("predictions_total", "Pods whose kubelet's choice was compared with the prediction.", "outcome")
 )
 
@@ -43,6 +44,7 @@ type fleetCollector struct {
 func (*fleetCollector) Describe(out chan<- *prometheus.Desc) {
 	for _, d := range []*prometheus.Desc{
 		revisionMetric, pausedMetric, nodesMetric, reservationsMetric, degradedMetric, allocatedMetric, freeMetric, strandedMetric, predictionsMetric,
+		backupsMetric,
 	} {
 		out <- d
 	}
@@ -56,6 +58,7 @@ func (out gauges) set(d *prometheus.Desc, value float64, labels ...string) {
 
 // Collect leaves the state out while the ledger cannot be read, which topoplace_ready shows.
 func (c *fleetCollector) Collect(out chan<- prometheus.Metric) {
+	out <- prometheus.MustNewConstMetric(backupsMetric, prometheus.CounterValue, float64(c.ledger.Backups()))
 	counts := c.ledger.Agreement().Counts
 	for _, outcome := range ledger.Outcomes {
 		out <- prometheus.MustNewConstMetric(predictionsMetric, prometheus.CounterValue, float64(counts[outcome]), string(outcome))
