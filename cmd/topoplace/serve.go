@@ -59,6 +59,9 @@ SIGTERM lets the calls in progress finish before the server stops.`,
 			go paceCollector(ctx)
 		}
 		err := server.Run(cmd.Context(), config)
+		if errors.Is(err, server.ErrEtcdExposed) {
+			return usageErrorf("%w: use https:// and --etcd-ca, or accept the risk with --insecure", err)
+		}
 		if errors.Is(err, server.ErrExposed) {
 			return usageErrorf("%w: give --tls-cert and --tls-key with --client-ca or --access-file "+
 				"('topoplace certs' makes the certificates), or accept the risk with --insecure", err)

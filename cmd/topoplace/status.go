@@ -33,6 +33,7 @@ func newStatusCommand(a *app) *cobra.Command {
 			a.printField("Server", a.connection.Server)
 			a.printField("Version", s.GetVersion())
 			a.printField("State", state)
+			a.printField("Replica", s.GetReplica())
 			a.printField("Leader", s.GetLeader())
 			a.printField("Revision", decimal(s.GetRevision()))
 			a.printField("History from", decimal(s.GetCompactedRevision()))

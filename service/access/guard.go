@@ -41,6 +41,9 @@ type Guard struct {
 	hosts   map[string]bool
 	tls     *reloading[tls.Config]
 	callers *reloading[callers]
+	// pass and peerTLS are a replica's.
+	pass    *Pass
+	peerTLS *tls.Config
 }
 
 // NewGuard loads the files.
@@ -114,8 +117,13 @@ func (g *Guard) TLS() *tls.Config {
 		return nil
 	}
 	return &tls.Config{
-		MinVersion:         tls.VersionTLS12,
-		GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return g.tls.current.Load(), nil },
+		MinVersion: tls.VersionTLS12,
+		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			if g.peerTLS != nil && hello.ServerName == peerName {
+				return g.peerTLS, nil
+			}
+			return g.tls.current.Load(), nil
+		},
 	}
 }
 
@@ -136,6 +144,8 @@ type Credentials struct {
 	Authorization string
 	// TLS is nil on a connection without it.
 	TLS *tls.ConnectionState
+	// Voucher is set on a call that another replica has passed on, and then counts alone.
+	Voucher string
 }
 
 // UnauthenticatedError reports missing or wrong credentials.
@@ -147,9 +157,12 @@ func unauthenticated(format string, args ...any) error {
 	return &UnauthenticatedError{fmt.Sprintf(format, args...)}
 }
 
-// Authenticate returns the caller, an *UnauthenticatedError or ErrUndecided. A
+// Authenticate returns the caller, an *UnauthenticatedError, ErrUndecided or ErrStaleVoucher. A
 // token counts before a certificate, and a wrong one is never excused by a certificate.
 func (g *Guard) Authenticate(c Credentials) (*Principal, error) {
+	if c.Voucher != "" {
+		return g.vouchedFor(c.Voucher)
+	}
 	if !g.Authenticates() {
 		return Anonymous, nil
 	}

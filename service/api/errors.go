@@ -90,7 +90,7 @@ func classify(err error) *failure {
 		f.reason, f.metadata = pb.ErrorReason_TOO_LARGE, map[string]string{"field": limit.What, "limit": itoa(limit.Limit)}
 	case is[*access.UnauthenticatedError](err):
 		f.reason = pb.ErrorReason_UNAUTHENTICATED
-	case errors.Is(err, access.ErrUndecided):
+	case errors.Is(err, access.ErrUndecided), errors.Is(err, access.ErrStaleVoucher):
 		f.reason = pb.ErrorReason_NOT_READY
 	case is[*access.DeniedError](err):
 		f.reason = pb.ErrorReason_FORBIDDEN

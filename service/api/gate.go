@@ -5,12 +5,14 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"runtime/debug"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/access"
@@ -24,11 +26,14 @@ type GateOptions struct {
 	// Logger gets faults, and at the debug level every call.
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
+	// Router is set on a replica, and then says where each call is answered in place of the service.
+	Router Router
 }
 
 // Gate admits calls to a service, whichever transport they come by.
 type Gate struct {
 	service pb.PlacementServiceServer
+	router  Router
 	guard   *access.Guard
 	log     *slog.Logger
 	// methods is keyed by full name, as in "/topoplace.v1.PlacementService/Place".
@@ -47,16 +52,17 @@ type Gate struct {
 // method is one RPC. It has either a unary or a stream handler.
 type method struct {
 	callPolicy
-	name     string
-	maxBytes int
-	unary    grpc.MethodHandler
-	stream   grpc.StreamHandler
-	latency  prometheus.Observer
+	name           string
+	maxBytes       int
+	unary          grpc.MethodHandler
+	stream         grpc.StreamHandler
+	latency        prometheus.Observer
+	request, reply protoreflect.MessageType
 }
 
 // NewGate returns a gate to the service. Handlers find their caller with access.FromContext.
 func NewGate(service pb.PlacementServiceServer, o GateOptions) (*Gate, error) {
-	g := &Gate{service: service, guard: o.Guard, log: cmp.Or(o.Logger, slog.Default()), methods: map[string]*method{}}
+	g := &Gate{service: service, router: o.Router, guard: o.Guard, log: cmp.Or(o.Logger, slog.Default()), methods: map[string]*method{}}
 	g.draining, g.drain = context.WithCancel(context.Background())
 	for l, limit := range o.Limits.byLoad() {
 		g.slots[l].what, g.slots[l].limit = load(l).String()+" calls", int64(limit)
@@ -74,6 +80,9 @@ func NewGate(service pb.PlacementServiceServer, o GateOptions) (*Gate, error) {
 		var listed bool
 		if m.callPolicy, listed = policy[m.name]; !listed {
 			return nil, fmt.Errorf("the access policy does not say who may call %s", m.name)
+		}
+		if err := m.findMessages(); err != nil {
+			return nil, err
 		}
 		m.maxBytes = MaxRequestBytes
 	}
@@ -143,7 +152,10 @@ func (c *call) weigh(size int) error {
 // finish is deferred. It turns a panic or an error into a status, and gives back what the call took.
 func (c *call) finish(ctx context.Context, err *error) {
 	g, m := c.gate, c.method
-	if cause := recover(); cause != nil {
+	if cause := recover(); cause == any(http.ErrAbortHandler) {
+		// It is how a handler breaks off an answer that it has begun.
+		defer panic(cause)
+	} else if cause != nil {
 		*err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
 	}
 	if c.hasSlot {
@@ -173,7 +185,12 @@ func (c *call) unary(ctx context.Context, decode func(any) error) (reply any, er
 	if err := c.admit(); err != nil {
 		return nil, err
 	}
-	if reply, err = c.method.unary(c.gate.service, access.NewContext(ctx, c.caller), decode, nil); err != nil {
+	if ctx = access.NewContext(ctx, c.caller); c.gate.router != nil {
+		reply, err = c.routeUnary(ctx, decode)
+	} else {
+		reply, err = c.method.unary(c.gate.service, ctx, decode, nil)
+	}
+	if err != nil {
 		return nil, concealRefusal(c.caller, err)
 	}
 	conceal(c.caller, reply)
@@ -204,7 +221,12 @@ func (c *call) serveStream(transport grpc.ServerStream, decode func(any) error) 
 	ctx, cancel := context.WithCancelCause(access.NewContext(transport.Context(), c.caller))
 	defer cancel(nil)
 	defer context.AfterFunc(c.gate.draining, func() { cancel(errDraining) })()
-	err = c.method.stream(c.gate.service, &admittedStream{ServerStream: transport, call: c, ctx: ctx, decode: decode})
+	stream := &admittedStream{ServerStream: transport, call: c, ctx: ctx, decode: decode}
+	if c.gate.router != nil {
+		err = c.routeStream(stream)
+	} else {
+		err = c.method.stream(c.gate.service, stream)
+	}
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -216,6 +238,7 @@ type admittedStream struct {
 	call   *call
 	ctx    context.Context
 	decode func(any) error
+	sent   bool
 }
 
 func (s *admittedStream) Context() context.Context  { return s.ctx }
@@ -223,6 +246,7 @@ func (s *admittedStream) RecvMsg(request any) error { return s.decode(request) }
 
 // SendMsg checks the caller again, since a stream can outlive its rights.
 func (s *admittedStream) SendMsg(reply any) error {
+	s.sent = true
 	now, err := s.call.authorize()
 	if err != nil {
 		return err

@@ -127,6 +127,11 @@ func unknownMethod(_ any, stream grpc.ServerStream) error {
 
 func (g *Gate) grpcCredentials(ctx context.Context) access.Credentials {
 	var c access.Credentials
+	if g.router != nil {
+		if values := metadata.ValueFromIncomingContext(ctx, access.VoucherHeader); len(values) > 0 {
+			c.Voucher = values[0]
+		}
+	}
 	if !g.guard.Authenticates() {
 		return c
 	}

@@ -31,7 +31,7 @@ type exchangeKey struct{}
 func exchangeOf(ctx context.Context) *exchange { return ctx.Value(exchangeKey{}).(*exchange) }
 
 func httpCredentials(r *http.Request) access.Credentials {
-	return access.Credentials{Authorization: r.Header.Get("Authorization"), TLS: r.TLS}
+	return access.Credentials{Authorization: r.Header.Get("Authorization"), TLS: r.TLS, Voucher: r.Header.Get(access.VoucherHeader)}
 }
 
 // REST returns the handler for every route under /v1/.

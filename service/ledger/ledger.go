@@ -51,6 +51,7 @@ func Open(ctx context.Context, s store.Store, options Options) (*Ledger, error) 
 	if err := l.reload(ctx); err != nil {
 		return nil, err
 	}
+	l.options.Standby = nil
 	l.stopping, l.stop = context.WithCancel(context.Background())
 	l.workers.Go(l.commitLoop)
 	l.workers.Go(l.alarmLoop)

@@ -19,6 +19,7 @@ type loader struct {
 	journal *journal
 	// Nodes are decoded after the scan, because they read their machines from the store.
 	nodes   [][]byte
+	decoded []*nodeRecord
 	members map[string][]*fleet.Member
 	groups  map[string]fleet.MemoryGroups
 	holds   []*Reservation
@@ -30,8 +31,12 @@ func load(ctx context.Context, s store.Store, o Options) (*state, *journal, erro
 		decoder: newDecoder(s), state: newState(o.Levels), journal: newJournal(s, o),
 		members: map[string][]*fleet.Member{}, groups: map[string]fleet.MemoryGroups{},
 	}
+	current := l.readCurrent
+	if o.Standby != nil {
+		current = func(ctx context.Context) error { return l.adopt(ctx, o.Standby) }
+	}
 	for _, step := range []func(context.Context) error{
-		l.readIndexes, l.readDemand, l.replayTail, l.readCurrent, l.readIdentity, l.buildFleet, l.readRequests, l.readEnded, l.checkUnchanged,
+		l.readIndexes, l.readDemand, l.replayTail, current, l.readIdentity, l.buildFleet, l.readRequests, l.readEnded, l.checkUnchanged,
 	} {
 		if err := step(ctx); err != nil {
 			return nil, nil, fmt.Errorf("loading the store: %w", err)
@@ -133,7 +138,13 @@ func (l *loader) take(ctx context.Context, r store.Record) error {
 	if err != nil {
 		return err
 	}
+	return l.takeRecord(decoded)
+}
+
+func (l *loader) takeRecord(decoded record) error {
 	switch r := decoded.(type) {
+	case *nodeRecord:
+		l.decoded = append(l.decoded, r)
 	case *Reservation:
 		return l.takeReservation(r)
 	case *namespace:
@@ -179,6 +190,9 @@ func (l *loader) buildFleet(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		l.decoded = append(l.decoded, n)
+	}
+	for _, n := range l.decoded {
 		s.nodes.ReplaceOrInsert(n)
 		s.fleet.Put(fleet.NewNodeState(n.Node, l.members[n.name], l.groups[n.name]))
 		delete(l.members, n.name)

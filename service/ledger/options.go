@@ -22,6 +22,8 @@ type Options struct {
 	// SpoolFolders are tried in order for the file that a backup is copied to. The default is the temporary folder.
 	SpoolFolders []string
 	Logger       *slog.Logger
+	// Standby, if set, has followed the store. Open takes what it holds, and leaves it empty.
+	Standby *Standby
 	// OnCommit is told of every commit, failed or not.
 	OnCommit func(CommitStats)
 	// OnRefusal is told of every Reserve and Resize that lacks room or quota.

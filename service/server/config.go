@@ -15,6 +15,7 @@ import (
 	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/store"
+	"github.com/topoplace/topoplace/store/etcd"
 )
 
 // The defaults.
@@ -24,12 +25,17 @@ const (
 	DefaultDrainTimeout = 10 * time.Second
 )
 
-// Config describes a server. It needs Data or Store; every other field has a default.
+// Config describes a server. It needs Data, Store or Etcd; every other field has a default.
 type Config struct {
 	// Data is the folder of the bbolt store.
 	Data string
 	// Store, if set, is used instead. The server does not close it.
 	Store store.Store
+	// Etcd, if set, makes the server one of several replicas that keep the store there.
+	Etcd *etcd.Config
+	// AdvertiseHost is where other replicas reach this one. The default is the
+	// address listened on, or the host name where that is every address.
+	AdvertiseHost string
 	// GRPCAddr and HTTPAddr are HOST:PORT. Port 0 picks a free one.
 	GRPCAddr, HTTPAddr string
 
@@ -38,7 +44,7 @@ type Config struct {
 	Insecure bool
 	Limits   api.Limits
 	Ledger   ledger.Options
-	// Extensions are built once the ledger has loaded.
+	// Extensions are built once the ledger has loaded. A replica builds them each time that it becomes the leader.
 	Extensions []func(*ledger.Ledger) (Extension, error)
 
 	// Profiling serves /debug/pprof/ to admins.
@@ -66,6 +72,9 @@ type Extension struct {
 
 // ErrExposed refuses an address that other machines could use without credentials, or listen in on.
 var ErrExposed = errors.New("an address beyond loopback needs both TLS and authentication")
+
+// ErrEtcdExposed refuses to send the store, and the secret by which replicas trust each other, in the clear.
+var ErrEtcdExposed = errors.New("an etcd beyond loopback needs TLS")
 
 // listen resolves the address first, so that a refused one is never bound.
 func (c *Config) listen(what, address string) (net.Listener, error) {

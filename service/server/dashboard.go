@@ -5,12 +5,11 @@ import (
 	"path/filepath"
 
 	"github.com/topoplace/topoplace/service/access"
-	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/web"
 )
 
-func (s *Server) dashboard(l *ledger.Ledger) (Extension, error) {
-	config := web.Config{Ledger: l, Analyzer: s.analyzer, Version: s.config.Version, Logger: s.config.Logger}
+func (s *Server) dashboard(o *office) Extension {
+	config := web.Config{Ledger: o.ledger, Analyzer: o.analyzer, Version: s.config.Version, Logger: s.config.Logger}
 	if s.config.Data != "" {
 		config.TrendFile = filepath.Join(s.config.Data, "trend.json")
 	}
@@ -18,5 +17,5 @@ func (s *Server) dashboard(l *ledger.Ledger) (Extension, error) {
 	return Extension{Name: "dashboard", Pattern: "/", Handler: pages, Rule: access.ReadAll, Run: func(ctx context.Context) error {
 		pages.Run(ctx)
 		return nil
-	}}, nil
+	}}
 }

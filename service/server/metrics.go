@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	dto "github.com/prometheus/client_model/go"
 
 	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/api"
@@ -16,11 +17,10 @@ import (
 	"github.com/topoplace/topoplace/service/place"
 )
 
-// metrics serves /metrics.
-func (s *Server) metrics(l *ledger.Ledger) (Extension, error) {
+// metrics serves /metrics, which are each replica's own. Only the leader has the fleet's.
+func (s *Server) metrics() Extension {
 	all := []prometheus.Collector{
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		&fleetCollector{ledger: l, analyzer: s.analyzer},
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "topoplace_build_info", Help: "Always 1, with the server's version.", ConstLabels: prometheus.Labels{"version": s.config.Version},
 		}, func() float64 { return 1 }),
@@ -34,10 +34,21 @@ func (s *Server) metrics(l *ledger.Ledger) (Extension, error) {
 			Name: "topoplace_certificate_expiry_timestamp_seconds", Help: "When the server's certificate expires.",
 		}, func() float64 { return float64(s.guard.Certificate().NotAfter.Unix()) }))
 	}
-	handler := promhttp.HandlerFor(s.registry, promhttp.HandlerOpts{
+	if s.replica != nil {
+		all = append(all, s.replica.collectors()...)
+	}
+	s.registry.MustRegister(all...)
+	handler := promhttp.HandlerFor(prometheus.GathererFunc(s.gather), promhttp.HandlerOpts{
 		ErrorHandling: promhttp.ContinueOnError, ErrorLog: slog.NewLogLogger(s.config.Logger.Handler(), slog.LevelWarn), MaxRequestsInFlight: 8,
 	})
-	return Extension{Name: "metrics", Pattern: "GET /metrics", Handler: handler, Rule: access.ReadAll, Collectors: all}, nil
+	return Extension{Name: "metrics", Pattern: "GET /metrics", Handler: handler, Rule: access.ReadAll}
+}
+
+func (s *Server) gather() ([]*dto.MetricFamily, error) {
+	if o := s.currentOffice(); o != nil {
+		return prometheus.Gatherers{s.registry, o.registry}.Gather()
+	}
+	return s.registry.Gather()
 }
 
 func oneIf(holds bool) float64 {

@@ -3,16 +3,14 @@ package server
 import (
 	"net/http"
 	"net/http/pprof"
-
-	"github.com/topoplace/topoplace/service/ledger"
 )
 
 // profiling serves Go's profiles. With no Rule, only admins are admitted.
-func profiling(*ledger.Ledger) (Extension, error) {
+func profiling() Extension {
 	const prefix = "/debug/pprof/"
 	routes := http.NewServeMux()
 	routes.HandleFunc(prefix, pprof.Index)
 	routes.HandleFunc(prefix+"profile", pprof.Profile)
 	routes.HandleFunc(prefix+"trace", pprof.Trace)
-	return Extension{Name: "pprof", Pattern: prefix, Handler: routes}, nil
+	return Extension{Name: "pprof", Pattern: prefix, Handler: routes}
 }

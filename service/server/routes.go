@@ -46,10 +46,15 @@ func (s *Server) newRoutes() (*http.ServeMux, error) {
 	routes.Handle("GET /openapi.json", s.gate.Protect("openapi", access.Anyone, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		http.ServeContent(w, r, "openapi.json", time.Time{}, bytes.NewReader(openapi.JSON))
 	})))
-	for _, e := range s.extensions {
-		if e.Handler != nil {
-			routes.Handle(e.Pattern, s.gate.Protect(e.Name, e.Rule, e.Handler))
-		}
+	mount(routes, s.gate, s.metrics())
+	if s.config.Profiling {
+		mount(routes, s.gate, profiling())
+	}
+	if s.replica != nil {
+		routes.Handle("/", s.replica.handler())
+	} else {
+		s.office.protect(s.gate)
+		routes.Handle("/", s.office.routes)
 	}
 	return routes, nil
 }
@@ -61,29 +66,28 @@ func (s *Server) unready() (string, error) {
 		return "stopping", s.stopping.Err()
 	case s.routes.Load() == nil:
 		return "loading", errors.New("the store is being loaded")
+	case s.replica != nil:
+		return s.replica.unready()
 	}
-	if err := s.ledger.Ready(); err != nil {
-		return "store", err
-	}
-	for _, e := range s.extensions {
-		if e.Ready == nil {
-			continue
-		}
-		if err := e.Ready(); err != nil {
-			return e.Name, err
-		}
-	}
-	return "", nil
+	return s.office.unready()
 }
 
 // publishHealth makes gRPC's health service agree with /readyz.
 func (s *Server) publishHealth() {
+	s.publishing.Lock()
+	defer s.publishing.Unlock()
 	status := grpc_health_v1.HealthCheckResponse_SERVING
 	if _, err := s.unready(); err != nil {
 		status = grpc_health_v1.HealthCheckResponse_NOT_SERVING
 	}
 	s.health.SetServingStatus("", status)
 	s.health.SetServingStatus(pb.PlacementService_ServiceDesc.ServiceName, status)
+	if s.replica != nil {
+		if !s.replica.post.Load().leads() {
+			status = grpc_health_v1.HealthCheckResponse_NOT_SERVING
+		}
+		s.health.SetServingStatus(leaderHealth, status)
+	}
 }
 
 func (s *Server) followHealth(ctx context.Context) error {

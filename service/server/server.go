@@ -4,6 +4,10 @@
 // It answers /healthz as soon as it has its ports, and all else once the ledger
 // has loaded. Stopping goes in the opposite order: refuse new calls, end the
 // streams, let other calls finish, then close the ledger and the store.
+//
+// With etcd it is one of several replicas. The leader alone has a ledger and
+// runs the extensions; the others admit calls and pass them to it. A leader that
+// is told to stop hands over first, and then drains.
 package server
 
 import (
@@ -11,11 +15,9 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,35 +28,34 @@ import (
 
 	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/api"
-	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/store/bolt"
 )
 
 // Server is a running server.
 type Server struct {
-	config     Config
-	guard      *access.Guard
-	registry   *prometheus.Registry
-	ledger     *ledger.Ledger
-	analyzer   *capacity.Analyzer
-	gate       *api.Gate
-	extensions []Extension
+	lifetime
+	config   Config
+	guard    *access.Guard
+	registry *prometheus.Registry
+	gate     *api.Gate
+	// A server has either an office of its own, or a part in an election.
+	office  *office
+	replica *replica
 
 	grpcListener, httpListener net.Listener
 	grpc                       *grpc.Server
 	http                       *http.Server
 	health                     *health.Server
+	publishing                 sync.Mutex
 	// routes is nil until the ledger has loaded.
 	routes atomic.Pointer[http.ServeMux]
 
 	// stopping ends when the server is told to stop, or a part of it fails.
 	stopping context.Context
 	stop     context.CancelCauseFunc
-	// undo lists what stopping must do, last first.
-	undo []func() error
-	done chan struct{}
-	err  error
+	done     chan struct{}
+	err      error
 }
 
 // Run serves until ctx ends, and then drains.
@@ -66,11 +67,14 @@ func Run(ctx context.Context, config Config) error {
 	return s.Wait()
 }
 
-// Start returns once the server takes calls. It runs until ctx ends or Close is called.
+// Start returns once the server takes calls, which for a replica may be before there is a leader.
+// It runs until ctx ends or Close is called.
 func Start(ctx context.Context, config Config) (*Server, error) {
 	config.Logger = cmp.Or(config.Logger, slog.Default())
-	s := &Server{config: config, registry: prometheus.NewRegistry(), analyzer: capacity.NewAnalyzer(), done: make(chan struct{})}
+	s := &Server{config: config, registry: prometheus.NewRegistry(), done: make(chan struct{})}
 	s.stopping, s.stop = context.WithCancelCause(context.WithoutCancel(ctx))
+	s.fail = s.stop
+	instrumentLedger(s.registry, &s.config.Ledger)
 	detach := context.AfterFunc(ctx, func() { s.stop(nil) })
 	s.onStop(func() error { detach(); return nil })
 	if err := s.start(); err != nil {
@@ -90,38 +94,17 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 }
 
 func (s *Server) start() error {
-	for _, step := range []func() error{s.secure, s.openStore, s.listen, s.openLedger, s.extend, s.serve} {
+	steps := []func() error{s.secure, s.openStore, s.listen, s.load, s.serve}
+	if s.config.Etcd != nil {
+		steps = []func() error{s.secure, s.joinEtcd, s.listen, s.serve}
+	}
+	for _, step := range steps {
 		if err := step(); err != nil {
 			return err
 		}
 	}
 	s.config.Logger.Info("serving", "grpc", s.GRPCAddr(), "dashboard", s.URL(), "authentication", s.guard.Authenticates(), "version", s.config.Version)
 	return nil
-}
-
-func (s *Server) onStop(undo func() error) { s.undo = append(s.undo, undo) }
-
-func (s *Server) unwind() (err error) {
-	for _, undo := range slices.Backward(s.undo) {
-		err = errors.Join(err, undo())
-	}
-	return err
-}
-
-// spawn runs work until the steps that came after it have been undone. If it fails before, the server stops.
-func (s *Server) spawn(name string, work func(context.Context) error) {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(s.stopping))
-	var running sync.WaitGroup
-	running.Go(func() {
-		if err := work(ctx); err != nil && s.stopping.Err() == nil {
-			s.stop(fmt.Errorf("%s: %w", name, err))
-		}
-	})
-	s.onStop(func() error {
-		cancel()
-		running.Wait()
-		return nil
-	})
 }
 
 func (s *Server) secure() (err error) {
@@ -177,44 +160,26 @@ func (s *Server) listen() (err error) {
 	return nil
 }
 
-func (s *Server) openLedger() (err error) {
-	options := s.config.Ledger
-	options.Logger = cmp.Or(options.Logger, s.config.Logger)
-	instrumentLedger(s.registry, &options)
-	if s.ledger, err = ledger.Open(s.stopping, s.config.Store, options); err != nil {
+func (s *Server) load() error {
+	l, err := s.openLedger(s.config.Store, nil)
+	if err != nil {
 		return err
 	}
-	s.onStop(s.ledger.Close)
-	return nil
-}
-
-func (s *Server) extend() error {
-	builtIn := []func(*ledger.Ledger) (Extension, error){s.dashboard, s.metrics}
-	if s.config.Profiling {
-		builtIn = append(builtIn, profiling)
+	if s.office, err = s.openOffice(l); err != nil {
+		return err
 	}
-	for _, build := range append(builtIn, s.config.Extensions...) {
-		extension, err := build(s.ledger)
-		if err != nil {
-			return err
-		}
-		extension.Name = cmp.Or(extension.Name, extension.Pattern)
-		for _, collector := range extension.Collectors {
-			if err := s.registry.Register(collector); err != nil {
-				return fmt.Errorf("metrics of %s: %w", extension.Name, err)
-			}
-		}
-		if extension.Run != nil {
-			s.spawn(extension.Name, extension.Run)
-		}
-		s.extensions = append(s.extensions, extension)
-	}
+	s.onStop(s.office.unwind)
 	return nil
 }
 
 func (s *Server) serve() (err error) {
-	service := api.NewService(s.ledger, s.analyzer, s.config.Version)
-	s.gate, err = api.NewGate(service, api.GateOptions{Guard: s.guard, Limits: s.config.Limits, Logger: s.config.Logger, Metrics: s.registry})
+	options := api.GateOptions{Guard: s.guard, Limits: s.config.Limits, Logger: s.config.Logger, Metrics: s.registry}
+	if s.replica != nil {
+		options.Router = s.replica
+		s.gate, err = api.NewGate(nil, options)
+	} else {
+		s.gate, err = api.NewGate(s.office.service, options)
+	}
 	if err != nil {
 		return err
 	}
@@ -222,9 +187,14 @@ func (s *Server) serve() (err error) {
 	if err != nil {
 		return err
 	}
-	s.routes.Store(routes)
 	s.health = health.NewServer()
 	s.grpc = s.gate.GRPC(s.health)
+	if s.replica != nil {
+		if err := s.replica.start(); err != nil {
+			return err
+		}
+	}
+	s.routes.Store(routes)
 	s.publishHealth()
 	s.spawn("health", s.followHealth)
 	s.spawn("gRPC", func(context.Context) error { return s.grpc.Serve(s.grpcListener) })
@@ -259,8 +229,23 @@ func (s *Server) Close() error {
 	return s.Wait()
 }
 
-// Ledger returns the ledger, for callers in the same process.
-func (s *Server) Ledger() *ledger.Ledger { return s.ledger }
+// Ledger returns the ledger, for callers in the same process. It is nil on a replica that does not lead.
+func (s *Server) Ledger() *ledger.Ledger {
+	if o := s.currentOffice(); o != nil {
+		return o.ledger
+	}
+	return nil
+}
+
+func (s *Server) currentOffice() *office {
+	if s.replica == nil {
+		return s.office
+	}
+	if p := s.replica.post.Load(); p.leads() {
+		return p.office
+	}
+	return nil
+}
 
 // GRPCAddr returns the HOST:PORT that gRPC listens on.
 func (s *Server) GRPCAddr() string { return s.grpcListener.Addr().String() }

@@ -81,8 +81,10 @@ type GetStatusResponse struct {
 	Caller string `protobuf:"bytes,9,opt,name=caller,proto3" json:"caller,omitempty"`
 	// The caller's role.
 	Role string `protobuf:"bytes,10,opt,name=role,proto3" json:"role,omitempty"`
-	// With replicas, the one that leads.
-	Leader        string `protobuf:"bytes,11,opt,name=leader,proto3" json:"leader,omitempty"`
+	// With replicas, the gRPC address of the one that leads.
+	Leader string `protobuf:"bytes,11,opt,name=leader,proto3" json:"leader,omitempty"`
+	// With replicas, the gRPC address of the one that was called.
+	Replica       string `protobuf:"bytes,12,opt,name=replica,proto3" json:"replica,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -190,6 +192,13 @@ func (x *GetStatusResponse) GetRole() string {
 func (x *GetStatusResponse) GetLeader() string {
 	if x != nil {
 		return x.Leader
+	}
+	return ""
+}
+
+func (x *GetStatusResponse) GetReplica() string {
+	if x != nil {
+		return x.Replica
 	}
 	return ""
 }
@@ -365,7 +374,7 @@ var File_topoplace_v1_admin_proto protoreflect.FileDescriptor
 const file_topoplace_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"\x18topoplace/v1/admin.proto\x12\ftopoplace.v1\"\x12\n" +
-	"\x10GetStatusRequest\"\xa0\x03\n" +
+	"\x10GetStatusRequest\"\xba\x03\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1f\n" +
 	"\brevision\x18\x02 \x01(\x03H\x00R\brevision\x88\x01\x01\x12\x14\n" +
@@ -378,7 +387,8 @@ const file_topoplace_v1_admin_proto_rawDesc = "" +
 	"\x06caller\x18\t \x01(\tR\x06caller\x12\x12\n" +
 	"\x04role\x18\n" +
 	" \x01(\tR\x04role\x12\x16\n" +
-	"\x06leader\x18\v \x01(\tR\x06leaderB\v\n" +
+	"\x06leader\x18\v \x01(\tR\x06leader\x12\x18\n" +
+	"\areplica\x18\f \x01(\tR\areplicaB\v\n" +
 	"\t_revisionB\x15\n" +
 	"\x13_compacted_revisionB\b\n" +
 	"\x06_nodesB\x0f\n" +
