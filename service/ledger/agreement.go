@@ -12,12 +12,15 @@ import (
 // Outcome says how what a kubelet did with a pod compares with the prediction.
 type Outcome string
 
-// The outcomes. The first three agree with the prediction, and the others drift from it.
+// The outcomes. The first four agree with the prediction, and the others drift from it.
 const (
 	// OutcomeExact is the predicted CPUs, memory nodes and devices.
 	OutcomeExact Outcome = "exact"
 	// OutcomeEquivalent is other CPUs or devices, as many on each NUMA node.
 	OutcomeEquivalent Outcome = "equivalent"
+	// OutcomeTiming differs from the prediction, but is what is predicted in
+	// hindsight: other pods left or arrived before this one did.
+	OutcomeTiming Outcome = "timing"
 	// OutcomeRejectedAsPredicted needs a pod that was bound without a hold.
 	OutcomeRejectedAsPredicted Outcome = "rejected_as_predicted"
 
@@ -28,13 +31,13 @@ const (
 
 // Outcomes lists them all.
 var Outcomes = []Outcome{
-	OutcomeExact, OutcomeEquivalent, OutcomeRejectedAsPredicted,
+	OutcomeExact, OutcomeEquivalent, OutcomeTiming, OutcomeRejectedAsPredicted,
 	OutcomeElsewhere, OutcomeRejectedUnexpectedly, OutcomeAdmittedUnexpectedly,
 }
 
 // Agrees reports whether the prediction was right.
 func (o Outcome) Agrees() bool {
-	return o == OutcomeExact || o == OutcomeEquivalent || o == OutcomeRejectedAsPredicted
+	return o == OutcomeExact || o == OutcomeEquivalent || o == OutcomeTiming || o == OutcomeRejectedAsPredicted
 }
 
 // Agreement tells how predictions have fared since the ledger was opened.

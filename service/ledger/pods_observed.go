@@ -1,8 +1,10 @@
 package ledger
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/fit"
@@ -11,10 +13,10 @@ import (
 	"github.com/topoplace/topoplace/service/wire"
 )
 
-// believeLack is the observation in a row at which a pod is taken to have what
-// it shows, although that is less than predicted. By then it is not just being
-// admitted: the kubelet runs with other settings than its agent read.
-const believeLack = 3
+// admissionLimit is how long a pod may show less than predicted before that is
+// believed. By then it is not just being admitted: the kubelet runs with other
+// settings than its agent read.
+const admissionLimit = 15 * time.Second
 
 // observePods replaces predictions with facts, pod by pod.
 //
@@ -24,9 +26,10 @@ func (w podWriter) observePods(seen Observation) (warnings []string) {
 	node := seen.Node
 	last := &w.vitals[node].seen
 	lackedBefore := last.lacking
-	*last = sighting{pods: seen.Pods, lacking: map[fleet.Key]int{}}
+	*last = sighting{pods: seen.Pods, lacking: map[fleet.Key]time.Time{}}
 
 	known, settled := map[fleet.Key]bool{}, map[fleet.Key]bool{}
+	var arrivals []*Reservation
 	for _, r := range w.podsOn(node) {
 		containers, found := last.find(r.PodKey(), r.kubeletUID())
 		if !found || known[r.PodKey()] {
@@ -34,15 +37,19 @@ func (w podWriter) observePods(seen Observation) (warnings []string) {
 		}
 		known[r.PodKey()] = true
 		if kubelet.Lacks(w.fleet.Node(node).Node, r.Members[0].Shape(), containers) {
-			if last.lacking[r.PodKey()] = lackedBefore[r.PodKey()] + 1; last.lacking[r.PodKey()] < believeLack {
+			since := cmp.Or(lackedBefore[r.PodKey()], w.now)
+			if last.lacking[r.PodKey()] = since; w.now.Sub(since) < admissionLimit {
 				continue
 			}
 		}
 		w.recordSeen(r, containers)
-		settled[r.Key] = true
+		if settled[r.Key] = true; r.Members[0].Certainty != fleet.CertaintyObserved {
+			arrivals = append(arrivals, r)
+		}
 	}
 	warnings = w.recordStrays(node, slices.DeleteFunc(slices.Clone(seen.Pods), func(p ObservedPod) bool { return p.Name == "" || known[p.Key] }))
 	w.recordGroups(node, seen.MemoryGroups, settled)
+	w.scoreArrivals(node, arrivals, settled)
 	w.predictDisplaced(node)
 	return warnings
 }
@@ -68,7 +75,6 @@ func (w podWriter) recordSeen(r *Reservation, containers []fleet.ContainerAlloca
 	if m.Certainty == fleet.CertaintyObserved && sameHoldings(&m.Allocation, &observed) {
 		return
 	}
-	w.scoreAdmission(r, n.Node, &observed)
 	w.reallocate(r, observed)
 }
 

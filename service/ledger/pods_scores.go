@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
@@ -25,29 +26,73 @@ func (w podWriter) scoreRejection(r *Reservation, reason string) {
 	}
 }
 
-func (w podWriter) scoreAdmission(r *Reservation, n *fleet.Node, observed *fleet.Allocation) {
-	m := r.Members[0]
-	if why := rejectionForeseen(m); why != "" {
-		w.score(r, OutcomeAdmittedUnexpectedly, "admitted, although predicted to be rejected with "+why)
+// scoreArrivals takes the reservations as they were before the observation that is now recorded.
+func (w podWriter) scoreArrivals(node string, arrivals []*Reservation, seen map[fleet.Key]bool) {
+	n := w.fleet.Node(node)
+	for _, r := range arrivals {
+		expected, got := r.Members[0], w.live(r.Key).Members[0]
+		var outcome Outcome
+		var message string
+		switch why := rejectionForeseen(expected); {
+		case why != "":
+			outcome, message = OutcomeAdmittedUnexpectedly, "admitted, although predicted to be rejected with "+why
+		case expected.Origin == fleet.Predicted:
+			outcome, message = comparePlaces(n.Machine, &expected.Allocation, got)
+		default:
+			continue
+		}
+		if !outcome.Agrees() && w.rightInHindsight(n, r, arrivals, seen) {
+			outcome = OutcomeTiming
+		}
+		w.score(r, outcome, message)
 	}
-	if m.Origin != fleet.Predicted || n.Machine == nil {
-		return
+}
+
+// rightInHindsight predicts again from what the observation shows. Two things
+// stay unknown, and both ways are tried for each: whether the pods that are
+// gone had left by then, and whether those that were sent later came first.
+func (w podWriter) rightInHindsight(n *fleet.NodeState, r *Reservation, arrivals []*Reservation, seen map[fleet.Key]bool) bool {
+	got := w.live(r.Key).Members[0]
+	var gone, sentLater []*fleet.Member
+	for _, m := range n.Members {
+		switch {
+		case m == got || m.Origin == fleet.Predicted:
+			n = fit.Remove(n, m)
+		case !seen[m.Owner] && w.live(m.Owner).Source != SourceKubelet:
+			gone = append(gone, m)
+		case slices.ContainsFunc(arrivals, func(other *Reservation) bool { return other.Key == m.Owner && other.CreateRevision > r.CreateRevision }):
+			sentLater = append(sentLater, m)
+		}
 	}
-	outcome := OutcomeExact
-	for i, c := range m.Shape().Containers {
-		want, got := m.Containers[i], observed.Containers[i]
+	for _, absent := range [][]*fleet.Member{slices.Concat(gone, sentLater), gone, sentLater, nil} {
+		then := n
+		for _, m := range absent {
+			then = fit.Remove(then, m)
+		}
+		if predicted, refusal := forecast(then, got.Shape()); refusal == nil {
+			if outcome, _ := comparePlaces(n.Machine, &predicted, got); outcome.Agrees() {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func comparePlaces(machine *fleet.Machine, predicted *fleet.Allocation, observed *fleet.Member) (outcome Outcome, difference string) {
+	outcome = OutcomeExact
+	for i, c := range observed.Shape().Containers {
+		want, got := predicted.Containers[i], observed.Containers[i]
 		if c.Role == fleet.RoleInit && len(got.MemoryNUMA) == 0 {
 			want.MemoryNUMA = nil // It has run, and its memory is released.
 		}
-		if a, b := footprint(n.Machine, want), footprint(n.Machine, got); a != b {
-			w.score(r, OutcomeElsewhere, fmt.Sprintf("container %s was predicted to get %s, but got %s", c.Name, a, b))
-			return
+		if a, b := footprint(machine, want), footprint(machine, got); a != b {
+			return OutcomeElsewhere, fmt.Sprintf("container %s was predicted to get %s, but got %s", c.Name, a, b)
 		}
 		if !want.CPUs.Equal(got.CPUs) || slices.ContainsFunc(want.Devices, func(g fleet.DeviceGrant) bool { return !slices.Contains(got.Devices, g) }) {
 			outcome = OutcomeEquivalent
 		}
 	}
-	w.score(r, outcome, "")
+	return outcome, ""
 }
 
 // footprint says how much a container has on which NUMA nodes, without ids.

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
@@ -148,6 +149,16 @@ func TestObservationsReplacePredictionsPodByPod(t *testing.T) {
 	b.has("a active observed 9-10 degraded", "b active observed 1-2", "c active observed 8-9 degraded")
 }
 
+func TestRacesAreNotDrift(t *testing.T) {
+	b := newPodBench(t, "None")
+	b.sync(b.pod("first", "6"), b.pod("second", "6"))
+	b.see("first=8-13", "second=1-6")
+	b.scored(map[ledger.Outcome]int64{ledger.OutcomeTiming: 2})
+	b.sync(b.pod("third", "6"))
+	b.see("first=8-13", "third=1-6")
+	b.scored(map[ledger.Outcome]int64{ledger.OutcomeTiming: 3})
+}
+
 func TestPodSeenBeforeTheClusterTellsOfIt(t *testing.T) {
 	b := newPodBench(t, "None")
 	b.see("early=8-9", "unlisted=4", "shared=")
@@ -172,14 +183,18 @@ func TestSuccessorDoesNotInheritAnObservation(t *testing.T) {
 }
 
 func TestPodListedBeforeItsAdmissionKeepsItsPrediction(t *testing.T) {
-	b := newPodBench(t, "None")
-	b.sync(b.pod("a", "2"))
-	b.see("a=")
-	b.see("a=")
-	b.has("a active exact 1-2")
-	b.see("a=")
-	b.has("a active observed")
-	b.scored(map[ledger.Outcome]int64{ledger.OutcomeElsewhere: 1})
+	synctest.Test(t, func(t *testing.T) {
+		b := newPodBench(t, "None")
+		b.sync(b.pod("a", "2"))
+		for range 2 {
+			b.see("a=")
+			b.has("a active exact 1-2")
+			time.Sleep(10 * time.Second)
+		}
+		b.see("a=")
+		b.has("a active observed")
+		b.scored(map[ledger.Outcome]int64{ledger.OutcomeElsewhere: 1})
+	})
 }
 
 func TestVerdictsOnPodsBoundByOthersAreScored(t *testing.T) {

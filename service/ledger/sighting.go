@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"slices"
+	"time"
 
 	"github.com/topoplace/topoplace/service/fleet"
 )
@@ -10,8 +11,8 @@ import (
 // that the cluster has yet to tell of. It is not stored: agents repeat it.
 type sighting struct {
 	pods []ObservedPod
-	// lacking counts the observations in a row that showed a pod without all it should have.
-	lacking map[fleet.Key]int
+	// lacking says since when a pod has been shown without all that it should have.
+	lacking map[fleet.Key]time.Time
 }
 
 // find returns what a pod was seen to have, and whether it was seen. Where
