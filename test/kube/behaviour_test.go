@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -28,6 +29,9 @@ func (s *site) testBehaviour(t *testing.T) {
 	t.Run("static pods and init containers count", s.testStaticPod)
 	t.Run("an unhealthy device is gone", s.testUnhealthyDevice)
 	t.Run("callers have only their own rights", s.testAccess)
+	t.Run("the chart's notes work", s.testNotes)
+	t.Run("a server outside follows a kubeconfig", s.testKubeconfig)
+	t.Run("a deleted node is dropped", s.testDeletedNode)
 }
 
 // onFirstNode creates a pod that only the first node may take.
@@ -63,7 +67,6 @@ func (s *site) testWaking(t *testing.T) {
 		if !found || !strings.Contains(event, "topoplace: ") || !strings.Contains(event, "30 CPUs") {
 			return errors.New(description)
 		}
-		t.Log(event)
 		return nil
 	})
 	_, err = s.api.Release(t.Context(), &pb.ReleaseRequest{Name: "blocker"})
@@ -185,5 +188,40 @@ func (s *site) testAccess(t *testing.T) {
 	defer reply.Body.Close()
 	if reply.StatusCode != http.StatusUnauthorized {
 		t.Errorf("the extender answers a stranger with %s", reply.Status)
+	}
+}
+
+func (s *site) testNotes(t *testing.T) {
+	_, commands, _ := strings.Cut(s.cluster.Run(t, "helm", "get", "notes", release, "-n", systemSpace), "from here:")
+	// The server's ports are on loopback already.
+	commands = regexp.MustCompile(".*port-forward.*").ReplaceAllString(commands, "")
+	out, err := s.cluster.Try(commands, "env", "-C", t.TempDir(), "sh", "-e")
+	if must(t, err); !strings.Contains(out, s.nodes[0].Name) {
+		t.Errorf("%s\nprinted:\n%s", commands, out)
+	}
+}
+
+func (s *site) testKubeconfig(t *testing.T) {
+	const address = "127.0.0.1:7420"
+	s.cluster.Start(t, "topoplace", "serve", "--kubeconfig="+rig.Kubeconfig, "--data="+t.TempDir(), "--grpc-addr="+address, "--http-addr=127.0.0.1:0")
+	outside := dial(t, client.Options{Server: address})
+	rig.Eventually(t, "the nodes and the agents' pods", func() error {
+		got, err := outside.GetStatus(t.Context(), &pb.GetStatusRequest{})
+		if want := int32(len(s.nodes)); err == nil && (got.GetNodes() != want || got.GetReservations() != want) {
+			return fmt.Errorf("the status is %v", got)
+		}
+		return err
+	})
+}
+
+func (s *site) testDeletedNode(t *testing.T) {
+	s.onFirstNode(t, "lost", "", "cpu 2 memory 1Gi")
+	s.awaitRunning(t, "lost")
+	s.agents[0].Kill()
+	s.nodes[0].Kubelet.Kill()
+	s.cluster.Run(t, "kubectl", "delete", "node", s.nodes[0].Name)
+	s.awaitEmpty(t)
+	if _, err := s.api.GetNode(t.Context(), &pb.GetNodeRequest{Name: s.nodes[0].Name}); status.Code(err) != codes.NotFound {
+		t.Errorf("reading the node: %v", err)
 	}
 }

@@ -4,6 +4,7 @@ package kube_test
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 
@@ -23,6 +24,12 @@ func testChart(t *testing.T, cluster *rig.Cluster) {
 	setShadow(t, cluster, false)
 	if len(before) < 1000 || certificates() != before {
 		t.Error("an upgrade did not keep the certificates")
+	}
+	cluster.Run(t, "kubectl", "delete", "secret", "-n", systemSpace, "topoplace-server-tls")
+	if setShadow(t, cluster, false); slices.ContainsFunc(strings.Fields(certificates()), func(part string) bool {
+		return len(part) > 1000 && strings.Contains(before, part)
+	}) {
+		t.Error("deleting the server's certificate did not renew them all")
 	}
 
 	for _, tc := range []struct{ account, action string }{

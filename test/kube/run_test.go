@@ -18,7 +18,7 @@ import (
 	"github.com/topoplace/topoplace/test/rig"
 )
 
-// Most pods are brief. Every fourth may outlive several others, which leaves the nodes fragmented.
+// Most pods are brief. One in four may outlive several others, which leaves the nodes fragmented.
 const briefLife, longLife = time.Second, 8 * time.Second
 
 // run is a seeded series of pods. Each runs for a while, and then either finishes or is deleted.
@@ -27,13 +27,12 @@ type run struct {
 	t         *testing.T
 	scheduler string
 	random    *rand.Rand
-	shapes    []shape
 	names     []string
 	fates     map[string]*fate
 	// ended counts the pods that were rejected, or ran and were told to end.
 	ended int
-	// confirmed counts the waiting shapes that a kubelet was offered, and rejected.
-	confirmed int
+	// confirmed counts the waiting shapes that a kubelet was offered, and rejected, by policy.
+	confirmed map[string]int
 }
 
 type fate struct {
@@ -47,7 +46,7 @@ type fate struct {
 }
 
 func (s *site) newRun(t *testing.T, scheduler string) *run {
-	return &run{site: s, t: t, scheduler: scheduler, random: rand.New(rand.NewPCG(*seed, 0)), shapes: shapesFor(s.policy), fates: map[string]*fate{}}
+	return &run{site: s, t: t, scheduler: scheduler, random: rand.New(rand.NewPCG(*seed, 0)), fates: map[string]*fate{}, confirmed: map[string]int{}}
 }
 
 func (s *site) create(t *testing.T, pod *corev1.Pod) {
@@ -73,15 +72,13 @@ func (s *site) clear(t *testing.T) {
 	s.awaitEmpty(t)
 }
 
-func (r *run) clear() { r.site.clear(r.t) }
-
-func (r *run) burst(count int) {
-	for range count {
-		life := briefLife
-		if len(r.names)%4 == 0 {
+func (r *run) burst() {
+	for i := range burstSize() {
+		life, shapes := briefLife, shapesFor(policies[i%len(policies)])
+		if r.random.IntN(4) == 0 {
 			life = longLife
 		}
-		f := &fate{shape: draw(r.random, r.shapes), life: time.Duration(r.random.Int64N(int64(life))), finishes: r.random.IntN(2) == 0}
+		f := &fate{shape: draw(r.random, shapes), life: time.Duration(r.random.Int64N(int64(life))), finishes: r.random.IntN(2) == 0}
 		pod := newPod(fmt.Sprintf("%s-%d", f.shape.name, len(r.names)), r.scheduler, f.shape.spec)
 		r.create(r.t, pod)
 		r.names, r.fates[pod.Name] = append(r.names, pod.Name), f
@@ -147,14 +144,20 @@ func (r *run) running() int {
 	return len(r.where(func(p *corev1.Pod) bool { return p.Status.Phase == corev1.PodRunning }))
 }
 
-func (r *run) rejections() map[string]int {
-	counts := map[string]int{}
+// logRejections returns how many pods the kubelets of one policy rejected.
+func (r *run) logRejections(policy string) (rejected int) {
+	pods, reasons := 0, map[string]int{}
 	for _, f := range r.fates {
-		if f.rejection != "" {
-			counts[f.rejection]++
+		if f.shape.policy != policy {
+			continue
+		}
+		if pods++; f.rejection != "" {
+			rejected++
+			reasons[f.rejection]++
 		}
 	}
-	return counts
+	r.t.Logf("%s with the scheduler %s: %d of %d pods rejected %v", policy, r.scheduler, rejected, pods, reasons)
+	return rejected
 }
 
 // audit lets the cluster come to rest, and then has each kubelet itself confirm
@@ -166,7 +169,8 @@ func (r *run) audit() {
 		clear(waiting)
 		before := r.waiting()
 		for _, name := range before {
-			waiting[r.fates[name].shape.name] = r.fates[name].shape
+			s := r.fates[name].shape
+			waiting[s.policy+"-"+s.name] = s
 		}
 		if err := errors.Join(r.checkAtRest(), r.checkNoneFits(waiting), r.checkAtRest()); err != nil {
 			return err
@@ -178,10 +182,13 @@ func (r *run) audit() {
 	})
 	for _, name := range slices.Sorted(maps.Keys(waiting)) {
 		for _, n := range r.nodes {
+			if n.Policy != waiting[name].policy {
+				continue
+			}
 			if r.cluster.Probe(r.t, n, waiting[name].spec) == "" {
 				r.t.Fatalf("pods of shape %s are left waiting, but %s admits one", name, n.Name)
 			}
-			r.confirmed++
+			r.confirmed[n.Policy]++
 		}
 	}
 }

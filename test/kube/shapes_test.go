@@ -13,9 +13,9 @@ import (
 
 // shape is a kind of pod, and how common it is.
 type shape struct {
-	name   string
-	weight int
-	spec   corev1.PodSpec
+	name, policy string
+	weight       int
+	spec         corev1.PodSpec
 }
 
 // guaranteed makes a container from pairs of a resource and a quantity.
@@ -42,20 +42,23 @@ func shapesFor(policy string) []shape {
 	burstable.Containers[0].Resources = corev1.ResourceRequirements{Requests: burstable.Containers[0].Resources.Limits}
 
 	shapes := []shape{
-		{"cpu2", 12, single("cpu 2 memory 4Gi")},
-		{"cpu6", 14, single("cpu 6 memory 12Gi")},
-		{"cpu14", 14, single("cpu 14 memory 24Gi")},
-		{"cpu24", 8, single("cpu 24 memory 48Gi")},
-		{"gpu1", 12, single("cpu 4 memory 16Gi nvidia.com/gpu 1")},
-		{"gpu2", 10, single("cpu 12 memory 32Gi nvidia.com/gpu 2 example.com/nic 1")},
-		{"gpu3", 4, single("cpu 8 memory 32Gi nvidia.com/gpu 3")},
-		{"memory", 6, single("cpu 500m memory 60Gi")},
-		{"init", 6, withInit},
-		{"sidecar", 6, withSidecar},
-		{"burstable", 7, burstable},
+		{"cpu2", policy, 12, single("cpu 2 memory 4Gi")},
+		{"cpu6", policy, 14, single("cpu 6 memory 12Gi")},
+		{"cpu14", policy, 14, single("cpu 14 memory 24Gi")},
+		{"cpu24", policy, 8, single("cpu 24 memory 48Gi")},
+		{"gpu1", policy, 12, single("cpu 4 memory 16Gi nvidia.com/gpu 1")},
+		{"gpu2", policy, 10, single("cpu 12 memory 32Gi nvidia.com/gpu 2 example.com/nic 1")},
+		{"gpu3", policy, 4, single("cpu 8 memory 32Gi nvidia.com/gpu 3")},
+		{"memory", policy, 6, single("cpu 500m memory 60Gi")},
+		{"init", policy, 6, withInit},
+		{"sidecar", policy, 6, withSidecar},
+		{"burstable", policy, 7, burstable},
 	}
 	if policy == "restricted" {
-		shapes = append(shapes, shape{"both-sockets", 1, single("cpu 72 memory 300Gi nvidia.com/gpu 6")})
+		shapes = append(shapes, shape{"both-sockets", policy, 1, single("cpu 72 memory 300Gi nvidia.com/gpu 6")})
+	}
+	for i := range shapes {
+		shapes[i].spec.NodeSelector = map[string]string{policyLabel: policy}
 	}
 	return shapes
 }

@@ -43,10 +43,9 @@ func setShadow(t *testing.T, cluster *rig.Cluster, shadow bool) {
 	cluster.Run(t, "helm", "upgrade", release, chartDir, "-n", systemSpace, "--reuse-values", "--set", fmt.Sprint("shadow=", shadow))
 }
 
-// site is two nodes under one policy, with the chart's programs.
+// site is the nodes, with the chart's programs.
 type site struct {
 	cluster *rig.Cluster
-	policy  string
 	nodes   []*rig.Node
 	agents  []*rig.Pod
 	server  *rig.Pod
@@ -57,12 +56,17 @@ type site struct {
 	pods  cache.Store
 }
 
-// newSite starts in shadow mode. The server's volume still has the nodes of any earlier site.
-func newSite(t *testing.T, cluster *rig.Cluster, policy string) *site {
-	s := &site{cluster: cluster, policy: policy}
-	s.nodes = cluster.StartNodes(t,
-		rig.NodeSpec{Name: policy + "-1", Machine: machine, Policy: policy, Scope: "container"},
-		rig.NodeSpec{Name: policy + "-2", Machine: machine, Policy: policy, Scope: "pod"})
+// newSite starts in shadow mode.
+func newSite(t *testing.T, cluster *rig.Cluster) *site {
+	var specs []rig.NodeSpec
+	for _, policy := range policies {
+		for _, scope := range []string{"container", "pod"} {
+			specs = append(specs, rig.NodeSpec{
+				Name: policy + "-" + scope, Machine: machine, Policy: policy, Scope: scope, Labels: policyLabel + "=" + policy,
+			})
+		}
+	}
+	s := &site{cluster: cluster, nodes: cluster.StartNodes(t, specs...)}
 	s.connect(t)
 	s.watchPods(t)
 	setShadow(t, cluster, true)
@@ -70,16 +74,7 @@ func newSite(t *testing.T, cluster *rig.Cluster, policy string) *site {
 	for _, n := range s.nodes {
 		s.agents = append(s.agents, cluster.RunPod(t, systemSpace, "daemonset/topoplace-agent", n))
 	}
-	rig.Eventually(t, "the agents, and the end of deleted nodes", func() error {
-		list, err := s.api.ListNodes(t.Context(), &pb.ListNodesRequest{})
-		if err != nil {
-			return err
-		}
-		if len(list.Nodes) != len(s.nodes) {
-			return fmt.Errorf("the ledger has %d nodes", len(list.Nodes))
-		}
-		return s.checkObserved(t)
-	})
+	rig.Eventually(t, "the agents", func() error { return s.checkObserved(t) })
 	return s
 }
 
@@ -108,8 +103,6 @@ func (s *site) steer(t *testing.T) {
 	setShadow(t, s.cluster, false)
 	s.server.Kill()
 	s.startServer(t)
-	// Otherwise the next scheduler would wait out the last one's lease.
-	s.cluster.Run(t, "kubectl", "delete", "lease", "-n", systemSpace, "topoplace-scheduler", "--ignore-not-found")
 	s.cluster.RunPod(t, systemSpace, "deployment/topoplace-scheduler", nil).AwaitReady(t)
 }
 

@@ -15,8 +15,6 @@ import (
 	"strings"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/topoplace/topoplace/service/kube"
@@ -76,9 +74,6 @@ func StartCluster(t testing.TB) *Cluster {
 	Eventually(t, "the default namespace", func() error {
 		return c.Core.Get().Resource("namespaces").Name("default").Do(t.Context()).Error()
 	})
-	// A scheduler with a secure port looks for this, and an API server makes it only if it takes client certificates.
-	authentication := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "extension-apiserver-authentication"}}
-	must(t, c.Core.Post().Namespace("kube-system").Resource("configmaps").Body(authentication).Do(t.Context()).Error())
 	// Pods that run as other users trust it too.
 	must(t, os.Chmod(apiCert, 0o644))
 	return c
@@ -92,10 +87,10 @@ func signingKey(t testing.TB) string {
 	return string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der}))
 }
 
-// StartScheduler runs kube-scheduler as it comes, under the name default-scheduler.
-func (c *Cluster) StartScheduler(t testing.TB) *Process {
+// Start runs a program beside the cluster until the test ends.
+func (c *Cluster) Start(t testing.TB, program string, args ...string) *Process {
 	t.Helper()
-	return start(t, "default-scheduler", view{}, "kube-scheduler", "--kubeconfig="+Kubeconfig, "--leader-elect=false", "--secure-port=0")
+	return start(t, program, view{}, program, args...)
 }
 
 // Try runs a client such as kubectl or helm as the administrator, and returns its output.

@@ -66,13 +66,17 @@ type NodeSpec struct {
 	Machine Machine
 	// Policy and Scope are the Topology Manager's.
 	Policy, Scope string
+	// Labels are KEY=VALUE, with commas between.
+	Labels string
 }
 
 // Node is a running kubelet with its runtime and device plugins.
 type Node struct {
 	NodeSpec
 	// root holds the node's own files under their usual paths.
-	root    string
+	root string
+	// Kubelet is the program.
+	Kubelet *Process
 	runtime *containerRuntime
 	plugins map[string]*devicePlugin
 }
@@ -117,8 +121,8 @@ func (c *Cluster) startKubelet(t testing.TB, spec NodeSpec) *Node {
 		}
 		must(t, c.Core.Delete().Resource("nodes").Param("fieldSelector", "metadata.name="+n.Name).Do(ctx).Error())
 	})
-	start(t, "kubelet-"+n.Name, view{Mounts: n.mounts(kubeletDir, "/var/log")}, "kubelet", "--config="+kubeletDir+"/config.yaml",
-		"--kubeconfig="+Kubeconfig, "--cert-dir="+kubeletDir+"/pki", "--hostname-override="+n.Name, "--node-ip="+ip)
+	n.Kubelet = start(t, "kubelet-"+n.Name, view{Mounts: n.mounts(kubeletDir, "/var/log")}, "kubelet", "--config="+kubeletDir+"/config.yaml",
+		"--kubeconfig="+Kubeconfig, "--cert-dir="+kubeletDir+"/pki", "--hostname-override="+n.Name, "--node-ip="+ip, "--node-labels="+spec.Labels)
 	return n
 }
 
