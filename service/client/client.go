@@ -16,8 +16,6 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
-	"google.golang.org/grpc/resolver"
-	"google.golang.org/grpc/resolver/manual"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 )
@@ -32,7 +30,8 @@ const maxMessageBytes = 512 << 20
 // Options say where the server is and how to prove who is calling.
 type Options struct {
 	// Server lists addresses, separated by commas: HOST, HOST:PORT, or either
-	// after https:// for TLS. The first that answers is used. Empty is DefaultServer.
+	// after https:// for TLS. The first that answers is used, until it is not ready or a
+	// call to it times out. Empty is DefaultServer.
 	Server string
 	// CAFile holds the authorities that the server's certificate must come from.
 	// Without it the system's are used. Setting it turns TLS on.
@@ -66,12 +65,7 @@ func Dial(o Options) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	var state resolver.State
-	for _, address := range servers.addresses {
-		state.Addresses = append(state.Addresses, resolver.Address{Addr: address, ServerName: address})
-	}
-	addresses := manual.NewBuilderWithScheme("topoplace")
-	addresses.InitialState(state)
+	addresses := newRotation(servers.addresses)
 
 	conn, err := grpc.NewClient("topoplace:///"+servers.addresses[0], append(options,
 		grpc.WithResolvers(addresses),
@@ -83,7 +77,7 @@ func Dial(o Options) (*Client, error) {
 		}),
 		// A frozen replica keeps its connections open, and only a ping finds it out.
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 10 * time.Second}),
-		grpc.WithUnaryInterceptor(bounded(o.Timeout)),
+		grpc.WithChainUnaryInterceptor(addresses.unary, bounded(o.Timeout)), grpc.WithStreamInterceptor(addresses.stream),
 	)...)
 	if err != nil {
 		return nil, fmt.Errorf("server address %q: %w", o.Server, err)

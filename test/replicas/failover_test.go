@@ -99,6 +99,8 @@ func TestEtcdLosesMembersAndItsQuorum(t *testing.T) {
 	t.Parallel()
 	s := startSite(t, shortLease)
 	x := s.startTraffic()
+	s.etcd.Members[0].Signal(syscall.SIGSTOP)
+	x.awaitProgress()
 	s.etcd.Members[0].Kill()
 	x.awaitProgress()
 
@@ -154,8 +156,7 @@ func TestLargestGangIsAtomic(t *testing.T) {
 
 	leader.Start()
 	second, rest := s.roles(followers[0])
-	revision := statusOf(t, second.Client).GetRevision()
-	s.expect(rest[0], "GET /metrics", "", http.StatusOK, fmt.Sprintf("\ntopoplace_standby_revision %d\n", revision))
+	s.awaitWarm(rest...)
 	second.Signal(syscall.SIGTERM)
 	second.Wait()
 	kept, err := get(t, rest[0].Client, "gang")

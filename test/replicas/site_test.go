@@ -138,6 +138,21 @@ func (s *site) awaitReady(replicas ...*replica) {
 	}
 }
 
+// awaitWarm waits until followers hold the newest revision in memory.
+func (s *site) awaitWarm(followers ...*replica) {
+	s.t.Helper()
+	for _, r := range followers {
+		etcdrig.Eventually(s.t, "a follower to catch up", func(ctx context.Context) error {
+			want := fmt.Sprintf("\ntopoplace_standby_revision %d\n", statusOf(s.t, r.Client).GetRevision())
+			_, metrics, err := r.fetch(ctx, "GET /metrics", "")
+			if err == nil && !strings.Contains(metrics, want) && !strings.Contains(metrics, "\ntopoplace_leader 1") {
+				err = fmt.Errorf("its metrics lack %q", want)
+			}
+			return err
+		})
+	}
+}
+
 // answer repeats a call until the service has answered it, rightly or wrongly.
 func answer[T any](t testing.TB, call func(context.Context) (T, error)) (reply T, err error) {
 	t.Helper()

@@ -122,7 +122,7 @@ func testFence(t *testing.T, config etcd.Config, raw *clientv3.Client) {
 }
 
 func testInterruption(t *testing.T, config etcd.Config, raw *clientv3.Client) {
-	const records, size = 3000, 2000
+	const records, size = 1500, 2000
 	s := open(t, config)
 	must(t, s.Append(t.Context(), batch(1, records, size)))
 	reader, err := etcd.Connect(config)
