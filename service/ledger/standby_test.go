@@ -24,7 +24,9 @@ func sameView(t *testing.T, want, got ledgerView) {
 	t.Helper()
 	// Compaction runs at its own pace, and any start forgets the endings that it has dropped.
 	for _, v := range []ledgerView{want, got} {
-		maps.DeleteFunc(v.Reservations, func(name string, _ []memberView) bool { return strings.Contains(name, string(Released)) })
+		maps.DeleteFunc(v.Reservations, func(name string, _ []memberView) bool {
+			return !strings.Contains(name, string(Active)) && !strings.Contains(name, string(Held))
+		})
 	}
 	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
 		t.Fatalf("(-before +after the takeover):\n%s", diff)

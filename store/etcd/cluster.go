@@ -42,6 +42,8 @@ type Cluster struct {
 	config Config
 	client *clientv3.Client
 	keys   layout
+	// abandoned is the lease of this process's last term, once that has ended.
+	abandoned atomic.Int64
 }
 
 // Connect checks the configuration and its files. It waits for etcd only where it has a user to sign in.

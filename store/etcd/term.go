@@ -62,7 +62,19 @@ func (c *Cluster) Leader(ctx context.Context) (*Leader, error) {
 	if err != nil || len(reply.Kvs) == 0 {
 		return nil, err
 	}
+	// etcd gives every lease its full length again when it regains its quorum, even one that nobody renews.
+	if lease := reply.Kvs[0].Lease; lease != 0 && lease == c.abandoned.Load() {
+		return nil, c.revoke(ctx, clientv3.LeaseID(lease))
+	}
 	return decodeLeader(reply.Kvs[0]), nil
+}
+
+func (c *Cluster) revoke(ctx context.Context, lease clientv3.LeaseID) error {
+	_, err := persist(ctx, func(ctx context.Context) (*clientv3.LeaseRevokeResponse, error) { return c.client.Revoke(ctx, lease) })
+	if errors.Is(err, rpctypes.ErrLeaseNotFound) {
+		return nil
+	}
+	return err
 }
 
 // AwaitChange returns once a leader's term has ended, or else after a short
@@ -232,8 +244,6 @@ func (t *term) resign() {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), resignTimeout)
 	defer cancel()
-	// A lease that cannot be revoked expires by itself.
-	_, _ = persist(ctx, func(ctx context.Context) (*clientv3.LeaseRevokeResponse, error) {
-		return t.cluster.client.Revoke(ctx, t.lease)
-	})
+	t.cluster.abandoned.Store(int64(t.lease))
+	_ = t.cluster.revoke(ctx, t.lease) // A lease that cannot be revoked expires by itself.
 }
