@@ -58,7 +58,7 @@ func (r *room) estimate(n *need, s standing) estimate {
 	} else {
 		// The node stands in for the NUMA node too, so that all keys are on one scale.
 		loss := r.loss(&r.space, local{n.milliCPU, n.memory}, taken)
-		order = packingOrder(2*loss, 2*(r.deviceMilli-lead.amount), 2*(r.milliCPU-n.milliCPU))
+		order = packingOrder(2*loss, 2*(r.deviceMilli-lead.amount), 2*(r.milliCPU-n.milliCPU), r.memory-n.memory)
 	}
 	e.key = fitKey(int(s)+weightAlignment*e.alignment, order)
 	return e
@@ -179,7 +179,7 @@ func (r *room) bestCell(n *need, lead *otherNeed, onNode devicesTaken, e *estima
 			nodeLoss, onNode = r.loss(&r.space, whole, taken), taken
 		}
 		order := packingOrder(nodeLoss+r.loss(c, amount, taken),
-			r.deviceMilli+c.deviceMilli-2*lead.amount, r.milliCPU-n.milliCPU+c.milliCPU-amount.milliCPU)
+			r.deviceMilli+c.deviceMilli-2*lead.amount, r.milliCPU-n.milliCPU+c.milliCPU-amount.milliCPU, r.memory-n.memory)
 		if e.cells == 0 || order < best {
 			best, e.cells, e.shareFree = order, fleet.OneCell(cell), taken.shareFree
 		} else if order == best && taken.shareFree == e.shareFree {

@@ -20,7 +20,7 @@ func (r *room) outline() outline {
 		return outline{milliCPU: -1}
 	}
 	o := newOutline(r.milliCPU, r.memory)
-	o.base = fitKey(0, packingOrder(0, r.deviceMilli, 0)) &^ estimatedBit
+	o.base = fitKey(0, packingOrder(0, r.deviceMilli, 0, 0)) &^ estimatedBit
 	return o
 }
 
@@ -31,5 +31,5 @@ func (o *outline) roughKey(need *outline, s standing) key {
 	if cpuLeft|(o.memoryMiB-need.memoryMiB)|int32(int16(s)) < 0 { // barred is a standing's sign bit.
 		return roughRefusal
 	}
-	return o.base | key(s)<<penaltyShift | key(min(cpuLeft>>cpuLeftShift, 1<<cpuLeftBits-1))<<1
+	return o.base | key(s)<<penaltyShift | key(min(cpuLeft>>cpuLeftShift, 1<<cpuLeftBits-1))<<(memoryLeftBits+1)
 }

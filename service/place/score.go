@@ -101,23 +101,27 @@ func certaintyPenalty(a *fleet.Allocation) int {
 
 // The fields of a packing order, most significant first.
 const (
-	lossBits        = 23
+	lossBits        = 15
 	devicesLeftBits = 14
 	cpuLeftBits     = 14
-	// CPUs left are compared in about eighths.
-	cpuLeftShift = 7
+	memoryLeftBits  = 8
+	// CPUs left are compared in about eighths, and memory in steps of 16 GiB.
+	cpuLeftShift, memoryLeftShift = 7, 34
 )
 
 // packingOrder prefers the least loss of future capacity, then the place that
-// is left with the fewest devices, then with the fewest CPUs.
-func packingOrder(loss, deviceMilliLeft, milliCPULeft int64) uint64 {
+// is left with the fewest devices, then the fewest CPUs, then the least memory.
+func packingOrder(loss, deviceMilliLeft, milliCPULeft, memoryLeft int64) uint64 {
 	// The loss is that of the node and of a NUMA node, added up.
 	const step = 2 * packing.LossStep
-	return field((loss+step/2)/step, lossBits)<<(devicesLeftBits+cpuLeftBits) |
-		field(deviceMilliLeft>>2, devicesLeftBits)<<cpuLeftBits | field(milliCPULeft>>cpuLeftShift, cpuLeftBits)
+	order := field((loss+step/2)/step, lossBits)<<devicesLeftBits | field(deviceMilliLeft>>2, devicesLeftBits)
+	order = order<<cpuLeftBits | field(milliCPULeft>>cpuLeftShift, cpuLeftBits)
+	return order<<memoryLeftBits | field(memoryLeft>>memoryLeftShift, memoryLeftBits)
 }
 
-func packingLoss(k key) int64 { return int64(k.order() >> (devicesLeftBits + cpuLeftBits)) }
+func packingLoss(k key) int64 {
+	return int64(k.order() >> (devicesLeftBits + cpuLeftBits + memoryLeftBits))
+}
 
 func field(value int64, bits int) uint64 { return uint64(min(max(value, 0), 1<<bits-1)) }
 

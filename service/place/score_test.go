@@ -143,3 +143,10 @@ func TestPackingSparesTheOnlyNodesThatAKindCanUse(t *testing.T) {
 		t.Errorf("a job that can go anywhere went to %s", got)
 	}
 }
+
+func TestASmallJobLeavesTheLargeMemoryMachineAlone(t *testing.T) {
+	f := fleetWith(fleettest.Node("a", "2x cpu=16 memory=1Ti", ""), fleettest.Node("b", "2x cpu=16 memory=64Gi", ""))
+	if got := f.Place(t.Context(), Request{Workload: fleettest.Workload("cpu=2 memory=1Gi")}).Members[0].Node; got != "b" {
+		t.Errorf("placed on %s", got)
+	}
+}
