@@ -3,6 +3,7 @@ package slurm
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"time"
 
@@ -18,7 +19,7 @@ const DefaultHoldTTL = 10 * time.Minute
 
 // keepPlace renews a waiting job's hold, or takes it again if it ran out or the
 // job was requeued. Where that fails, the job's comment says so.
-func (k *Keeper) keepPlace(ctx context.Context, j job) error {
+func (k *Keeper) keepPlace(ctx context.Context, j job, requeued bool) error {
 	t, ok := j.ticket()
 	if !ok {
 		return nil
@@ -30,7 +31,9 @@ func (k *Keeper) keepPlace(ctx context.Context, j job) error {
 	case !j.owns(r, k.cluster):
 		return k.tell(ctx, j, errors.New("the comment names no reservation of this job"))
 	case isHeld(r):
-		return errors.Join(k.renew(ctx, r), k.tell(ctx, j, nil))
+		return errors.Join(k.renew(ctx, r), k.tell(ctx, j, damage(r)))
+	case isLive(r) && !requeued:
+		return nil // The job has started since the queue was read.
 	}
 	refusal := k.holdAgain(ctx, r)
 	switch {
@@ -42,6 +45,16 @@ func (k *Keeper) keepPlace(ctx context.Context, j job) error {
 		err = k.release(ctx, r, "the job was requeued")
 	}
 	return errors.Join(err, k.tell(ctx, j, refusal))
+}
+
+// damage says why a hold is degraded, or is nil.
+func damage(r *pb.Reservation) error {
+	for _, m := range r.GetMembers() {
+		if reasons := m.GetDegraded(); len(reasons) > 0 {
+			return fmt.Errorf("on %s: %s", m.GetNode(), reasons[0])
+		}
+	}
+	return nil
 }
 
 // tell marks a job's comment with the loss of its place, or removes the mark if loss is nil.
@@ -86,15 +99,29 @@ func nodesOf(r *pb.Reservation) []string { return wire.Map(r.GetMembers(), (*pb.
 // moveDisplacedHolds finds other cores and GPUs for the holds whose own Slurm gave to
 // a job. While the two overlap, the node looks emptier than it is. Without room
 // a hold stays, degraded, and its job waits in Slurm for the other to end.
-func (k *Keeper) moveDisplacedHolds(ctx context.Context) (moved bool, err error) {
+func (k *Keeper) moveDisplacedHolds(ctx context.Context) error {
 	holds, err := k.list(ctx, ",!"+LabelJob)
 	for _, r := range holds {
 		if isHeld(r) && r.GetDegraded() {
-			refusal := k.holdAgain(ctx, r)
-			moved, err = moved || refusal == nil, errors.Join(err, unless(unless(refusal, noRoom...), overtaken...))
+			err = errors.Join(err, k.move(ctx, r))
 		}
 	}
-	return moved, err
+	return err
+}
+
+func (k *Keeper) move(ctx context.Context, hold *pb.Reservation) error {
+	if err := k.holdAgain(ctx, hold); err != nil {
+		return unless(unless(err, noRoom...), overtaken...)
+	}
+	// The hold's own job may have started a moment ago, and its record be what was replaced.
+	jobs, err := queue(ctx, "--user="+hold.GetLabels()[LabelUID])
+	for _, j := range jobs {
+		if t, _ := j.ticket(); t.Key == keyOf(hold) && j.owns(hold, k.cluster) && j.phase() == running && !j.inArray() {
+			_, failure := k.record(ctx, j, nil)
+			err = errors.Join(err, j.blame(failure))
+		}
+	}
+	return err
 }
 
 // dropAbandonedHolds releases the holds for which no job waits any more. One that no

@@ -60,7 +60,7 @@ func (k *Keeper) Hook(ctx context.Context, id string) error {
 	if displaced, err := k.follow(ctx, jobs, records); err != nil || !displaced {
 		return err
 	}
-	return k.Sync(ctx)
+	return k.moveDisplacedHolds(ctx)
 }
 
 // Sync brings every job up to date, and renews the holds of those that wait.
@@ -69,16 +69,6 @@ func (k *Keeper) Sync(ctx context.Context) error {
 	if err := k.connect(ctx); err != nil {
 		return err
 	}
-	err := k.pass(ctx)
-	moved, errMove := k.moveDisplacedHolds(ctx)
-	if moved {
-		// A job may have started, and been recorded, just before its hold was moved.
-		err = k.pass(ctx)
-	}
-	return errors.Join(err, errMove)
-}
-
-func (k *Keeper) pass(ctx context.Context) error {
 	// In this order, a recorded job that is missing from the queue has really gone.
 	live, err := k.list(ctx, "")
 	if err != nil {
@@ -95,7 +85,7 @@ func (k *Keeper) pass(ctx context.Context) error {
 		return err
 	}
 	_, err = k.follow(ctx, jobs, live)
-	return errors.Join(err, k.dropAbandonedHolds(ctx, jobs, live))
+	return errors.Join(err, k.dropAbandonedHolds(ctx, jobs, live), k.moveDisplacedHolds(ctx))
 }
 
 // follow settles jobs, and releases any record among live that is of none of them.
@@ -162,7 +152,7 @@ func (k *Keeper) settle(ctx context.Context, j job, record *pb.Reservation) erro
 			return err
 		}
 	}
-	return k.keepPlace(ctx, j)
+	return k.keepPlace(ctx, j, record != nil)
 }
 
 // list returns the cluster's live reservations that also meet more, which continues a selector.

@@ -78,6 +78,7 @@ PartitionName=small Nodes=n4
 type cluster struct {
 	*client.Client
 	server *rig.Process
+	slurmd map[string]*rig.Process
 }
 
 func must(t *testing.T, err error) {
@@ -110,19 +111,22 @@ func startCluster(t *testing.T) *cluster {
 	})
 	write(t, "munge.key", rand.Text()+rand.Text(), 0o600)
 	rig.StartProgram(t, "munged", nil, "munged", "--foreground", "--key-file", dir+"/munge.key", "--seed-file", dir+"/munge.seed")
-	c := &cluster{}
+	c := &cluster{slurmd: map[string]*rig.Process{}}
 	c.startServer(t)
 	configure(t)
 	rig.Eventually(t, "munged", func() error { return attempt(0, "munge", "-n").err })
 
-	env := []string{"SLURM_CONF=" + dir + "/slurm.conf"}
-	rig.StartProgram(t, "slurmctld", env, "slurmctld", "-D")
+	rig.StartProgram(t, "slurmctld", []string{"SLURM_CONF=" + dir + "/slurm.conf"}, "slurmctld", "-D")
 	for name := range racks {
 		must(t, os.Mkdir(dir+"/spool-"+name, 0o755))
-		rig.StartProgram(t, "slurmd-"+name, append(env, "HWLOC_SYNTHETIC="+hardware), "slurmd", "-D", "-N", name)
+		c.slurmd[name] = startSlurmd(t, name, "slurm.conf")
 	}
 	c.awaitIdle(t)
 	return c
+}
+
+func startSlurmd(t *testing.T, name, conf string) *rig.Process {
+	return rig.StartProgram(t, "slurmd-"+name, []string{"SLURM_CONF=" + dir + "/" + conf, "HWLOC_SYNTHETIC=" + hardware}, "slurmd", "-D", "-N", name)
 }
 
 func (c *cluster) startServer(t *testing.T) {

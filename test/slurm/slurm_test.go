@@ -6,11 +6,13 @@ package slurm_test
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/test/rig"
 )
 
@@ -40,6 +42,7 @@ func TestSlurm(t *testing.T) {
 			t.Fatalf("the queue:\n%s", run(t, 0, "squeue", "--states=all", "--Format=JobID,State,Reason,RestartCnt,NodeList,Comment:"))
 		}
 	}
+	t.Run("the kernel's numbers", c.testKernelNumbers)
 }
 
 func contains(t *testing.T, text string, parts ...string) {
@@ -165,8 +168,16 @@ func (c *cluster) testDisplacedHold(t *testing.T) {
 	awaitStart(t, plain)
 	hold := c.only(t, "!slurm/job")
 	must(t, errors.Join(expect(places(c.record(t, plain)), even), expect(places(hold), odd), expect(hold.GetDegraded(), false)))
+
+	// With no room left to move to, the job is told, and waits for its node.
+	rest := sbatch(t, "--nodelist=n4", "--cpus-per-task=8")
+	awaitStart(t, rest)
 	run(t, alice, "scontrol", "release", id)
+	syncOnce(t)
+	contains(t, field(t, id, "Comment"), "[no place held]")
+	finish(t, rest)
 	awaitStart(t, id)
+	must(t, expect(field(t, id, "Comment"), "topoplace=default/"+hold.GetName()))
 	must(t, errors.Join(expect(places(c.record(t, id)), odd), expect(c.record(t, id).GetName(), hold.GetName())))
 	finish(t, id, plain)
 }
@@ -183,8 +194,8 @@ func (c *cluster) testRequeue(t *testing.T) {
 	rig.Eventually(t, "a hold", func() error { return expect(c.only(t, "").GetState(), "held") })
 	must(t, expect(c.only(t, "").GetName(), before.GetName()))
 
-	// Slurm would otherwise wait two minutes.
-	run(t, 0, "scontrol", "update", "JobId="+submitted, "StartTime=now")
+	// Slurm would otherwise wait two minutes. slurmd refuses a restart within the same second.
+	run(t, 0, "scontrol", "update", "JobId="+submitted, "StartTime=now+2")
 	run(t, 0, "scontrol", "release", submitted)
 	awaitStart(t, submitted)
 	after := c.only(t, "")
@@ -257,4 +268,27 @@ func (c *cluster) testFailingHooks(t *testing.T) {
 		must(t, errors.Join(expect(field(t, id, "RestartCnt"), "0"), expect(len(c.live(t, "")), 0)))
 		finish(t, id)
 	}
+}
+
+// testKernelNumbers compares a record with the mask that slurmd computes to bind the job.
+// It comes last, since the binding itself may fail on the real machine's CPUs.
+func (c *cluster) testKernelNumbers(t *testing.T) {
+	setHookSettings(t, "")
+	write(t, "binding.conf", strings.Replace(read(t, dir+"/slurm.conf"), "task/none", "task/affinity", 1), 0o644)
+	c.slurmd["n1"].Kill()
+	slurmd := startSlurmd(t, "n1", "binding.conf")
+	rig.Eventually(t, "slurmd", func() error { return expect(strings.Count(slurmd.Log(), "slurmd started on"), 2) })
+	id := sbatch(t, "--nodelist=n1", "--cpus-per-task=10")
+	said := "job " + id + " CPU final HW mask for node: "
+	rig.Eventually(t, "the mask", func() error { return expect(strings.Contains(slurmd.Log(), said), true) })
+
+	r, err := c.GetReservation(t.Context(), &pb.GetReservationRequest{Name: "lab-" + id})
+	must(t, err)
+	cpus, err := fleet.ParseCPUSet(r.GetMembers()[0].GetCpus())
+	must(t, err)
+	mask := 0
+	for cpu := range cpus.All() {
+		mask |= 1 << cpu
+	}
+	contains(t, slurmd.Log(), fmt.Sprintf("%s0x%04X\n", said, mask))
 }
