@@ -166,6 +166,8 @@ func TestRestoredCopyHasANewEpochAndWaits(t *testing.T) {
 	r.refused(errorOf(r.ListReservations(r.ctx, ReservationFilter{}, PageRequest{Token: token})), ReasonWrongEpoch)
 	must(r.Renew(r.ctx, alice, ref("hold"), time.Nanosecond))
 	r.release("job")
+	r.reserve("running", "cpu=2", func(ask *ReserveRequest) { ask.Assignments = assigning("a1", "30-31") })
+	r.release("running")
 	equal(t, "live while paused", r.names(), "hold")
 	must(r.Resume(r.ctx, alice))
 	r.eventually("the hold expires", func() bool { return r.names() == "" })

@@ -40,7 +40,8 @@ func (t *txn) reserve(ctx context.Context, ask *ReserveRequest, retry *request) 
 	if existing, err := t.checkName(ask, retry); existing != nil || err != nil {
 		return existing, nil, err
 	}
-	if err := t.checkGranting(); err != nil {
+	// Adopting the jobs that a backup missed is how an operator gets ready to resume.
+	if err := t.checkGranting(); err != nil && (len(ask.Assignments) == 0 || ask.TTL > 0) {
 		return nil, nil, err
 	}
 	victims, freed, err := t.vacate(ask)
