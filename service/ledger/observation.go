@@ -28,7 +28,7 @@ func (l *Ledger) ReportAllocations(ctx context.Context, by Caller, seen Observat
 			return err
 		}
 		if n.Report.Kubelet != nil {
-			warnings = podWriter{t, &l.scorecard}.observePods(seen)
+			warnings = podWriter{t, &l.scorecard, l.options.Logger}.observePods(seen)
 		} else if len(seen.Pods) > 0 {
 			warnings = []string{"the pods are ignored, since the node was reported without kubelet settings"}
 		}

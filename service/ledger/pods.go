@@ -3,6 +3,7 @@ package ledger
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -123,7 +124,7 @@ func (l *Ledger) HoldPod(ctx context.Context, by Caller, p Pod, nodes []string, 
 // ended. They are facts, so none is refused. What is unchanged writes nothing.
 func (l *Ledger) SyncPods(ctx context.Context, by Caller, pods []Pod) error {
 	return l.write(ctx, by, func(t *txn) error {
-		w := podWriter{t, &l.scorecard}
+		w := podWriter{t, &l.scorecard, l.options.Logger}
 		for i := range pods {
 			w.sync(&pods[i])
 		}
@@ -135,6 +136,7 @@ func (l *Ledger) SyncPods(ctx context.Context, by Caller, pods []Pod) error {
 type podWriter struct {
 	*txn
 	scorecard *scorecard
+	logger    *slog.Logger
 }
 
 func (w podWriter) sync(p *Pod) {

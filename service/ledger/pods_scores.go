@@ -14,6 +14,9 @@ func (l *Ledger) Agreement() Agreement { return l.scorecard.read() }
 
 func (w podWriter) score(r *Reservation, outcome Outcome, message string) {
 	w.scorecard.record(outcome, Drift{Key: r.PodKey(), Node: r.Members[0].Node, Message: message, Time: w.now})
+	if !outcome.Agrees() {
+		w.logger.Warn("a kubelet did not do as predicted", "pod", r.PodKey().String(), "node", r.Members[0].Node, "difference", message)
+	}
 }
 
 func (w podWriter) scoreRejection(r *Reservation, reason string) {

@@ -263,3 +263,15 @@ func TestMemoryGroupsAreTheKubeletsPlusPodsOnTheirWay(t *testing.T) {
 	b.end("coming", "")
 	pinned("0 1Gi")
 }
+
+func TestPodWhoseMemoryIsTakenAgainFreesNoneWhenItEnds(t *testing.T) {
+	b := newPodBench(t, "Static")
+	b.groups = fleet.MemoryGroups{{NUMA: 0, Group: []int{0}}, {NUMA: 1, Group: []int{1}, Assignments: 2, Used: fleettest.Resources("memory=64Gi")}}
+	b.sync(b.pod("old", "2"), b.pod("new", "2"))
+	b.see("old=8-9")
+	b.see("new=10-11")
+	b.end("old", "")
+	if free := b.snapshot().Nodes[0].FreeMemory(1, fleet.ResourceMemory); free != 0 {
+		t.Errorf("%s is free on a full NUMA node", fleet.FormatBytes(free))
+	}
+}

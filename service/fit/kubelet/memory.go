@@ -111,6 +111,8 @@ func (s memoryState) conflicts(cells fleet.CellMask) fleet.CellMask {
 }
 
 // assign books a container's memory on the cells, filling the lowest first.
+// The last takes the rest even if it is full, as it can be for a pod that is
+// counted on top of an observation: release gives back the whole amount.
 func (s memoryState) assign(n *fleet.Node, c *fleet.Container, cells fleet.CellMask, spare *spareMemory) {
 	reusable := spare.on(cells)
 	for _, amount := range c.Requests {
@@ -119,7 +121,10 @@ func (s memoryState) assign(n *fleet.Node, c *fleet.Container, cells fleet.CellM
 		}
 		bytes := max(0, amount.Value-reusable.Get(amount.Resource))
 		for cell := range cells.All() {
-			part := min(bytes, s.free(n, cell, amount.Resource))
+			part := bytes
+			if cells>>cell > 1 {
+				part = min(bytes, s.free(n, cell, amount.Resource))
+			}
 			s[cell].group = cells
 			s[cell].assignments++
 			s[cell].add(amount.Resource, part)
