@@ -196,13 +196,19 @@ func (c *Cluster) tryHold(ctx context.Context, pod ledger.Pod, nodes screening, 
 	d := decision{outcome: refused, unobserved: nodes.unobserved}
 	if len(nodes.open) > 0 {
 		r, err := c.ledger.HoldPod(ctx, actor, pod, nodes.open, ttl)
-		switch ledger.ReasonOf(err) {
-		case ledger.ReasonNoFit, ledger.ReasonSearchLimit, ledger.ReasonQuotaExceeded:
+		switch reason := ledger.ReasonOf(err); {
+		case reason == ledger.ReasonNoFit || reason == ledger.ReasonSearchLimit || reason == ledger.ReasonQuotaExceeded:
 			d.refuse(nodes.open, plainly(err, len(nodes.open)))
-		default:
-			if err != nil {
+		case err != nil:
+			return d, err
+		case slices.Contains(nodes.full, r.Members[0].Node):
+			// Room appeared there after the screening, so the node is settling after all.
+			d.outcome = deferred
+			d.refuse(nodes.open, stillTaking)
+			if _, err := c.ledger.Release(ctx, actor, ledger.Ref{Key: r.Key, UID: r.UID}); err != nil {
 				return d, err
 			}
+		default:
 			return decision{outcome: held, nodes: []string{r.Members[0].Node}}, nil
 		}
 	}

@@ -42,7 +42,9 @@ type screening struct {
 	unobserved []string
 	// settling has the reason for each node that will soon be open, and may have room.
 	settling map[string]string
-	// lastSent is when one of those was last sent a pod.
+	// full lists those of open that would be settling if they had room. They are there to give their reason.
+	full []string
+	// lastSent is when a settling or full node was last sent a pod.
 	lastSent time.Time
 }
 
@@ -59,8 +61,11 @@ func screen(snapshot *ledger.Snapshot, s *fleet.Shape, offered []string, syncedA
 			continue
 		}
 		sent := lastUnlike(snapshot, n, s, syncedAt)
-		switch {
-		case time.Since(sent) < settleLimit && mayFit(n, s):
+		switch unsettled := time.Since(sent) < settleLimit; {
+		case unsettled && !mayFit(n, s):
+			result.open, result.full = append(result.open, name), append(result.full, name)
+			result.lastSent = later(result.lastSent, sent)
+		case unsettled:
 			result.settling[name], result.lastSent = stillTaking, later(result.lastSent, sent)
 		case upsetByLeavers(n, s):
 			result.settling[name] = stillEnding
