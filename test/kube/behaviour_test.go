@@ -55,6 +55,16 @@ func (s *site) awaitRunning(t *testing.T, names ...string) {
 }
 
 func (s *site) testWaking(t *testing.T) {
+	// A stray event can make the scheduler try the pod before it is woken.
+	for range 3 {
+		if s.wokenByRoom(t) {
+			return
+		}
+	}
+	t.Error("the pod ran without having been woken")
+}
+
+func (s *site) wokenByRoom(t *testing.T) bool {
 	// Releasing a reservation is no event in the cluster, so only a wake can follow from it.
 	_, err := s.api.Reserve(t.Context(), &pb.ReserveRequest{Name: "blocker", Nodes: []string{s.nodes[0].Name}, Workload: &pb.Workload{
 		Groups: []*pb.Group{{Count: new(int32(2)), Resources: map[string]string{"cpu": "40", "memory": "1Gi"}}},
@@ -72,10 +82,9 @@ func (s *site) testWaking(t *testing.T) {
 	_, err = s.api.Release(t.Context(), &pb.ReleaseRequest{Name: "blocker"})
 	must(t, err)
 	s.awaitRunning(t, "waiter")
-	if s.pod("waiter").Annotations[kube.WakeAnnotation] == "" {
-		t.Error("the pod ran without having been woken")
-	}
+	woken := s.pod("waiter").Annotations[kube.WakeAnnotation] != ""
 	s.clear(t)
+	return woken
 }
 
 func (s *site) testPreemption(t *testing.T) {

@@ -42,8 +42,8 @@ current-context: rig
 type Cluster struct {
 	// Core is an administrator's client for the core API group.
 	Core *rest.RESTClient
-	// hosts counts the addresses given to kubelets.
-	hosts int
+	// boots counts the kubelets started, which gives each its boot id.
+	boots int
 }
 
 // StartCluster starts the control plane, without a scheduler, and waits until it is ready.

@@ -100,11 +100,10 @@ func (c *Cluster) StartNodes(t testing.TB, specs ...NodeSpec) []*Node {
 }
 
 func (c *Cluster) startKubelet(t testing.TB, spec NodeSpec) *Node {
-	c.hosts++
-	ip := fmt.Sprintf("198.51.100.%d", 10+c.hosts)
-	n := &Node{NodeSpec: spec, root: filepath.Join(workDir, "nodes", spec.Name), runtime: newContainerRuntime(ip)}
+	c.boots++
+	n := &Node{NodeSpec: spec, root: filepath.Join(workDir, "nodes", spec.Name), runtime: newContainerRuntime()}
 	files := spec.Machine.files()
-	files[bootIDPath] = fmt.Sprintf("00000000-0000-4000-8000-%012d\n", c.hosts)
+	files[bootIDPath] = fmt.Sprintf("00000000-0000-4000-8000-%012d\n", c.boots)
 	reserved := spec.Machine.threads(0, 1).Union(spec.Machine.threads(spec.Machine.CoresPerSocket, 1))
 	files[kubeletDir+"/config.yaml"] = fmt.Sprintf(kubeletConfig, spec.Policy, spec.Scope, reserved)
 	must(t, errors.Join(writeFiles(n.root, files), os.MkdirAll(n.Path("/var/log"), 0o755), os.Mkdir(n.Path(kubeletDir+"/manifests"), 0o755)))
@@ -122,7 +121,7 @@ func (c *Cluster) startKubelet(t testing.TB, spec NodeSpec) *Node {
 		must(t, c.Core.Delete().Resource("nodes").Param("fieldSelector", "metadata.name="+n.Name).Do(ctx).Error())
 	})
 	n.Kubelet = start(t, "kubelet-"+n.Name, view{Mounts: n.mounts(kubeletDir, "/var/log")}, "kubelet", "--config="+kubeletDir+"/config.yaml",
-		"--kubeconfig="+Kubeconfig, "--cert-dir="+kubeletDir+"/pki", "--hostname-override="+n.Name, "--node-ip="+ip, "--node-labels="+spec.Labels)
+		"--kubeconfig="+Kubeconfig, "--cert-dir="+kubeletDir+"/pki", "--hostname-override="+n.Name, "--node-ip="+hostIP, "--node-labels="+spec.Labels)
 	return n
 }
 

@@ -23,7 +23,6 @@ var errNotFound = status.Error(codes.NotFound, "not found")
 type containerRuntime struct {
 	cri.UnimplementedRuntimeServiceServer
 
-	ip         string
 	mu         sync.Mutex
 	lastID     int
 	sandboxes  map[string]*sandbox
@@ -43,8 +42,8 @@ type container struct {
 	created int64
 }
 
-func newContainerRuntime(ip string) *containerRuntime {
-	return &containerRuntime{ip: ip, sandboxes: map[string]*sandbox{}, containers: map[string]*container{}}
+func newContainerRuntime() *containerRuntime {
+	return &containerRuntime{sandboxes: map[string]*sandbox{}, containers: map[string]*container{}}
 }
 
 func (r *containerRuntime) lock() (unlock func()) {
@@ -118,7 +117,7 @@ func (r *containerRuntime) PodSandboxStatus(_ context.Context, req *cri.PodSandb
 	}
 	return &cri.PodSandboxStatusResponse{Status: &cri.PodSandboxStatus{
 		Id: req.PodSandboxId, Metadata: s.config.Metadata, State: s.state, CreatedAt: s.created,
-		Labels: s.config.Labels, Annotations: s.config.Annotations, Network: &cri.PodSandboxNetworkStatus{Ip: r.ip},
+		Labels: s.config.Labels, Annotations: s.config.Annotations, Network: &cri.PodSandboxNetworkStatus{Ip: hostIP},
 		Linux: &cri.LinuxPodSandboxStatus{Namespaces: &cri.Namespace{Options: s.config.GetLinux().GetSecurityContext().GetNamespaceOptions()}},
 	}}, nil
 }

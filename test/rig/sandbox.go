@@ -24,8 +24,8 @@ const (
 	logsEnv    = "TOPOPLACE_RIG_LOGS"
 	workDir    = "/run/rig"
 	logDir     = workDir + "/logs"
-	// hostIP is an alias of the private loopback interface, and brings its
-	// whole /24 with it. A kubelet does not accept 127.0.0.1 as its address.
+	// hostIP is an alias of the private loopback interface.
+	// A kubelet does not accept 127.0.0.1 as its address.
 	hostIP = "198.51.100.1"
 )
 
