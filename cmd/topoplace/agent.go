@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"maps"
 	"time"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/agent"
@@ -118,11 +120,21 @@ func (o *agentFlags) settings() (fleet.Report, error) {
 	cpus, errCPUs := wire.CPUSet("--system-cpus", o.systemCPUs)
 	memory, errMemory := wire.Quantity(fleet.ResourceMemory, cmp.Or(o.systemMemory, "0"))
 	report := fleet.Report{
-		Labels: labels, Taints: taints, MaxPods: int(o.maxPods),
+		Labels: withHostname(labels, o.node), Taints: taints, MaxPods: int(o.maxPods),
 		System: fleet.SystemReserve{CPUs: cpus, Memory: memory, GrantIsolated: o.grantIsolated},
 	}
 	return report, cmp.Or(errLabels, wire.Labels("--label", labels), fleet.Under("--taint", errTaints), errCPUs,
 		fleet.Under("--system-memory", errMemory), wire.NotNegative("--max-pods", report.MaxPods))
+}
+
+// withHostname adds the label that a kubelet would, which manifests rely on to keep pods on separate nodes.
+func withHostname(labels map[string]string, node string) map[string]string {
+	all := map[string]string{corev1.LabelHostname: node}
+	if wire.Labels("", all) != nil {
+		return labels // Not every node name is a valid label value.
+	}
+	maps.Copy(all, labels)
+	return all
 }
 
 func (o *agentFlags) describe(ctx context.Context, sources discover.Sources, report fleet.Report) (*fleet.Report, error) {
