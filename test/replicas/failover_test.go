@@ -53,10 +53,23 @@ func (s *site) signalEtcd(signal syscall.Signal) {
 	}
 }
 
-func TestFrozenLeaderWakesPastItsLease(t *testing.T) {
+func TestFrozenLeaderGrantsNothing(t *testing.T) {
 	t.Parallel()
 	s := startSite(t, shortLease)
 	x := s.startTraffic()
+	frozen, followers := s.roles(s.replicas[0])
+	s.outage(followers[0], func() { frozen.Signal(syscall.SIGSTOP) })
+	// The calls that the clients leave in its sockets meanwhile ask for CPUs that have since changed hands.
+	x.awaitProgress()
+	frozen.Signal(syscall.SIGCONT)
+	x.audit()
+}
+
+// Nothing writes to it here, since a read would wait for that commit and fail with it.
+func TestFrozenLeaderServesNothingStale(t *testing.T) {
+	t.Parallel()
+	s := startSite(t, shortLease)
+	s.addNodes(1, "cpu=4 memory=4Gi")
 	frozen, followers := s.roles(s.replicas[0])
 	reserve(t, frozen.Client, gang("before", 1))
 	s.outage(followers[0], func() { frozen.Signal(syscall.SIGSTOP) })
@@ -79,11 +92,6 @@ func TestFrozenLeaderWakesPastItsLease(t *testing.T) {
 			}
 		})
 		waiting.Go(func() {
-			if _, err := frozen.Reserve(t.Context(), gang("after", 2)); err == nil {
-				t.Error("it granted a name that is taken")
-			}
-		})
-		waiting.Go(func() {
 			if code, _, _ := frozen.fetch(t.Context(), "GET /reservations/default/after", ""); code == http.StatusNotFound {
 				t.Error("the dashboard is stale")
 			}
@@ -101,7 +109,6 @@ func TestFrozenLeaderWakesPastItsLease(t *testing.T) {
 	succeed(t, func(ctx context.Context) (*pb.Reservation, error) {
 		return frozen.Release(ctx, &pb.ReleaseRequest{Name: "after"})
 	})
-	x.audit()
 }
 
 func TestEtcdLosesMembersAndItsQuorum(t *testing.T) {
