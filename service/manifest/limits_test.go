@@ -20,7 +20,7 @@ func TestLimitsHoldInBoundedMemory(t *testing.T) {
 	}
 	for _, tc := range []struct{ name, text, want string }{
 		{"size", strings.Repeat(" ", MaxBytes+1), "size in bytes"},
-		{"one YAML object", "kind: Pod\n" + strings.Repeat("# "+strings.Repeat("x", 1000)+"\n", MaxObjectBytes/1000), "bytes in the object at line 1"},
+		{"one YAML object", "kind: Pod\n" + strings.Repeat("# "+strings.Repeat("x", 50_000)+"\n", 1+MaxObjectBytes/50_000), "bytes in the object at line 1"},
 		{"one line", strings.Repeat("x", MaxObjectBytes+1), "bytes in line 1"},
 		{"one JSON object", `{"items":[{"a":"` + strings.Repeat("x", 2*MaxObjectBytes) + `"}]}`, "bytes in the object at byte"},
 		{"YAML nesting", strings.Repeat("[", MaxDepth+1) + strings.Repeat("]", MaxDepth+1), "depth of nesting"},
