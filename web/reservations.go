@@ -143,7 +143,7 @@ func sortReservations(list []*ledger.Reservation, order string) []*ledger.Reserv
 		if a.key != b.key {
 			return cmp.Compare(a.key, b.key)
 		}
-		return a.Key.Compare(b.Key)
+		return a.Compare(b.Key)
 	})
 	for i, row := range rows {
 		list[i] = row.Reservation

@@ -30,7 +30,7 @@ store must be empty. It gets a new epoch, and grants nothing until 'topoplace re
 because jobs that were placed after the backup may still be running.`,
 		Example: `  topoplace restore monday.backup --data /var/lib/topoplace
   topoplace restore monday.backup --etcd etcd-1:2379,etcd-2:2379,etcd-3:2379`,
-		Args:    cobra.ExactArgs(1),
+		Args: cobra.ExactArgs(1),
 	}
 	data := cmd.Flags().String("data", "", "the `folder` of the new store, created if need be")
 	inEtcd := etcdFlags(cmd, "restore into the etcd at these `endpoints`")

@@ -80,7 +80,7 @@ func (a *app) keepInStep(ctx context.Context, keeper *slurm.Keeper, interval tim
 		err, trouble := keeper.Sync(ctx), ""
 		switch {
 		case ctx.Err() != nil:
-			return nil
+			return nil //nolint:nilerr // Being told to stop is how it ends.
 		case errors.Is(err, slurm.ErrUnprivileged):
 			return err
 		case err != nil:

@@ -165,7 +165,7 @@ func (c *Count) simulate(ctx context.Context, snap *place.Snapshot, nodes []*fle
 		}
 		if answer.NoFit != nil {
 			c.Caveat = simulationCaveat(c.Now, answer.NoFit)
-			return nil
+			return nil //nolint:nilerr // The first copy that does not fit ends the count.
 		}
 		for _, m := range answer.Members {
 			fork.Add(m)

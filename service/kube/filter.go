@@ -92,7 +92,7 @@ func (c *Cluster) decide(ctx context.Context, object *corev1.Pod, offered []stri
 	if err != nil {
 		d := decision{outcome: refused}
 		d.refuse(offered, "cannot read the pod: "+err.Error())
-		return d, nil //nolint:nilerr // Trying again cannot help, so it is a refusal.
+		return d, nil // Trying again cannot help, so it is a refusal.
 	}
 	snapshot, err := c.ledger.Snapshot(ctx)
 	if err != nil {

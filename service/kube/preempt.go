@@ -41,7 +41,7 @@ func (c *Cluster) preempt(ctx context.Context, args *extender.ExtenderPreemption
 		c.metrics.preempted(vetoed)
 		return vetoed
 	})
-	return result, nil
+	return result, nil //nolint:nilerr // An unreadable pod is answered with vetoes.
 }
 
 // victimsByUID reads either form of the arguments. The answer has only one.

@@ -73,8 +73,8 @@ func (s *Submission) Submit(ctx context.Context) error {
 	s.Inform(fmt.Sprintf("Reserved %s on %s", keyOf(hold), nodes))
 
 	// Of an option given twice, sbatch takes the last.
-	ours := append(size, "--nodelist="+nodes, "--comment="+ticket{Key: keyOf(hold), words: b.values["comment"]}.String())
-	cmd := exec.CommandContext(ctx, "sbatch", slices.Concat(b.options, ours, b.script)...)
+	ours := []string{"--nodelist=" + nodes, "--comment=" + ticket{Key: keyOf(hold), words: b.values["comment"]}.String()}
+	cmd := exec.CommandContext(ctx, "sbatch", slices.Concat(b.options, size, ours, b.script)...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = s.Stdin, s.Stdout, s.Stderr
 	err = cmd.Run()
 	s.releaseIfUnused(ctx, hold, uid)

@@ -56,7 +56,7 @@ func TestImageScansARange(t *testing.T) {
 			got = append(got, r.Key...)
 			return nil
 		}))
-		if fmt.Sprint(got) != want {
+		if fmt.Sprintf("%d", got) != want {
 			t.Errorf("%v: got %v, want %s", keys, got, want)
 		}
 	}
