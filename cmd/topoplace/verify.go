@@ -96,7 +96,11 @@ func readBackup(file io.Reader) (*backup.Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	return backup.Read(unzipped)
+	image, err := backup.Read(unzipped)
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		err = fmt.Errorf("%w: it is cut short", backup.ErrDamaged)
+	}
+	return image, err
 }
 
 func firstProblems(found ledger.Findings) []string {
