@@ -43,7 +43,8 @@ type caller struct {
 	*run
 	id     int
 	random *rand.Rand
-	sent   int
+	// server picks the replica, and moves on from one that does not answer.
+	sent, server int
 	// known are reservations that it has heard of, and earlier are its own Reserves with a request id.
 	known, earlier []ask
 }
@@ -88,8 +89,11 @@ func (c *caller) nextID() string {
 func (c *caller) persist(in ask) {
 	for c.ctx.Err() == nil {
 		a := attempt{ask: in, id: c.nextID(), client: c.id, start: c.clock()}
-		// The choice is not the seeded one, so that retries leave the client's later requests as they are.
-		err := a.send(c.ctx, c.servers[rand.IntN(len(c.servers))].client)
+		// Moving on now and then leaves calls waiting at a frozen leader when it wakes.
+		if c.sent%64 == 0 {
+			c.server++
+		}
+		err := a.send(c.ctx, c.servers[(c.id+c.server)%len(c.servers)].client)
 		a.end = c.clock()
 		if err != nil {
 			c.fail(fmt.Errorf("%s: %w", describe(in, a.answer), err))
@@ -100,6 +104,7 @@ func (c *caller) persist(in ask) {
 			c.learn(a)
 			return
 		}
+		c.server++
 		time.Sleep(20 * time.Millisecond)
 	}
 }
