@@ -55,7 +55,9 @@ func TestKubernetes(t *testing.T) {
 
 // testWithoutSteering leaves the pods to the default scheduler, with topoplace in shadow mode.
 func (s *site) testWithoutSteering(t *testing.T) {
-	s.cluster.Start(t, "kube-scheduler", "--kubeconfig="+rig.Kubeconfig, "--leader-elect=false", "--secure-port=0")
+	s.cluster.Start(t, "kube-scheduler", "--kubeconfig="+rig.Kubeconfig, "--leader-elect=false", "--secure-port=0",
+		// At its default rate, marking the pods that wait would take up most of the run.
+		"--kube-api-qps=500", "--kube-api-burst=1000")
 	run := s.newRun(t, "default-scheduler")
 	for range 3 {
 		run.burst()
