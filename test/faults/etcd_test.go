@@ -17,6 +17,7 @@ import (
 )
 
 func TestEtcd(t *testing.T) {
+	t.Parallel() // It mostly waits for leases.
 	cluster := etcdrig.Start(t, 3)
 	var replicas []*server
 	for i := range 3 {

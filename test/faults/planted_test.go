@@ -84,6 +84,7 @@ func buildPlanted(t *testing.T) string {
 }
 
 func TestPlantedBugsAreCaught(t *testing.T) {
+	t.Parallel()
 	program := buildPlanted(t)
 	for _, bug := range plantedBugs {
 		t.Run(bug.name, func(t *testing.T) {
