@@ -3,6 +3,7 @@ package ledger
 import (
 	"context"
 	"errors"
+	"runtime"
 	"time"
 )
 
@@ -11,6 +12,8 @@ const (
 	storeTimeout = time.Minute
 	upkeepPeriod = time.Second
 	maxRetryWait = 5 * time.Second
+	// fullBatch makes a commit's fixed cost small. Gathering more would leave the CPUs idle during the sync.
+	fullBatch = 32
 )
 
 // batch is the changes that share one commit.
@@ -57,6 +60,7 @@ func (l *Ledger) commitLoop() {
 			l.commitPending()
 			return
 		}
+		l.gather()
 		if sound := l.commitPending(); !sound {
 			l.recover()
 			continue
@@ -70,6 +74,21 @@ func (l *Ledger) commitLoop() {
 		} else if more {
 			signal(l.work)
 		}
+	}
+}
+
+// gather lets writers that are ready to run join the batch. The first of them
+// wakes the committer, which would otherwise jump the queue and commit it alone.
+// It waits for no timer, so a lone writer loses nothing.
+func (l *Ledger) gather() {
+	for had := 0; ; runtime.Gosched() {
+		l.mu.Lock()
+		has := len(l.pending.changes)
+		l.mu.Unlock()
+		if has == had || has >= fullBatch {
+			return
+		}
+		had = has
 	}
 }
 
