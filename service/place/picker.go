@@ -23,6 +23,8 @@ type picker struct {
 	// view and standings are as of the last call to look.
 	view      *interpod.View
 	standings *eligibility
+	// allowed, where it is set, keeps a search of the whole fleet to some slots.
+	allowed []bool
 }
 
 // A scope is the slots that a member may use. Nil is all of them.
@@ -119,6 +121,15 @@ func (p *picker) better(a, b choice) bool {
 // pick returns a member on the best node in scope, or nil where there is none
 // or ctx has ended. It changes no node.
 func (p *picker) pick(ctx context.Context, in scope, index int) *fleet.Member {
+	if len(in) > max(1, p.f.Len()/2) {
+		// The ranking spares most of a wide scope its estimate.
+		p.allowed = make([]bool, len(p.f.states))
+		for _, slot := range in {
+			p.allowed[slot] = true
+		}
+		defer func() { p.allowed = nil }()
+		in = nil
+	}
 	p.look(in)
 	if in != nil {
 		if best := p.bestOf(ctx, in, 1); len(best) > 0 {
@@ -162,7 +173,7 @@ func (p *picker) hopeful() choice {
 			}
 		}
 	}
-	if best.slot < 0 || p.view == nil && !best.key.rough() {
+	if best.slot < 0 || p.view == nil && !best.key.rough() && p.allows(best.slot) {
 		return best
 	}
 	// Estimates and pod rules only make keys worse, so a block whose best cannot
@@ -176,10 +187,12 @@ func (p *picker) hopeful() choice {
 	return best
 }
 
+func (p *picker) allows(slot int) bool { return p.allowed == nil || p.allowed[slot] }
+
 func (p *picker) improve(best choice, b int) choice {
 	keys := p.ranking.keys
 	for slot := b * blockSize; slot < min((b+1)*blockSize, len(keys)); slot++ {
-		if k := keys[slot]; k <= best.key && p.better(choice{k, slot}, best) {
+		if k := keys[slot]; k <= best.key && p.allows(slot) && p.better(choice{k, slot}, best) {
 			if k = p.key(slot); k.refused() {
 				continue
 			}

@@ -24,6 +24,9 @@ func plainScan(t *testing.T, s *Snapshot, request Request) *fleet.Member {
 	bestKey := refusedBit
 	for _, slot := range f.order {
 		state := f.states[slot]
+		if len(request.Nodes) > 0 && !slices.Contains(request.Nodes, state.Name) {
+			continue
+		}
 		_, refusal := fit.Member(state, p.spec.Shape, fit.Preference{})
 		if refusal != nil || !Eligible(&p.spec.NodeRules, state.Node) || lacksResource(state, p.spec.Shape) {
 			continue
@@ -127,6 +130,9 @@ func TestFastPathGivesThePlainScansAnswer(t *testing.T) {
 		for step := range 200 {
 			disturb(r, f, name())
 			request := Request{Workload: randomWorkload(r, shapes), Owner: fleet.Key{Name: fmt.Sprint(step)}, Held: r.IntN(20) == 0}
+			for range fleettest.OneOf(r, 0, 0, 0, 0, size/3, 2*size) {
+				request.Nodes = append(request.Nodes, name())
+			}
 			answer, want := f.Place(t.Context(), request), plainScan(t, f.Snapshot(), request)
 			if want == nil {
 				refused++
