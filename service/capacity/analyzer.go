@@ -20,6 +20,10 @@ const keptShapes = 32
 // keeps each node's results and redoes only the nodes that changed. It is safe
 // for concurrent use, and callers who ask the same thing share the work.
 type Analyzer struct {
+	// Pause is called between small steps of long work, which it can thus hold
+	// back. It may be replaced before the first question.
+	Pause func()
+
 	surveying sync.Mutex
 	surveyed  *Survey
 
@@ -28,7 +32,7 @@ type Analyzer struct {
 }
 
 // NewAnalyzer returns an Analyzer that remembers nothing yet.
-func NewAnalyzer() *Analyzer { return &Analyzer{surveyed: &Survey{}} }
+func NewAnalyzer() *Analyzer { return &Analyzer{Pause: func() {}, surveyed: &Survey{}} }
 
 // shapeTallies holds one shape's last count on each node, by name.
 type shapeTallies struct {

@@ -40,7 +40,7 @@ func (a *Analyzer) Slots(ctx context.Context, snap *place.Snapshot, w *fleet.Wor
 	if isIndependent(w) {
 		err = a.sum(ctx, count, snap, nodes)
 	} else {
-		err = count.simulate(ctx, snap, nodes)
+		err = count.simulate(ctx, snap, nodes, a.Pause)
 	}
 	if err != nil {
 		return nil, err
@@ -99,6 +99,7 @@ func (a *Analyzer) sum(ctx context.Context, count *Count, snap *place.Snapshot, 
 		}
 		t := known.byNode[n.Name]
 		if t.Node != n {
+			a.Pause()
 			t = tallyOf(n, shape)
 			known.byNode[n.Name] = t
 		}
@@ -142,7 +143,7 @@ const (
 )
 
 // simulate places one copy after another on a fork.
-func (c *Count) simulate(ctx context.Context, snap *place.Snapshot, nodes []*fleet.NodeState) error {
+func (c *Count) simulate(ctx context.Context, snap *place.Snapshot, nodes []*fleet.NodeState, pause func()) error {
 	request := place.Request{Workload: c.workload}
 	position := map[string]int{}
 	for i, n := range nodes {
@@ -159,6 +160,7 @@ func (c *Count) simulate(ctx context.Context, snap *place.Snapshot, nodes []*fle
 	c.ByTotals = copiesByTotals(c.workload, nodes)
 	fork := snap.Fork()
 	for placed := 0; c.Now < mostCopiesSimulated && placed < mostMembersSimulated; {
+		pause()
 		answer := fork.Place(ctx, request)
 		if err := ctx.Err(); err != nil {
 			return err

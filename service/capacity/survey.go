@@ -97,6 +97,7 @@ func (a *Analyzer) Survey(snap *place.Snapshot) *Survey {
 		if len(known) > 0 && known[0].Node == n {
 			next.Nodes[i] = known[0]
 		} else {
+			a.Pause()
 			next.Nodes[i] = surveyNode(n, next.judgedBy)
 		}
 	}
