@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -22,8 +23,13 @@ const (
 
 var dashboardPages = []string{"/", "/map", "/reservations", "/nodes/" + nodeName(0)}
 
+// chores counts the other work that was finished.
+type chores struct {
+	backups, plans, pages, heartbeats atomic.Int64
+}
+
 // measureBusy measures churn while backups, repacking plans, dashboards and every node's heartbeats run.
-func (b *bench) measureBusy(ctx context.Context, duration time.Duration) (sample, error) {
+func (b *bench) measureBusy(ctx context.Context, duration time.Duration, done *chores) (sample, error) {
 	background, stop := context.WithCancel(ctx)
 	defer stop()
 	var group errgroup.Group
@@ -41,17 +47,17 @@ func (b *bench) measureBusy(ctx context.Context, duration time.Duration) (sample
 			}
 		})
 	}
-	repeat(0, choreInterval, b.backup)
-	repeat(0, choreInterval, b.plan)
+	repeat(0, choreInterval, func(ctx context.Context) error { return counted(&done.backups, b.backup(ctx)) })
+	repeat(0, choreInterval, func(ctx context.Context) error { return counted(&done.plans, b.plan(ctx)) })
 	for i := range dashboards {
 		repeat(dashboardOpening*time.Duration(i)/dashboards, 0, func(ctx context.Context) error {
-			return b.view(ctx, dashboardPages[i%len(dashboardPages)])
+			return b.view(ctx, dashboardPages[i%len(dashboardPages)], &done.pages)
 		})
 	}
 	for i := range b.nodes {
 		repeat(heartbeatInterval*time.Duration(i)/time.Duration(b.nodes), heartbeatInterval, func(ctx context.Context) error {
 			_, err := b.client.Heartbeat(ctx, &pb.HeartbeatRequest{Name: nodeName(i), BootId: bootID})
-			return err
+			return counted(&done.heartbeats, err)
 		})
 	}
 	s, err := b.driveProfiled(ctx, "busy", duration, b.churning(b.jobs.mixed))
@@ -59,10 +65,17 @@ func (b *bench) measureBusy(ctx context.Context, duration time.Duration) (sample
 	return s, errors.Join(err, group.Wait())
 }
 
+func counted(done *atomic.Int64, err error) error {
+	if err == nil {
+		done.Add(1)
+	}
+	return err
+}
+
 // view reads a page, and returns when it is due again.
-func (b *bench) view(ctx context.Context, path string) error {
+func (b *bench) view(ctx context.Context, path string, done *atomic.Int64) error {
 	header, err := b.get(ctx, path, io.Discard)
-	if err != nil {
+	if counted(done, err) != nil {
 		return err
 	}
 	rest, err := time.ParseDuration(header.Get("Topoplace-Refresh-Ms") + "ms")

@@ -29,6 +29,7 @@ type results struct {
 	commit, emptyLatency, reserveLatency time.Duration
 	empty, place, churn, busyChurn       sample
 	reserve, unseen, gang                sample
+	chores                               chores
 	refusedShare                         float64
 	crowdedResident                      int64
 
@@ -115,7 +116,7 @@ func (b *bench) measureTargets(ctx context.Context, o options, r *results) (err 
 		return err
 	}
 	log.Print("measuring Reserve and Release beside other work")
-	if r.busyChurn, err = b.measureBusy(ctx, 3*o.phase); err != nil || o.reservations == 0 {
+	if r.busyChurn, err = b.measureBusy(ctx, 6*o.phase, &r.chores); err != nil || o.reservations == 0 {
 		return err
 	}
 	log.Printf("filling to %d reservations", o.reservations)

@@ -52,6 +52,8 @@ func (r *results) targets(o options) []target {
 func (r *results) print(w io.Writer, o options) {
 	fmt.Fprintf(w, "%d CPUs. %d nodes with %d reservations; %.1f%% of Reserves found no room. Bare commit %s, empty RPC %s.\n",
 		runtime.NumCPU(), o.nodes, r.base.reservations, 100*r.refusedShare, took(r.commit).text, took(r.emptyLatency).text)
+	fmt.Fprintf(w, "The other work finished %d backups, %d plans, %d pages and %d heartbeats in %.0f s.\n",
+		r.chores.backups.Load(), r.chores.plans.Load(), r.chores.pages.Load(), r.chores.heartbeats.Load(), r.busyChurn.elapsed.Seconds())
 	if o.largeNodes > 0 {
 		fmt.Fprintf(w, "%d nodes with %d reservations.\n", o.largeNodes, r.large.reservations)
 	}
