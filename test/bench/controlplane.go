@@ -70,6 +70,9 @@ func (c *controlPlane) start(ctx context.Context) error {
 	})
 }
 
+// post lifts the client's rate limit, under which loading a fleet would take a quarter of an hour.
+func (c *controlPlane) post() *rest.Request { return c.core.Post().Throttle(nil) }
+
 func (c *controlPlane) path(name string) string { return filepath.Join(c.folder, name) }
 
 func (c *controlPlane) writeCredentials(apiAddress string) error {

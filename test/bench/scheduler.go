@@ -37,7 +37,7 @@ func measureScheduler(ctx context.Context, folder string, nodes int, c *cluster)
 	}
 	log.Printf("giving kube-apiserver %d nodes and %d pods", nodes, len(c.pods))
 	if _, err := each(ctx, plane.api, 16, len(c.nodes), func(ctx context.Context, i int) error {
-		return plane.core.Post().Resource("nodes").Body(kubeNode(c.nodes[i])).Do(ctx).Error()
+		return plane.post().Resource("nodes").Body(kubeNode(c.nodes[i])).Do(ctx).Error()
 	}); err != nil {
 		return 0, 0, err
 	}
@@ -126,5 +126,5 @@ func (c *controlPlane) createPod(ctx context.Context, g granted) error {
 	}
 	pod.Spec.NodeName = g.node
 	pod.Spec.Containers = []corev1.Container{{Name: "main", Image: "none", Resources: corev1.ResourceRequirements{Limits: resourceList(g.resources())}}}
-	return c.core.Post().Namespace("default").Resource("pods").Body(pod).Do(ctx).Error()
+	return c.post().Namespace("default").Resource("pods").Body(pod).Do(ctx).Error()
 }
