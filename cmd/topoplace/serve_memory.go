@@ -10,13 +10,13 @@ import (
 // Go's default lets the heap double between collections. That wastes CPU on a
 // small fleet and memory on a large one, whose heap is nearly all long-lived.
 const (
-	garbageAllowance              = 128 << 20
+	heapGoal                      = 400 << 20
 	leastGCPercent, mostGCPercent = 40, 400
 )
 
-// gcPercent aims at garbageAllowance between collections.
+// gcPercent lets the heap grow to heapGoal between collections, as far as the bounds allow.
 func gcPercent(liveBytes uint64) int {
-	return int(min(mostGCPercent, max(leastGCPercent, 100*garbageAllowance/max(1, liveBytes))))
+	return min(mostGCPercent, max(leastGCPercent, int(100*heapGoal/max(1, liveBytes))-100))
 }
 
 // paceCollector keeps the collector's target in step with the live heap until ctx ends.

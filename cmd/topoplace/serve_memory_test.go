@@ -1,0 +1,20 @@
+package main
+
+import "testing"
+
+func TestCollectorTargetFollowsTheLiveHeap(t *testing.T) {
+	for _, tc := range []struct {
+		name    string
+		live    uint64
+		percent int
+	}{
+		{"before the first collection", 0, mostGCPercent},
+		{"a small heap stays well short of the goal", 10 << 20, mostGCPercent},
+		{"half the goal may double", heapGoal / 2, 100},
+		{"a heap past the goal still has room", 10 * heapGoal, leastGCPercent},
+	} {
+		if got := gcPercent(tc.live); got != tc.percent {
+			t.Errorf("%s: got %d%%, want %d%%", tc.name, got, tc.percent)
+		}
+	}
+}
