@@ -79,9 +79,9 @@ func (l *Ledger) commitLoop() {
 
 // gather lets writers that are ready to run join the batch. The first of them
 // wakes the committer, which would otherwise jump the queue and commit it alone.
-// It waits for no timer, so a lone writer loses nothing.
+// It waits for no timer, and does nothing after a lone writer's commit.
 func (l *Ledger) gather() {
-	for had := 0; ; runtime.Gosched() {
+	for had := 0; l.lastBatch > 1; runtime.Gosched() {
 		l.mu.Lock()
 		has := len(l.pending.changes)
 		l.mu.Unlock()
@@ -105,6 +105,7 @@ func (l *Ledger) commitPending() (sound bool) {
 		return sound
 	}
 
+	l.lastBatch = len(changes)
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 	defer cancel()
 	start := time.Now()

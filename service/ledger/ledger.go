@@ -27,6 +27,8 @@ type Ledger struct {
 	// unsound is set while memory may differ from the store, and closed for good.
 	unsound, closed bool
 
+	// lastBatch is the size of the latest commit, and the committer's own.
+	lastBatch int
 	// journal is the durable side. Only the committer changes it.
 	journal   atomic.Pointer[journal]
 	feed      feed
