@@ -28,6 +28,8 @@ const (
 	outlookRest = 20
 	// That of a small fleet is simply made again for each revision.
 	smallFleet = 200
+	// An outlook keeps a past revision in memory, so it is dropped this long after its rest.
+	outlookGrace = 5 * time.Second
 )
 
 // outlooks holds the latest outlook.
@@ -38,6 +40,7 @@ type outlooks struct {
 	latest *outlook
 	made   time.Time
 	cost   time.Duration
+	expiry *time.Timer
 }
 
 // of returns the outlook of a snapshot, or a slightly older one where making it is costly.
@@ -57,7 +60,24 @@ func (c *outlooks) of(snap *ledger.Snapshot) *outlook {
 		return summarize(o, c.analyzer)
 	})
 	c.latest, c.made, c.cost = o, time.Now(), time.Since(began)
+	c.expireIn(outlookGrace)
 	return o
+}
+
+// expireIn is called under the lock.
+func (c *outlooks) expireIn(wait time.Duration) {
+	if c.expiry != nil {
+		c.expiry.Stop()
+	}
+	c.expiry = time.AfterFunc(wait, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if left := outlookRest*c.cost + outlookGrace - time.Since(c.made); left > 0 {
+			c.expireIn(left)
+		} else {
+			c.latest = nil
+		}
+	})
 }
 
 func (c *outlooks) charge(began time.Time) {

@@ -9,6 +9,7 @@ package capacity
 import (
 	"slices"
 	"sync"
+	"weak"
 
 	"github.com/topoplace/topoplace/service/fleet"
 )
@@ -25,26 +26,36 @@ type Analyzer struct {
 	Pause func()
 
 	surveying sync.Mutex
-	surveyed  *Survey
+	// surveyed is the last survey's nodes, in order, and judgedBy its mix.
+	surveyed []kept[NodeUse]
+	judgedBy fleet.Mix
 
 	mu     sync.Mutex
 	shapes []*shapeTallies // Most recently used last.
 }
 
 // NewAnalyzer returns an Analyzer that remembers nothing yet.
-func NewAnalyzer() *Analyzer { return &Analyzer{Pause: func() {}, surveyed: &Survey{}} }
+func NewAnalyzer() *Analyzer { return &Analyzer{Pause: func() {}} }
+
+// kept is the result for one state of a node. Its Node is cleared, and the state
+// is known only weakly: else each cache would keep a past fleet's members in memory.
+type kept[Result NodeUse | tally] struct {
+	name   string
+	state  weak.Pointer[fleet.NodeState]
+	result Result
+}
 
 // shapeTallies holds one shape's last count on each node, by name.
 type shapeTallies struct {
 	sync.Mutex
 	key    string
-	byNode map[string]tally
+	byNode map[string]kept[tally]
 }
 
 func (a *Analyzer) talliesOf(shape *fleet.Shape) *shapeTallies {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	found := &shapeTallies{key: shape.Key, byNode: map[string]tally{}}
+	found := &shapeTallies{key: shape.Key, byNode: map[string]kept[tally]{}}
 	if at := slices.IndexFunc(a.shapes, func(t *shapeTallies) bool { return t.key == shape.Key }); at >= 0 {
 		found = a.shapes[at]
 		a.shapes = slices.Delete(a.shapes, at, at+1)

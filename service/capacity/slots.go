@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"weak"
 	"strconv"
 
 	"github.com/topoplace/topoplace/service/fleet"
@@ -87,7 +88,7 @@ func (a *Analyzer) sum(ctx context.Context, count *Count, snap *place.Snapshot, 
 	known.Lock()
 	defer known.Unlock()
 	if len(known.byNode) > len(snap.Nodes) {
-		maps.DeleteFunc(known.byNode, func(name string, _ tally) bool { return snap.Node(name) == nil })
+		maps.DeleteFunc(known.byNode, func(name string, _ kept[tally]) bool { return snap.Node(name) == nil })
 	}
 	count.Nodes = make([]NodeSlots, 0, len(nodes))
 	for _, n := range nodes {
@@ -97,12 +98,15 @@ func (a *Analyzer) sum(ctx context.Context, count *Count, snap *place.Snapshot, 
 		if repelled[n.Name] {
 			continue
 		}
-		t := known.byNode[n.Name]
-		if t.Node != n {
+		k := known.byNode[n.Name]
+		if k.state.Value() != n {
 			a.Pause()
-			t = tallyOf(n, shape)
-			known.byNode[n.Name] = t
+			k = kept[tally]{n.Name, weak.Make(n), tallyOf(n, shape)}
+			k.result.Node = nil
+			known.byNode[n.Name] = k
 		}
+		t := k.result
+		t.Node = n
 		count.Nodes = append(count.Nodes, t.NodeSlots)
 		count.add(t.Slots)
 		count.Caveat = cmp.Or(count.Caveat, t.caveat)

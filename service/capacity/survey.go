@@ -3,6 +3,7 @@ package capacity
 import (
 	"slices"
 	"strings"
+	"weak"
 
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
@@ -66,8 +67,6 @@ type Survey struct {
 	Total Uses
 	// Nodes is parallel to the snapshot's.
 	Nodes []*NodeUse
-
-	judgedBy fleet.Mix
 }
 
 // Sum adds up the use of some nodes.
@@ -85,25 +84,29 @@ func Sum(nodes []*NodeUse) Uses {
 func (a *Analyzer) Survey(snap *place.Snapshot) *Survey {
 	a.surveying.Lock()
 	defer a.surveying.Unlock()
-	next := &Survey{Nodes: make([]*NodeUse, len(snap.Nodes)), judgedBy: judges(snap.Mix)}
-	known := a.surveyed.Nodes
-	if !slices.Equal(next.judgedBy, a.surveyed.judgedBy) {
+	known, judgedBy := a.surveyed, judges(snap.Mix)
+	if !slices.Equal(judgedBy, a.judgedBy) {
 		known = nil
 	}
+	survey, surveyed := &Survey{Nodes: make([]*NodeUse, len(snap.Nodes))}, make([]kept[NodeUse], len(snap.Nodes))
+	uses := make([]NodeUse, len(snap.Nodes))
 	for i, n := range snap.Nodes {
-		for len(known) > 0 && known[0].Node.Name < n.Name {
+		for len(known) > 0 && known[0].name < n.Name {
 			known = known[1:]
 		}
-		if len(known) > 0 && known[0].Node == n {
-			next.Nodes[i] = known[0]
+		if len(known) > 0 && known[0].state.Value() == n {
+			surveyed[i] = known[0]
 		} else {
 			a.Pause()
-			next.Nodes[i] = surveyNode(n, next.judgedBy)
+			surveyed[i] = kept[NodeUse]{n.Name, weak.Make(n), *surveyNode(n, judgedBy)}
+			surveyed[i].result.Node = nil
 		}
+		uses[i] = surveyed[i].result
+		uses[i].Node, survey.Nodes[i] = n, &uses[i]
 	}
-	next.Total = Sum(next.Nodes)
-	a.surveyed = next
-	return next
+	survey.Total = Sum(survey.Nodes)
+	a.surveyed, a.judgedBy = surveyed, judgedBy
+	return survey
 }
 
 // SurveyNode returns the use of one node, judged by a mix of shapes.
