@@ -17,6 +17,8 @@ import (
 const (
 	pageLifetime = 5 * time.Minute
 	maxOpenLists = 128
+	// A snapshot keeps a past fleet in memory, so once its lists are read it waits only for a repeat of a last page.
+	lastPageLifetime = 15 * time.Second
 )
 
 // pageToken says where a list goes on.
@@ -62,13 +64,33 @@ type pageCache struct {
 type openList struct {
 	*Snapshot
 	used time.Time
+	// readers counts the lists that have begun and not reached their last page.
+	readers int
 }
 
-func (c *pageCache) keep(s *Snapshot) {
+func (o openList) expired(now time.Time) bool {
+	idle := now.Sub(o.used)
+	return idle > pageLifetime || o.readers == 0 && idle > lastPageLifetime
+}
+
+// keep notes that a page was read, which may be the first or the last of its list, but not both.
+func (c *pageCache) keep(s *Snapshot, first, last bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.open = slices.DeleteFunc(c.open, func(o openList) bool { return o.Revision == s.Revision })
-	c.open = append(slices.Delete(c.open, 0, max(0, len(c.open)+1-maxOpenLists)), openList{s, time.Now()})
+	kept := openList{Snapshot: s, used: time.Now()}
+	if at := slices.IndexFunc(c.open, func(o openList) bool { return o.Revision == s.Revision }); at >= 0 {
+		kept.readers = c.open[at].readers
+		c.open = slices.Delete(c.open, at, at+1)
+	}
+	switch {
+	case first:
+		kept.readers++
+	case last:
+		kept.readers = max(0, kept.readers-1)
+	default:
+		kept.readers = max(1, kept.readers)
+	}
+	c.open = append(slices.Delete(c.open, 0, max(0, len(c.open)+1-maxOpenLists)), kept)
 }
 
 func (c *pageCache) find(revision int64) *Snapshot {
@@ -83,7 +105,7 @@ func (c *pageCache) find(revision int64) *Snapshot {
 func (c *pageCache) expire(now time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.open = slices.DeleteFunc(c.open, func(o openList) bool { return now.Sub(o.used) > pageLifetime })
+	c.open = slices.DeleteFunc(c.open, func(o openList) bool { return o.expired(now) })
 }
 
 func (l *Ledger) snapshotFor(ctx context.Context, token pageToken) (*Snapshot, error) {
@@ -113,15 +135,18 @@ func paginate[T any](ctx context.Context, l *Ledger, list string, ask PageReques
 		return page, err
 	}
 	page.Revision, page.Epoch = s.Revision, s.Epoch
+	first := token.Epoch == ""
 	for item := range after(s, token) {
 		if len(page.Items) == size {
 			token.Epoch, token.Revision = s.Epoch, s.Revision
 			mark(page.Items[size-1], &token)
 			page.NextToken = token.String()
-			l.pages.keep(s)
 			break
 		}
 		page.Items = append(page.Items, item)
+	}
+	if last := page.NextToken == ""; !first || !last {
+		l.pages.keep(s, first, last)
 	}
 	return page, nil
 }
