@@ -53,12 +53,7 @@ SIGTERM lets the calls in progress finish before the server stops.`,
 				return usageErrorf("%w", err)
 			}
 		}
-		if a.getenv("GOGC") == "" {
-			ctx, stop := context.WithCancel(cmd.Context())
-			defer stop()
-			go paceCollector(ctx)
-		}
-		err := server.Run(cmd.Context(), config)
+		err := a.serve(cmd.Context(), config)
 		if errors.Is(err, server.ErrEtcdExposed) {
 			return usageErrorf("%w: use https:// and --etcd-ca, or accept the risk with --insecure", err)
 		}
@@ -69,6 +64,20 @@ SIGTERM lets the calls in progress finish before the server stops.`,
 		return err
 	}
 	return cmd
+}
+
+func (a *app) serve(ctx context.Context, config server.Config) error {
+	s, err := server.Start(ctx, config)
+	if err != nil {
+		return err
+	}
+	// Pacing waits for the load, during which the heap only grows and collecting it often gains nothing.
+	if a.getenv("GOGC") == "" {
+		ctx, stop := context.WithCancel(ctx)
+		defer stop()
+		go paceCollector(ctx)
+	}
+	return s.Wait()
 }
 
 func logFlags(a *app, cmd *cobra.Command, config *server.Config) func() error {

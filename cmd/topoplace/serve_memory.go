@@ -11,7 +11,7 @@ import (
 // small fleet and memory on a large one, whose heap is nearly all long-lived.
 const (
 	heapGoal                      = 400 << 20
-	leastGCPercent, mostGCPercent = 40, 400
+	leastGCPercent, mostGCPercent = 30, 400
 )
 
 // gcPercent lets the heap grow to heapGoal between collections, as far as the bounds allow.

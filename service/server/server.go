@@ -59,15 +59,6 @@ type Server struct {
 	err      error
 }
 
-// Run serves until ctx ends, and then drains.
-func Run(ctx context.Context, config Config) error {
-	s, err := Start(ctx, config)
-	if err != nil {
-		return err
-	}
-	return s.Wait()
-}
-
 // Start returns once the server takes calls, which for a replica may be before there is a leader.
 // It runs until ctx ends or Close is called.
 func Start(ctx context.Context, config Config) (*Server, error) {

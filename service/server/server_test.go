@@ -108,7 +108,11 @@ func TestFailingExtensionStopsTheServer(t *testing.T) {
 	broken := errors.New("broken")
 	config := server.Config{Data: t.TempDir(), GRPCAddr: "127.0.0.1:0", HTTPAddr: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler)}
 	with(server.Extension{Name: "sync", Run: func(context.Context) error { return broken }})(&config)
-	if err := server.Run(t.Context(), config); !errors.Is(err, broken) {
+	s, err := server.Start(t.Context(), config)
+	if err == nil {
+		err = s.Wait()
+	}
+	if !errors.Is(err, broken) {
 		t.Errorf("got %v", err)
 	}
 }
