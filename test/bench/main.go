@@ -66,9 +66,6 @@ func run(ctx context.Context, o options) (err error) {
 		}
 	}
 	var r results
-	if r.commit, err = bareCommit(o.folder); err != nil {
-		return err
-	}
 	base, err := measureFleet(ctx, o, o.nodes, &r.base, func(b *bench) error { return b.measureTargets(ctx, o, &r) })
 	if err != nil {
 		return err
@@ -79,7 +76,7 @@ func run(ctx context.Context, o options) (err error) {
 		}
 	}
 	if o.scheduler {
-		if r.schedulerSampled, r.schedulerAll, err = measureScheduler(ctx, o.folder, o.nodes, base); err != nil {
+		if r.scheduler, err = measureScheduler(ctx, o.folder, o.nodes, base); err != nil {
 			return err
 		}
 	}

@@ -2,18 +2,17 @@ package main
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"log"
 	"math/rand/v2"
-	"path/filepath"
 	"slices"
 	"time"
 
-	"go.etcd.io/bbolt"
-
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 )
+
+// A measure and its baseline take turns, so that a drift in the machine's speed touches both alike.
+const turns = 5
 
 // scaling is what is compared between fleet sizes.
 type scaling struct {
@@ -27,13 +26,14 @@ type results struct {
 	base, large scaling
 
 	commit, emptyLatency, reserveLatency time.Duration
-	empty, place, churn, busyChurn       sample
+	empty, place, churn                  sample
+	quietChurn, busyChurn                sample
 	reserve, unseen, gang                sample
 	chores                               chores
 	refusedShare                         float64
 	crowdedResident                      int64
 
-	schedulerSampled, schedulerAll time.Duration
+	scheduler schedulerCost
 }
 
 // cluster is a loaded fleet, for kube-scheduler to be given the same.
@@ -62,15 +62,25 @@ func measureFleet(ctx context.Context, o options, nodes int, s *scaling, more fu
 		return nil, err
 	}
 	s.reservations, s.resident = len(b.live), b.server.resident()
-	b.stop()
-	if s.startUp, err = b.start(ctx); err != nil || more == nil {
-		return nil, err
+	loaded := &cluster{pods: slices.Clone(b.live), jobs: b.jobs}
+	if more != nil {
+		listed, err := b.client.AllNodes(ctx, &pb.ListNodesRequest{})
+		if err != nil {
+			return nil, err
+		}
+		loaded.nodes = listed.GetNodes()
 	}
-	listed, err := b.client.AllNodes(ctx, &pb.ListNodesRequest{})
-	if err != nil {
-		return nil, err
+	var startUps [3]time.Duration
+	for i := range startUps {
+		b.stop()
+		if startUps[i], err = b.start(ctx); err != nil {
+			return nil, err
+		}
 	}
-	return &cluster{listed.GetNodes(), slices.Clone(b.live), b.jobs}, more(b)
+	if s.startUp = median(startUps[:]); more == nil {
+		return loaded, nil
+	}
+	return loaded, more(b)
 }
 
 func (b *bench) measureTargets(ctx context.Context, o options, r *results) (err error) {
@@ -85,14 +95,13 @@ func (b *bench) measureTargets(ctx context.Context, o options, r *results) (err 
 	var unused sample
 	measure("nothing while the caches fill", &unused, clients, lasting(o.phase/2), b.churning(b.jobs.mixed))
 	asked, refused := b.names.Load(), b.refused.Load()
-	// Taking turns lets a drift in the machine's speed touch all three alike.
-	for range 2 {
+	for range turns {
 		measure("an empty RPC", &r.empty, clients, lasting(o.phase/2), b.empty)
 		measure("Place", &r.place, clients, lasting(o.phase/2), b.placing(b.jobs.mixed))
 		measure("Reserve and Release", &r.churn, clients, lasting(o.phase/2), b.churning(b.jobs.mixed))
 	}
 	r.refusedShare = float64(b.refused.Load()-refused) / float64(max(1, b.names.Load()-asked))
-	for range 5 {
+	for range turns {
 		measure("nothing while room is made", &unused, clients, times(b.nodes/2), b.release)
 		measure("Reserve", &r.reserve, clients, times(b.nodes/2), b.reserving(b.jobs.mixed))
 	}
@@ -106,62 +115,24 @@ func (b *bench) measureTargets(ctx context.Context, o options, r *results) (err 
 			return err
 		}
 	}
-	if r.emptyLatency, err = medianLatency(ctx, b.empty, nil); err != nil {
-		return err
-	}
-	if r.reserveLatency, err = medianLatency(ctx, b.reserving(b.jobs.mixed), b.release); err != nil {
+	if err := b.measureLatencies(ctx, r); err != nil {
 		return err
 	}
 	if r.gang, err = b.measureGang(ctx); err != nil {
 		return err
 	}
-	log.Print("measuring Reserve and Release beside other work")
-	if r.busyChurn, err = b.measureBusy(ctx, 6*o.phase, &r.chores); err != nil || o.reservations == 0 {
+	quiet := func() { measure("quiet churn", &r.quietChurn, clients, lasting(2*o.phase), b.churning(b.jobs.mixed)) }
+	if quiet(); err != nil {
+		return err
+	}
+	log.Print("measuring churn beside other work")
+	r.busyChurn, err = b.measureBusy(ctx, 6*o.phase, &r.chores)
+	if quiet(); err != nil || o.reservations == 0 {
 		return err
 	}
 	log.Printf("filling to %d reservations", o.reservations)
 	r.crowdedResident, err = b.measureCrowded(ctx, o.reservations)
 	return err
-}
-
-const latencySamples = 1001
-
-// medianLatency times one client's steps. between runs after each, untimed.
-func medianLatency(ctx context.Context, timed, between step) (time.Duration, error) {
-	r := rand.New(rand.NewPCG(seeds.Add(1), 0))
-	latencies := make([]time.Duration, latencySamples)
-	for i := range latencies {
-		start := time.Now()
-		_, err := timed(ctx, r)
-		if latencies[i] = time.Since(start); err == nil && between != nil {
-			_, err = between(ctx, r)
-		}
-		if err != nil {
-			return 0, err
-		}
-	}
-	slices.Sort(latencies)
-	return latencies[latencySamples/2], nil
-}
-
-// bareCommit returns the median time of a synced bbolt commit of one small record.
-func bareCommit(folder string) (median time.Duration, err error) {
-	db, err := bbolt.Open(filepath.Join(folder, "bare.db"), 0o600, nil)
-	if err != nil {
-		return 0, err
-	}
-	defer func() { err = errors.Join(err, db.Close()) }()
-	var serial uint64
-	return medianLatency(context.Background(), func(context.Context, *rand.Rand) (int, error) {
-		serial++
-		return 1, db.Update(func(tx *bbolt.Tx) error {
-			bucket, err := tx.CreateBucketIfNotExists([]byte("records"))
-			if err != nil {
-				return err
-			}
-			return bucket.Put(binary.BigEndian.AppendUint64(nil, serial), make([]byte, 256))
-		})
-	}, nil)
 }
 
 // measureGang reserves the gang several times, and counts the server's CPU for the Reserves alone.

@@ -36,16 +36,16 @@ func (r *results) targets(o options) []target {
 	return []target{
 		{"Place, 64 clients", perSecond(r.place), perSecond(r.empty), "empty RPC", 1.0 / 3, 0},
 		{"Reserve and Release, 64 clients", perSecond(r.churn), perSecond(r.empty), "empty RPC", 1.0 / 5, 0},
-		{"Server CPU per Reserve", took(r.reserve.cpuPerCall()), took(r.schedulerSampled), "kube-scheduler, default sample", 0, 1.0 / 20},
+		{"Server CPU per Reserve", took(r.reserve.cpuPerCall()), took(r.scheduler.sampled), "kube-scheduler, default sample", 0, 1.0 / 20},
 		{"Reserve latency, one client, median", took(r.reserveLatency), took(r.commit + r.emptyLatency), "bare commit plus empty RPC", 0, 2},
-		{"Server CPU for an unseen shape", took(r.unseen.cpuPerCall()), took(r.schedulerAll), "kube-scheduler, all nodes", 0, 1.0 / 8},
-		{"Server CPU for a 1,024-member gang", took(r.gang.cpuPerCall()), took(r.schedulerAll), "kube-scheduler, all nodes", 0, 2},
+		{"Server CPU for an unseen shape", took(r.unseen.cpuPerCall()), took(r.scheduler.all), "kube-scheduler, all nodes", 0, 1.0 / 8},
+		{"Server CPU for a 1,024-member gang", took(r.gang.cpuPerCall()), took(r.scheduler.all), "kube-scheduler, all nodes", 0, 2},
 		{larger + "CPU per request", took(r.large.mixed.cpuPerCall()), took(r.base.mixed.cpuPerCall()), smaller, 0, 3},
 		{larger + "the same for known shapes", took(r.large.known.cpuPerCall()), took(r.base.known.cpuPerCall()), smaller, 0, 2},
 		{larger + "resident memory", megabytes(r.large.resident), megabytes(r.base.resident), smaller, 0, 10},
 		{larger + "start-up", took(r.large.startUp), took(r.base.startUp), smaller, 0, 10},
 		{fmt.Sprintf("Resident with %d reservations", o.reservations), megabytes(r.crowdedResident), megabytes(600e6), "the limit", 0, 1},
-		{"Reserve and Release beside other work", perSecond(r.busyChurn), perSecond(r.churn), "quiet", 0.5, 0},
+		{"Reserve and Release beside other work", perSecond(r.busyChurn), perSecond(r.quietChurn), "quiet", 0.5, 0},
 	}
 }
 
@@ -56,6 +56,10 @@ func (r *results) print(w io.Writer, o options) {
 		r.chores.backups.Load(), r.chores.plans.Load(), r.chores.pages.Load(), r.chores.heartbeats.Load(), r.busyChurn.elapsed.Seconds())
 	if o.largeNodes > 0 {
 		fmt.Fprintf(w, "%d nodes with %d reservations.\n", o.largeNodes, r.large.reservations)
+	}
+	if o.scheduler {
+		fmt.Fprintf(w, "Without its plugins for rules between pods, kube-scheduler takes %s with its default sample and %s over all nodes.\n",
+			took(r.scheduler.plainSampled).text, took(r.scheduler.plainAll).text)
 	}
 	fmt.Fprint(w, "\n| Measure | Result | Baseline | Ratio | Target | Met |\n| --- | --- | --- | --- | --- | --- |\n")
 	for _, t := range r.targets(o) {

@@ -25,38 +25,54 @@ kind: KubeSchedulerConfiguration
 clientConnection: {kubeconfig: %q, qps: 5000, burst: 5000}
 leaderElection: {leaderElect: false}
 percentageOfNodesToScore: %d
+profiles: [{plugins: {multiPoint: {disabled: [%s]}}}]
 `
 
-// measureScheduler gives kube-scheduler the same nodes and pods, and returns
-// its CPU time per pod with its default sample of nodes and with all of them.
-func measureScheduler(ctx context.Context, folder string, nodes int, c *cluster) (sampled, all time.Duration, err error) {
+// podRulePlugins cost kube-scheduler most of its time once many pods have rules.
+const podRulePlugins = "{name: InterPodAffinity}, {name: PodTopologySpread}"
+
+// schedulerCost is CPU time per pod, with the default sample of nodes and with
+// all of them. The plain figures are without podRulePlugins.
+type schedulerCost struct {
+	sampled, all, plainSampled, plainAll time.Duration
+}
+
+// measureScheduler gives kube-scheduler the same nodes and pods.
+func measureScheduler(ctx context.Context, folder string, nodes int, c *cluster) (cost schedulerCost, err error) {
 	plane := &controlPlane{folder: folder}
 	defer plane.stop()
 	if err := plane.start(ctx); err != nil {
-		return 0, 0, err
+		return cost, err
 	}
 	log.Printf("giving kube-apiserver %d nodes and %d pods", nodes, len(c.pods))
 	if _, err := each(ctx, plane.api, 16, len(c.nodes), func(ctx context.Context, i int) error {
 		return plane.post().Resource("nodes").Body(kubeNode(c.nodes[i])).Do(ctx).Error()
 	}); err != nil {
-		return 0, 0, err
+		return cost, err
 	}
 	if _, err := each(ctx, plane.api, 16, len(c.pods), func(ctx context.Context, i int) error {
 		return plane.createPod(ctx, c.pods[i])
 	}); err != nil {
-		return 0, 0, err
+		return cost, err
 	}
-	if sampled, err = plane.cpuPerPod(ctx, c.jobs, 0, 2000); err != nil {
-		return 0, 0, err
+	for i, trial := range []struct {
+		into     *time.Duration
+		percent  int
+		disabled string
+	}{{&cost.sampled, 0, ""}, {&cost.all, 100, ""}, {&cost.plainSampled, 0, podRulePlugins}, {&cost.plainAll, 100, podRulePlugins}} {
+		log.Printf("measuring kube-scheduler with percentageOfNodesToScore %d, disabled: [%s]", trial.percent, trial.disabled)
+		settings := fmt.Appendf(nil, schedulerTemplate, plane.kubeconfig, trial.percent, trial.disabled)
+		if *trial.into, err = plane.cpuPerPod(ctx, c.jobs, settings, i); err != nil {
+			return cost, err
+		}
 	}
-	all, err = plane.cpuPerPod(ctx, c.jobs, 100, 600)
-	return sampled, all, err
+	return cost, nil
 }
 
-func (c *controlPlane) cpuPerPod(ctx context.Context, j *jobs, percent, pods int) (time.Duration, error) {
-	log.Printf("measuring kube-scheduler with percentageOfNodesToScore %d", percent)
+func (c *controlPlane) cpuPerPod(ctx context.Context, j *jobs, settings []byte, trial int) (time.Duration, error) {
+	const pods = 1000
 	config := c.path("scheduler.yaml")
-	if err := os.WriteFile(config, fmt.Appendf(nil, schedulerTemplate, c.kubeconfig, percent), 0o600); err != nil {
+	if err := os.WriteFile(config, settings, 0o600); err != nil {
 		return 0, err
 	}
 	scheduler, err := startProcess(ctx, c.folder, "kube-scheduler", "--config="+config, "--secure-port=0")
@@ -64,10 +80,10 @@ func (c *controlPlane) cpuPerPod(ctx context.Context, j *jobs, percent, pods int
 		return 0, err
 	}
 	defer scheduler.end(syscall.SIGKILL)
-	r := rand.New(rand.NewPCG(uint64(percent), 0))
+	r := rand.New(rand.NewPCG(uint64(trial), 0))
 	schedule := func(batch string, count int) error {
 		for i := range count {
-			if err := c.createPod(ctx, granted{job: j.mixed(r), name: fmt.Sprintf("%s-%d-%d", batch, percent, i)}); err != nil {
+			if err := c.createPod(ctx, granted{job: j.mixed(r), name: fmt.Sprintf("%s-%d-%d", batch, trial, i)}); err != nil {
 				return err
 			}
 		}
@@ -79,7 +95,7 @@ func (c *controlPlane) cpuPerPod(ctx context.Context, j *jobs, percent, pods int
 	}
 	before := scheduler.cpu()
 	err = schedule("timed", pods)
-	return (scheduler.cpu() - before) / time.Duration(pods), err
+	return (scheduler.cpu() - before) / pods, err
 }
 
 // allTried returns nil once every pod is bound or has been found unschedulable.
