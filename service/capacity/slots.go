@@ -5,8 +5,8 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"weak"
 	"strconv"
+	"weak"
 
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
