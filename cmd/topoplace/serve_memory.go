@@ -8,15 +8,19 @@ import (
 )
 
 // Go's default lets the heap double between collections. That wastes CPU on a
-// small fleet and memory on a large one, whose heap is nearly all long-lived.
+// small fleet, and on a middling one memory, since its heap is nearly all long-lived.
 const (
-	heapGoal                      = 400 << 20
+	// heapGoal is how far a small heap grows between collections.
+	heapGoal = 400 << 20
+	// A large heap doubles but for this much, so it tends to Go's default.
+	undoubled                     = 256 << 20
 	leastGCPercent, mostGCPercent = 30, 400
 )
 
-// gcPercent lets the heap grow to heapGoal between collections, as far as the bounds allow.
 func gcPercent(liveBytes uint64) int {
-	return min(mostGCPercent, max(leastGCPercent, int(100*heapGoal/max(1, liveBytes))-100))
+	live := int64(max(1, liveBytes))
+	garbage := max(heapGoal-live, live-undoubled)
+	return int(min(mostGCPercent, max(leastGCPercent, 100*garbage/live)))
 }
 
 // paceCollector keeps the collector's target in step with the live heap until ctx ends.
