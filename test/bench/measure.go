@@ -55,10 +55,12 @@ func measureFleet(ctx context.Context, o options, nodes int, s *scaling, more fu
 		return nil, err
 	}
 	log.Print("measuring churn")
-	if s.mixed, err = b.driveProfiled(ctx, "churn", 2*o.phase, b.churning(b.jobs.mixed)); err != nil {
+	// A large heap is collected seldom, and a fair figure spans several collections.
+	long := o.phase * time.Duration(2+nodes/2500)
+	if s.mixed, err = b.driveProfiled(ctx, "churn", long, b.churning(b.jobs.mixed)); err != nil {
 		return nil, err
 	}
-	if s.known, err = b.driveProfiled(ctx, "known", 2*o.phase, b.churning(b.jobs.known)); err != nil {
+	if s.known, err = b.driveProfiled(ctx, "known", long, b.churning(b.jobs.known)); err != nil {
 		return nil, err
 	}
 	s.reservations, s.resident = len(b.live), b.server.resident()

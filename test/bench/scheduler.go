@@ -15,20 +15,22 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 )
 
 // The rate limit is lifted so that the scheduler is never idle. Zero percent is its default sample.
+// Preemption is off, since Reserve does not look for victims either.
 const schedulerTemplate = `apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 clientConnection: {kubeconfig: %q, qps: 5000, burst: 5000}
 leaderElection: {leaderElect: false}
 percentageOfNodesToScore: %d
-profiles: [{plugins: {multiPoint: {disabled: [%s]}}}]
+profiles: [{plugins: {multiPoint: {disabled: [{name: DefaultPreemption}, %s]}}}]
 `
 
-// podRulePlugins cost kube-scheduler most of its time once many pods have rules.
+// podRulePlugins cost kube-scheduler much of its time once many pods have rules.
 const podRulePlugins = "{name: InterPodAffinity}, {name: PodTopologySpread}"
 
 // schedulerCost is CPU time per pod, with the default sample of nodes and with
@@ -62,6 +64,10 @@ func measureScheduler(ctx context.Context, folder string, nodes int, c *cluster)
 	}{{&cost.sampled, 0, ""}, {&cost.all, 100, ""}, {&cost.plainSampled, 0, podRulePlugins}, {&cost.plainAll, 100, podRulePlugins}} {
 		log.Printf("measuring kube-scheduler with percentageOfNodesToScore %d, disabled: [%s]", trial.percent, trial.disabled)
 		settings := fmt.Appendf(nil, schedulerTemplate, plane.kubeconfig, trial.percent, trial.disabled)
+		// As before the server's Reserves, room is made by ending jobs from all over the fleet.
+		if err := plane.makeRoom(ctx, c.pods, i); err != nil {
+			return cost, err
+		}
 		if *trial.into, err = plane.cpuPerPod(ctx, c.jobs, settings, i); err != nil {
 			return cost, err
 		}
@@ -69,8 +75,23 @@ func measureScheduler(ctx context.Context, folder string, nodes int, c *cluster)
 	return cost, nil
 }
 
+const timedPods = 1000
+
+// makeRoom deletes a trial's share of the first pods, and those that the last trial left waiting.
+func (c *controlPlane) makeRoom(ctx context.Context, first []granted, trial int) error {
+	remove := func() *rest.Request {
+		return c.core.Delete().Throttle(nil).Namespace("default").Resource("pods").Param("gracePeriodSeconds", "0")
+	}
+	stride := max(4, len(first)/timedPods)
+	for at := trial; at < len(first); at += stride {
+		if err := remove().Name(first[at].name).Do(ctx).Error(); err != nil {
+			return err
+		}
+	}
+	return remove().Param("fieldSelector", unbound).Do(ctx).Error()
+}
+
 func (c *controlPlane) cpuPerPod(ctx context.Context, j *jobs, settings []byte, trial int) (time.Duration, error) {
-	const pods = 1000
 	config := c.path("scheduler.yaml")
 	if err := os.WriteFile(config, settings, 0o600); err != nil {
 		return 0, err
@@ -94,21 +115,24 @@ func (c *controlPlane) cpuPerPod(ctx context.Context, j *jobs, settings []byte, 
 		return 0, err
 	}
 	before := scheduler.cpu()
-	err = schedule("timed", pods)
-	return (scheduler.cpu() - before) / pods, err
+	err = schedule("timed", timedPods)
+	return (scheduler.cpu() - before) / timedPods, err
 }
+
+const unbound = "spec.nodeName="
 
 // allTried returns nil once every pod is bound or has been found unschedulable.
 func (c *controlPlane) allTried(ctx context.Context) error {
-	var unbound corev1.PodList
-	if err := c.core.Get().Resource("pods").Param("fieldSelector", "spec.nodeName=").Do(ctx).Into(&unbound); err != nil {
+	var waiting corev1.PodList
+	if err := c.core.Get().Resource("pods").Param("fieldSelector", unbound).Do(ctx).Into(&waiting); err != nil {
 		return err
 	}
-	for _, pod := range unbound.Items {
+	for _, pod := range waiting.Items {
 		if len(pod.Status.Conditions) == 0 {
 			return fmt.Errorf("pod %s has not been tried", pod.Name)
 		}
 	}
+	log.Printf("%d pods found no room", len(waiting.Items))
 	return nil
 }
 
