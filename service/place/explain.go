@@ -48,10 +48,17 @@ func (p *picker) verdict(slot int) Verdict {
 		v.Refusal = &fleet.Refusal{Cause: cause, Message: ruleMessage(cause, rules, state.Node)}
 		return v
 	}
+	k := p.estimate(slot).key
 	if _, v.Refusal = fit.Member(state, p.spec.Shape, fit.Preference{}); v.Refusal != nil {
+		// The solver stops at the first resource that fails, but the node is counted under the shortest.
+		if k.refused() && k.stage() == stageTotals && v.Refusal.Resource != "" {
+			if shortest := p.totalsRefusal(state, k); shortest.Resource != "" && shortest.Resource != v.Refusal.Resource {
+				v.Refusal.Message += "; it also " + shortest.Message
+			}
+		}
 		return v
 	}
-	if k := p.estimate(slot).key; k.refused() {
+	if k.refused() {
 		// A kubelet admits a pod that asks for a resource which the node lacks
 		// altogether, but no scheduler would send it there.
 		v.Refusal = p.totalsRefusal(state, k)

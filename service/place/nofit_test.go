@@ -2,6 +2,7 @@ package place
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -24,6 +25,16 @@ func TestRefusalCountsCausesAndNamesTheNearestMiss(t *testing.T) {
 	}
 	if !strings.HasPrefix(n.Message, "0 of 5 nodes fit: 2 unable to align nvidia.com/gpu, 2 short of nvidia.com/gpu, 1 tainted; nearest is close: ") {
 		t.Errorf("the message is %q", n.Message)
+	}
+}
+
+func TestTheNearestMissNamesTheResourceThatItIsCountedUnder(t *testing.T) {
+	f := fleetWith(busyNode("a", "", "cpu=2 gpu=8"))
+	cpus := f.Node("a").Free(fleet.ResourceCPU) / fleet.Whole
+	n := f.Place(t.Context(), Request{Workload: fleettest.Workload(fmt.Sprintf("cpu=%d gpu=2", cpus+1))}).NoFit
+	message := n.Nearest.Refusal.Message
+	if n.Causes[0].Resource != fleettest.GPU || !strings.Contains(message, "CPUs") || !strings.Contains(message, "it also needs 2 nvidia.com/gpu") {
+		t.Errorf("counted as %v, and explained as %q", n.Causes, message)
 	}
 }
 
