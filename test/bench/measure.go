@@ -64,13 +64,13 @@ func measureFleet(ctx context.Context, o options, nodes int, s *scaling, more fu
 		return nil, err
 	}
 	s.reservations, s.resident = len(b.live), b.server.resident()
-	loaded := &cluster{pods: slices.Clone(b.live), jobs: b.jobs}
+	var loaded *cluster
 	if more != nil {
 		listed, err := b.client.AllNodes(ctx, &pb.ListNodesRequest{})
 		if err != nil {
 			return nil, err
 		}
-		loaded.nodes = listed.GetNodes()
+		loaded = &cluster{listed.GetNodes(), slices.Clone(b.live), b.jobs}
 	}
 	var startUps [3]time.Duration
 	for i := range startUps {
