@@ -54,7 +54,7 @@ func concernsOf(n *fleet.NodeState) []concern {
 	return concerns
 }
 
-func degradedConcern(r *ledger.Reservation) concern {
+func degradedConcern(r *fleet.Reservation) concern {
 	m := r.Members[slices.IndexFunc(r.Members, func(m *fleet.Member) bool { return len(m.Degraded) > 0 })]
 	return concern{tone: "bad", kind: "Degraded", subject: shortKey(r.Key), url: reservationURL(r.Key), text: "on " + m.Node + ": " + m.Degraded[0]}
 }

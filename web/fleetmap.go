@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // fleetMap is the fleet map with its filters.
@@ -72,7 +72,7 @@ func (d *Dashboard) countSlots(ctx context.Context, v *fleetMap, o *outlook) err
 	if chosen != nil {
 		v.shape = memberOf(chosen, 0)
 	}
-	if v.shape != nil && !slices.ContainsFunc(shapes, func(w *fleet.Workload) bool { return w.Source == v.shape.Source }) {
+	if v.shape != nil && !slices.ContainsFunc(shapes, func(w *fleet.Workload) bool { return w.Encoded == v.shape.Encoded }) {
 		shapes = append([]*fleet.Workload{v.shape}, shapes...)
 	}
 	if len(shapes) == 0 {
@@ -92,7 +92,7 @@ func (d *Dashboard) countSlots(ctx context.Context, v *fleetMap, o *outlook) err
 
 // filterNodes applies the search, the label selector, the state and a range of names.
 func filterNodes(all []*capacity.NodeUse, here address) ([]*capacity.NodeUse, error) {
-	selector, err := wire.ParseSelector(here.get("labels"))
+	selector, err := convert.ParseSelector(here.get("labels"))
 	if err != nil {
 		return nil, err
 	}

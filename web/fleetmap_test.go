@@ -8,13 +8,13 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/demo"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 const zoneLabel = "topology.kubernetes.io/zone"
@@ -89,7 +89,7 @@ func TestLargeMapsFold(t *testing.T) {
 func busyFleet(b *testing.B) site {
 	const nodes, clients = 5000, 64
 	s, types := newSite(b), demo.MachineTypes()
-	machines := wire.Map(types, func(t demo.MachineType) *fleet.Machine {
+	machines := convert.Map(types, func(t demo.MachineType) *fleet.Machine {
 		m, err := fleet.NewMachine(t.Hardware())
 		s.must(err)
 		return m

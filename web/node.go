@@ -141,7 +141,7 @@ func nodeFacts(n *fleet.NodeState) []fact {
 		facts = append(facts, fact{"Pods", fmt.Sprintf("%d of %d", len(n.Members), n.Supply.MaxPods)})
 	}
 	if n.Cluster != nil {
-		facts = append(facts, known(fact{"Cluster", n.Cluster.Source})...)
+		facts = append(facts, known(fact{"Cluster", n.Cluster.Manager})...)
 	}
 	if n.Report != nil {
 		for _, warning := range n.Report.Warnings {

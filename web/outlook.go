@@ -7,10 +7,10 @@ import (
 	"time"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // An outlook is the fleet-wide analysis of one revision, which all readers share.
@@ -119,7 +119,7 @@ func leadResource(peak fleet.Resources) string {
 // memberOf returns a workload of one member of a group, without the rules that
 // tie it to other members. It is nil if the workload has no readable source.
 func memberOf(w *fleet.Workload, group int) *fleet.Workload {
-	groups := wire.WorkloadProto(w).GetGroups()
+	groups := convert.WorkloadProto(w).GetGroups()
 	if group >= len(groups) {
 		return nil
 	}
@@ -129,7 +129,7 @@ func memberOf(w *fleet.Workload, group int) *fleet.Workload {
 	if g.Affinity != nil {
 		g.Affinity = &pb.Affinity{NodeAffinity: g.Affinity.NodeAffinity}
 	}
-	member, err := wire.Workload(fleet.DefaultNamespace, &pb.Workload{Groups: []*pb.Group{g}})
+	member, err := convert.Workload(fleet.DefaultNamespace, &pb.Workload{Groups: []*pb.Group{g}})
 	if err != nil {
 		return nil
 	}
@@ -175,7 +175,7 @@ type alignmentCount struct {
 	pinned, unpinned int
 }
 
-func (c *alignmentCount) add(r *ledger.Reservation) {
+func (c *alignmentCount) add(r *fleet.Reservation) {
 	if m := leastAligned(r.Members); m != nil {
 		c.pinned++
 		c.reached[alignments[weakness(m)]]++

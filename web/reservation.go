@@ -20,7 +20,7 @@ const (
 )
 
 type reservationDetail struct {
-	*ledger.Reservation
+	*fleet.Reservation
 	members memberList
 	// events is newest first.
 	events []ledger.Event
@@ -64,7 +64,7 @@ func (d *Dashboard) reservationPage(r *http.Request, snap *ledger.Snapshot) (pag
 }
 
 // heldAt returns the latest revision at which this version of a reservation had its place.
-func heldAt(r *ledger.Reservation) int64 {
+func heldAt(r *fleet.Reservation) int64 {
 	if r.Live() {
 		return r.Revision
 	}
@@ -124,11 +124,11 @@ func (l memberList) caveats() []string {
 	return all[:min(len(all), 10)]
 }
 
-func reservationFacts(r *ledger.Reservation) []fact {
+func reservationFacts(r *fleet.Reservation) []fact {
 	facts := []fact{{"Alignment reached", alignmentReached(r.Members)}}
 	facts = append(facts, workloadFacts(r.Workload)...)
-	facts = append(facts, fact{"Created", timestamp(r.Created)}, fact{"By", r.Creator}, fact{"Managed by", r.Source})
-	if r.State == ledger.Held {
+	facts = append(facts, fact{"Created", timestamp(r.Created)}, fact{"By", r.Creator}, fact{"Managed by", r.Manager})
+	if r.State == fleet.Held {
 		facts = append(facts, fact{"Expires", "in " + span(time.Until(r.Expires)) + " unless confirmed or renewed"})
 	}
 	if !r.Live() {

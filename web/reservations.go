@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 const rowsPerPage = 50
@@ -45,7 +45,7 @@ type reservationList struct {
 	problem    string
 	live       int
 	namespaces []option
-	rows       []*ledger.Reservation
+	rows       []*fleet.Reservation
 	pager      pager
 	order      string
 }
@@ -58,7 +58,7 @@ func (d *Dashboard) reservationsPage(r *http.Request, snap *ledger.Snapshot) (pa
 	here := addressOf(r.URL)
 	v := reservationList{here: here, live: snap.ReservationCount(), order: cmp.Or(here.get("sort"), "age")}
 	p := page{title: "Reservations", section: reservationsSection}
-	selector, err := wire.ParseSelector(here.get("labels"))
+	selector, err := convert.ParseSelector(here.get("labels"))
 	if err != nil {
 		v.problem, p.status, selector = err.Error(), http.StatusBadRequest, fleet.Selector{Nothing: true}
 	}
@@ -76,7 +76,7 @@ func (d *Dashboard) reservationsPage(r *http.Request, snap *ledger.Snapshot) (pa
 	return p, nil
 }
 
-func filterReservations(all iter.Seq[*ledger.Reservation], selector fleet.Selector, here address) (matching []*ledger.Reservation, namespaces []string) {
+func filterReservations(all iter.Seq[*fleet.Reservation], selector fleet.Selector, here address) (matching []*fleet.Reservation, namespaces []string) {
 	search, namespace, state := strings.ToLower(strings.TrimSpace(here.get("q"))), here.get("namespace"), here.get("state")
 	seen := map[string]bool{namespace: true}
 	for r := range all {
@@ -90,7 +90,7 @@ func filterReservations(all iter.Seq[*ledger.Reservation], selector fleet.Select
 	return matching, slices.Sorted(maps.Keys(seen))
 }
 
-func hasState(r *ledger.Reservation, state string) bool {
+func hasState(r *fleet.Reservation, state string) bool {
 	switch state {
 	case "", "ended":
 		return true
@@ -104,7 +104,7 @@ func hasState(r *ledger.Reservation, state string) bool {
 }
 
 // held sums what a reservation's members asked for of the resources that match.
-func held(r *ledger.Reservation, matches func(resource string) bool) (sum int64) {
+func held(r *fleet.Reservation, matches func(resource string) bool) (sum int64) {
 	for _, m := range r.Members {
 		for _, a := range m.Shape().Peak {
 			if matches(a.Resource) {
@@ -118,19 +118,19 @@ func held(r *ledger.Reservation, matches func(resource string) bool) (sum int64)
 func isCPU(resource string) bool { return resource == fleet.ResourceCPU }
 
 // sortKeys give the number that each column sorts by. Names break ties.
-var sortKeys = map[string]func(*ledger.Reservation) int64{
-	"members": func(r *ledger.Reservation) int64 { return int64(len(r.Members)) },
-	"gpu":     func(r *ledger.Reservation) int64 { return held(r, isGPU) },
-	"cpu":     func(r *ledger.Reservation) int64 { return held(r, isCPU) },
-	"memory":  func(r *ledger.Reservation) int64 { return held(r, fleet.IsMemory) },
-	"age":     func(r *ledger.Reservation) int64 { return -r.CreateRevision },
+var sortKeys = map[string]func(*fleet.Reservation) int64{
+	"members": func(r *fleet.Reservation) int64 { return int64(len(r.Members)) },
+	"gpu":     func(r *fleet.Reservation) int64 { return held(r, isGPU) },
+	"cpu":     func(r *fleet.Reservation) int64 { return held(r, isCPU) },
+	"memory":  func(r *fleet.Reservation) int64 { return held(r, fleet.IsMemory) },
+	"age":     func(r *fleet.Reservation) int64 { return -r.CreateRevision },
 }
 
 // sortReservations takes a column's name, after a minus sign for descending order.
-func sortReservations(list []*ledger.Reservation, order string) []*ledger.Reservation {
+func sortReservations(list []*fleet.Reservation, order string) []*fleet.Reservation {
 	type keyed struct {
 		key int64
-		*ledger.Reservation
+		*fleet.Reservation
 	}
 	column, descending := strings.CutPrefix(order, "-")
 	rows, keyOf := make([]keyed, len(list)), sortKeys[column]
@@ -166,7 +166,7 @@ func (v reservationList) sortURL(column string) string {
 	return v.here.with("page", "").with("sort", order).String()
 }
 
-func heldWords(r *ledger.Reservation, resource string, matches func(string) bool) string {
+func heldWords(r *fleet.Reservation, resource string, matches func(string) bool) string {
 	if sum := held(r, matches); sum > 0 {
 		return quantity(resource, sum)
 	}
@@ -174,7 +174,7 @@ func heldWords(r *ledger.Reservation, resource string, matches func(string) bool
 }
 
 func nodesOf(members []*fleet.Member) []string {
-	names := wire.Map(members, func(m *fleet.Member) string { return m.Node })
+	names := convert.Map(members, func(m *fleet.Member) string { return m.Node })
 	slices.Sort(names)
 	return slices.Compact(names)
 }
@@ -186,6 +186,6 @@ func alignmentReached(members []*fleet.Member) string {
 	return "Not pinned"
 }
 
-func reservationTone(r *ledger.Reservation) string {
-	return map[ledger.State]string{ledger.Active: "good", ledger.Held: "warn"}[r.State]
+func reservationTone(r *fleet.Reservation) string {
+	return map[fleet.State]string{fleet.Active: "good", fleet.Held: "warn"}[r.State]
 }

@@ -9,10 +9,10 @@ import (
 	"strings"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/manifest"
-	"github.com/topoplace/topoplace/service/wire"
+	"github.com/topoplace/topoplace/service/kube/manifest"
 )
 
 // mostPosted bounds a pasted manifest, as the browser encodes it.
@@ -92,7 +92,7 @@ func (f tryForm) workload() (*fleet.Workload, error) {
 	if f.within != "" {
 		w.Within = []*pb.Within{{TopologyKey: f.within, Required: true}}
 	}
-	return wire.Workload(fleet.DefaultNamespace, w)
+	return convert.Workload(fleet.DefaultNamespace, w)
 }
 
 func (f tryForm) resources() (map[string]string, error) {
@@ -113,7 +113,7 @@ func (f tryForm) resources() (map[string]string, error) {
 		if _, twice := resources[name]; twice {
 			return nil, fleet.Invalid(name, "it is given twice")
 		}
-		if _, err := wire.Quantity(name, text); err != nil {
+		if _, err := convert.Quantity(name, text); err != nil {
 			return nil, fleet.Under(name, err)
 		}
 		resources[name] = text
@@ -125,11 +125,11 @@ func (f tryForm) resources() (map[string]string, error) {
 }
 
 func affinityFor(text string) (*pb.Affinity, error) {
-	selector, err := wire.ParseSelector(text)
+	selector, err := convert.ParseSelector(text)
 	if err != nil || selector.IsEverything() {
 		return nil, err
 	}
-	term := &pb.NodeSelectorTerm{MatchExpressions: wire.Map(selector.Requirements, func(r fleet.Requirement) *pb.Requirement {
+	term := &pb.NodeSelectorTerm{MatchExpressions: convert.Map(selector.Requirements, func(r fleet.Requirement) *pb.Requirement {
 		return &pb.Requirement{Key: r.Key, Operator: string(r.Operator), Values: r.Values}
 	})}
 	return &pb.Affinity{NodeAffinity: &pb.NodeAffinity{
@@ -168,7 +168,7 @@ func (v *trial) readManifest(r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if v.workload, err = wire.Workload(cmp.Or(parsed.Namespace, fleet.DefaultNamespace), parsed.Workload); err != nil {
+	if v.workload, err = convert.Workload(cmp.Or(parsed.Namespace, fleet.DefaultNamespace), parsed.Workload); err != nil {
 		return err
 	}
 	text := v.form.manifest

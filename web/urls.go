@@ -6,8 +6,8 @@ import (
 	"maps"
 	"net/url"
 
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // section is an entry of the navigation bar.
@@ -64,7 +64,7 @@ func reservationURL(key fleet.Key) string {
 
 // workloadToken spells a workload for a URL.
 func workloadToken(w *fleet.Workload) string {
-	return base64.RawURLEncoding.EncodeToString([]byte(w.Source))
+	return base64.RawURLEncoding.EncodeToString([]byte(w.Encoded))
 }
 
 // withWorkload returns the address with the parameters that workload reads back.
@@ -84,7 +84,7 @@ func (a address) workload() (*fleet.Workload, error) {
 	if err != nil {
 		return nil, fleet.Invalid("workload", "the link is damaged or cut short")
 	}
-	w, err := wire.WorkloadFromSource(cmp.Or(a.get("namespace"), fleet.DefaultNamespace), string(source))
+	w, err := convert.DecodeWorkload(cmp.Or(a.get("namespace"), fleet.DefaultNamespace), string(source))
 	return w, fleet.Under("workload", err)
 }
 

@@ -12,12 +12,12 @@ import (
 	"time"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/demo"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/ledger/ledgertest"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 var tester = ledger.Caller{Name: "tester"}
@@ -48,8 +48,8 @@ func (s site) report(name, labels string) {
 	s.must(err)
 }
 
-func (s site) tryReserve(name string, cpus, gpus int) (*ledger.Reservation, error) {
-	w, err := wire.Workload("", &pb.Workload{Groups: []*pb.Group{{
+func (s site) tryReserve(name string, cpus, gpus int) (*fleet.Reservation, error) {
+	w, err := convert.Workload("", &pb.Workload{Groups: []*pb.Group{{
 		Alignment: "single-numa-node", Resources: map[string]string{"cpu": fmt.Sprint(cpus), "memory": "1Gi", fleettest.GPU: fmt.Sprint(gpus)},
 	}}})
 	s.must(err)
@@ -57,7 +57,7 @@ func (s site) tryReserve(name string, cpus, gpus int) (*ledger.Reservation, erro
 	return r, err
 }
 
-func (s site) reserve(name string, cpus, gpus int) *ledger.Reservation {
+func (s site) reserve(name string, cpus, gpus int) *fleet.Reservation {
 	s.t.Helper()
 	r, err := s.tryReserve(name, cpus, gpus)
 	s.must(err)

@@ -16,8 +16,8 @@ import (
 	"github.com/topoplace/topoplace/service/agent/job"
 	"github.com/topoplace/topoplace/service/agent/kubeletconfig"
 	"github.com/topoplace/topoplace/service/agent/observe"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 func init() { register(newAgentCommand) }
@@ -82,7 +82,7 @@ func (o *agentFlags) check(cmd *cobra.Command) error {
 			return usageErrorf("--%s %s", name, why)
 		}
 	}
-	return wire.Name("--node", o.node)
+	return convert.Name("--node", o.node)
 }
 
 func (o *agentFlags) run(ctx context.Context, a *app) error {
@@ -116,21 +116,21 @@ func (o *agentFlags) run(ctx context.Context, a *app) error {
 // settings returns the part of the report that the flags give.
 func (o *agentFlags) settings() (fleet.Report, error) {
 	labels, errLabels := parsePairs("--label", o.labels)
-	taints, errTaints := wire.Taints(wire.Map(o.taints, parseTaint))
-	cpus, errCPUs := wire.CPUSet("--system-cpus", o.systemCPUs)
-	memory, errMemory := wire.Quantity(fleet.ResourceMemory, cmp.Or(o.systemMemory, "0"))
+	taints, errTaints := convert.Taints(convert.Map(o.taints, parseTaint))
+	cpus, errCPUs := convert.CPUSet("--system-cpus", o.systemCPUs)
+	memory, errMemory := convert.Quantity(fleet.ResourceMemory, cmp.Or(o.systemMemory, "0"))
 	report := fleet.Report{
 		Labels: withHostname(labels, o.node), Taints: taints, MaxPods: int(o.maxPods),
 		System: fleet.SystemReserve{CPUs: cpus, Memory: memory, GrantIsolated: o.grantIsolated},
 	}
-	return report, cmp.Or(errLabels, wire.Labels("--label", labels), fleet.Under("--taint", errTaints), errCPUs,
-		fleet.Under("--system-memory", errMemory), wire.NotNegative("--max-pods", report.MaxPods))
+	return report, cmp.Or(errLabels, convert.Labels("--label", labels), fleet.Under("--taint", errTaints), errCPUs,
+		fleet.Under("--system-memory", errMemory), convert.NotNegative("--max-pods", report.MaxPods))
 }
 
 // withHostname adds the label that a kubelet would, which manifests rely on to keep pods on separate nodes.
 func withHostname(labels map[string]string, node string) map[string]string {
 	all := map[string]string{corev1.LabelHostname: node}
-	if wire.Labels("", all) != nil {
+	if convert.Labels("", all) != nil {
 		return labels // Not every node name is a valid label value.
 	}
 	maps.Copy(all, labels)
@@ -148,7 +148,7 @@ func (o *agentFlags) describe(ctx context.Context, sources discover.Sources, rep
 	}
 	settings, warnings, err := kubeletconfig.Load(o.kubeletConfig, o.kubeletDropIns)
 	if err == nil {
-		report.Kubelet, err = wire.Kubelet(settings)
+		report.Kubelet, err = convert.Kubelet(settings)
 	}
 	if err != nil {
 		return nil, usageErrorf("--kubelet-config: %w", err)
@@ -165,7 +165,7 @@ func reportOnce(ctx context.Context, a *app, reporter *agent.Agent) error {
 	}
 	a.warn(report.Warnings...)
 	var reply *pb.ReportNodeResponse
-	if reply, err = reporter.Client.ReportNode(ctx, wire.ReportProto(reporter.Node, report)); err != nil {
+	if reply, err = reporter.Client.ReportNode(ctx, convert.ReportProto(reporter.Node, report)); err != nil {
 		return err
 	}
 	a.warn(reply.GetWarnings()...)

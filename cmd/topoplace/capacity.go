@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 func init() { register(newCapacityCommand) }
@@ -161,7 +161,7 @@ func fragmentationTable(reply *pb.GetFragmentationResponse, by string) *table {
 
 // roughAmount keeps one decimal of a quantity: stranded amounts are estimates.
 func roughAmount(resource, quantity string) string {
-	value, err := wire.Quantity(resource, quantity)
+	value, err := convert.Quantity(resource, quantity)
 	if err != nil {
 		return quantity
 	}

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // This file spells values for the cells of tables.
@@ -53,7 +53,7 @@ func roundedQuantity(resource, text string) string {
 		return "0"
 	}
 	magnitude, negative := strings.CutPrefix(text, "-")
-	value, err := wire.Quantity(resource, magnitude)
+	value, err := convert.Quantity(resource, magnitude)
 	if err != nil {
 		return text
 	}

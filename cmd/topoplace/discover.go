@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/topoplace/topoplace/service/agent/discover"
-	"github.com/topoplace/topoplace/service/wire"
+	"github.com/topoplace/topoplace/service/api/convert"
 )
 
 func init() { register(newDiscoverCommand) }
@@ -32,7 +32,7 @@ Faulty firmware data is repaired, with a warning on standard error.`,
 			return usageErrorf("%w", err)
 		}
 		a.warn(found.Warnings...)
-		return a.print(*format, wire.MachineProto(&found.Machine.Hardware), func() {
+		return a.print(*format, convert.MachineProto(&found.Machine.Hardware), func() {
 			a.printf("%s", machineTree(found.Machine))
 		})
 	}

@@ -11,7 +11,7 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/client"
-	"github.com/topoplace/topoplace/service/manifest"
+	"github.com/topoplace/topoplace/service/kube/manifest"
 )
 
 func init() { register(newImportCommand) }

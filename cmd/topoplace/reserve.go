@@ -11,9 +11,9 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/client"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 func init() { register(newReserveCommand) }
@@ -141,7 +141,7 @@ func (d adoption) assignments(w *workloadFlags) ([]*pb.Assignment, error) {
 		}
 		return nil, nil
 	}
-	cpus, err := wire.CPUSet("--cpus", d.cpus)
+	cpus, err := convert.CPUSet("--cpus", d.cpus)
 	if err != nil {
 		return nil, err
 	}
@@ -152,7 +152,7 @@ func (d adoption) assignments(w *workloadFlags) ([]*pb.Assignment, error) {
 		resource = w.resourceName(cmp.Or(resource, "gpu"))
 		for word := range strings.SplitSeq(ids, ",") {
 			id, share, _ := strings.Cut(word, "@")
-			amount, err := wire.Quantity(resource, cmp.Or(share, "1"))
+			amount, err := convert.Quantity(resource, cmp.Or(share, "1"))
 			if err != nil {
 				return nil, fleet.Under("--device", err)
 			}
@@ -160,6 +160,6 @@ func (d adoption) assignments(w *workloadFlags) ([]*pb.Assignment, error) {
 			assignment.Devices = append(assignment.Devices, &pb.DeviceGrant{Resource: resource, Id: id, Share: share})
 		}
 	}
-	w.implied = wire.ResourcesProto(fleet.NewResources(implied))
+	w.implied = convert.ResourcesProto(fleet.NewResources(implied))
 	return []*pb.Assignment{assignment}, nil
 }

@@ -15,9 +15,9 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 	"github.com/topoplace/topoplace/service/server/servertest"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // TestScripts runs each script against a server of its own. Beside testscript's commands they have:
@@ -79,7 +79,7 @@ func scriptRun(ts *testscript.TestScript, want int, args []string) {
 
 func scriptNode(ts *testscript.TestScript, _ bool, args []string) {
 	hardware := fleettest.Hardware(args[1])
-	request := &pb.ReportNodeRequest{Name: args[0], Machine: wire.MachineProto(&hardware), Labels: fleettest.Labels(strings.Join(args[2:], " "))}
+	request := &pb.ReportNodeRequest{Name: args[0], Machine: convert.MachineProto(&hardware), Labels: fleettest.Labels(strings.Join(args[2:], " "))}
 	_, err := ts.Value(scriptServer{}).(*servertest.Server).Client.ReportNode(context.Background(), request)
 	ts.Check(err)
 }

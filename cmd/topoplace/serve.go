@@ -14,11 +14,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/topoplace/topoplace/service/api"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
 	"github.com/topoplace/topoplace/service/server"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 func init() { register(newServeCommand) }
@@ -46,7 +46,7 @@ SIGTERM lets the calls in progress finish before the server stops.`,
 		Args: cobra.NoArgs,
 	}
 	cmd.Flags().SortFlags = false
-	appliers := wire.Map(serveOptions, func(option serveOption) func() error { return option(a, cmd, &config) })
+	appliers := convert.Map(serveOptions, func(option serveOption) func() error { return option(a, cmd, &config) })
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		for _, apply := range appliers {
 			if err := apply(); err != nil {
@@ -99,7 +99,7 @@ func newServerLogger(w io.Writer, levelName, format string) (*slog.Logger, error
 	if format == "json" {
 		return slog.New(slog.NewJSONHandler(w, options)), nil
 	}
-	return slog.New(slog.NewTextHandler(w, options)), wire.OneOf("--log-format", format, "text", "json")
+	return slog.New(slog.NewTextHandler(w, options)), convert.OneOf("--log-format", format, "text", "json")
 }
 
 func addressFlags(_ *app, cmd *cobra.Command, config *server.Config) func() error {
@@ -141,7 +141,7 @@ func ledgerFlags(_ *app, cmd *cobra.Command, config *server.Config) func() error
 	flags.DurationVar(&o.RequestMemory, "request-id-retention", ledger.DefaultRequestMemory, "how long a request id is remembered")
 	return func() error {
 		for i, label := range o.Levels {
-			if err := wire.LabelKey("--topology-levels", label); err != nil {
+			if err := convert.LabelKey("--topology-levels", label); err != nil {
 				return err
 			}
 			if slices.Index(o.Levels, label) < i {
@@ -159,7 +159,7 @@ func retentionFlags(cmd *cobra.Command, kind, what string, bytes int64, into *le
 	return func() error {
 		var errAge, errSize error
 		into.Age, errAge = parseRetention(*age)
-		into.Bytes, errSize = wire.Quantity(fleet.ResourceMemory, *size)
+		into.Bytes, errSize = convert.Quantity(fleet.ResourceMemory, *size)
 		return cmp.Or(fleet.Under("--"+ageFlag, errAge), fleet.Under("--"+sizeFlag, errSize),
 			positive("--"+ageFlag, into.Age), positive("--"+sizeFlag, into.Bytes))
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/pflag"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // workloadFlags describe a workload: by its resources, by a file, or by a file
@@ -98,7 +98,7 @@ func (w *workloadFlags) read(a *app) (workloadInput, error) {
 			return in, err
 		}
 	}
-	if bytes, err := wire.Quantity(fleet.ResourceMemory, w.memory); err == nil && bytes > 0 && bytes < 1<<20 {
+	if bytes, err := convert.Quantity(fleet.ResourceMemory, w.memory); err == nil && bytes > 0 && bytes < 1<<20 {
 		a.warn(fmt.Sprintf("--memory %s is %s; mebibytes are Mi and gibibytes are Gi", w.memory, counted(bytes, "byte")))
 	}
 	in.Namespace = cmp.Or(a.namespace, in.Namespace, "default")

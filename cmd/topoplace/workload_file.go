@@ -1,7 +1,7 @@
 package main
 
 import (
-	"github.com/topoplace/topoplace/service/manifest"
+	"github.com/topoplace/topoplace/service/kube/manifest"
 )
 
 // readWorkloadFile parses on the client, so that flags can be laid over the

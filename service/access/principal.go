@@ -14,8 +14,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // Role says what kind of thing a caller may do.
@@ -52,10 +52,10 @@ var Anonymous = &Principal{Name: "anonymous", Role: Admin}
 
 // Check refuses a principal whose limits would have no effect on its role.
 func (p *Principal) Check() error {
-	if err := wire.Text("name", p.Name); err != nil {
+	if err := convert.Text("name", p.Name); err != nil {
 		return err
 	}
-	if err := wire.OneOf("role", p.Role, Admin, Viewer, Scheduler, User, Agent, None); err != nil {
+	if err := convert.OneOf("role", p.Role, Admin, Viewer, Scheduler, User, Agent, None); err != nil {
 		return err
 	}
 	switch {
@@ -69,7 +69,7 @@ func (p *Principal) Check() error {
 		return fleet.Invalid("nodes", "limits only an agent")
 	}
 	for _, namespace := range p.Namespaces {
-		if err := wire.Name("namespaces", namespace); err != nil {
+		if err := convert.Name("namespaces", namespace); err != nil {
 			return err
 		}
 	}

@@ -16,9 +16,9 @@ import (
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/agent"
 	"github.com/topoplace/topoplace/service/agent/observe"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/server/servertest"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 const gpu = "nvidia.com/gpu"
@@ -167,7 +167,7 @@ func (k *kubelet) Read(context.Context) (*observe.State, error) {
 
 func TestObserverSuppliesDevicesAndAllocations(t *testing.T) {
 	r, k := newRig(t), &kubelet{changes: make(chan struct{})}
-	config, err := wire.Kubelet(&pb.KubeletSettings{CpuManagerPolicy: "static", ReservedSystemCpus: "0"})
+	config, err := convert.Kubelet(&pb.KubeletSettings{CpuManagerPolicy: "static", ReservedSystemCpus: "0"})
 	must(t, err)
 	r.change(func(report *fleet.Report) { report.Kubelet = config })
 	devices := []fleet.Device{{DeviceRef: fleet.DeviceRef{Resource: "example.com/slice", ID: "s0"}}}

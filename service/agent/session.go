@@ -12,8 +12,8 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/agent/observe"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // callTimeout gives up on a server that has stopped answering.
@@ -77,10 +77,10 @@ func (s *session) heartbeat(ctx context.Context) error {
 func (s *session) sendNode(ctx context.Context, state *observe.State) error {
 	report := *s.report
 	report.Interval, report.BootID, report.Observes = s.Interval, s.BootID, state != nil
-	request := wire.ReportProto(s.Node, &report)
+	request := convert.ReportProto(s.Node, &report)
 	request.AgentVersion = s.Version
 	if state != nil {
-		request.Machine = wire.MachineProto(new(observe.Advertised(report.Machine.Hardware, state.Devices)))
+		request.Machine = convert.MachineProto(new(observe.Advertised(report.Machine.Hardware, state.Devices)))
 	}
 	if proto.Equal(request, s.sentNode) {
 		return nil
@@ -103,7 +103,7 @@ func (s *session) sendAllocations(ctx context.Context, state *observe.State, eve
 	case state != nil:
 		request.Pods, request.MemoryGroups = state.Pods, state.MemoryGroups
 	case s.foreignKnown:
-		request.ForeignUses = wire.ForeignUsesProto(s.foreign)
+		request.ForeignUses = convert.ForeignUsesProto(s.foreign)
 	default:
 		// Saying "nothing" before having looked would free GPUs that are in use.
 		return nil

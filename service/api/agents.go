@@ -5,9 +5,9 @@ import (
 	"context"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // MaxObservedPods bounds the pods in one node's observation.
@@ -18,7 +18,7 @@ func (s *Service) ReportNode(ctx context.Context, r *pb.ReportNodeRequest) (*pb.
 	if err := checkNode(ctx, r.GetName()); err != nil {
 		return nil, err
 	}
-	report, err := wire.Report(r)
+	report, err := convert.Report(r)
 	if err != nil {
 		return nil, err
 	}
@@ -37,10 +37,10 @@ func (s *Service) Heartbeat(ctx context.Context, r *pb.HeartbeatRequest) (*pb.He
 
 // ReportAllocations replaces predictions with what the agent sees in use.
 func (s *Service) ReportAllocations(ctx context.Context, r *pb.ReportAllocationsRequest) (*pb.ReportAllocationsResponse, error) {
-	pods, errPods := wire.Each("pods", r.GetPods(), MaxObservedPods, observedPod)
-	groups, errGroups := wire.MemoryGroups(r.GetMemoryGroups())
-	foreign, errForeign := wire.ForeignUses(r.GetForeignUses())
-	if err := cmp.Or(checkNode(ctx, r.GetName()), wire.Text("bootId", r.GetBootId()), errPods, errGroups, errForeign); err != nil {
+	pods, errPods := convert.Each("pods", r.GetPods(), MaxObservedPods, observedPod)
+	groups, errGroups := convert.MemoryGroups(r.GetMemoryGroups())
+	foreign, errForeign := convert.ForeignUses(r.GetForeignUses())
+	if err := cmp.Or(checkNode(ctx, r.GetName()), convert.Text("bootId", r.GetBootId()), errPods, errGroups, errForeign); err != nil {
 		return nil, err
 	}
 	revision, warnings, err := s.ledger.ReportAllocations(ctx, callerOf(ctx), ledger.Observation{
@@ -51,16 +51,16 @@ func (s *Service) ReportAllocations(ctx context.Context, r *pb.ReportAllocations
 
 // observedPod takes a pod with only a uid, which is all that a kubelet's checkpoint knows of it.
 func observedPod(p *pb.ObservedPod) (ledger.ObservedPod, error) {
-	containers, err := wire.Containers(p.GetContainers())
+	containers, err := convert.Containers(p.GetContainers())
 	pod := ledger.ObservedPod{UID: p.GetUid(), Containers: containers}
-	if err := cmp.Or(err, wire.Text("uid", pod.UID)); err != nil {
+	if err := cmp.Or(err, convert.Text("uid", pod.UID)); err != nil {
 		return pod, err
 	}
 	if p.GetName() == "" && pod.UID == "" {
 		return pod, fleet.Invalid("name", "a name or a uid is required")
 	}
 	if p.GetName() != "" {
-		pod.Key, err = wire.Key(p.GetNamespace(), p.GetName())
+		pod.Key, err = convert.Key(p.GetNamespace(), p.GetName())
 	}
 	return pod, err
 }

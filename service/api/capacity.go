@@ -8,17 +8,17 @@ import (
 	"slices"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // GetCapacity counts how many more of a workload fit.
 func (s *Service) GetCapacity(ctx context.Context, r *pb.GetCapacityRequest) (*pb.GetCapacityResponse, error) {
 	asked, errWorkload := readWorkload(ctx, r)
 	selector, errSelector := selectorOf(r.GetLabelSelector())
-	if err := cmp.Or(errWorkload, errSelector, wire.LabelKey("by", cmp.Or(r.GetBy(), capacity.ByNode))); err != nil {
+	if err := cmp.Or(errWorkload, errSelector, convert.LabelKey("by", cmp.Or(r.GetBy(), capacity.ByNode))); err != nil {
 		return nil, err
 	}
 	if asked.workload.Size() == 0 {
@@ -48,7 +48,7 @@ func (s *Service) GetCapacity(ctx context.Context, r *pb.GetCapacityRequest) (*p
 		out.Warnings = append(out.Warnings, slots.Caveat)
 	}
 	if r.GetBy() != "" {
-		out.Domains = wire.Map(slots.By(r.GetBy()), func(d capacity.Domain) *pb.DomainCapacity {
+		out.Domains = convert.Map(slots.By(r.GetBy()), func(d capacity.Domain) *pb.DomainCapacity {
 			return &pb.DomainCapacity{Name: d.Name, Slots: count(min(d.Now, allowed)), SlotsByTotals: count(min(d.ByTotals, allowed))}
 		})
 	}
@@ -62,7 +62,7 @@ func (s *Service) GetFragmentation(ctx context.Context, r *pb.GetFragmentationRe
 	if errToken != nil {
 		errToken = fleet.Invalid("pageToken", "is not one that this call returned")
 	}
-	if err := cmp.Or(errSelector, errToken, wire.NotNegative("pageSize", r.GetPageSize()), wire.Text("node", r.GetNode())); err != nil {
+	if err := cmp.Or(errSelector, errToken, convert.NotNegative("pageSize", r.GetPageSize()), convert.Text("node", r.GetNode())); err != nil {
 		return nil, err
 	}
 	snapshot, err := s.ledger.Snapshot(ctx)
@@ -81,20 +81,20 @@ func (s *Service) GetFragmentation(ctx context.Context, r *pb.GetFragmentationRe
 		nodes = nodes[:size]
 		out.NextPageToken = base64.RawURLEncoding.EncodeToString([]byte(nodes[size-1].Node.Name))
 	}
-	out.Nodes = wire.Map(nodes, func(n *capacity.NodeUse) *pb.NodeFragmentation {
+	out.Nodes = convert.Map(nodes, func(n *capacity.NodeUse) *pb.NodeFragmentation {
 		return &pb.NodeFragmentation{Name: n.Node.Name, Total: usesProto(n.Total), Sockets: partsProto(n.Sockets), NumaNodes: partsProto(n.NUMANodes)}
 	})
 	return out, nil
 }
 
 func partsProto(parts []capacity.Part) []*pb.PartFragmentation {
-	return wire.Map(parts, func(p capacity.Part) *pb.PartFragmentation {
+	return convert.Map(parts, func(p capacity.Part) *pb.PartFragmentation {
 		return &pb.PartFragmentation{Id: count(p.ID), Resources: usesProto(p.Uses), LimitedBy: p.LimitedBy}
 	})
 }
 
 func usesProto(uses capacity.Uses) []*pb.ResourceUse {
-	return wire.Map(uses, func(u capacity.Use) *pb.ResourceUse {
+	return convert.Map(uses, func(u capacity.Use) *pb.ResourceUse {
 		return &pb.ResourceUse{
 			Resource: u.Resource, Allocated: fleet.FormatQuantity(u.Resource, u.Allocated),
 			Free: fleet.FormatQuantity(u.Resource, u.Free), Stranded: fleet.FormatQuantity(u.Resource, u.Stranded),
@@ -122,9 +122,9 @@ func (s *Service) PlanRepack(ctx context.Context, r *pb.PlanRepackRequest) (*pb.
 	}
 	return &pb.PlanRepackResponse{
 		Revision: snapshot.Revision, SlotsBefore: count(plan.Before), SlotsAfter: count(plan.After), Complete: &plan.Complete, Message: plan.Message,
-		Moves: wire.Map(plan.Moves, func(m capacity.Move) *pb.Move {
+		Moves: convert.Map(plan.Moves, func(m capacity.Move) *pb.Move {
 			owner := ledger.Ref{Key: m.From.Owner, UID: snapshot.Reservation(m.From.Owner).UID}
-			return &pb.Move{Reservation: refProto(owner), From: wire.MemberProto(m.From), To: wire.MemberProto(m.To)}
+			return &pb.Move{Reservation: refProto(owner), From: convert.MemberProto(m.From), To: convert.MemberProto(m.To)}
 		}),
 	}, nil
 }

@@ -10,8 +10,8 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/access"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // conceal keeps a reply from naming reservations in namespaces that its reader may not see.
@@ -34,7 +34,7 @@ func conceal(reader *access.Principal, reply any) {
 			m.Message = hide(m.GetMessage())
 		case *pb.Member:
 			// The lists are the ledger's own, so they are replaced and not edited.
-			m.Caveats, m.Degraded = slices.Compact(wire.Map(m.GetCaveats(), hide)), slices.Compact(wire.Map(m.GetDegraded(), hide))
+			m.Caveats, m.Degraded = slices.Compact(convert.Map(m.GetCaveats(), hide)), slices.Compact(convert.Map(m.GetDegraded(), hide))
 		}
 		return nil
 	})

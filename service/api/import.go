@@ -6,15 +6,15 @@ import (
 	"fmt"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/kube/manifest"
 	"github.com/topoplace/topoplace/service/ledger"
-	"github.com/topoplace/topoplace/service/manifest"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // Import loads a cluster's dump, or one chunk of it.
 func (s *Service) Import(ctx context.Context, r *pb.ImportRequest) (*pb.ImportResponse, error) {
-	if err := cmp.Or(wire.Text("source", r.GetSource()), wire.Text("dumpId", r.GetDumpId()), wire.NotNegative("chunk", r.GetChunk())); err != nil {
+	if err := cmp.Or(convert.Text("source", r.GetSource()), convert.Text("dumpId", r.GetDumpId()), convert.NotNegative("chunk", r.GetChunk())); err != nil {
 		return nil, err
 	}
 	chunk, warnings, err := s.readChunk(ctx, r)
@@ -46,7 +46,7 @@ func (s *Service) readChunk(ctx context.Context, r *pb.ImportRequest) (ledger.Im
 		Nodes: dump.Nodes, Zones: dump.Zones, Namespaces: dump.Namespaces,
 	}
 	for name := range dump.Nodes {
-		if err := wire.Name("name", name); err != nil {
+		if err := convert.Name("name", name); err != nil {
 			return chunk, nil, fleet.Invalid("manifest", "a Node's %v", err)
 		}
 	}
@@ -62,8 +62,8 @@ func (s *Service) readChunk(ctx context.Context, r *pb.ImportRequest) (ledger.Im
 
 func importedPod(bound manifest.BoundPod) (pod ledger.ImportedPod, err error) {
 	pod = ledger.ImportedPod{Node: bound.Node, Terminating: bound.Terminating, Finished: bound.Finished}
-	if pod.Key, err = wire.Key(bound.Namespace, bound.Name); err == nil && !pod.Finished {
-		pod.Workload, err = wire.Workload(pod.Namespace, bound.Workload)
+	if pod.Key, err = convert.Key(bound.Namespace, bound.Name); err == nil && !pod.Finished {
+		pod.Workload, err = convert.Workload(pod.Namespace, bound.Workload)
 	}
 	return pod, err
 }

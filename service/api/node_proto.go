@@ -6,28 +6,28 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/access"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // nodeRecordProto describes a node apart from its hardware and its use.
 func nodeRecordProto(n ledger.Node) *pb.Node {
 	out := &pb.Node{
-		Name: n.Name, Revision: n.Revision, Kind: string(n.Kind), Labels: n.Labels, Taints: wire.TaintsProto(n.Taints),
-		Cordoned: n.Cordoned, Stale: n.Status.Stale, Allocatable: wire.ResourcesProto(n.Supply.Totals),
-		UnhealthyDevices: wire.Map(n.Operator.Unhealthy, wire.DeviceRefProto), ForeignUses: wire.ForeignUsesProto(n.Status.Foreign),
+		Name: n.Name, Revision: n.Revision, Kind: string(n.Kind), Labels: n.Labels, Taints: convert.TaintsProto(n.Taints),
+		Cordoned: n.Cordoned, Stale: n.Status.Stale, Allocatable: convert.ResourcesProto(n.Supply.Totals),
+		UnhealthyDevices: convert.Map(n.Operator.Unhealthy, convert.DeviceRefProto), ForeignUses: convert.ForeignUsesProto(n.Status.Foreign),
 	}
 	if n.Supply.MaxPods != fleet.NoPodLimit {
 		out.MaxPods = int32(n.Supply.MaxPods)
 	}
 	if r := n.Report; r != nil {
-		out.Kubelet, out.SystemReserve = wire.KubeletProto(r.Kubelet), wire.SystemReserveProto(r.System)
-		out.ReportInterval, out.BootId, out.Warnings = wire.DurationProto(r.Interval), r.BootID, r.Warnings
+		out.Kubelet, out.SystemReserve = convert.KubeletProto(r.Kubelet), convert.SystemReserveProto(r.System)
+		out.ReportInterval, out.BootId, out.Warnings = convert.DurationProto(r.Interval), r.BootID, r.Warnings
 	}
 	if n.Cluster != nil {
-		out.Source = n.Cluster.Source
+		out.Source = n.Cluster.Manager
 	}
 	return out
 }
@@ -70,7 +70,7 @@ func fullNodeProto(n ledger.Node, reader *access.Principal) *pb.Node {
 	out.Machine = machineProto(n)
 	for _, m := range slices.SortedFunc(slices.Values(n.Members), compareMembers) {
 		if reader.InNamespace(m.Owner.Namespace) {
-			out.Members = append(out.Members, &pb.NodeMember{Namespace: m.Owner.Namespace, Name: m.Owner.Name, Member: wire.MemberProto(m), Held: m.Held})
+			out.Members = append(out.Members, &pb.NodeMember{Namespace: m.Owner.Namespace, Name: m.Owner.Name, Member: convert.MemberProto(m), Held: m.Held})
 		}
 	}
 	return out
@@ -84,5 +84,5 @@ func machineProto(n ledger.Node) *pb.Machine {
 	if n.Machine == nil {
 		return nil
 	}
-	return wire.MachineProto(&n.Machine.Hardware)
+	return convert.MachineProto(&n.Machine.Hardware)
 }

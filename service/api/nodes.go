@@ -6,22 +6,22 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/access"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // UpdateNode changes the operator's layer of a node.
 func (s *Service) UpdateNode(ctx context.Context, r *pb.UpdateNodeRequest) (*pb.Node, error) {
 	update := ledger.NodeUpdate{SetLabels: r.GetSetLabels(), Cordoned: r.Cordoned, IfRevision: r.IfRevision}
 	var errLabels, errSet, errRemove, errUnhealthy, errHealthy error
-	update.RemoveLabels, errLabels = wire.Each("removeLabels", r.GetRemoveLabels(), fleet.MaxLabels,
-		func(key string) (string, error) { return key, wire.LabelKey("", key) })
-	update.SetTaints, errSet = wire.Taints(r.GetSetTaints())
-	update.RemoveTaints, errRemove = wire.TaintPatterns(r.GetRemoveTaints())
-	update.SetUnhealthy, errUnhealthy = wire.DeviceRefs("setUnhealthy", r.GetSetUnhealthy())
-	update.RemoveUnhealthy, errHealthy = wire.DeviceRefs("removeUnhealthy", r.GetRemoveUnhealthy())
-	if err := cmp.Or(checkNode(ctx, r.GetName()), wire.Labels("setLabels", update.SetLabels), errLabels,
+	update.RemoveLabels, errLabels = convert.Each("removeLabels", r.GetRemoveLabels(), fleet.MaxLabels,
+		func(key string) (string, error) { return key, convert.LabelKey("", key) })
+	update.SetTaints, errSet = convert.Taints(r.GetSetTaints())
+	update.RemoveTaints, errRemove = convert.TaintPatterns(r.GetRemoveTaints())
+	update.SetUnhealthy, errUnhealthy = convert.DeviceRefs("setUnhealthy", r.GetSetUnhealthy())
+	update.RemoveUnhealthy, errHealthy = convert.DeviceRefs("removeUnhealthy", r.GetRemoveUnhealthy())
+	if err := cmp.Or(checkNode(ctx, r.GetName()), convert.Labels("setLabels", update.SetLabels), errLabels,
 		fleet.Under("setTaints", errSet), fleet.Under("removeTaints", errRemove), errUnhealthy, errHealthy); err != nil {
 		return nil, err
 	}
@@ -34,7 +34,7 @@ func (s *Service) UpdateNode(ctx context.Context, r *pb.UpdateNodeRequest) (*pb.
 
 // GetNode reads a node, now or at a past revision.
 func (s *Service) GetNode(ctx context.Context, r *pb.GetNodeRequest) (*pb.Node, error) {
-	if err := cmp.Or(checkNode(ctx, r.GetName()), wire.NotNegative("revision", r.GetRevision())); err != nil {
+	if err := cmp.Or(checkNode(ctx, r.GetName()), convert.NotNegative("revision", r.GetRevision())); err != nil {
 		return nil, err
 	}
 	node, err := s.ledger.GetNode(ctx, r.GetName(), r.GetRevision())
@@ -60,7 +60,7 @@ func (s *Service) ListNodes(ctx context.Context, r *pb.ListNodesRequest) (*pb.Li
 	if err != nil {
 		return nil, err
 	}
-	return &pb.ListNodesResponse{Nodes: wire.Map(page.Items, describe), NextPageToken: page.NextToken, Revision: page.Revision, Epoch: page.Epoch}, nil
+	return &pb.ListNodesResponse{Nodes: convert.Map(page.Items, describe), NextPageToken: page.NextToken, Revision: page.Revision, Epoch: page.Epoch}, nil
 }
 
 // DeleteNode removes a node.
@@ -82,7 +82,7 @@ func (s *Service) ListNodeVersions(ctx context.Context, r *pb.ListNodeVersionsRe
 	if err != nil {
 		return nil, err
 	}
-	return &pb.ListNodeVersionsResponse{NextPageToken: page.NextToken, Versions: wire.Map(page.Items, func(v ledger.NodeVersion) *pb.NodeVersion {
+	return &pb.ListNodeVersionsResponse{NextPageToken: page.NextToken, Versions: convert.Map(page.Items, func(v ledger.NodeVersion) *pb.NodeVersion {
 		return &pb.NodeVersion{Revision: v.Revision, Time: timeProto(v.Time), Actor: v.Actor, Changes: changesProto(v.Changes), Deleted: v.Deleted}
 	})}, nil
 }
@@ -90,7 +90,7 @@ func (s *Service) ListNodeVersions(ctx context.Context, r *pb.ListNodeVersionsRe
 // CompareNodeVersions compares a node at two revisions.
 func (s *Service) CompareNodeVersions(ctx context.Context, r *pb.CompareNodeVersionsRequest) (*pb.CompareNodeVersionsResponse, error) {
 	if err := cmp.Or(checkNode(ctx, r.GetName()),
-		wire.NotNegative("fromRevision", r.GetFromRevision()), wire.NotNegative("toRevision", r.GetToRevision())); err != nil {
+		convert.NotNegative("fromRevision", r.GetFromRevision()), convert.NotNegative("toRevision", r.GetToRevision())); err != nil {
 		return nil, err
 	}
 	changes, err := s.ledger.CompareNode(ctx, r.GetName(), r.GetFromRevision(), r.GetToRevision())
@@ -98,7 +98,7 @@ func (s *Service) CompareNodeVersions(ctx context.Context, r *pb.CompareNodeVers
 }
 
 func changesProto(changes []ledger.NodeChange) []*pb.NodeChange {
-	return wire.Map(changes, func(c ledger.NodeChange) *pb.NodeChange {
+	return convert.Map(changes, func(c ledger.NodeChange) *pb.NodeChange {
 		return &pb.NodeChange{Subject: c.Subject, Before: c.Before, After: c.After}
 	})
 }

@@ -8,18 +8,18 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/access"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // Place says where a workload would go, and holds nothing.
 func (s *Service) Place(ctx context.Context, r *pb.PlaceRequest) (*pb.PlaceResponse, error) {
 	asked, errWorkload := readWorkload(ctx, r)
-	whatIf, errWhatIf := wire.Kubelet(r.GetWhatIfKubelet())
+	whatIf, errWhatIf := convert.Kubelet(r.GetWhatIfKubelet())
 	if err := cmp.Or(errWorkload, fleet.Under("whatIfKubelet", errWhatIf), checkNodeNames("nodes", r.GetNodes()),
-		wire.NotNegative("candidates", r.GetCandidates()), fleet.CheckLimit("candidates", int(r.GetCandidates()), MaxCandidates)); err != nil {
+		convert.NotNegative("candidates", r.GetCandidates()), fleet.CheckLimit("candidates", int(r.GetCandidates()), MaxCandidates)); err != nil {
 		return nil, err
 	}
 	placement, err := s.place(ctx, whatIf, ledger.PlaceRequest{
@@ -30,9 +30,9 @@ func (s *Service) Place(ctx context.Context, r *pb.PlaceRequest) (*pb.PlaceRespo
 		return nil, err
 	}
 	out := &pb.PlaceResponse{
-		Revision: placement.Revision, Fits: new(placement.NoFit == nil), Members: wire.Map(placement.Members, wire.MemberProto),
-		Nodes: wire.Map(placement.Verdicts, verdictProto), Candidates: wire.Map(placement.Candidates, candidateProto),
-		Victims: wire.Map(placement.Victims, refProto), Warnings: asked.withWarnings(placement.Warnings),
+		Revision: placement.Revision, Fits: new(placement.NoFit == nil), Members: convert.Map(placement.Members, convert.MemberProto),
+		Nodes: convert.Map(placement.Verdicts, verdictProto), Candidates: convert.Map(placement.Candidates, candidateProto),
+		Victims: convert.Map(placement.Victims, refProto), Warnings: asked.withWarnings(placement.Warnings),
 	}
 	if placement.NoFit != nil {
 		out.NoFit = noFitProto(placement.NoFit)
@@ -73,7 +73,7 @@ func verdictProto(v place.Verdict) *pb.NodeVerdict {
 }
 
 func candidateProto(c place.Candidate) *pb.Candidate {
-	return &pb.Candidate{Member: wire.MemberProto(c.Member), Penalty: new(int64(c.Penalty)), Scores: wire.Map(c.Scores, func(s place.Score) *pb.Score {
+	return &pb.Candidate{Member: convert.MemberProto(c.Member), Penalty: new(int64(c.Penalty)), Scores: convert.Map(c.Scores, func(s place.Score) *pb.Score {
 		return &pb.Score{Name: s.Name, Penalty: new(s.Penalty), Weight: int32(s.Weight)}
 	})}
 }
@@ -81,7 +81,7 @@ func candidateProto(c place.Candidate) *pb.Candidate {
 func noFitProto(n *place.NoFit) *pb.NoFit {
 	out := &pb.NoFit{
 		Message: n.Message, Group: n.Group, MembersWanted: int32(n.Wanted), MembersFitting: count(n.Fitting), GaveUp: n.GaveUp,
-		Causes: wire.Map(n.Causes, func(c place.CauseCount) *pb.CauseCount {
+		Causes: convert.Map(n.Causes, func(c place.CauseCount) *pb.CauseCount {
 			return &pb.CauseCount{Reason: string(c.Cause), Resource: c.Resource, Nodes: int32(c.Nodes)}
 		}),
 	}

@@ -7,14 +7,13 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/access"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/ledger"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // SetQuota sets a namespace's caps.
 func (s *Service) SetQuota(ctx context.Context, r *pb.SetQuotaRequest) (*pb.Quota, error) {
-	hard, err := wire.Amounts(r.GetHard())
+	hard, err := convert.Amounts(r.GetHard())
 	if err := cmp.Or(checkNamespace(ctx, r.GetNamespace()), fleet.Under("hard", err)); err != nil {
 		return nil, err
 	}
@@ -51,6 +50,6 @@ func (s *Service) DeleteQuota(ctx context.Context, r *pb.DeleteQuotaRequest) (*p
 	return &pb.DeleteQuotaResponse{Revision: revision}, err
 }
 
-func quotaProto(q ledger.Quota) *pb.Quota {
-	return &pb.Quota{Namespace: q.Namespace, Hard: wire.AmountsProto(q.Hard), Used: wire.AmountsProto(q.Used)}
+func quotaProto(q fleet.Quota) *pb.Quota {
+	return &pb.Quota{Namespace: q.Namespace, Hard: convert.AmountsProto(q.Hard), Used: convert.AmountsProto(q.Used)}
 }

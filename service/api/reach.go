@@ -5,9 +5,9 @@ import (
 	"slices"
 
 	"github.com/topoplace/topoplace/service/access"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // The sources that a caller can give a reservation.
@@ -20,7 +20,7 @@ func checkSource(source string) error {
 	if source == "" {
 		return nil
 	}
-	return wire.OneOf("source", source, sourceRun, sourceSlurm)
+	return convert.OneOf("source", source, sourceRun, sourceSlurm)
 }
 
 // callerOf names the caller to the ledger, and keeps it to the reservations that it may change.
@@ -29,22 +29,22 @@ func callerOf(ctx context.Context) ledger.Caller {
 	if p.Role == access.Admin {
 		return ledger.Caller{Name: p.Name}
 	}
-	return ledger.Caller{Name: p.Name, Allow: func(r *ledger.Reservation) error { return mayChange(p, r) }}
+	return ledger.Caller{Name: p.Name, Allow: func(r *fleet.Reservation) error { return mayChange(p, r) }}
 }
 
-func mayChange(p *access.Principal, r *ledger.Reservation) error {
+func mayChange(p *access.Principal, r *fleet.Reservation) error {
 	elsewhere := func(m *fleet.Member) bool { return !p.OnNode(m.Node) }
 	switch {
 	case p.Role == access.User && r.Creator != p.Name:
 		return p.Deny("may change only its own reservations, and %s belongs to %q", r.Key, r.Creator)
-	case p.Role == access.Agent && (r.Source != sourceRun || len(r.Members) == 0 || slices.ContainsFunc(r.Members, elsewhere)):
+	case p.Role == access.Agent && (r.Manager != sourceRun || len(r.Members) == 0 || slices.ContainsFunc(r.Members, elsewhere)):
 		return p.Deny(`may end only what "topoplace run" reserved on its own node, which %s is not`, r.Key)
 	}
 	return p.MayUseNamespace(r.Namespace)
 }
 
 // sees reports whether a caller may read a reservation.
-func sees(p *access.Principal, r *ledger.Reservation) bool {
+func sees(p *access.Principal, r *fleet.Reservation) bool {
 	if p.Role == access.Agent {
 		return slices.ContainsFunc(r.Members, func(m *fleet.Member) bool { return p.OnNode(m.Node) })
 	}
@@ -53,7 +53,7 @@ func sees(p *access.Principal, r *ledger.Reservation) bool {
 
 // checkNode checks a node's name, and keeps an agent to its own.
 func checkNode(ctx context.Context, name string) error {
-	if err := wire.Name("name", name); err != nil {
+	if err := convert.Name("name", name); err != nil {
 		return err
 	}
 	if p := access.FromContext(ctx); !p.OnNode(name) {
@@ -64,7 +64,7 @@ func checkNode(ctx context.Context, name string) error {
 
 // checkNamespace checks a namespace's name, and that the caller may use it.
 func checkNamespace(ctx context.Context, namespace string) error {
-	if err := wire.Name("namespace", namespace); err != nil {
+	if err := convert.Name("namespace", namespace); err != nil {
 		return err
 	}
 	return access.FromContext(ctx).MayUseNamespace(namespace)
@@ -91,7 +91,7 @@ type guarded interface {
 }
 
 func keyOf(ctx context.Context, r naming) (fleet.Key, error) {
-	key, err := wire.Key(r.GetNamespace(), r.GetName())
+	key, err := convert.Key(r.GetNamespace(), r.GetName())
 	if err != nil {
 		return key, err
 	}
@@ -103,5 +103,5 @@ func refOf(ctx context.Context, r guarded) (ledger.Ref, error) {
 	if err != nil {
 		return ledger.Ref{}, err
 	}
-	return ledger.Ref{Key: key, UID: r.GetUid()}, wire.Text("uid", r.GetUid())
+	return ledger.Ref{Key: key, UID: r.GetUid()}, convert.Text("uid", r.GetUid())
 }

@@ -11,9 +11,9 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/access"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // Reserve places a workload and commits it.
@@ -24,15 +24,15 @@ func (s *Service) Reserve(ctx context.Context, r *pb.ReserveRequest) (*pb.Reserv
 	}
 	request := ledger.ReserveRequest{
 		Key: fleet.Key{Namespace: asked.workload.Namespace, Name: cmp.Or(r.GetName(), asked.name)}, Workload: asked.workload,
-		RequestID: r.GetRequestId(), Labels: r.GetLabels(), Annotations: r.GetAnnotations(), Nodes: r.GetNodes(), Source: r.GetSource(),
+		RequestID: r.GetRequestId(), Labels: r.GetLabels(), Annotations: r.GetAnnotations(), Nodes: r.GetNodes(), Manager: r.GetSource(),
 	}
 	var errTTL, errAssignments, errReplace error
-	request.TTL, errTTL = wire.Duration("ttl", r.GetTtl())
-	request.Assignments, errAssignments = wire.Assignments(asked.workload, r.GetAssignments())
-	request.Replace, errReplace = wire.Each("replace", r.GetReplace(), fleet.MaxMembers, func(victim *pb.ReservationRef) (ledger.Ref, error) {
+	request.TTL, errTTL = convert.Duration("ttl", r.GetTtl())
+	request.Assignments, errAssignments = convert.Assignments(asked.workload, r.GetAssignments())
+	request.Replace, errReplace = convert.Each("replace", r.GetReplace(), fleet.MaxMembers, func(victim *pb.ReservationRef) (ledger.Ref, error) {
 		return victimRef(request.Namespace, victim)
 	})
-	if err := cmp.Or(wire.Name("name", request.Name), errTTL, wire.Text("requestId", request.RequestID), checkNotes(r),
+	if err := cmp.Or(convert.Name("name", request.Name), errTTL, convert.Text("requestId", request.RequestID), checkNotes(r),
 		checkNodeNames("nodes", request.Nodes), errAssignments, errReplace); err != nil {
 		return nil, err
 	}
@@ -47,8 +47,8 @@ func (s *Service) Reserve(ctx context.Context, r *pb.ReserveRequest) (*pb.Reserv
 
 // victimRef leaves it to the ledger to ask whether the caller may end the victim.
 func victimRef(namespace string, r *pb.ReservationRef) (ledger.Ref, error) {
-	key, err := wire.Key(cmp.Or(r.GetNamespace(), namespace), r.GetName())
-	return ledger.Ref{Key: key, UID: r.GetUid()}, cmp.Or(err, wire.Text("uid", r.GetUid()))
+	key, err := convert.Key(cmp.Or(r.GetNamespace(), namespace), r.GetName())
+	return ledger.Ref{Key: key, UID: r.GetUid()}, cmp.Or(err, convert.Text("uid", r.GetUid()))
 }
 
 // annotated is any request that sets a reservation's labels, annotations and source.
@@ -59,7 +59,7 @@ type annotated interface {
 }
 
 func checkNotes(r annotated) error {
-	return cmp.Or(wire.Labels("labels", r.GetLabels()), wire.Annotations("annotations", r.GetAnnotations()), checkSource(r.GetSource()))
+	return cmp.Or(convert.Labels("labels", r.GetLabels()), convert.Annotations("annotations", r.GetAnnotations()), checkSource(r.GetSource()))
 }
 
 // Confirm turns a hold into an active reservation.
@@ -74,7 +74,7 @@ func (s *Service) Confirm(ctx context.Context, r *pb.ConfirmRequest) (*pb.Reserv
 // Renew gives a hold a full interval again.
 func (s *Service) Renew(ctx context.Context, r *pb.RenewRequest) (*pb.Reservation, error) {
 	ref, errRef := refOf(ctx, r)
-	ttl, errTTL := wire.Duration("ttl", r.GetTtl())
+	ttl, errTTL := convert.Duration("ttl", r.GetTtl())
 	if err := cmp.Or(errRef, errTTL); err != nil {
 		return nil, err
 	}
@@ -96,10 +96,10 @@ func (s *Service) Resize(ctx context.Context, r *pb.ResizeRequest) (*pb.Reservat
 	var errRef, errCounts, errReplace, errDrop error
 	request.Ref, errRef = refOf(ctx, r)
 	request.Counts, errCounts = groupCounts(r.GetCounts())
-	request.Replace, errReplace = wire.Each("replace", r.GetReplace(), fleet.MaxMembers, memberRef)
-	request.Drop, errDrop = wire.Each("drop", r.GetDrop(), fleet.MaxMembers, memberRef)
+	request.Replace, errReplace = convert.Each("replace", r.GetReplace(), fleet.MaxMembers, memberRef)
+	request.Drop, errDrop = convert.Each("drop", r.GetDrop(), fleet.MaxMembers, memberRef)
 	if err := cmp.Or(errRef, errCounts, errReplace, errDrop,
-		checkNodeNames("replaceNodes", request.ReplaceNodes), wire.Text("requestId", request.RequestID)); err != nil {
+		checkNodeNames("replaceNodes", request.ReplaceNodes), convert.Text("requestId", request.RequestID)); err != nil {
 		return nil, err
 	}
 	resized, warnings, err := s.ledger.Resize(ctx, callerOf(ctx), request)
@@ -116,7 +116,7 @@ func groupCounts(given map[string]int32) (map[string]int, error) {
 	err := fleet.CheckLimit("", len(given), fleet.MaxGroups)
 	for _, group := range slices.Sorted(maps.Keys(given)) {
 		counts[group] = int(given[group])
-		err = cmp.Or(err, wire.Text("", group), wire.NotNegative(group, counts[group]), fleet.CheckLimit(group, counts[group], fleet.MaxMembers))
+		err = cmp.Or(err, convert.Text("", group), convert.NotNegative(group, counts[group]), fleet.CheckLimit(group, counts[group], fleet.MaxMembers))
 	}
 	return counts, fleet.Under("counts", err)
 }
@@ -125,7 +125,7 @@ func memberRef(m *pb.MemberRef) (ledger.MemberRef, error) {
 	if m.Index == nil {
 		return ledger.MemberRef{}, fleet.Invalid("index", "is required")
 	}
-	return ledger.MemberRef{Group: m.GetGroup(), Index: int(m.GetIndex())}, cmp.Or(wire.Text("group", m.GetGroup()), wire.NotNegative("index", m.GetIndex()))
+	return ledger.MemberRef{Group: m.GetGroup(), Index: int(m.GetIndex())}, cmp.Or(convert.Text("group", m.GetGroup()), convert.NotNegative("index", m.GetIndex()))
 }
 
 // Observe records what a batch system really gave a job.
@@ -134,9 +134,9 @@ func (s *Service) Observe(ctx context.Context, r *pb.ObserveRequest) (*pb.Reserv
 	if err := cmp.Or(err, checkNotes(r)); err != nil {
 		return nil, err
 	}
-	request := ledger.ObserveRequest{Ref: ref, Labels: r.GetLabels(), Annotations: r.GetAnnotations(), Source: r.GetSource()}
+	request := ledger.ObserveRequest{Ref: ref, Labels: r.GetLabels(), Annotations: r.GetAnnotations(), Manager: r.GetSource()}
 	if r.GetWorkload() != nil {
-		request.Workload, err = wire.Workload(ref.Namespace, r.GetWorkload())
+		request.Workload, err = convert.Workload(ref.Namespace, r.GetWorkload())
 		err = fleet.Under("workload", err)
 	} else {
 		request.Ref, request.Workload, err = s.ownWorkload(ctx, ref)
@@ -144,7 +144,7 @@ func (s *Service) Observe(ctx context.Context, r *pb.ObserveRequest) (*pb.Reserv
 	if err != nil {
 		return nil, err
 	}
-	if request.Assignments, err = wire.Assignments(request.Workload, r.GetAssignments()); err != nil {
+	if request.Assignments, err = convert.Assignments(request.Workload, r.GetAssignments()); err != nil {
 		return nil, err
 	}
 	if r.GetWorkload() == nil {
@@ -185,31 +185,31 @@ func (s *Service) ListReservations(ctx context.Context, r *pb.ListReservationsRe
 	}
 	reader := access.FromContext(ctx)
 	page, err := s.ledger.ListReservations(ctx, ledger.ReservationFilter{
-		Namespace: r.GetNamespace(), Selector: selector, Node: r.GetNode(), Source: r.GetSource(), IncludeEnded: r.GetIncludeEnded(),
-		Visible: func(found *ledger.Reservation) bool { return sees(reader, found) },
+		Namespace: r.GetNamespace(), Selector: selector, Node: r.GetNode(), Manager: r.GetSource(), IncludeEnded: r.GetIncludeEnded(),
+		Visible: func(found *fleet.Reservation) bool { return sees(reader, found) },
 	}, request)
 	if err != nil {
 		return nil, err
 	}
 	return &pb.ListReservationsResponse{
-		Reservations: wire.Map(page.Items, reservationProto), NextPageToken: page.NextToken, Revision: page.Revision, Epoch: page.Epoch,
+		Reservations: convert.Map(page.Items, reservationProto), NextPageToken: page.NextToken, Revision: page.Revision, Epoch: page.Epoch,
 	}, nil
 }
 
-func answer(r *ledger.Reservation, err error) (*pb.Reservation, error) {
+func answer(r *fleet.Reservation, err error) (*pb.Reservation, error) {
 	if err != nil {
 		return nil, err
 	}
 	return reservationProto(r), nil
 }
 
-func reservationProto(r *ledger.Reservation) *pb.Reservation {
+func reservationProto(r *fleet.Reservation) *pb.Reservation {
 	return &pb.Reservation{
 		Name: r.Name, Namespace: r.Namespace, Uid: r.UID, State: string(r.State), Revision: r.Revision,
-		Members: wire.Map(r.Members, wire.MemberProto), Workload: wire.SharedWorkloadProto(r.Workload), Degraded: r.Degraded(),
+		Members: convert.Map(r.Members, convert.MemberProto), Workload: convert.SharedWorkloadProto(r.Workload), Degraded: r.Degraded(),
 		CreateTime: timeProto(r.Created), Creator: r.Creator, EndTime: timeProto(r.Ended),
-		Ttl: wire.DurationProto(r.TTL), ExpireTime: timeProto(r.Expires),
-		Labels: r.Labels, Annotations: r.Annotations, Source: r.Source,
+		Ttl: convert.DurationProto(r.TTL), ExpireTime: timeProto(r.Expires),
+		Labels: r.Labels, Annotations: r.Annotations, Source: r.Manager,
 	}
 }
 

@@ -9,9 +9,9 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/access"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/ledger"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // Service answers the API's calls from a ledger. It must be served through a Gate.
@@ -57,7 +57,7 @@ func (s *Service) Resume(ctx context.Context, _ *pb.ResumeRequest) (*pb.ResumeRe
 func count(n int) *int32 { return new(int32(n)) }
 
 func pageRequest(size int32, token string) (ledger.PageRequest, error) {
-	return ledger.PageRequest{Size: int(size), Token: token}, wire.NotNegative("pageSize", size)
+	return ledger.PageRequest{Size: int(size), Token: token}, convert.NotNegative("pageSize", size)
 }
 
 // pageSize applies the ledger's bounds to a list that it does not cut itself.

@@ -8,18 +8,18 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/access"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/ledger"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // Watch streams the changes that the caller may read.
 func (s *Service) Watch(r *pb.WatchRequest, stream grpc.ServerStreamingServer[pb.Event]) error {
 	ctx := stream.Context()
 	selector, errSelector := selectorOf(r.GetLabelSelector())
-	kinds, errKinds := wire.Each("kinds", r.GetKinds(), wire.MaxTerms, func(kind string) (ledger.Kind, error) {
-		return ledger.Kind(kind), wire.OneOf("", ledger.Kind(kind), ledger.KindNode, ledger.KindReservation, ledger.KindQuota)
+	kinds, errKinds := convert.Each("kinds", r.GetKinds(), convert.MaxTerms, func(kind string) (ledger.Kind, error) {
+		return ledger.Kind(kind), convert.OneOf("", ledger.Kind(kind), ledger.KindNode, ledger.KindReservation, ledger.KindQuota)
 	})
-	if err := cmp.Or(checkNamespaceFilter(ctx, r.GetNamespace()), errSelector, errKinds, wire.Text("epoch", r.GetEpoch())); err != nil {
+	if err := cmp.Or(checkNamespaceFilter(ctx, r.GetNamespace()), errSelector, errKinds, convert.Text("epoch", r.GetEpoch())); err != nil {
 		return err
 	}
 	reader := access.FromContext(ctx)
@@ -47,11 +47,11 @@ func seesEvent(p *access.Principal, e ledger.Event) bool {
 // GetReservationHistory reads the kept events of a reservation name.
 func (s *Service) GetReservationHistory(ctx context.Context, r *pb.GetReservationHistoryRequest) (*pb.GetReservationHistoryResponse, error) {
 	key, err := keyOf(ctx, r)
-	if err := cmp.Or(err, wire.NotNegative("limit", r.GetLimit())); err != nil {
+	if err := cmp.Or(err, convert.NotNegative("limit", r.GetLimit())); err != nil {
 		return nil, err
 	}
 	events, err := s.ledger.ReservationHistory(ctx, key, pageSize(r.GetLimit()))
-	return &pb.GetReservationHistoryResponse{Events: wire.Map(events, eventProto)}, err
+	return &pb.GetReservationHistoryResponse{Events: convert.Map(events, eventProto)}, err
 }
 
 func eventProto(e ledger.Event) *pb.Event {

@@ -72,7 +72,7 @@ func withKubelet(l fleet.Layers, kubelet *fleet.KubeletConfig) fleet.Layers {
 		others := slices.DeleteFunc(slices.Clone(c.Allocatable), func(a fleet.Amount) bool {
 			return a.Resource == fleet.ResourceCPU || fleet.IsMemory(a.Resource)
 		})
-		l.Cluster = &fleet.ClusterNode{Source: c.Source, Labels: c.Labels, Taints: c.Taints, Unschedulable: c.Unschedulable, Allocatable: others}
+		l.Cluster = &fleet.ClusterNode{Manager: c.Manager, Labels: c.Labels, Taints: c.Taints, Unschedulable: c.Unschedulable, Allocatable: others}
 	}
 	return l
 }

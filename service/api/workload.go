@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/manifest"
-	"github.com/topoplace/topoplace/service/wire"
+	"github.com/topoplace/topoplace/service/kube/manifest"
 )
 
 // workloadRequest is any request that has either a workload or a manifest.
@@ -43,7 +43,7 @@ func readWorkload(ctx context.Context, r workloadRequest) (asked, error) {
 	if err := checkNamespace(ctx, namespace); err != nil {
 		return asked{}, err
 	}
-	workload, err := wire.Workload(namespace, parsed.Workload)
+	workload, err := convert.Workload(namespace, parsed.Workload)
 	return asked{workload: workload, name: parsed.Name, warnings: parsed.Warnings}, fleet.Under(field, err)
 }
 
@@ -56,11 +56,11 @@ func (a asked) withWarnings(more []string) []string {
 }
 
 func checkNodeNames(field string, names []string) error {
-	_, err := wire.Each(field, names, MaxNamedNodes, func(name string) (string, error) { return name, wire.Name("", name) })
+	_, err := convert.Each(field, names, MaxNamedNodes, func(name string) (string, error) { return name, convert.Name("", name) })
 	return err
 }
 
 func selectorOf(text string) (fleet.Selector, error) {
-	selector, err := wire.ParseSelector(text)
+	selector, err := convert.ParseSelector(text)
 	return selector, fleet.Under("labelSelector", err)
 }

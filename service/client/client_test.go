@@ -13,11 +13,11 @@ import (
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/access/certs"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/client"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 	"github.com/topoplace/topoplace/service/server"
 	"github.com/topoplace/topoplace/service/server/servertest"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 func check(t *testing.T, err error) {
@@ -42,7 +42,7 @@ func report(t *testing.T, c *client.Client, name string) {
 	t.Helper()
 	hardware := fleettest.Hardware("cpu=4 memory=8Gi")
 	eventually(t, func() error {
-		_, err := c.ReportNode(t.Context(), &pb.ReportNodeRequest{Name: name, Machine: wire.MachineProto(&hardware)})
+		_, err := c.ReportNode(t.Context(), &pb.ReportNodeRequest{Name: name, Machine: convert.MachineProto(&hardware)})
 		return err
 	})
 }

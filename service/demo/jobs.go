@@ -10,11 +10,11 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // jobKind is one kind of job that the synthetic teams run.
@@ -79,7 +79,7 @@ func newQueue(kind jobKind) (*queue, error) {
 	if kind.machine != "" {
 		w.Groups[0].NodeSelector["type"] = kind.machine
 	}
-	compiled, err := wire.Workload(kind.namespace, w)
+	compiled, err := convert.Workload(kind.namespace, w)
 	return &queue{jobKind: kind, compiled: compiled}, err
 }
 

@@ -45,7 +45,7 @@ type SystemReserve struct {
 
 // ClusterNode is the layer that Import and cluster sync write.
 type ClusterNode struct {
-	Source        string
+	Manager       string
 	Labels        map[string]string
 	Taints        []Taint
 	Unschedulable bool

@@ -59,7 +59,7 @@ type Workload struct {
 	Unmovable bool
 	// Source is the normalized request that this was compiled from, opaque
 	// here. In one namespace, equal sources are the same workload.
-	Source string
+	Encoded string
 }
 
 // Size returns the number of members asked for.

@@ -175,11 +175,11 @@ func (c *Cluster) keepHold(ctx context.Context, pod ledger.Pod, offered []string
 	switch {
 	case r == nil:
 		return "", nil
-	case r.State == ledger.Active:
+	case r.State == fleet.Active:
 		return "", errors.New("a pod of this name is still recorded on " + r.Members[0].Node)
 	}
 	ref, name := ledger.Ref{Key: r.Key, UID: r.UID}, r.Members[0].Node
-	if r.PodUID() == pod.UID && r.Workload.Source == pod.Workload.Source && slices.Contains(offered, name) &&
+	if ledger.PodUID(r) == pod.UID && r.Workload.Encoded == pod.Workload.Encoded && slices.Contains(offered, name) &&
 		observed(snapshot.Snapshot.Node(name)) && !r.Degraded() {
 		_, err = c.ledger.Renew(ctx, actor, ref, 0)
 	} else {

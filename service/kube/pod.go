@@ -6,10 +6,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/kube/manifest"
 	"github.com/topoplace/topoplace/service/ledger"
-	"github.com/topoplace/topoplace/service/manifest"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // staticUIDAnnotation, on a static pod's mirror, holds the UID that the kubelet uses.
@@ -43,10 +43,10 @@ func describePod(pod *corev1.Pod) (ledger.Pod, error) {
 	group := workload.Groups[0]
 	group.NodeName = ""
 	var err error
-	if described.Workload, err = wire.Workload(pod.Namespace, workload); err == nil {
+	if described.Workload, err = convert.Workload(pod.Namespace, workload); err == nil {
 		return described, nil
 	}
 	group.Labels, group.NodeSelector, group.Affinity, group.TopologySpreadConstraints = nil, nil, nil, nil
-	described.Workload, err = wire.Workload(pod.Namespace, workload)
+	described.Workload, err = convert.Workload(pod.Namespace, workload)
 	return described, err
 }

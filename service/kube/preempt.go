@@ -75,7 +75,7 @@ func makesRoom(snapshot *ledger.Snapshot, node string, victims *extender.MetaVic
 	for _, m := range n.Members {
 		r := snapshot.Reservation(m.Owner)
 		evicted := r != nil && slices.ContainsFunc(victims.Pods, func(p *extender.MetaPod) bool {
-			return p != nil && p.UID != "" && p.UID == r.PodUID()
+			return p != nil && p.UID != "" && p.UID == ledger.PodUID(r)
 		})
 		if evicted || m.Terminating {
 			after = fit.Remove(after, m)

@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/kube/manifest"
 	"github.com/topoplace/topoplace/service/ledger"
-	"github.com/topoplace/topoplace/service/manifest"
 )
 
 const (
@@ -60,14 +60,14 @@ func (c *Cluster) catchUp(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	namespaces, err := c.ledger.Namespaces(ctx, ledger.SourceKubernetes)
+	namespaces, err := c.ledger.Namespaces(ctx, fleet.ManagerKubernetes)
 	if err != nil {
 		return err
 	}
 	all := newBacklog()
 	for _, n := range snapshot.Nodes {
 		_, dropped := c.dropped.Load(n.Name)
-		if n.Cluster != nil && n.Cluster.Source == ledger.SourceKubernetes || dropped && n.Status.Stale {
+		if n.Cluster != nil && n.Cluster.Manager == fleet.ManagerKubernetes || dropped && n.Status.Stale {
 			all.add(change{kind: nodeKind, Key: fleet.Key{Name: n.Name}})
 		}
 	}
@@ -81,8 +81,8 @@ func (c *Cluster) catchUp(ctx context.Context) error {
 		all.add(change{kind: namespaceKind, Key: fleet.Key{Name: name}})
 	}
 	for r := range snapshot.Reservations() {
-		if r.Source == ledger.SourceKubernetes {
-			all.add(change{kind: podKind, Key: r.PodKey(), uid: r.PodUID()})
+		if r.Manager == fleet.ManagerKubernetes {
+			all.add(change{kind: podKind, Key: ledger.PodKey(r), uid: ledger.PodUID(r)})
 		}
 	}
 	for _, pending := range c.changes.takeAll() {
@@ -153,7 +153,7 @@ func (c *Cluster) syncNode(ctx context.Context, name string) error {
 		c.options.Logger.Warn("no pod is steered to a node that cannot be read", "node", name, "error", err)
 		layer = &fleet.ClusterNode{Unschedulable: true}
 	}
-	layer.Source = ledger.SourceKubernetes
+	layer.Manager = fleet.ManagerKubernetes
 	return c.ledger.SetClusterNode(ctx, actor, name, layer)
 }
 
@@ -161,7 +161,7 @@ func (c *Cluster) syncNode(ctx context.Context, name string) error {
 // it again, without the cluster's layer, and then falls silent.
 func (c *Cluster) dropNode(ctx context.Context, name string) error {
 	if _, again := c.dropped.Load(name); again {
-		if err := c.ledger.SetClusterNode(ctx, actor, name, &fleet.ClusterNode{Source: ledger.SourceKubernetes}); err != nil {
+		if err := c.ledger.SetClusterNode(ctx, actor, name, &fleet.ClusterNode{Manager: fleet.ManagerKubernetes}); err != nil {
 			return err
 		}
 	}
@@ -174,7 +174,7 @@ func (c *Cluster) syncNamespace(ctx context.Context, name string) error {
 	if namespace == nil {
 		return c.ledger.DeleteNamespace(ctx, actor, name)
 	}
-	return c.ledger.SetNamespace(ctx, actor, name, ledger.SourceKubernetes, namespace.Labels)
+	return c.ledger.SetNamespace(ctx, actor, name, fleet.ManagerKubernetes, namespace.Labels)
 }
 
 // podState reports false for a pod that still waits, whose hold is left alone.

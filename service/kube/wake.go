@@ -153,7 +153,7 @@ func (c *Cluster) wakeRound(ctx context.Context) error {
 		if time.Now().Before(w.restUntil) {
 			continue
 		}
-		q := question{w.Namespace, w.Workload.Source, w.offered}
+		q := question{w.Namespace, w.Workload.Encoded, w.offered}
 		if _, asked := left[q]; !asked {
 			room, err := c.hasRoom(ctx, w)
 			if err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 	"github.com/topoplace/topoplace/service/ledger/internal/stored"
 	"github.com/topoplace/topoplace/store"
@@ -67,7 +68,7 @@ func TestBackupsUnderLoadAreConsistentAndRestoreTheState(t *testing.T) {
 	got := r.view()
 	// What ended lately is listed from memory, and after a start only as far as history is kept.
 	ended := cmpopts.IgnoreMapEntries(func(key string, _ []memberView) bool {
-		return strings.Contains(key, string(Released)) || strings.Contains(key, string(Replaced))
+		return strings.Contains(key, string(fleet.Released)) || strings.Contains(key, string(fleet.Replaced))
 	})
 	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), ended); diff != "" {
 		t.Errorf("(-backed up +restored):\n%s", diff)
@@ -117,13 +118,13 @@ func TestRestoreRefusesAUsedStoreAndWritesOnce(t *testing.T) {
 
 func TestVerifyFindsBrokenInvariants(t *testing.T) {
 	reservation := func(r *rig, name string, edit func(*stored.Reservation)) store.Record {
-		encoded := r.get(name).encode().(*stored.Reservation)
+		encoded := encodeRecord(r.get(name)).(*stored.Reservation)
 		edit(encoded)
-		return store.Record{Table: tableCurrent, Key: r.get(name).key(), Value: new(marshaller).bytes(encoded)}
+		return store.Record{Table: tableCurrent, Key: keyOf(r.get(name)), Value: new(marshaller).bytes(encoded)}
 	}
 	for want, spoil := range map[string]func(*rig) store.Record{
 		"revision 1 has 0 changes":   func(*rig) store.Record { return store.Record{Table: tableInventory, Key: revisionKey(1)} },
-		"not what its last change":   func(r *rig) store.Record { return store.Record{Table: tableCurrent, Key: r.get("one").key()} },
+		"not what its last change":   func(r *rig) store.Record { return store.Record{Table: tableCurrent, Key: keyOf(r.get("one"))} },
 		"does not match the changes": func(*rig) store.Record { return store.Record{Table: tableEvents, Key: revisionKey(2)} },
 		"default/two has CPUs": func(r *rig) store.Record {
 			return reservation(r, "two", func(two *stored.Reservation) { two.Members[0].Cpus = r.get("one").Members[0].CPUs.String() })

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 const benchmarkMachine = "2x cpu=64 threads=2 memory=512Gi gpu=4"
@@ -30,7 +30,7 @@ func together(calls int, call func(i int)) {
 }
 
 func benchmarkJobs() []*fleet.Workload {
-	return wire.Map([]string{"cpu=2", "cpu=4 memory=16Gi", "cpu=2 memory=8Gi", "cpu=4", "cpu=2 memory=4Gi", "cpu=6 gpu=1"}, job)
+	return convert.Map([]string{"cpu=2", "cpu=4 memory=16Gi", "cpu=2 memory=8Gi", "cpu=4", "cpu=2 memory=4Gi", "cpu=6 gpu=1"}, job)
 }
 
 func filledRig(b *testing.B, options Options, nodes, reservations int) *rig {

@@ -37,8 +37,8 @@ func (l *Ledger) DropClusterNode(ctx context.Context, by Caller, name string) er
 			return nil
 		}
 		for _, m := range slices.SortedFunc(slices.Values(t.membersOn(name)), compareMembers) {
-			if r := t.live(m.Owner); r != nil && (r.Source == n.Cluster.Source || r.Source == SourceKubelet) {
-				t.end(r, Released, CauseVanished)
+			if r := t.live(m.Owner); r != nil && (r.Manager == n.Cluster.Manager || r.Manager == fleet.ManagerKubelet) {
+				t.end(r, fleet.Released, CauseVanished)
 			}
 		}
 		t.deleteNode(n, CauseVanished)

@@ -123,7 +123,7 @@ func TestPanicFailsOnlyItsRequest(t *testing.T) {
 	r.nodes("a1")
 	r.reserve("one", "cpu=2")
 	r.reserve("two", "cpu=2")
-	faulty := Caller{Allow: func(victim *Reservation) error {
+	faulty := Caller{Allow: func(victim *fleet.Reservation) error {
 		if victim.Name == "two" {
 			panic("a fault")
 		}

@@ -5,22 +5,22 @@ import (
 	"time"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger/internal/stored"
-	"github.com/topoplace/topoplace/service/wire"
 	"github.com/topoplace/topoplace/store"
 )
 
 // decoder reads stored records. What it returns shares equal machines and words.
 type decoder struct {
 	store    store.Store
-	hardware map[digest]*hardware
+	hardware map[fleet.Digest]*hardware
 	words    map[string]string
 }
 
 func newDecoder(s store.Store) *decoder {
-	return &decoder{store: s, hardware: map[digest]*hardware{}, words: map[string]string{}}
+	return &decoder{store: s, hardware: map[fleet.Digest]*hardware{}, words: map[string]string{}}
 }
 
 // word returns the first copy of a text that many records repeat.
@@ -41,7 +41,7 @@ func (d *decoder) change(ctx context.Context, e entry) (c *change, err error) {
 	if len(e.GetBefore()) > 0 && err == nil {
 		c.before, err = d.record(ctx, kindOf(e.GetKey()), e.GetBefore())
 	}
-	if r, granted := c.record.(*Reservation); granted && err == nil {
+	if r, granted := c.record.(*fleet.Reservation); granted && err == nil {
 		c.lesson, err = decodeLesson(e.GetLesson(), r.Workload)
 	}
 	return c, err
@@ -61,7 +61,7 @@ func (d *decoder) record(ctx context.Context, kind stored.Kind, value []byte) (r
 	case stored.Kind_KIND_QUOTA:
 		var in stored.Quota
 		err := unmarshal(value, &in)
-		return &Quota{Namespace: in.GetNamespace(), Hard: in.GetHard()}, err
+		return &fleet.Quota{Namespace: in.GetNamespace(), Hard: in.GetHard()}, err
 	case stored.Kind_KIND_IDENTITY:
 		var in stored.Identity
 		err := unmarshal(value, &in)
@@ -70,20 +70,20 @@ func (d *decoder) record(ctx context.Context, kind stored.Kind, value []byte) (r
 	return nil, damaged("a record is of the unknown kind %d", kind)
 }
 
-func (d *decoder) reservation(value []byte) (*Reservation, error) {
+func (d *decoder) reservation(value []byte) (*fleet.Reservation, error) {
 	var in stored.Reservation
 	if err := unmarshal(value, &in); err != nil {
 		return nil, err
 	}
-	r := &Reservation{
-		Key: fleet.Key{Namespace: d.word(in.GetNamespace()), Name: in.GetName()}, UID: in.GetUid(), State: State(d.word(in.GetState())),
+	r := &fleet.Reservation{
+		Key: fleet.Key{Namespace: d.word(in.GetNamespace()), Name: in.GetName()}, UID: in.GetUid(), State: fleet.State(d.word(in.GetState())),
 		Members: make([]*fleet.Member, len(in.GetMembers())), Revision: in.GetRevision(), CreateRevision: in.GetCreateRevision(),
 		Created: timeFrom(in.GetCreated()), Ended: timeFrom(in.GetEnded()), Creator: d.word(in.GetCreator()),
 		TTL: time.Duration(in.GetTtl()), Expires: timeFrom(in.GetExpires()),
-		Labels: in.GetLabels(), Annotations: in.GetAnnotations(), Source: d.word(in.GetSource()), asked: digestFrom(in.GetAsked()),
+		Labels: in.GetLabels(), Annotations: in.GetAnnotations(), Manager: d.word(in.GetSource()), Asked: digestFrom(in.GetAsked()),
 	}
 	var err error
-	if r.Workload, err = wire.WorkloadFromSource(r.Namespace, string(in.GetWorkload())); err != nil {
+	if r.Workload, err = convert.DecodeWorkload(r.Namespace, string(in.GetWorkload())); err != nil {
 		return nil, damaged("the workload of reservation %s: %v", r.Key, err)
 	}
 	for i, member := range in.GetMembers() {
@@ -101,21 +101,21 @@ func (d *decoder) reservation(value []byte) (*Reservation, error) {
 
 func (d *decoder) allocation(in *stored.Member) (a fleet.Allocation, err error) {
 	a = fleet.Allocation{
-		Devices: wire.Map(in.GetDevices(), d.grant), NUMA: decodeIDs(in.GetNuma()),
-		Booked: wire.Map(in.GetBooked(), func(b *stored.Booking) fleet.NUMAUse {
+		Devices: convert.Map(in.GetDevices(), d.grant), NUMA: decodeIDs(in.GetNuma()),
+		Booked: convert.Map(in.GetBooked(), func(b *stored.Booking) fleet.NUMAUse {
 			return fleet.NUMAUse{NUMA: int(b.GetNuma()), Resources: d.amounts(b.GetResources())}
 		}),
-		Pairs: wire.Map(in.GetPairs(), func(p *stored.Pair) fleet.DevicePair {
+		Pairs: convert.Map(in.GetPairs(), func(p *stored.Pair) fleet.DevicePair {
 			return fleet.DevicePair{Device: d.device(p.GetDevice()), With: d.device(p.GetWith()), Reached: fleet.Closeness(p.GetReached())}
 		}),
 		Reached: fleet.Alignment(d.word(in.GetReached())), Origin: fleet.Origin(d.word(in.GetOrigin())),
-		Certainty: fleet.Certainty(d.word(in.GetCertainty())), Caveats: wire.Map(in.GetCaveats(), d.word),
+		Certainty: fleet.Certainty(d.word(in.GetCertainty())), Caveats: convert.Map(in.GetCaveats(), d.word),
 	}
 	if a.CPUs, err = fleet.ParseCPUSet(in.GetCpus()); err != nil {
 		return a, err
 	}
-	a.Containers = wire.Map(in.GetContainers(), func(c *stored.Container) fleet.ContainerAllocation {
-		out := fleet.ContainerAllocation{Name: d.word(c.GetName()), CPUs: a.CPUs, MemoryNUMA: decodeIDs(c.GetMemoryNuma()), Devices: wire.Map(c.GetDevices(), d.grant)}
+	a.Containers = convert.Map(in.GetContainers(), func(c *stored.Container) fleet.ContainerAllocation {
+		out := fleet.ContainerAllocation{Name: d.word(c.GetName()), CPUs: a.CPUs, MemoryNUMA: decodeIDs(c.GetMemoryNuma()), Devices: convert.Map(c.GetDevices(), d.grant)}
 		if c.GetCpus() != in.GetCpus() && err == nil {
 			out.CPUs, err = fleet.ParseCPUSet(c.GetCpus())
 		}
@@ -124,7 +124,7 @@ func (d *decoder) allocation(in *stored.Member) (a fleet.Allocation, err error) 
 	return a, err
 }
 
-func decodeIDs(ids []int32) []int { return wire.Map(ids, func(id int32) int { return int(id) }) }
+func decodeIDs(ids []int32) []int { return convert.Map(ids, func(id int32) int { return int(id) }) }
 
 func (d *decoder) device(in *stored.Device) fleet.DeviceRef {
 	return fleet.DeviceRef{Resource: d.word(in.GetResource()), ID: d.word(in.GetId())}
@@ -135,19 +135,19 @@ func (d *decoder) grant(in *stored.Device) fleet.DeviceGrant {
 }
 
 func (d *decoder) amounts(in []*stored.Amount) fleet.Resources {
-	return wire.Map(in, func(a *stored.Amount) fleet.Amount {
+	return convert.Map(in, func(a *stored.Amount) fleet.Amount {
 		return fleet.Amount{Resource: d.word(a.GetResource()), Value: a.GetValue()}
 	})
 }
 
 func decodeTaints(in []*stored.Taint) []fleet.Taint {
-	return wire.Map(in, func(t *stored.Taint) fleet.Taint {
+	return convert.Map(in, func(t *stored.Taint) fleet.Taint {
 		return fleet.Taint{Key: t.GetKey(), Value: t.GetValue(), Effect: fleet.TaintEffect(t.GetEffect())}
 	})
 }
 
 func (d *decoder) groups(in *stored.MemoryGroups) fleet.MemoryGroups {
-	return wire.Map(in.GetGroups(), func(g *stored.MemoryGroup) fleet.MemoryGroup {
+	return convert.Map(in.GetGroups(), func(g *stored.MemoryGroup) fleet.MemoryGroup {
 		return fleet.MemoryGroup{NUMA: int(g.GetNuma()), Group: decodeIDs(g.GetGroup()), Assignments: int(g.GetAssignments()), Used: d.amounts(g.GetUsed())}
 	})
 }
@@ -162,7 +162,7 @@ func (d *decoder) node(ctx context.Context, value []byte) (n *nodeRecord, err er
 		Name: n.name, Cluster: d.cluster(in.GetCluster()), Operator: d.overrides(in.GetOperator()),
 		Status: fleet.Status{
 			Stale: in.GetStale(), ObservedBootID: in.GetObservedBootId(),
-			Foreign: wire.Map(in.GetForeign(), func(u *stored.ForeignUse) fleet.ForeignUse {
+			Foreign: convert.Map(in.GetForeign(), func(u *stored.ForeignUse) fleet.ForeignUse {
 				return fleet.ForeignUse{DeviceRef: d.device(u.GetDevice()), User: u.GetUser(), Command: u.GetCommand(), PID: int(u.GetPid())}
 			}),
 		},
@@ -171,7 +171,7 @@ func (d *decoder) node(ctx context.Context, value []byte) (n *nodeRecord, err er
 		if n.hardware, err = d.machine(ctx, digestFrom(report.GetHardware())); err != nil {
 			return nil, err
 		}
-		if layers.Report, err = wire.ReportOn(n.hardware.machine, report.GetRequest()); err != nil {
+		if layers.Report, err = convert.ReportOn(n.hardware.machine, report.GetRequest()); err != nil {
 			return nil, damaged("the report of node %q: %v", n.name, err)
 		}
 	}
@@ -181,7 +181,7 @@ func (d *decoder) node(ctx context.Context, value []byte) (n *nodeRecord, err er
 	return n, nil
 }
 
-func (d *decoder) machine(ctx context.Context, id digest) (*hardware, error) {
+func (d *decoder) machine(ctx context.Context, id fleet.Digest) (*hardware, error) {
 	if h := d.hardware[id]; h != nil {
 		return h, nil
 	}
@@ -189,7 +189,7 @@ func (d *decoder) machine(ctx context.Context, id digest) (*hardware, error) {
 	if _, err := readRecord(ctx, d.store, tableCurrent, hardwareKey(id), &in); err != nil {
 		return nil, err
 	}
-	machine, err := wire.Machine(&in)
+	machine, err := convert.Machine(&in)
 	if err != nil {
 		return nil, damaged("machine %x is missing or malformed: %v", id, err)
 	}
@@ -203,7 +203,7 @@ func (d *decoder) overrides(in *stored.Overrides) fleet.Overrides {
 	}
 	return fleet.Overrides{
 		Labels: in.GetLabels(), HiddenLabels: in.GetHiddenLabels(), Taints: decodeTaints(in.GetTaints()),
-		HiddenTaints: decodeTaints(in.GetHiddenTaints()), Cordoned: in.Cordoned, Unhealthy: wire.Map(in.GetUnhealthy(), d.device),
+		HiddenTaints: decodeTaints(in.GetHiddenTaints()), Cordoned: in.Cordoned, Unhealthy: convert.Map(in.GetUnhealthy(), d.device),
 	}
 }
 
@@ -212,11 +212,11 @@ func (d *decoder) cluster(in *stored.Cluster) *fleet.ClusterNode {
 		return nil
 	}
 	c := &fleet.ClusterNode{
-		Source: d.word(in.GetSource()), Labels: in.GetLabels(), Taints: decodeTaints(in.GetTaints()), Unschedulable: in.GetUnschedulable(),
+		Manager: d.word(in.GetSource()), Labels: in.GetLabels(), Taints: decodeTaints(in.GetTaints()), Unschedulable: in.GetUnschedulable(),
 		Allocatable: d.amounts(in.GetAllocatable()), MaxPods: int(in.GetMaxPods()), BootID: in.GetBootId(),
 	}
 	if z := in.GetZones(); z != nil {
-		c.Zones = &fleet.Zones{Policy: z.GetPolicy(), Scope: z.GetScope(), List: wire.Map(z.GetList(), func(z *stored.Zone) fleet.Zone {
+		c.Zones = &fleet.Zones{Policy: z.GetPolicy(), Scope: z.GetScope(), List: convert.Map(z.GetList(), func(z *stored.Zone) fleet.Zone {
 			return fleet.Zone{
 				NUMA: int(z.GetNuma()), Capacity: d.amounts(z.GetCapacity()),
 				Allocatable: d.amounts(z.GetAllocatable()), Available: d.amounts(z.GetAvailable()),

@@ -7,10 +7,10 @@ import (
 	"slices"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger/internal/stored"
 	"github.com/topoplace/topoplace/service/place"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 var demandKey = currentKey(stored.Kind_KIND_DEMAND, "")
@@ -50,10 +50,10 @@ func (d *demand) encode(m *marshaller) *stored.Demand {
 
 // encodeKinds keeps only the one group of each example that is of the kind.
 func encodeKinds(kinds []fleet.Demand, m *marshaller) []*stored.DemandKind {
-	return wire.Map(kinds, func(d fleet.Demand) *stored.DemandKind {
-		example := []byte(d.Workload.Source)
+	return convert.Map(kinds, func(d fleet.Demand) *stored.DemandKind {
+		example := []byte(d.Workload.Encoded)
 		if len(d.Workload.Groups) > 1 {
-			example = m.bytes(&pb.Workload{Groups: wire.SharedWorkloadProto(d.Workload).GetGroups()[d.Group : d.Group+1]})
+			example = m.bytes(&pb.Workload{Groups: convert.SharedWorkloadProto(d.Workload).GetGroups()[d.Group : d.Group+1]})
 		}
 		return &stored.DemandKind{Namespace: d.Workload.Namespace, Workload: example, Count: d.Count, Weight: d.Weight}
 	})
@@ -61,7 +61,7 @@ func encodeKinds(kinds []fleet.Demand, m *marshaller) []*stored.DemandKind {
 
 func decodeKinds(in []*stored.DemandKind) (kinds []fleet.Demand, err error) {
 	for _, kind := range in {
-		example, err := wire.WorkloadFromSource(kind.GetNamespace(), string(kind.GetWorkload()))
+		example, err := convert.DecodeWorkload(kind.GetNamespace(), string(kind.GetWorkload()))
 		if err != nil {
 			return nil, damaged("a workload of the learned mix: %v", err)
 		}
@@ -89,7 +89,7 @@ func encodeLesson(l place.Lesson, m *marshaller) *stored.Lesson {
 	}
 	return &stored.Lesson{
 		Grants: l.Grants, Cleared: l.Cleared, Mix: encodeKinds(l.Mix, m),
-		Tallied: wire.Map(l.Tallied, func(d fleet.Demand) *stored.DemandKind {
+		Tallied: convert.Map(l.Tallied, func(d fleet.Demand) *stored.DemandKind {
 			return &stored.DemandKind{Group: int32(d.Group), Count: d.Count}
 		}),
 	}

@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // facts is a node in an operator's words. Each has a subject of its own, and a value that is not empty.
@@ -97,7 +97,7 @@ func factsOf(n *fleet.Node) *facts {
 	if c := n.Cluster; c != nil {
 		f.addCluster(c)
 	}
-	f.addAll("allocatable ", wire.ResourcesProto(n.Supply.Totals))
+	f.addAll("allocatable ", convert.ResourcesProto(n.Supply.Totals))
 	if n.Supply.MaxPods != fleet.NoPodLimit {
 		f.add("pod limit", strconv.Itoa(n.Supply.MaxPods))
 	}
@@ -140,7 +140,7 @@ func describeDevice(d fleet.Device) string {
 		health = "unhealthy"
 	}
 	if len(d.NUMA) > 0 {
-		locality = "NUMA " + strings.Join(wire.Map(d.NUMA, strconv.Itoa), ",")
+		locality = "NUMA " + strings.Join(convert.Map(d.NUMA, strconv.Itoa), ",")
 	}
 	address := strings.Join(without(append(slices.Clip(d.PCIPath), d.PCIAddress), ""), "/")
 	return strings.Join(without([]string{health, string(d.Kind), locality, address, d.PhysicalFunction, pairs(d.Attributes)}, ""), ", ")
@@ -148,7 +148,7 @@ func describeDevice(d fleet.Device) string {
 
 // pairs spells a map as "a=1 b=2".
 func pairs[K cmp.Ordered, V any](entries map[K]V) string {
-	return strings.Join(wire.Map(slices.Sorted(maps.Keys(entries)), func(key K) string { return fmt.Sprintf("%v=%v", key, entries[key]) }), " ")
+	return strings.Join(convert.Map(slices.Sorted(maps.Keys(entries)), func(key K) string { return fmt.Sprintf("%v=%v", key, entries[key]) }), " ")
 }
 
 func (f *facts) addReport(r *fleet.Report) {
@@ -164,7 +164,7 @@ func (f *facts) addReport(r *fleet.Report) {
 	f.flag("grants isolated CPUs", r.System.GrantIsolated)
 	f.add("warnings", strings.Join(r.Warnings, "; "))
 
-	k := wire.KubeletProto(r.Kubelet)
+	k := convert.KubeletProto(r.Kubelet)
 	f.add("kubelet topologyManagerPolicy", k.GetTopologyManagerPolicy())
 	f.add("kubelet topologyManagerScope", k.GetTopologyManagerScope())
 	f.add("kubelet topologyManagerPolicyOptions", pairs(k.GetTopologyManagerPolicyOptions()))
@@ -182,7 +182,7 @@ func (f *facts) addReport(r *fleet.Report) {
 }
 
 func (f *facts) addCluster(c *fleet.ClusterNode) {
-	f.add("source", c.Source)
+	f.add("source", c.Manager)
 	f.add("boot id in the cluster", c.BootID)
 	if c.Zones == nil {
 		return

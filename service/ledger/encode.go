@@ -3,53 +3,68 @@ package ledger
 import (
 	"google.golang.org/protobuf/proto"
 
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger/internal/stored"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
-func (r *Reservation) key() []byte {
-	return currentKey(stored.Kind_KIND_RESERVATION, revisionKey(r.CreateRevision))
+func keyOf(r record) []byte {
+	switch r := r.(type) {
+	case *fleet.Reservation:
+		return currentKey(stored.Kind_KIND_RESERVATION, revisionKey(r.CreateRevision))
+	case *nodeRecord:
+		return currentKey(stored.Kind_KIND_NODE, r.name)
+	case *namespace:
+		return currentKey(stored.Kind_KIND_NAMESPACE, r.name)
+	case *fleet.Quota:
+		return currentKey(stored.Kind_KIND_QUOTA, r.Namespace)
+	}
+	return currentKey(stored.Kind_KIND_IDENTITY, "")
 }
-func (n *nodeRecord) key() []byte  { return currentKey(stored.Kind_KIND_NODE, n.name) }
-func (n *namespace) key() []byte   { return currentKey(stored.Kind_KIND_NAMESPACE, n.name) }
-func (q *Quota) key() []byte       { return currentKey(stored.Kind_KIND_QUOTA, q.Namespace) }
-func (*identity) key() []byte      { return currentKey(stored.Kind_KIND_IDENTITY, "") }
-func hardwareKey(id digest) []byte { return currentKey(stored.Kind_KIND_HARDWARE, id[:]) }
+
+func encodeRecord(r record) proto.Message {
+	switch r := r.(type) {
+	case *fleet.Reservation:
+		return encodeReservation(r)
+	case *fleet.Quota:
+		return &stored.Quota{Namespace: r.Namespace, Hard: r.Hard}
+	}
+	return r.(interface{ encode() proto.Message }).encode()
+}
+
+func hardwareKey(id fleet.Digest) []byte { return currentKey(stored.Kind_KIND_HARDWARE, id[:]) }
 
 func (n *namespace) encode() proto.Message {
 	return &stored.Namespace{Name: n.name, Source: n.source, Labels: n.labels}
 }
-
-func (q *Quota) encode() proto.Message { return &stored.Quota{Namespace: q.Namespace, Hard: q.Hard} }
 
 func (i *identity) encode() proto.Message { return &stored.Identity{Epoch: i.epoch, Paused: i.paused} }
 
 func (c *change) encode(m *marshaller) *stored.Change {
 	out := &stored.Change{
 		Time: nanos(c.time), Actor: c.actor, Cause: string(c.cause), Deleted: c.deleted,
-		MemoryGroups: wire.Map(c.groups, encodeGroups), Lesson: encodeLesson(c.lesson, m),
+		MemoryGroups: convert.Map(c.groups, encodeGroups), Lesson: encodeLesson(c.lesson, m),
 	}
 	if c.record != nil {
-		out.Key, out.Record = c.record.key(), m.bytes(c.record.encode())
+		out.Key, out.Record = keyOf(c.record), m.bytes(encodeRecord(c.record))
 	}
 	if c.before != nil {
-		out.Before = m.bytes(c.before.encode())
+		out.Before = m.bytes(encodeRecord(c.before))
 	}
 	return out
 }
 
-func (r *Reservation) encode() proto.Message {
+func encodeReservation(r *fleet.Reservation) proto.Message {
 	out := &stored.Reservation{
 		Namespace: r.Namespace, Name: r.Name, Uid: r.UID, State: string(r.State),
-		Workload: []byte(r.Workload.Source), Members: wire.Map(r.Members, encodeMember),
+		Workload: []byte(r.Workload.Encoded), Members: convert.Map(r.Members, encodeMember),
 		Revision: r.Revision, CreateRevision: r.CreateRevision,
 		Created: nanos(r.Created), Ended: nanos(r.Ended), Creator: r.Creator,
 		Ttl: int64(r.TTL), Expires: nanos(r.Expires),
-		Labels: r.Labels, Annotations: r.Annotations, Source: r.Source,
+		Labels: r.Labels, Annotations: r.Annotations, Source: r.Manager,
 	}
-	if r.asked != (digest{}) {
-		out.Asked = r.asked[:]
+	if r.Asked != (fleet.Digest{}) {
+		out.Asked = r.Asked[:]
 	}
 	return out
 }
@@ -63,22 +78,22 @@ func encodeMember(m *fleet.Member) *stored.Member {
 
 func encodeAllocation(a *fleet.Allocation) *stored.Member {
 	return &stored.Member{
-		Containers: wire.Map(a.Containers, func(c fleet.ContainerAllocation) *stored.Container {
-			return &stored.Container{Name: c.Name, Cpus: c.CPUs.String(), MemoryNuma: encodeIDs(c.MemoryNUMA), Devices: wire.Map(c.Devices, encodeGrant)}
+		Containers: convert.Map(a.Containers, func(c fleet.ContainerAllocation) *stored.Container {
+			return &stored.Container{Name: c.Name, Cpus: c.CPUs.String(), MemoryNuma: encodeIDs(c.MemoryNUMA), Devices: convert.Map(c.Devices, encodeGrant)}
 		}),
-		Cpus: a.CPUs.String(), Devices: wire.Map(a.Devices, encodeGrant),
-		Booked: wire.Map(a.Booked, func(u fleet.NUMAUse) *stored.Booking {
+		Cpus: a.CPUs.String(), Devices: convert.Map(a.Devices, encodeGrant),
+		Booked: convert.Map(a.Booked, func(u fleet.NUMAUse) *stored.Booking {
 			return &stored.Booking{Numa: int32(u.NUMA), Resources: encodeAmounts(u.Resources)}
 		}),
 		Numa: encodeIDs(a.NUMA), Reached: string(a.Reached),
-		Pairs: wire.Map(a.Pairs, func(p fleet.DevicePair) *stored.Pair {
+		Pairs: convert.Map(a.Pairs, func(p fleet.DevicePair) *stored.Pair {
 			return &stored.Pair{Device: encodeDevice(p.Device), With: encodeDevice(p.With), Reached: int32(p.Reached)}
 		}),
 		Origin: string(a.Origin), Certainty: string(a.Certainty), Caveats: a.Caveats,
 	}
 }
 
-func encodeIDs(ids []int) []int32 { return wire.Map(ids, func(id int) int32 { return int32(id) }) }
+func encodeIDs(ids []int) []int32 { return convert.Map(ids, func(id int) int32 { return int32(id) }) }
 
 func encodeDevice(d fleet.DeviceRef) *stored.Device {
 	return &stored.Device{Resource: d.Resource, Id: d.ID}
@@ -89,17 +104,17 @@ func encodeGrant(g fleet.DeviceGrant) *stored.Device {
 }
 
 func encodeAmounts(r fleet.Resources) []*stored.Amount {
-	return wire.Map(r, func(a fleet.Amount) *stored.Amount { return &stored.Amount{Resource: a.Resource, Value: a.Value} })
+	return convert.Map(r, func(a fleet.Amount) *stored.Amount { return &stored.Amount{Resource: a.Resource, Value: a.Value} })
 }
 
 func encodeTaints(taints []fleet.Taint) []*stored.Taint {
-	return wire.Map(taints, func(t fleet.Taint) *stored.Taint {
+	return convert.Map(taints, func(t fleet.Taint) *stored.Taint {
 		return &stored.Taint{Key: t.Key, Value: t.Value, Effect: string(t.Effect)}
 	})
 }
 
 func encodeGroups(n nodeGroups) *stored.MemoryGroups {
-	return &stored.MemoryGroups{Node: n.node, Groups: wire.Map(n.groups, func(g fleet.MemoryGroup) *stored.MemoryGroup {
+	return &stored.MemoryGroups{Node: n.node, Groups: convert.Map(n.groups, func(g fleet.MemoryGroup) *stored.MemoryGroup {
 		return &stored.MemoryGroup{Numa: int32(g.NUMA), Group: encodeIDs(g.Group), Assignments: int64(g.Assignments), Used: encodeAmounts(g.Used)}
 	})}
 }
@@ -116,16 +131,16 @@ func encodeLayers(l *fleet.Layers, h *hardware) *stored.Node {
 		Name: l.Name, Cluster: encodeCluster(l.Cluster), Stale: l.Status.Stale, ObservedBootId: l.Status.ObservedBootID,
 		Operator: &stored.Overrides{
 			Labels: o.Labels, HiddenLabels: o.HiddenLabels, Taints: encodeTaints(o.Taints), HiddenTaints: encodeTaints(o.HiddenTaints),
-			Cordoned: o.Cordoned, Unhealthy: wire.Map(o.Unhealthy, encodeDevice),
+			Cordoned: o.Cordoned, Unhealthy: convert.Map(o.Unhealthy, encodeDevice),
 		},
-		Foreign: wire.Map(l.Status.Foreign, func(u fleet.ForeignUse) *stored.ForeignUse {
+		Foreign: convert.Map(l.Status.Foreign, func(u fleet.ForeignUse) *stored.ForeignUse {
 			return &stored.ForeignUse{Device: encodeDevice(u.DeviceRef), User: u.User, Command: u.Command, Pid: int64(u.PID)}
 		}),
 	}
 	if l.Report != nil {
 		report := *l.Report
 		report.Machine = nil
-		out.Report = &stored.Report{Request: wire.ReportProto("", &report), Hardware: h.id[:]}
+		out.Report = &stored.Report{Request: convert.ReportProto("", &report), Hardware: h.id[:]}
 	}
 	return out
 }
@@ -135,11 +150,11 @@ func encodeCluster(c *fleet.ClusterNode) *stored.Cluster {
 		return nil
 	}
 	out := &stored.Cluster{
-		Source: c.Source, Labels: c.Labels, Taints: encodeTaints(c.Taints), Unschedulable: c.Unschedulable,
+		Source: c.Manager, Labels: c.Labels, Taints: encodeTaints(c.Taints), Unschedulable: c.Unschedulable,
 		Allocatable: encodeAmounts(c.Allocatable), MaxPods: int64(c.MaxPods), BootId: c.BootID,
 	}
 	if z := c.Zones; z != nil {
-		out.Zones = &stored.Zones{Policy: z.Policy, Scope: z.Scope, List: wire.Map(z.List, func(z fleet.Zone) *stored.Zone {
+		out.Zones = &stored.Zones{Policy: z.Policy, Scope: z.Scope, List: convert.Map(z.List, func(z fleet.Zone) *stored.Zone {
 			return &stored.Zone{
 				Numa: int32(z.NUMA), Capacity: encodeAmounts(z.Capacity),
 				Allocatable: encodeAmounts(z.Allocatable), Available: encodeAmounts(z.Available),

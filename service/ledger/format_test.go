@@ -59,7 +59,7 @@ func TestEveryFormatStillOpens(t *testing.T) {
 			if diff := cmp.Diff(file(frozenContents).String(), r.contents(last)); diff != "" {
 				t.Errorf("the %s of format %d (-written +read):\n%s", what, format, diff)
 			}
-			equal(t, "a remembered request", r.reserve("ended", "cpu=2", requestID("once")).State, Released)
+			equal(t, "a remembered request", r.reserve("ended", "cpu=2", requestID("once")).State, fleet.Released)
 			equal(t, "problems", r.problems(r.backup()), "")
 			equal(t, "where the last GPUs are", places(r.reserve("new", "gpu=3 cpu=2 node=a1")), "0@a1")
 		}
@@ -99,7 +99,7 @@ func (r *rig) contents(upTo int64) string {
 			line("  machine", n.Machine.Online, "devices", len(n.Machine.Devices))
 		}
 		if c := n.Cluster; c != nil {
-			line("  cluster", c.Source, c.Allocatable, c.MaxPods, "zones", c.Zones != nil)
+			line("  cluster", c.Manager, c.Allocatable, c.MaxPods, "zones", c.Zones != nil)
 		}
 		for _, use := range n.Status.Foreign {
 			line("  foreign", use.DeviceRef, use.User, use.Command, use.PID)
@@ -109,7 +109,7 @@ func (r *rig) contents(upTo int64) string {
 		}
 	}
 	for x := range s.Reservations() {
-		line("reservation", x.Key, x.UID, x.State, x.Revision, x.Created.UnixNano(), x.Creator, x.TTL, x.Source, x.Labels, x.Annotations)
+		line("reservation", x.Key, x.UID, x.State, x.Revision, x.Created.UnixNano(), x.Creator, x.TTL, x.Manager, x.Labels, x.Annotations)
 		for _, m := range x.Members {
 			line("  member", m.Group, m.Index, m.Node, m.Origin, m.Certainty, m.Reached, "cpus", m.CPUs, "numa", m.NUMA, "degraded", len(m.Degraded))
 			for _, d := range m.Devices {
@@ -182,7 +182,7 @@ func (r *rig) makeEveryKindOfRecord() {
 	r.checkpoint()
 	r.restart()
 
-	must(r.Observe(r.ctx, alice, ObserveRequest{Ref: ref("batch"), Workload: job("cpu=2"), Assignments: assigning("a2", "30-31"), Source: "slurm"}))
+	must(r.Observe(r.ctx, alice, ObserveRequest{Ref: ref("batch"), Workload: job("cpu=2"), Assignments: assigning("a2", "30-31"), Manager: "slurm"}))
 	r.ok(lastOf(r.Resize(r.ctx, alice, ResizeRequest{Ref: ref("gang"), Counts: map[string]int{"0": 1}})))
 	r.update("a2", NodeUpdate{
 		SetLabels: fleettest.Labels("owner=lab"), RemoveLabels: []string{"rack"}, Cordoned: new(true), SetUnhealthy: []fleet.DeviceRef{gpu},

@@ -117,7 +117,7 @@ func (t *txn) settle() {
 	}
 }
 
-func (t *txn) mark(r *Reservation, marks map[*fleet.Member][]string) {
+func (t *txn) mark(r *fleet.Reservation, marks map[*fleet.Member][]string) {
 	next := *r
 	next.Members = slices.Clone(r.Members)
 	for i, m := range r.Members {

@@ -13,9 +13,9 @@ import (
 	"time"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
-	"github.com/topoplace/topoplace/service/wire"
 	"github.com/topoplace/topoplace/store"
 	"github.com/topoplace/topoplace/store/bolt"
 )
@@ -156,7 +156,7 @@ func group(spec string) *pb.Group {
 
 // job compiles groups that are separated by ";".
 func job(spec string) *fleet.Workload {
-	return must(wire.Workload("", &pb.Workload{Groups: wire.Map(strings.Split(spec, ";"), group)}))
+	return must(convert.Workload("", &pb.Workload{Groups: convert.Map(strings.Split(spec, ";"), group)}))
 }
 
 func report(machine, labels string) *fleet.Report {
@@ -165,7 +165,7 @@ func report(machine, labels string) *fleet.Report {
 
 func kubeletReport(machine, labels string) *fleet.Report {
 	r := report(machine, labels)
-	r.Kubelet = must(wire.Kubelet(&pb.KubeletSettings{
+	r.Kubelet = must(convert.Kubelet(&pb.KubeletSettings{
 		TopologyManagerPolicy: "best-effort", CpuManagerPolicy: "static", MemoryManagerPolicy: "Static", ReservedSystemCpus: "0",
 		EvictionHard:   map[string]string{"memory.available": "1Gi"},
 		ReservedMemory: []*pb.MemoryReservation{{NumaNode: new(int32(0)), Limits: map[string]string{"memory": "1Gi"}}},
@@ -187,7 +187,7 @@ func (r *rig) nodes(names ...string) {
 	}
 }
 
-func (r *rig) try(name, spec string, edits ...func(*ReserveRequest)) (*Reservation, error) {
+func (r *rig) try(name, spec string, edits ...func(*ReserveRequest)) (*fleet.Reservation, error) {
 	ask := ReserveRequest{Key: key(name), Workload: job(spec)}
 	for _, edit := range edits {
 		edit(&ask)
@@ -196,7 +196,7 @@ func (r *rig) try(name, spec string, edits ...func(*ReserveRequest)) (*Reservati
 	return reservation, err
 }
 
-func (r *rig) reserve(name, spec string, edits ...func(*ReserveRequest)) *Reservation {
+func (r *rig) reserve(name, spec string, edits ...func(*ReserveRequest)) *fleet.Reservation {
 	r.t.Helper()
 	reservation, err := r.try(name, spec, edits...)
 	r.ok(err)
@@ -209,16 +209,16 @@ func replacing(refs ...Ref) func(*ReserveRequest) {
 	return func(r *ReserveRequest) { r.Replace = refs }
 }
 
-func (r *rig) release(name string) *Reservation {
+func (r *rig) release(name string) *fleet.Reservation {
 	r.t.Helper()
 	ended, err := r.Release(r.ctx, alice, ref(name))
 	r.ok(err)
 	return ended
 }
 
-func (r *rig) get(name string) *Reservation { return must(r.GetReservation(r.ctx, key(name))) }
-func (r *rig) node(name string) Node        { return must(r.GetNode(r.ctx, name, 0)) }
-func (r *rig) revision() int64              { return must(r.Status(r.ctx)).Revision }
+func (r *rig) get(name string) *fleet.Reservation { return must(r.GetReservation(r.ctx, key(name))) }
+func (r *rig) node(name string) Node              { return must(r.GetNode(r.ctx, name, 0)) }
+func (r *rig) revision() int64                    { return must(r.Status(r.ctx)).Revision }
 
 func (r *rig) update(name string, u NodeUpdate) Node {
 	return must(r.UpdateNode(r.ctx, alice, name, u))
@@ -234,8 +234,8 @@ func (r *rig) names() string {
 }
 
 // places spells each member as rank@node.
-func places(r *Reservation) string {
-	return strings.Join(wire.Map(r.Members, func(m *fleet.Member) string { return fmt.Sprintf("%d@%s", m.Index, m.Node) }), " ")
+func places(r *fleet.Reservation) string {
+	return strings.Join(convert.Map(r.Members, func(m *fleet.Member) string { return fmt.Sprintf("%d@%s", m.Index, m.Node) }), " ")
 }
 
 func spell(e Event) string {
@@ -271,7 +271,7 @@ func (r *rig) events(from int64, ask WatchRequest) (events []Event, err error) {
 }
 
 func (r *rig) story(from int64) string {
-	return strings.Join(wire.Map(must(r.events(from, WatchRequest{})), spell), ", ")
+	return strings.Join(convert.Map(must(r.events(from, WatchRequest{})), spell), ", ")
 }
 
 func (r *rig) count(table store.Table, kind byte) (n int) {

@@ -51,7 +51,7 @@ func newestFirst(revisions []int64) []int64 {
 // changesOf yields the kept changes to a reservation name up to a revision, newest first.
 func (j *journal) changesOf(ctx context.Context, key fleet.Key, upTo int64) iter.Seq2[*change, error] {
 	return j.changesAt(ctx, j.events, newestFirst(j.events.find(reservationSubject(key), 0, upTo)), func(r record) bool {
-		reservation, ok := r.(*Reservation)
+		reservation, ok := r.(*fleet.Reservation)
 		return ok && reservation.Key == key
 	})
 }
@@ -65,7 +65,7 @@ func isNode(name string) func(record) bool {
 
 func isOn(node string) func(record) bool {
 	return func(r record) bool {
-		reservation, ok := r.(*Reservation)
+		reservation, ok := r.(*fleet.Reservation)
 		return ok && reservation.On(node)
 	}
 }
@@ -185,8 +185,8 @@ func (j *journal) membersAt(ctx context.Context, node string, now nodeAt, revisi
 		if err != nil {
 			return nil, err
 		}
-		key := c.record.(*Reservation).Key
-		if then, existed := c.prior().(*Reservation); existed && !undone[key] {
+		key := c.record.(*fleet.Reservation).Key
+		if then, existed := c.prior().(*fleet.Reservation); existed && !undone[key] {
 			members = append(members, then.Members...)
 		}
 		undone[key] = true

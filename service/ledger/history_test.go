@@ -9,10 +9,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 	"github.com/topoplace/topoplace/service/ledger/internal/stored"
-	"github.com/topoplace/topoplace/service/wire"
 	"github.com/topoplace/topoplace/store/bolt"
 )
 
@@ -29,7 +29,7 @@ func TestNodeVersions(t *testing.T) {
 	for ask := (PageRequest{Size: 3}); ; {
 		page := must(r.NodeVersions(r.ctx, "a1", ask))
 		for _, v := range page.Items {
-			got = append(got, fmt.Sprint(v.Revision, " ", v.Actor, " ", v.Deleted, wire.Map(v.Changes, func(c NodeChange) string { return c.Subject })))
+			got = append(got, fmt.Sprint(v.Revision, " ", v.Actor, " ", v.Deleted, convert.Map(v.Changes, func(c NodeChange) string { return c.Subject })))
 		}
 		if ask.Token = page.NextToken; ask.Token == "" {
 			break
@@ -54,7 +54,9 @@ func TestReservationHistoryAndTimes(t *testing.T) {
 	r.reserve("other", "cpu=4")
 	r.release("job")
 	r.nodes("a2")
-	spelt := func(events []Event, err error) string { return strings.Join(wire.Map(must(events, err), spell), ", ") }
+	spelt := func(events []Event, err error) string {
+		return strings.Join(convert.Map(must(events, err), spell), ", ")
+	}
 	equal(t, "history", spelt(r.ReservationHistory(r.ctx, key("job"), 0)), "added job reserved, modified job confirmed, deleted job released")
 	equal(t, "the node's last two", spelt(r.NodeEvents(r.ctx, "a1", 2)), "added other reserved, deleted job released")
 	equal(t, "revision then", must(r.RevisionAt(r.ctx, then)), confirmed.Revision)
@@ -146,8 +148,8 @@ func TestListsReadOneRevision(t *testing.T) {
 	r.refused(errorOf(r.ListReservations(r.ctx, ReservationFilter{}, PageRequest{Token: first.NextToken})), ReasonCompacted)
 }
 
-func namesOf(list []*Reservation) string {
-	return strings.Join(wire.Map(list, func(r *Reservation) string { return r.Name }), " ")
+func namesOf(list []*fleet.Reservation) string {
+	return strings.Join(convert.Map(list, func(r *fleet.Reservation) string { return r.Name }), " ")
 }
 
 func TestReservationFilters(t *testing.T) {
@@ -156,9 +158,9 @@ func TestReservationFilters(t *testing.T) {
 	r.reserve("web", "cpu=2 app=web node=a1")
 	r.release("web")
 	r.reserve("web", "2x cpu=2 app=web node=a2", func(ask *ReserveRequest) { ask.Labels = fleettest.Labels("team=x") })
-	r.reserve("batch", "cpu=2 node=a1", func(ask *ReserveRequest) { ask.Source = "slurm" })
+	r.reserve("batch", "cpu=2 node=a1", func(ask *ReserveRequest) { ask.Manager = "slurm" })
 	r.reserve("ci", "cpu=2 node=a1", func(ask *ReserveRequest) {
-		ask.Namespace, ask.Workload = "build", must(wire.WorkloadFromSource("build", ask.Workload.Source))
+		ask.Namespace, ask.Workload = "build", must(convert.DecodeWorkload("build", ask.Workload.Encoded))
 	})
 	r.restart()
 	for _, tc := range []struct {
@@ -171,11 +173,11 @@ func TestReservationFilters(t *testing.T) {
 		{ReservationFilter{Node: "a2"}, "web"},
 		{ReservationFilter{Node: "a1", IncludeEnded: true}, "ci batch web"},
 		{ReservationFilter{Node: "gone"}, ""},
-		{ReservationFilter{Source: "slurm"}, "batch"},
+		{ReservationFilter{Manager: "slurm"}, "batch"},
 		{ReservationFilter{Selector: fleettest.Selector("app=web team=x"), IncludeEnded: true}, "web"},
-		{ReservationFilter{Selector: must(wire.ParseSelector("!app"))}, "ci batch"},
+		{ReservationFilter{Selector: must(convert.ParseSelector("!app"))}, "ci batch"},
 	} {
-		var all []*Reservation
+		var all []*fleet.Reservation
 		for ask := (PageRequest{Size: 1}); ; {
 			page := must(r.ListReservations(r.ctx, tc.filter, ask))
 			if all, ask.Token = append(all, page.Items...), page.NextToken; ask.Token == "" {

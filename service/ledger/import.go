@@ -43,7 +43,7 @@ func (l *Ledger) Import(ctx context.Context, by Caller, chunk ImportChunk) (Impo
 	if err != nil {
 		return ImportResult{}, err
 	}
-	im := &importer{ledger: l, by: by, dump: d, source: SourceImport + chunk.Source}
+	im := &importer{ledger: l, by: by, dump: d, source: fleet.ManagerImport + chunk.Source}
 	if err := im.take(ctx, &chunk); err != nil {
 		return ImportResult{}, err
 	}
@@ -143,9 +143,9 @@ func (im *importer) node(t *txn, name string, layer *fleet.ClusterNode) error {
 		return nil // The node may be in a later chunk.
 	}
 	next := *cmp.Or(layer, old)
-	if next.Source, next.Zones = im.source, im.dump.zones[name]; old != nil {
+	if next.Manager, next.Zones = im.source, im.dump.zones[name]; old != nil {
 		// So may its zones. They are dropped only when the dump has ended without them.
-		next.Source, next.Zones = im.sourceOver(old.Source), cmp.Or(next.Zones, old.Zones)
+		next.Manager, next.Zones = im.sourceOver(old.Manager), cmp.Or(next.Zones, old.Zones)
 	}
 	changed, err := t.setClusterLayer(name, &next, CauseImported)
 	if layer != nil || changed {
@@ -158,8 +158,8 @@ func (im *importer) node(t *txn, name string, layer *fleet.ClusterNode) error {
 func (im *importer) pod(t *txn, pod ImportedPod) error {
 	old := t.live(pod.Key)
 	if old != nil {
-		if !strings.HasPrefix(old.Source, SourceImport) || old.Source != im.sourceOver(old.Source) && !old.On(pod.Node) {
-			im.warn("pod %s is skipped: a reservation of that name was made by %s", pod.Key, cmp.Or(old.Source, old.Creator, "another caller"))
+		if !strings.HasPrefix(old.Manager, fleet.ManagerImport) || old.Manager != im.sourceOver(old.Manager) && !old.On(pod.Node) {
+			im.warn("pod %s is skipped: a reservation of that name was made by %s", pod.Key, cmp.Or(old.Manager, old.Creator, "another caller"))
 			return nil
 		}
 		if err := t.by.may(old); err != nil {
@@ -168,7 +168,7 @@ func (im *importer) pod(t *txn, pod ImportedPod) error {
 	}
 	switch {
 	case pod.Finished && old != nil:
-		t.end(old, Released, CauseImported)
+		t.end(old, fleet.Released, CauseImported)
 		im.result.Pods.Removed++
 	case pod.Finished:
 	case t.fleet.Node(pod.Node) == nil:
@@ -180,13 +180,13 @@ func (im *importer) pod(t *txn, pod ImportedPod) error {
 	return nil
 }
 
-func (im *importer) recordPod(t *txn, old *Reservation, pod ImportedPod) (changed bool) {
+func (im *importer) recordPod(t *txn, old *fleet.Reservation, pod ImportedPod) (changed bool) {
 	n := t.fleet.Node(pod.Node)
 	m := &fleet.Member{Owner: pod.Key, Workload: pod.Workload, Node: n.Name, Terminating: pod.Terminating}
-	next := &Reservation{Key: pod.Key, State: Active, Source: im.source}
+	next := &fleet.Reservation{Key: pod.Key, State: fleet.Active, Manager: im.source}
 	if old != nil {
 		next = new(*old)
-		next.Source = im.sourceOver(old.Source)
+		next.Manager = im.sourceOver(old.Manager)
 		activate(next)
 	}
 	next.Workload, next.Members = pod.Workload, []*fleet.Member{m}
@@ -194,7 +194,7 @@ func (im *importer) recordPod(t *txn, old *Reservation, pod ImportedPod) (change
 	// A pod that stays as it was keeps whatever an agent has observed of it.
 	if old != nil && len(old.Members) == 1 && old.On(m.Node) && old.Members[0].Shape().Key == m.Shape().Key {
 		was := old.Members[0]
-		if old.Workload.Source == pod.Workload.Source && old.Source == next.Source && was.Terminating == m.Terminating {
+		if old.Workload.Encoded == pod.Workload.Encoded && old.Manager == next.Manager && was.Terminating == m.Terminating {
 			return false
 		}
 		m.Allocation, m.Degraded = was.Allocation, was.Degraded
@@ -229,13 +229,13 @@ func (im *importer) finish(ctx context.Context) error {
 	}
 	var pods []fleet.Key
 	for r := range s.Reservations() {
-		if r.Source == im.source && !im.dump.pods[r.Key] {
+		if r.Manager == im.source && !im.dump.pods[r.Key] {
 			pods = append(pods, r.Key)
 		}
 	}
 	var nodes []string
 	for _, n := range s.Nodes {
-		if c := n.Cluster; c != nil && c.Source == im.source && (!im.dump.nodes[n.Name] || c.Zones != nil && im.dump.zones[n.Name] == nil) {
+		if c := n.Cluster; c != nil && c.Manager == im.source && (!im.dump.nodes[n.Name] || c.Zones != nil && im.dump.zones[n.Name] == nil) {
 			nodes = append(nodes, n.Name)
 		}
 	}
@@ -255,8 +255,8 @@ func (im *importer) finish(ctx context.Context) error {
 }
 
 func (im *importer) removePod(t *txn, key fleet.Key) error {
-	if r := t.live(key); r != nil && r.Source == im.source {
-		t.end(r, Released, CauseVanished)
+	if r := t.live(key); r != nil && r.Manager == im.source {
+		t.end(r, fleet.Released, CauseVanished)
 		im.result.Pods.Removed++
 	}
 	return nil
@@ -266,7 +266,7 @@ func (im *importer) removePod(t *txn, key fleet.Key) error {
 func (im *importer) trimNode(t *txn, name string) (err error) {
 	n := t.node(name)
 	switch {
-	case n == nil || n.Cluster == nil || n.Cluster.Source != im.source:
+	case n == nil || n.Cluster == nil || n.Cluster.Manager != im.source:
 	case im.dump.nodes[name]:
 		layer := *n.Cluster
 		layer.Zones = nil

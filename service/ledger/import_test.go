@@ -44,7 +44,7 @@ func TestImport(t *testing.T) {
 	const first = "ns:x ns:y a1 a1+zones a2 agent p@a1 q@a1 s@a2 t@a2"
 	equal(t, "first", r.imports(chunk("prod", first)), "{3 0 0 0} {2 0 0 0} {4 0 0 0} 0")
 	equal(t, "CPUs on an overfilled node", r.node("a1").Used.Requested.Get("cpu"), 12000)
-	equal(t, "source", r.get("p").Source, "import/prod")
+	equal(t, "source", r.get("p").Manager, "import/prod")
 	revision := r.revision()
 	r.restart()
 	equal(t, "again", r.imports(chunk("prod", first)), "{0 0 3 0} {0 0 2 0} {0 0 4 0} 0")

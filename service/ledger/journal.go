@@ -18,7 +18,7 @@ type journal struct {
 	// unsaved has what the next checkpoint must write to tableCurrent, by key.
 	unsaved map[string]unsavedRecord
 	// machines counts the current nodes of each stored machine.
-	machines map[digest]int
+	machines map[fleet.Digest]int
 	demand   demand
 }
 
@@ -34,7 +34,7 @@ func newJournal(s store.Store, o Options) *journal {
 		store:     s,
 		inventory: &changeLog{table: tableInventory, index: tableInventoryIndex, retention: o.Inventory},
 		events:    &changeLog{table: tableEvents, index: tableEventsIndex, retention: o.Events},
-		unsaved:   map[string]unsavedRecord{}, machines: map[digest]int{},
+		unsaved:   map[string]unsavedRecord{}, machines: map[fleet.Digest]int{},
 		demand: demand{tally: map[string]fleet.Demand{}},
 	}
 }

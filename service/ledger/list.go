@@ -163,23 +163,23 @@ func (l *Ledger) ListNodes(ctx context.Context, selector fleet.Selector, ask Pag
 }
 
 // ListReservations lists reservations by namespace, name and age. Every page reads the revision of the first.
-func (l *Ledger) ListReservations(ctx context.Context, filter ReservationFilter, ask PageRequest) (Page[*Reservation], error) {
-	return paginate(ctx, l, "reservations", ask, func(s *Snapshot, last pageToken) iter.Seq[*Reservation] {
-		after := &Reservation{Key: fleet.Key{Namespace: cmp.Or(last.Namespace, filter.Namespace), Name: last.Name}, CreateRevision: last.Created}
+func (l *Ledger) ListReservations(ctx context.Context, filter ReservationFilter, ask PageRequest) (Page[*fleet.Reservation], error) {
+	return paginate(ctx, l, "reservations", ask, func(s *Snapshot, last pageToken) iter.Seq[*fleet.Reservation] {
+		after := &fleet.Reservation{Key: fleet.Key{Namespace: cmp.Or(last.Namespace, filter.Namespace), Name: last.Name}, CreateRevision: last.Created}
 		return s.reservationsAfter(after, &filter)
-	}, func(r *Reservation, token *pageToken) {
+	}, func(r *fleet.Reservation, token *pageToken) {
 		token.Namespace, token.Name, token.Created = r.Namespace, r.Name, r.CreateRevision
 	})
 }
 
-func compareReservations(a, b *Reservation) int {
+func compareReservations(a, b *fleet.Reservation) int {
 	return cmp.Or(a.Compare(b.Key), cmp.Compare(a.CreateRevision, b.CreateRevision))
 }
 
-func (s *Snapshot) reservationsAfter(after *Reservation, filter *ReservationFilter) iter.Seq[*Reservation] {
-	wanted := func(r *Reservation) bool { return compareReservations(r, after) > 0 && filter.matches(r) }
+func (s *Snapshot) reservationsAfter(after *fleet.Reservation, filter *ReservationFilter) iter.Seq[*fleet.Reservation] {
+	wanted := func(r *fleet.Reservation) bool { return compareReservations(r, after) > 0 && filter.matches(r) }
 	// The few that are found without the tree are merged into its order.
-	var few []*Reservation
+	var few []*fleet.Reservation
 	if filter.IncludeEnded {
 		few = slices.Clone(s.ended)
 	}
@@ -190,16 +190,16 @@ func (s *Snapshot) reservationsAfter(after *Reservation, filter *ReservationFilt
 		}
 	}
 	slices.SortFunc(few, compareReservations)
-	few = slices.DeleteFunc(slices.Compact(few), func(r *Reservation) bool { return !wanted(r) })
-	return func(yield func(*Reservation) bool) {
+	few = slices.DeleteFunc(slices.Compact(few), func(r *fleet.Reservation) bool { return !wanted(r) })
+	return func(yield func(*fleet.Reservation) bool) {
 		more := true
-		yieldFewBefore := func(r *Reservation) {
+		yieldFewBefore := func(r *fleet.Reservation) {
 			for ; more && len(few) > 0 && (r == nil || compareReservations(few[0], r) < 0); few = few[1:] {
 				more = yield(few[0])
 			}
 		}
 		if node == nil {
-			s.reservations.AscendGreaterOrEqual(after, func(r *Reservation) bool {
+			s.reservations.AscendGreaterOrEqual(after, func(r *fleet.Reservation) bool {
 				if yieldFewBefore(r); more && wanted(r) {
 					more = yield(r)
 				}
@@ -210,27 +210,7 @@ func (s *Snapshot) reservationsAfter(after *Reservation, filter *ReservationFilt
 	}
 }
 
-func (f *ReservationFilter) matches(r *Reservation) bool {
-	return (f.Namespace == "" || r.Namespace == f.Namespace) && (f.Source == "" || r.Source == f.Source) &&
+func (f *ReservationFilter) matches(r *fleet.Reservation) bool {
+	return (f.Namespace == "" || r.Namespace == f.Namespace) && (f.Manager == "" || r.Manager == f.Manager) &&
 		(f.Node == "" || r.On(f.Node)) && r.Matches(f.Selector) && (f.Visible == nil || f.Visible(r))
-}
-
-// Matches reports whether a selector picks the reservation's labels, taken together with those of any one group.
-func (r *Reservation) Matches(selector fleet.Selector) bool {
-	if selector.IsEverything() {
-		return true
-	}
-	for i := range r.Workload.Groups {
-		group := r.Workload.Groups[i].Labels
-		if !selector.Nothing && !slices.ContainsFunc(selector.Requirements, func(need fleet.Requirement) bool {
-			value, present := r.Labels[need.Key]
-			if !present {
-				value, present = group[need.Key]
-			}
-			return !need.Holds(value, present)
-		}) {
-			return true
-		}
-	}
-	return false
 }

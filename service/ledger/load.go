@@ -22,7 +22,7 @@ type loader struct {
 	decoded []*nodeRecord
 	members map[string][]*fleet.Member
 	groups  map[string]fleet.MemoryGroups
-	holds   []*Reservation
+	holds   []*fleet.Reservation
 }
 
 // load returns all of a store's state or none. It gives an empty store its epoch.
@@ -145,11 +145,11 @@ func (l *loader) takeRecord(decoded record) error {
 	switch r := decoded.(type) {
 	case *nodeRecord:
 		l.decoded = append(l.decoded, r)
-	case *Reservation:
+	case *fleet.Reservation:
 		return l.takeReservation(r)
 	case *namespace:
 		l.state.keepNamespace(r)
-	case *Quota:
+	case *fleet.Quota:
 		l.state.quotas[r.Namespace] = r
 	case *identity:
 		l.state.identity = r
@@ -157,7 +157,7 @@ func (l *loader) takeRecord(decoded record) error {
 	return nil
 }
 
-func (l *loader) takeReservation(r *Reservation) error {
+func (l *loader) takeReservation(r *fleet.Reservation) error {
 	if _, twice := l.state.reservations.ReplaceOrInsert(r); twice {
 		return damaged("reservation %s is recorded twice", r.Key)
 	}
@@ -165,7 +165,7 @@ func (l *loader) takeReservation(r *Reservation) error {
 	for _, m := range r.Members {
 		l.members[m.Node] = append(l.members[m.Node], m)
 	}
-	if r.State == Held {
+	if r.State == fleet.Held {
 		l.holds = append(l.holds, r)
 	}
 	return nil
@@ -180,7 +180,7 @@ func (l *loader) readIdentity(ctx context.Context) error {
 	}
 	first := &identity{epoch: newEpoch()}
 	l.state.identity = first
-	return l.journal.appendAside(ctx, store.Record{Table: tableCurrent, Key: first.key(), Value: new(marshaller).bytes(first.encode())})
+	return l.journal.appendAside(ctx, store.Record{Table: tableCurrent, Key: keyOf(first), Value: new(marshaller).bytes(first.encode())})
 }
 
 func (l *loader) buildFleet(ctx context.Context) error {

@@ -32,8 +32,10 @@ func subjectOf(kind stored.Kind, names ...string) subject {
 	return subject(hash * prime &^ offsetMask)
 }
 
-func nodeSubject(name string) subject   { return subjectOf(stored.Kind_KIND_NODE, name) }
-func hardwareSubject(id digest) subject { return subjectOf(stored.Kind_KIND_HARDWARE, string(id[:])) }
+func nodeSubject(name string) subject { return subjectOf(stored.Kind_KIND_NODE, name) }
+func hardwareSubject(id fleet.Digest) subject {
+	return subjectOf(stored.Kind_KIND_HARDWARE, string(id[:]))
+}
 func reservationSubject(key fleet.Key) subject {
 	return subjectOf(stored.Kind_KIND_RESERVATION, key.Namespace, key.Name)
 }
@@ -46,7 +48,7 @@ func (c *change) subjects(to []subject) []subject {
 			if to = append(to, nodeSubject(r.name)); r.hardware != nil {
 				to = append(to, hardwareSubject(r.hardware.id))
 			}
-		case *Reservation:
+		case *fleet.Reservation:
 			to = append(to, reservationSubject(r.Key))
 			for _, m := range r.Members {
 				to = append(to, nodeSubject(m.Node))

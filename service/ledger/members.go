@@ -73,7 +73,7 @@ func (t *txn) replaceMember(old, next *fleet.Member) {
 }
 
 // editMembers returns a copy of r whose members have each been through edit, and moves them.
-func (t *txn) editMembers(r *Reservation, edit func(*fleet.Member)) *Reservation {
+func (t *txn) editMembers(r *fleet.Reservation, edit func(*fleet.Member)) *fleet.Reservation {
 	next := *r
 	next.Members = make([]*fleet.Member, len(r.Members))
 	for i, m := range r.Members {

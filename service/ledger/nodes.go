@@ -8,9 +8,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // nodeRecord is one version of a node.
@@ -24,13 +24,13 @@ type nodeRecord struct {
 
 // hardware is a machine that any number of nodes share.
 type hardware struct {
-	id      digest
+	id      fleet.Digest
 	machine *fleet.Machine
 	// users counts the current nodes, in the state that holds it.
 	users int
 }
 
-func (h *hardware) encode() proto.Message { return wire.MachineProto(&h.machine.Hardware) }
+func (h *hardware) encode() proto.Message { return convert.MachineProto(&h.machine.Hardware) }
 
 // ReportNode replaces the agent's layer of a node, and counts as a heartbeat.
 // It returns the revision of the node's record.
@@ -40,7 +40,7 @@ func (l *Ledger) ReportNode(ctx context.Context, by Caller, name string, report 
 	if err != nil {
 		return 0, false, fleet.Under("machine", err)
 	}
-	reported.id = digestOf(string(encoded))
+	reported.id = fleet.DigestOf(string(encoded))
 	err = l.write(ctx, by, func(t *txn) (err error) {
 		h := cmp.Or(t.hardware[reported.id], reported)
 		layers := t.layers(name)

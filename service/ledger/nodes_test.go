@@ -8,10 +8,10 @@ import (
 	"time"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 	"github.com/topoplace/topoplace/service/ledger/internal/stored"
-	"github.com/topoplace/topoplace/service/wire"
 	"github.com/topoplace/topoplace/store"
 )
 
@@ -88,7 +88,7 @@ func TestNoExecuteMarksAfterTolerationSeconds(t *testing.T) {
 		g := group("cpu=2")
 		g.Tolerations = []*pb.Toleration{{Key: "drain", Operator: "Exists", Effect: "NoExecute", TolerationSeconds: seconds}}
 		r.reserve(name, "cpu=2", func(ask *ReserveRequest) {
-			ask.Workload = must(wire.Workload("", &pb.Workload{Groups: []*pb.Group{g}}))
+			ask.Workload = must(convert.Workload("", &pb.Workload{Groups: []*pb.Group{g}}))
 		})
 	}
 	r.reserve("intolerant", "cpu=2")

@@ -8,15 +8,15 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // Observe records what a batch system really gave a job, even over capacity or
 // quota, and makes the reservation active. Without a uid it creates one if need be.
-func (l *Ledger) Observe(ctx context.Context, by Caller, seen ObserveRequest) (r *Reservation, err error) {
+func (l *Ledger) Observe(ctx context.Context, by Caller, seen ObserveRequest) (r *fleet.Reservation, err error) {
 	if len(seen.Assignments) == 0 {
 		return nil, fleet.Invalid("assignments", "is required")
 	}
@@ -38,17 +38,17 @@ func (l *Ledger) Observe(ctx context.Context, by Caller, seen ObserveRequest) (r
 	return r, nil
 }
 
-func (t *txn) observe(old *Reservation, seen *ObserveRequest) (*Reservation, error) {
-	next := &Reservation{Key: seen.Key, Workload: seen.Workload, Source: seen.Source}
+func (t *txn) observe(old *fleet.Reservation, seen *ObserveRequest) (*fleet.Reservation, error) {
+	next := &fleet.Reservation{Key: seen.Key, Workload: seen.Workload, Manager: seen.Manager}
 	if old != nil {
-		next = old.withWorkload(cmp.Or(seen.Workload, old.Workload))
+		next = withWorkload(old, cmp.Or(seen.Workload, old.Workload))
 		for _, m := range old.Members {
 			t.removeMember(m)
 		}
 	}
 	activate(next)
 	next.Labels, next.Annotations = merged(next.Labels, seen.Labels), merged(next.Annotations, seen.Annotations)
-	if err := cmp.Or(wire.Labels("labels", next.Labels), wire.Annotations("annotations", next.Annotations)); err != nil {
+	if err := cmp.Or(convert.Labels("labels", next.Labels), convert.Annotations("annotations", next.Annotations)); err != nil {
 		return nil, err
 	}
 	next.Members = make([]*fleet.Member, len(seen.Assignments))
@@ -62,7 +62,7 @@ func (t *txn) observe(old *Reservation, seen *ObserveRequest) (*Reservation, err
 		next.Members[i] = m
 	}
 	slices.SortFunc(next.Members, compareRanks)
-	if old != nil && old.State == Active && old.Workload.Source == next.Workload.Source && samePlaces(old.Members, next.Members) &&
+	if old != nil && old.State == fleet.Active && old.Workload.Encoded == next.Workload.Encoded && samePlaces(old.Members, next.Members) &&
 		maps.Equal(old.Labels, next.Labels) && maps.Equal(old.Annotations, next.Annotations) {
 		return old, nil // The moves are rolled back.
 	}
@@ -72,10 +72,10 @@ func (t *txn) observe(old *Reservation, seen *ObserveRequest) (*Reservation, err
 
 // withWorkload returns a copy with another workload, which its members are yet
 // to be given. A retry of the Reserve that made it still finds it.
-func (r *Reservation) withWorkload(w *fleet.Workload) *Reservation {
+func withWorkload(r *fleet.Reservation, w *fleet.Workload) *fleet.Reservation {
 	next := *r
-	if next.Workload = w; w.Source != r.Workload.Source && r.asked == (digest{}) {
-		next.asked = digestOf(r.Workload.Source)
+	if next.Workload = w; w.Encoded != r.Workload.Encoded && r.Asked == (fleet.Digest{}) {
+		next.Asked = fleet.DigestOf(r.Workload.Encoded)
 	}
 	return &next
 }

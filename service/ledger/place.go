@@ -3,9 +3,9 @@ package ledger
 import (
 	"context"
 
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // PlaceRequest asks where a workload would go.
@@ -65,7 +65,7 @@ func (p *Placement) elaborate(ctx context.Context, snapshot *Snapshot, ask Place
 	p.Candidates = fork.Candidates(ctx, ask.Request, ask.Candidates)
 	if ask.Preempt {
 		victims, _ := fork.Victims(ctx, ask.Request)
-		p.Victims = wire.Map(victims, func(key fleet.Key) Ref { return Ref{key, snapshot.Reservation(key).UID} })
+		p.Victims = convert.Map(victims, func(key fleet.Key) Ref { return Ref{key, snapshot.Reservation(key).UID} })
 	}
 }
 

@@ -47,31 +47,31 @@ func (p *Pod) annotations() map[string]string {
 }
 
 // PodKey names the pod that a reservation stands for.
-func (r *Reservation) PodKey() fleet.Key {
+func PodKey(r *fleet.Reservation) fleet.Key {
 	name, _, _ := strings.Cut(r.Name, podMark)
 	return fleet.Key{Namespace: r.Namespace, Name: name}
 }
 
 // PodUID is empty unless the reservation's source is SourceKubernetes.
-func (r *Reservation) PodUID() string {
-	if r.Source != SourceKubernetes {
+func PodUID(r *fleet.Reservation) string {
+	if r.Manager != fleet.ManagerKubernetes {
 		return ""
 	}
 	return r.Annotations[podUIDAnnotation]
 }
 
-func (r *Reservation) kubeletUID() string {
-	return cmp.Or(r.Annotations[staticUIDAnnotation], r.PodUID())
+func kubeletUID(r *fleet.Reservation) string {
+	return cmp.Or(r.Annotations[staticUIDAnnotation], PodUID(r))
 }
 
 // spareKey serves a pod whose own name some other reservation has.
 func spareKey(pod fleet.Key) fleet.Key {
-	return fleet.Key{Namespace: pod.Namespace, Name: pod.Name + podMark + SourceKubernetes}
+	return fleet.Key{Namespace: pod.Namespace, Name: pod.Name + podMark + fleet.ManagerKubernetes}
 }
 
-func reservationOfPod(live func(fleet.Key) *Reservation, pod fleet.Key) *Reservation {
+func reservationOfPod(live func(fleet.Key) *fleet.Reservation, pod fleet.Key) *fleet.Reservation {
 	for _, key := range []fleet.Key{pod, spareKey(pod)} {
-		if r := live(key); r != nil && r.Source == SourceKubernetes {
+		if r := live(key); r != nil && r.Manager == fleet.ManagerKubernetes {
 			return r
 		}
 	}
@@ -79,7 +79,7 @@ func reservationOfPod(live func(fleet.Key) *Reservation, pod fleet.Key) *Reserva
 }
 
 // ReservationOfPod returns the cluster's live reservation for a pod's name, or nil.
-func (s *Snapshot) ReservationOfPod(pod fleet.Key) *Reservation {
+func (s *Snapshot) ReservationOfPod(pod fleet.Key) *fleet.Reservation {
 	return reservationOfPod(s.Reservation, pod)
 }
 
@@ -108,8 +108,8 @@ func (l *Ledger) Namespaces(ctx context.Context, source string) (names []string,
 }
 
 // HoldPod reserves a place on one of the nodes for a pod that has no reservation.
-func (l *Ledger) HoldPod(ctx context.Context, by Caller, p Pod, nodes []string, ttl time.Duration) (*Reservation, error) {
-	request := ReserveRequest{Workload: p.Workload, TTL: ttl, Nodes: nodes, Annotations: p.annotations(), Source: SourceKubernetes}
+func (l *Ledger) HoldPod(ctx context.Context, by Caller, p Pod, nodes []string, ttl time.Duration) (*fleet.Reservation, error) {
+	request := ReserveRequest{Workload: p.Workload, TTL: ttl, Nodes: nodes, Annotations: p.annotations(), Manager: fleet.ManagerKubernetes}
 	if err := l.read(ctx, func(s *state) error {
 		request.Key, _ = s.keyForPod(p.Key)
 		return nil
@@ -143,30 +143,30 @@ func (w podWriter) sync(p *Pod) {
 	r := reservationOfPod(w.live, p.Key)
 	switch {
 	case p.Ended:
-		if r != nil && r.PodUID() == p.UID {
+		if r != nil && PodUID(r) == p.UID {
 			w.scoreRejection(r, p.Rejection)
-			w.endPod(r, Released, CauseReleased)
+			w.endPod(r, fleet.Released, CauseReleased)
 		}
 	case r == nil:
 		w.addPod(p)
-	case r.PodUID() != p.UID || r.Members[0].Node != p.Node:
-		w.endPod(r, Replaced, CauseReplaced)
+	case PodUID(r) != p.UID || r.Members[0].Node != p.Node:
+		w.endPod(r, fleet.Replaced, CauseReplaced)
 		w.addPod(p)
 	default:
 		w.updatePod(r, p)
 	}
 }
 
-func (w podWriter) endPod(r *Reservation, as State, cause Cause) {
-	if v := w.vitals[r.Members[0].Node]; v != nil && r.State == Active {
-		v.seen.forget(r.PodKey(), r.kubeletUID())
+func (w podWriter) endPod(r *fleet.Reservation, as fleet.State, cause Cause) {
+	if v := w.vitals[r.Members[0].Node]; v != nil && r.State == fleet.Active {
+		v.seen.forget(PodKey(r), kubeletUID(r))
 	}
 	w.end(r, as, cause)
 }
 
 // updatePod confirms a hold, and follows a pod's labels, size and deletion. The pod keeps its place.
-func (w podWriter) updatePod(r *Reservation, p *Pod) {
-	if r.State == Active && r.Members[0].Terminating == p.Terminating && r.Workload.Source == p.Workload.Source {
+func (w podWriter) updatePod(r *fleet.Reservation, p *Pod) {
+	if r.State == fleet.Active && r.Members[0].Terminating == p.Terminating && r.Workload.Encoded == p.Workload.Encoded {
 		return
 	}
 	before := w.fleet.Node(p.Node)
@@ -178,7 +178,7 @@ func (w podWriter) updatePod(r *Reservation, p *Pod) {
 	next.Workload = p.Workload
 	activate(next)
 	cause := CauseSynced
-	if r.State == Held {
+	if r.State == fleet.Held {
 		cause = CauseConfirmed
 	}
 	w.suspect(p.Node)
@@ -187,20 +187,20 @@ func (w podWriter) updatePod(r *Reservation, p *Pod) {
 
 // addPod records a pod that was bound without a hold, in place of whatever stood for it.
 func (w podWriter) addPod(p *Pod) {
-	if r := w.live(p.Key); r != nil && strings.HasPrefix(r.Source, SourceImport) {
-		w.end(r, Replaced, CauseReplaced)
+	if r := w.live(p.Key); r != nil && strings.HasPrefix(r.Manager, fleet.ManagerImport) {
+		w.end(r, fleet.Replaced, CauseReplaced)
 	}
 	key, free := w.keyForPod(p.Key)
 	if !free {
-		w.end(w.live(key), Replaced, CauseReplaced)
+		w.end(w.live(key), fleet.Replaced, CauseReplaced)
 	}
-	r := &Reservation{Key: key, State: Active, Workload: p.Workload, Annotations: p.annotations(), Source: SourceKubernetes}
+	r := &fleet.Reservation{Key: key, State: fleet.Active, Workload: p.Workload, Annotations: p.annotations(), Manager: fleet.ManagerKubernetes}
 	m := &fleet.Member{Owner: key, Workload: p.Workload, Node: p.Node, Terminating: p.Terminating}
 	r.Members = []*fleet.Member{m}
 
 	containers, seen := w.seenWhole(r)
-	if stray := w.live(strayKey(p.Key, p.Node)); seen && stray != nil && stray.Source == SourceKubelet {
-		w.end(stray, Replaced, CauseReplaced)
+	if stray := w.live(strayKey(p.Key, p.Node)); seen && stray != nil && stray.Manager == fleet.ManagerKubelet {
+		w.end(stray, fleet.Replaced, CauseReplaced)
 	}
 	n := w.fleet.Node(p.Node)
 	if seen {
@@ -217,13 +217,13 @@ func (w podWriter) addPod(p *Pod) {
 }
 
 // seenWhole returns what the agent last saw of a reservation's pod, unless that was not yet everything.
-func (w podWriter) seenWhole(r *Reservation) ([]fleet.ContainerAllocation, bool) {
+func (w podWriter) seenWhole(r *fleet.Reservation) ([]fleet.ContainerAllocation, bool) {
 	m := r.Members[0]
 	n := w.fleet.Node(m.Node)
 	if n == nil || n.Unobserved() {
 		return nil, false
 	}
-	containers, seen := w.vitals[m.Node].seen.find(r.PodKey(), r.kubeletUID())
+	containers, seen := w.vitals[m.Node].seen.find(PodKey(r), kubeletUID(r))
 	return containers, seen && !kubelet.Lacks(n.Node, m.Shape(), containers)
 }
 

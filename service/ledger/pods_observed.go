@@ -7,10 +7,10 @@ import (
 	"time"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fit/kubelet"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // admissionLimit is how long a pod may show less than predicted before that is
@@ -29,16 +29,16 @@ func (w podWriter) observePods(seen Observation) (warnings []string) {
 	*last = sighting{pods: seen.Pods, lacking: map[fleet.Key]time.Time{}}
 
 	known, settled := map[fleet.Key]bool{}, map[fleet.Key]bool{}
-	var arrivals []*Reservation
+	var arrivals []*fleet.Reservation
 	for _, r := range w.podsOn(node) {
-		containers, found := last.find(r.PodKey(), r.kubeletUID())
-		if !found || known[r.PodKey()] {
+		containers, found := last.find(PodKey(r), kubeletUID(r))
+		if !found || known[PodKey(r)] {
 			continue
 		}
-		known[r.PodKey()] = true
+		known[PodKey(r)] = true
 		if kubelet.Lacks(w.fleet.Node(node).Node, r.Members[0].Shape(), containers) {
-			since := cmp.Or(lackedBefore[r.PodKey()], w.now)
-			if last.lacking[r.PodKey()] = since; w.now.Sub(since) < admissionLimit {
+			since := cmp.Or(lackedBefore[PodKey(r)], w.now)
+			if last.lacking[PodKey(r)] = since; w.now.Sub(since) < admissionLimit {
 				continue
 			}
 		}
@@ -55,20 +55,20 @@ func (w podWriter) observePods(seen Observation) (warnings []string) {
 }
 
 // podsOn returns the reservations on a node that can each be a pod, the cluster's own first.
-func (w podWriter) podsOn(node string) []*Reservation {
-	var own, others []*Reservation
+func (w podWriter) podsOn(node string) []*fleet.Reservation {
+	var own, others []*fleet.Reservation
 	for _, m := range slices.SortedFunc(slices.Values(w.membersOn(node)), compareMembers) {
 		switch r := w.live(m.Owner); {
-		case r.Source == SourceKubernetes:
+		case r.Manager == fleet.ManagerKubernetes:
 			own = append(own, r)
-		case r.Source != SourceKubelet && len(r.Members) == 1:
+		case r.Manager != fleet.ManagerKubelet && len(r.Members) == 1:
 			others = append(others, r)
 		}
 	}
 	return append(own, others...)
 }
 
-func (w podWriter) recordSeen(r *Reservation, containers []fleet.ContainerAllocation) {
+func (w podWriter) recordSeen(r *fleet.Reservation, containers []fleet.ContainerAllocation) {
 	m := r.Members[0]
 	n := w.fleet.Node(m.Node)
 	observed := fit.Observed(n, m.Shape(), containers)
@@ -78,7 +78,7 @@ func (w podWriter) recordSeen(r *Reservation, containers []fleet.ContainerAlloca
 	w.reallocate(r, observed)
 }
 
-func (w podWriter) reallocate(r *Reservation, to fleet.Allocation) {
+func (w podWriter) reallocate(r *fleet.Reservation, to fleet.Allocation) {
 	w.suspect(r.Members[0].Node)
 	w.save(r, w.editMembers(r, func(m *fleet.Member) { m.Allocation = to }), CauseObserved)
 }
@@ -96,7 +96,7 @@ func strayKey(pod fleet.Key, node string) fleet.Key {
 
 // recordStrays keeps a reservation for each pod that has no other, for as long as it is seen.
 func (w podWriter) recordStrays(node string, pods []ObservedPod) (warnings []string) {
-	wanted := map[fleet.Key]*Reservation{}
+	wanted := map[fleet.Key]*fleet.Reservation{}
 	for _, pod := range pods {
 		r, err := stray(w.fleet.Node(node), pod)
 		if err != nil {
@@ -107,13 +107,13 @@ func (w podWriter) recordStrays(node string, pods []ObservedPod) (warnings []str
 	}
 	for _, m := range slices.SortedFunc(slices.Values(w.membersOn(node)), compareMembers) {
 		r, next := w.live(m.Owner), wanted[m.Owner]
-		if r.Source != SourceKubelet {
+		if r.Manager != fleet.ManagerKubelet {
 			continue
 		}
 		if next != nil && sameHoldings(&m.Allocation, &next.Members[0].Allocation) {
 			delete(wanted, r.Key)
 		} else {
-			w.end(r, Released, CauseVanished)
+			w.end(r, fleet.Released, CauseVanished)
 		}
 	}
 	for _, pod := range pods {
@@ -132,7 +132,7 @@ func (w podWriter) recordStrays(node string, pods []ObservedPod) (warnings []str
 
 // stray makes a reservation of a pod's CPUs and devices, or nil if it has none.
 // Its memory shows in the node's groups alone, since its size is not reported.
-func stray(n *fleet.NodeState, pod ObservedPod) (*Reservation, error) {
+func stray(n *fleet.NodeState, pod ObservedPod) (*fleet.Reservation, error) {
 	var all fleet.ContainerAllocation
 	for _, c := range pod.Containers {
 		all.CPUs, all.Devices = all.CPUs.Union(c.CPUs), append(all.Devices, c.Devices...)
@@ -147,8 +147,8 @@ func stray(n *fleet.NodeState, pod ObservedPod) (*Reservation, error) {
 	if len(resources) == 0 {
 		return nil, nil
 	}
-	workload, err := wire.Workload(pod.Namespace, &pb.Workload{Unmovable: true, Groups: []*pb.Group{{
-		Resources: wire.ResourcesProto(resources), Tolerations: []*pb.Toleration{{Operator: "Exists"}},
+	workload, err := convert.Workload(pod.Namespace, &pb.Workload{Unmovable: true, Groups: []*pb.Group{{
+		Resources: convert.ResourcesProto(resources), Tolerations: []*pb.Toleration{{Operator: "Exists"}},
 	}}})
 	if err != nil {
 		return nil, err
@@ -156,7 +156,7 @@ func stray(n *fleet.NodeState, pod ObservedPod) (*Reservation, error) {
 	m := &fleet.Member{Owner: strayKey(pod.Key, n.Name), Workload: workload, Node: n.Name}
 	all.Name = m.Shape().Containers[0].Name
 	m.Allocation = fit.Observed(n, m.Shape(), []fleet.ContainerAllocation{all})
-	return &Reservation{Key: m.Owner, State: Active, Workload: workload, Members: []*fleet.Member{m}, Source: SourceKubelet}, nil
+	return &fleet.Reservation{Key: m.Owner, State: fleet.Active, Workload: workload, Members: []*fleet.Member{m}, Manager: fleet.ManagerKubelet}, nil
 }
 
 func (w podWriter) recordGroups(node string, groups fleet.MemoryGroups, settled map[fleet.Key]bool) {

@@ -12,14 +12,14 @@ import (
 // Agreement returns how predictions of kubelets have fared.
 func (l *Ledger) Agreement() Agreement { return l.scorecard.read() }
 
-func (w podWriter) score(r *Reservation, outcome Outcome, message string) {
-	w.scorecard.record(outcome, Drift{Key: r.PodKey(), Node: r.Members[0].Node, Message: message, Time: w.now})
+func (w podWriter) score(r *fleet.Reservation, outcome Outcome, message string) {
+	w.scorecard.record(outcome, Drift{Key: PodKey(r), Node: r.Members[0].Node, Message: message, Time: w.now})
 	if !outcome.Agrees() {
-		w.logger.Warn("a kubelet did not do as predicted", "pod", r.PodKey().String(), "node", r.Members[0].Node, "difference", message)
+		w.logger.Warn("a kubelet did not do as predicted", "pod", PodKey(r).String(), "node", r.Members[0].Node, "difference", message)
 	}
 }
 
-func (w podWriter) scoreRejection(r *Reservation, reason string) {
+func (w podWriter) scoreRejection(r *fleet.Reservation, reason string) {
 	switch m := r.Members[0]; {
 	case reason == "":
 	case m.Origin == fleet.Predicted:
@@ -30,7 +30,7 @@ func (w podWriter) scoreRejection(r *Reservation, reason string) {
 }
 
 // scoreArrivals takes the reservations as they were before the observation that is now recorded.
-func (w podWriter) scoreArrivals(node string, arrivals []*Reservation, seen map[fleet.Key]bool) {
+func (w podWriter) scoreArrivals(node string, arrivals []*fleet.Reservation, seen map[fleet.Key]bool) {
 	n := w.fleet.Node(node)
 	for _, r := range arrivals {
 		expected, got := r.Members[0], w.live(r.Key).Members[0]
@@ -54,16 +54,18 @@ func (w podWriter) scoreArrivals(node string, arrivals []*Reservation, seen map[
 // rightInHindsight predicts again from what the observation shows. Two things
 // stay unknown, and both ways are tried for each: whether the pods that are
 // gone had left by then, and whether those that were sent later came first.
-func (w podWriter) rightInHindsight(n *fleet.NodeState, r *Reservation, arrivals []*Reservation, seen map[fleet.Key]bool) bool {
+func (w podWriter) rightInHindsight(n *fleet.NodeState, r *fleet.Reservation, arrivals []*fleet.Reservation, seen map[fleet.Key]bool) bool {
 	got := w.live(r.Key).Members[0]
 	var gone, sentLater []*fleet.Member
 	for _, m := range n.Members {
 		switch {
 		case m == got || m.Origin == fleet.Predicted:
 			n = fit.Remove(n, m)
-		case !seen[m.Owner] && w.live(m.Owner).Source != SourceKubelet:
+		case !seen[m.Owner] && w.live(m.Owner).Manager != fleet.ManagerKubelet:
 			gone = append(gone, m)
-		case slices.ContainsFunc(arrivals, func(other *Reservation) bool { return other.Key == m.Owner && other.CreateRevision > r.CreateRevision }):
+		case slices.ContainsFunc(arrivals, func(other *fleet.Reservation) bool {
+			return other.Key == m.Owner && other.CreateRevision > r.CreateRevision
+		}):
 			sentLater = append(sentLater, m)
 		}
 	}

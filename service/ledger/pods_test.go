@@ -9,11 +9,11 @@ import (
 	"time"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/ledger/ledgertest"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // podBench is one observed kubelet. CPUs 1-7 and gpu0-1 are free on NUMA 0, and 8-15 and gpu2-3 on NUMA 1.
@@ -49,7 +49,7 @@ func (b *podBench) ok(err error) {
 func podKey(name string) fleet.Key { return fleet.Key{Namespace: "ns", Name: name} }
 
 func (b *podBench) pod(name, cpus string) ledger.Pod {
-	w, err := wire.Workload("ns", &pb.Workload{Groups: []*pb.Group{{Resources: map[string]string{"cpu": cpus, "memory": "1Gi"}}}})
+	w, err := convert.Workload("ns", &pb.Workload{Groups: []*pb.Group{{Resources: map[string]string{"cpu": cpus, "memory": "1Gi"}}}})
 	b.ok(err)
 	return ledger.Pod{Key: podKey(name), UID: "uid-" + name, Workload: w, Node: "n"}
 }
@@ -226,7 +226,7 @@ func TestInitContainersCPUsAreFoundByUID(t *testing.T) {
 	container := func(name, cpus string) []*pb.Container {
 		return []*pb.Container{{Name: name, Resources: &pb.ResourceRequirements{Limits: map[string]string{"cpu": cpus, "memory": "1Gi"}}}}
 	}
-	w, err := wire.Workload("ns", &pb.Workload{Groups: []*pb.Group{{InitContainers: container("init", "2"), Containers: container("main", "500m")}}})
+	w, err := convert.Workload("ns", &pb.Workload{Groups: []*pb.Group{{InitContainers: container("init", "2"), Containers: container("main", "500m")}}})
 	b.ok(err)
 	b.sync(ledger.Pod{Key: podKey("static"), UID: "mirror", StaticUID: "hash", Workload: w, Node: "n"})
 	_, _, err = b.ReportAllocations(t.Context(), ledger.Caller{}, ledger.Observation{Node: "n", BootID: "boot", Pods: []ledger.ObservedPod{

@@ -9,10 +9,10 @@ import (
 )
 
 // SetQuota sets a namespace's caps. What it already holds stays.
-func (l *Ledger) SetQuota(ctx context.Context, by Caller, namespace string, hard map[string]int64) (quota Quota, err error) {
+func (l *Ledger) SetQuota(ctx context.Context, by Caller, namespace string, hard map[string]int64) (quota fleet.Quota, err error) {
 	err = l.write(ctx, by, func(t *txn) error {
 		if old := t.quotas[namespace]; old == nil || !maps.Equal(old.Hard, hard) {
-			next := &Quota{Namespace: namespace, Hard: hard}
+			next := &fleet.Quota{Namespace: namespace, Hard: hard}
 			if c := t.log(&change{cause: CauseUpdated, record: next}); old != nil {
 				c.before = old
 			}
@@ -39,7 +39,7 @@ func (l *Ledger) DeleteQuota(ctx context.Context, by Caller, namespace string) (
 }
 
 // ListQuotas returns every quota with its use, by namespace.
-func (l *Ledger) ListQuotas(ctx context.Context) (quotas []Quota, err error) {
+func (l *Ledger) ListQuotas(ctx context.Context) (quotas []fleet.Quota, err error) {
 	err = l.read(ctx, func(s *state) error {
 		for _, namespace := range slices.Sorted(maps.Keys(s.quotas)) {
 			quotas = append(quotas, s.quota(namespace))
@@ -49,7 +49,7 @@ func (l *Ledger) ListQuotas(ctx context.Context) (quotas []Quota, err error) {
 	return quotas, err
 }
 
-func (s *state) quota(namespace string) Quota {
+func (s *state) quota(namespace string) fleet.Quota {
 	q := *s.quotas[namespace]
 	q.Used = make(map[string]int64, len(q.Hard))
 	for resource := range q.Hard {
@@ -59,7 +59,7 @@ func (s *state) quota(namespace string) Quota {
 }
 
 // account adds a reservation to its namespace's use, or with a negative sign takes it off.
-func (s *state) account(r *Reservation, sign int) {
+func (s *state) account(r *fleet.Reservation, sign int) {
 	apply := fleet.Resources.Plus
 	if sign < 0 {
 		apply = fleet.Resources.Minus

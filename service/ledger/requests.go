@@ -28,7 +28,7 @@ type ReserveRequest struct {
 	Assignments []fleet.Assignment
 	// Replace names reservations that end in the same commit.
 	Replace []Ref
-	Source  string
+	Manager string
 }
 
 // MemberRef names one member of a reservation. An empty group is the first.
@@ -55,7 +55,7 @@ type ObserveRequest struct {
 	Workload            *fleet.Workload
 	Assignments         []fleet.Assignment
 	Labels, Annotations map[string]string
-	Source              string
+	Manager             string
 }
 
 // NodeUpdate changes the operator's layer of a node. Removals apply first.
@@ -140,11 +140,11 @@ const (
 type ReservationFilter struct {
 	Namespace string
 	// Selector is matched against the reservation's labels and each group's.
-	Selector     fleet.Selector
-	Node, Source string
-	IncludeEnded bool
+	Selector      fleet.Selector
+	Node, Manager string
+	IncludeEnded  bool
 	// Visible, if set, hides the reservations for which it is false.
-	Visible func(*Reservation) bool
+	Visible func(*fleet.Reservation) bool
 }
 
 // Kind is a kind of object that can be watched.

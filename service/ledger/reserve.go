@@ -14,11 +14,11 @@ import (
 // Reserve places a workload and commits it. Asked again for a live name and the
 // same workload, or with a remembered request id, it returns the reservation as
 // it stands. Want of room is a *NoFitError, and of quota a *QuotaError.
-func (l *Ledger) Reserve(ctx context.Context, by Caller, ask ReserveRequest) (r *Reservation, warnings []string, err error) {
+func (l *Ledger) Reserve(ctx context.Context, by Caller, ask ReserveRequest) (r *fleet.Reservation, warnings []string, err error) {
 	if ask.Workload.Size() == 0 {
 		return nil, nil, fleet.Invalid("workload", "has a count of zero, so there is nothing to reserve")
 	}
-	retry := newRequest(ask.Key, ask.RequestID, ask.Workload.Source)
+	retry := newRequest(ask.Key, ask.RequestID, ask.Workload.Encoded)
 	err = l.write(ctx, by, func(t *txn) (err error) {
 		if err = t.checkFresh(retry); err == nil {
 			r, warnings, err = t.reserve(ctx, &ask, retry)
@@ -36,7 +36,7 @@ func (l *Ledger) Reserve(ctx context.Context, by Caller, ask ReserveRequest) (r 
 	return nil, nil, err
 }
 
-func (t *txn) reserve(ctx context.Context, ask *ReserveRequest, retry *request) (*Reservation, []string, error) {
+func (t *txn) reserve(ctx context.Context, ask *ReserveRequest, retry *request) (*fleet.Reservation, []string, error) {
 	if existing, err := t.checkName(ask, retry); existing != nil || err != nil {
 		return existing, nil, err
 	}
@@ -53,14 +53,14 @@ func (t *txn) reserve(ctx context.Context, ask *ReserveRequest, retry *request) 
 		return nil, nil, err
 	}
 	for _, victim := range victims {
-		t.saveEnded(victim, Replaced, CauseReplaced)
+		t.saveEnded(victim, fleet.Replaced, CauseReplaced)
 	}
-	r := &Reservation{
-		Key: ask.Key, State: Active, Workload: ask.Workload, Members: answer.Members,
-		Labels: ask.Labels, Annotations: ask.Annotations, Source: ask.Source,
+	r := &fleet.Reservation{
+		Key: ask.Key, State: fleet.Active, Workload: ask.Workload, Members: answer.Members,
+		Labels: ask.Labels, Annotations: ask.Annotations, Manager: ask.Manager,
 	}
 	if ask.TTL > 0 {
-		r.State, r.TTL = Held, ask.TTL
+		r.State, r.TTL = fleet.Held, ask.TTL
 		t.startHold(r)
 	}
 	c := t.save(nil, r, CauseReserved)
@@ -70,7 +70,7 @@ func (t *txn) reserve(ctx context.Context, ask *ReserveRequest, retry *request) 
 }
 
 // settled returns a reservation that was just saved, with any marks that it gets at once.
-func (t *txn) settled(r *Reservation) *Reservation {
+func (t *txn) settled(r *fleet.Reservation) *fleet.Reservation {
 	if len(t.suspects) == 0 {
 		return r
 	}
@@ -79,7 +79,7 @@ func (t *txn) settled(r *Reservation) *Reservation {
 }
 
 // checkName returns the live reservation that a request repeats, if any.
-func (t *txn) checkName(ask *ReserveRequest, retry *request) (*Reservation, error) {
+func (t *txn) checkName(ask *ReserveRequest, retry *request) (*fleet.Reservation, error) {
 	r := t.live(ask.Key)
 	if r == nil {
 		return nil, nil
@@ -87,7 +87,7 @@ func (t *txn) checkName(ask *ReserveRequest, retry *request) (*Reservation, erro
 	if err := t.by.may(r); err != nil {
 		return nil, err
 	}
-	repeats := r.Workload.Source == ask.Workload.Source || r.asked == digestOf(ask.Workload.Source)
+	repeats := r.Workload.Encoded == ask.Workload.Encoded || r.Asked == fleet.DigestOf(ask.Workload.Encoded)
 	// A reservation can take its own name's place. With the same workload that
 	// takes the uid, since the request could otherwise be a retry.
 	if slices.ContainsFunc(ask.Replace, func(ref Ref) bool { return ref.Key == r.Key && (ref.UID == r.UID || !repeats) }) {
@@ -102,7 +102,7 @@ func (t *txn) checkName(ask *ReserveRequest, retry *request) (*Reservation, erro
 
 // vacate takes the members of the reservations to replace off their nodes. It
 // also returns what that frees in the request's own namespace.
-func (t *txn) vacate(ask *ReserveRequest) (victims []*Reservation, freed fleet.Resources, err error) {
+func (t *txn) vacate(ask *ReserveRequest) (victims []*fleet.Reservation, freed fleet.Resources, err error) {
 	for _, ref := range ask.Replace {
 		r, err := t.find(ref)
 		switch {

@@ -7,10 +7,10 @@ import (
 	"time"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 	"github.com/topoplace/topoplace/service/place"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 func TestReserveReleaseAndRetry(t *testing.T) {
@@ -34,7 +34,7 @@ func TestReserveReleaseAndRetry(t *testing.T) {
 
 	ended := r.release("job")
 	equal(t, "a repeated release", r.release("job").Revision, ended.Revision)
-	equal(t, "state", r.get("job").State, Released)
+	equal(t, "state", r.get("job").State, fleet.Released)
 	_, err = r.Confirm(r.ctx, alice, ref("job"))
 	r.refused(err, ReasonEnded)
 	_, err = r.Release(r.ctx, alice, ref("never"))
@@ -53,7 +53,7 @@ func TestRequestIDAllocatesOnce(t *testing.T) {
 	r.restart()
 	for _, id := range []string{"one", "two"} {
 		again := r.reserve("job", "cpu=4", requestID(id))
-		equal(t, "the retry's answer", again.UID+string(again.State), first.UID+string(Released))
+		equal(t, "the retry's answer", again.UID+string(again.State), first.UID+string(fleet.Released))
 	}
 	equal(t, "live", r.names(), "")
 	r.reserve("job", "cpu=8")
@@ -69,7 +69,7 @@ func TestRequestIDIsForgottenInTime(t *testing.T) {
 	r.reserve("job", "cpu=4", requestID("one"))
 	r.release("job")
 	r.eventually("the id is dropped", func() bool { return r.count(tableRequests, 0) == 0 })
-	equal(t, "state", r.reserve("job", "cpu=4", requestID("one")).State, Active)
+	equal(t, "state", r.reserve("job", "cpu=4", requestID("one")).State, fleet.Active)
 }
 
 func TestHolds(t *testing.T) {
@@ -83,7 +83,7 @@ func TestHolds(t *testing.T) {
 	equal(t, "but moves the expiry", r.get("waiting").Expires.After(held.Expires), true)
 	for range 2 {
 		kept := must(r.Confirm(r.ctx, alice, ref("kept")))
-		equal(t, "confirmed", kept.State == Active && !kept.Members[0].Held && kept.TTL == 0, true)
+		equal(t, "confirmed", kept.State == fleet.Active && !kept.Members[0].Held && kept.TTL == 0, true)
 	}
 	r.restart()
 	equal(t, "a restart gives a full interval", r.get("waiting").Expires.After(renewed.Expires), true)
@@ -121,7 +121,7 @@ func TestCallerMayBeRefused(t *testing.T) {
 	r.nodes("a1")
 	before := r.reserve("hers", "cpu=4", ttl(time.Hour))
 	forbidden := errors.New("not yours")
-	bob := Caller{Name: "bob", Allow: func(*Reservation) error { return forbidden }}
+	bob := Caller{Name: "bob", Allow: func(*fleet.Reservation) error { return forbidden }}
 	for call, err := range map[string]error{
 		"Confirm": errorOf(r.Confirm(r.ctx, bob, ref("hers"))),
 		"Renew":   errorOf(r.Renew(r.ctx, bob, ref("hers"), time.Second)),
@@ -265,7 +265,7 @@ func TestVictimsCanBeReplaced(t *testing.T) {
 	r.nodes("a1")
 	r.reserve("small", "cpu=4")
 	r.reserve("large", "cpu=24")
-	urgent := must(wire.Workload("", &pb.Workload{Priority: 5, Groups: []*pb.Group{group("cpu=20")}}))
+	urgent := must(convert.Workload("", &pb.Workload{Priority: 5, Groups: []*pb.Group{group("cpu=20")}}))
 	p := must(r.Place(r.ctx, PlaceRequest{Request: place.Request{Workload: urgent}, Preempt: true, Explain: true}))
 	equal(t, "verdicts", len(p.Verdicts) == 1 && p.Verdicts[0].Refusal != nil, true)
 	r.ok(lastOf(r.Reserve(r.ctx, alice, ReserveRequest{Key: key("urgent"), Workload: urgent, Replace: p.Victims})))
@@ -273,9 +273,9 @@ func TestVictimsCanBeReplaced(t *testing.T) {
 }
 
 func TestEndedGangsAreNotKeptWithoutBound(t *testing.T) {
-	var w window[*Reservation]
+	var w window[*fleet.Reservation]
 	for revision := range int64(100) {
-		w.add(&Reservation{Revision: revision, Members: make([]*fleet.Member, windowMembers/4)})
+		w.add(&fleet.Reservation{Revision: revision, Members: make([]*fleet.Member, windowMembers/4)})
 	}
 	equal(t, "gangs kept", len(w.items), 4)
 	w.trim(97 + windowRevisions)

@@ -8,14 +8,14 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // Resize drops, adds or replaces members in one commit, and moves no other. If
 // any of it cannot be done, nothing is.
-func (l *Ledger) Resize(ctx context.Context, by Caller, ask ResizeRequest) (r *Reservation, warnings []string, err error) {
+func (l *Ledger) Resize(ctx context.Context, by Caller, ask ResizeRequest) (r *fleet.Reservation, warnings []string, err error) {
 	// Counts can refill a rank that Drop has emptied, which replaces its member.
 	if ask.RequestID == "" && (len(ask.Replace) > 0 || len(ask.Drop) > 0 && len(ask.Counts) > 0) {
 		return nil, nil, fleet.Invalid("requestId", "is required with replace, and with drop and counts together, or a retry would move the members again")
@@ -54,7 +54,7 @@ type rank struct{ group, index int }
 func rankOf(m *fleet.Member) rank { return rank{m.Group, m.Index} }
 
 // changeFor turns a request's names into the reservation's members and groups.
-func changeFor(r *Reservation, ask *ResizeRequest) (change place.Change, err error) {
+func changeFor(r *fleet.Reservation, ask *ResizeRequest) (change place.Change, err error) {
 	drop, errDrop := ranksOf(r.Workload, "drop", ask.Drop)
 	replace, errReplace := ranksOf(r.Workload, "replace", ask.Replace)
 	if err := cmp.Or(errDrop, errReplace); err != nil {
@@ -78,7 +78,7 @@ func changeFor(r *Reservation, ask *ResizeRequest) (change place.Change, err err
 		}
 	}
 	for i, ref := range ask.Replace {
-		if group, _ := wire.GroupIndex(r.Workload, ref.Group); replace[rank{group, ref.Index}] {
+		if group, _ := convert.GroupIndex(r.Workload, ref.Group); replace[rank{group, ref.Index}] {
 			return change, fleet.Invalid(fmt.Sprintf("replace[%d]", i), "group %q has no member %d that stays", r.Workload.Groups[group].Name, ref.Index)
 		}
 	}
@@ -88,8 +88,8 @@ func changeFor(r *Reservation, ask *ResizeRequest) (change place.Change, err err
 func ranksOf(w *fleet.Workload, field string, refs []MemberRef) (map[rank]bool, error) {
 	ranks := map[rank]bool{}
 	for i, ref := range refs {
-		group, err := wire.GroupIndex(w, ref.Group)
-		if err = cmp.Or(err, wire.NotNegative("index", ref.Index)); err != nil {
+		group, err := convert.GroupIndex(w, ref.Group)
+		if err = cmp.Or(err, convert.NotNegative("index", ref.Index)); err != nil {
 			return nil, fleet.Under(fmt.Sprintf("%s[%d]", field, i), err)
 		}
 		ranks[rank{group, ref.Index}] = true
@@ -102,13 +102,13 @@ func withCounts(w *fleet.Workload, counts map[string]int) (*fleet.Workload, erro
 	if len(counts) == 0 {
 		return w, nil
 	}
-	message := wire.WorkloadProto(w)
+	message := convert.WorkloadProto(w)
 	for _, name := range slices.Sorted(maps.Keys(counts)) {
 		at := slices.IndexFunc(w.Groups, func(g fleet.Group) bool { return g.Name == name })
 		if at < 0 {
 			return nil, fleet.Invalid("counts", "the workload has no group %.64q", name)
 		}
-		if err := cmp.Or(wire.NotNegative(name, counts[name]), fleet.CheckLimit(name, counts[name], fleet.MaxMembers)); err != nil {
+		if err := cmp.Or(convert.NotNegative(name, counts[name]), fleet.CheckLimit(name, counts[name], fleet.MaxMembers)); err != nil {
 			return nil, fleet.Under("counts", err)
 		}
 		group := message.GetGroups()[at]
@@ -116,20 +116,20 @@ func withCounts(w *fleet.Workload, counts map[string]int) (*fleet.Workload, erro
 			group.MinCount = nil
 		}
 	}
-	resized, err := wire.Workload(w.Namespace, message)
-	if err == nil && resized.Source == w.Source {
+	resized, err := convert.Workload(w.Namespace, message)
+	if err == nil && resized.Encoded == w.Encoded {
 		return w, nil
 	}
 	return resized, fleet.Under("counts", err)
 }
 
-func (t *txn) resize(ctx context.Context, old *Reservation, ask *ResizeRequest, retry *request) (*Reservation, []string, error) {
+func (t *txn) resize(ctx context.Context, old *fleet.Reservation, ask *ResizeRequest, retry *request) (*fleet.Reservation, []string, error) {
 	w, errCounts := withCounts(old.Workload, ask.Counts)
 	change, errChange := changeFor(old, ask)
 	if err := cmp.Or(errCounts, errChange); err != nil {
 		return nil, nil, err
 	}
-	resized := t.fleet.Resize(ctx, place.Request{Workload: w, Owner: old.Key, Held: old.State == Held}, change)
+	resized := t.fleet.Resize(ctx, place.Request{Workload: w, Owner: old.Key, Held: old.State == fleet.Held}, change)
 	if err := cmp.Or(t.checkFits(ctx, place.Answer{NoFit: resized.NoFit}), t.checkResized(old, &resized)); err != nil {
 		return nil, nil, err
 	}
@@ -137,7 +137,7 @@ func (t *txn) resize(ctx context.Context, old *Reservation, ask *ResizeRequest, 
 		t.rememberUnchanged(retry, old)
 		return old, []string{"nothing was changed: the request names no member to replace or drop, and no new count"}, nil
 	}
-	next, removed := old.withWorkload(w), map[*fleet.Member]bool{}
+	next, removed := withWorkload(old, w), map[*fleet.Member]bool{}
 	for _, m := range resized.Removed {
 		t.removeMember(m)
 		removed[m] = true
@@ -155,7 +155,7 @@ func (t *txn) resize(ctx context.Context, old *Reservation, ask *ResizeRequest, 
 	return t.settled(next), resized.Warnings, nil
 }
 
-func (t *txn) checkResized(old *Reservation, resized *place.Resized) error {
+func (t *txn) checkResized(old *fleet.Reservation, resized *place.Resized) error {
 	switch {
 	case len(resized.Added) == 0 && len(resized.Removed) == len(old.Members):
 		return fleet.Invalid("", "no member would be left; release the reservation instead")

@@ -11,10 +11,10 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 	"github.com/topoplace/topoplace/service/place"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 var propertyNodes = []string{"a1", "a2", "a3", "b1", "b2"}
@@ -57,8 +57,8 @@ type memberView struct {
 }
 
 func viewMembers(members []*fleet.Member) []memberView {
-	return wire.Map(slices.SortedFunc(slices.Values(members), compareMembers), func(m *fleet.Member) memberView {
-		view := memberView{*m, m.Workload.Source}
+	return convert.Map(slices.SortedFunc(slices.Values(members), compareMembers), func(m *fleet.Member) memberView {
+		view := memberView{*m, m.Workload.Encoded}
 		view.Workload = nil
 		return view
 	})
@@ -83,7 +83,7 @@ type ledgerView struct {
 	Groups       map[string]fleet.MemoryGroups
 	Reservations map[string][]memberView
 	Namespaces   map[string]map[string]string
-	Quotas       []Quota
+	Quotas       []fleet.Quota
 	Demand       []string
 }
 
@@ -94,11 +94,11 @@ func (r *rig) view() ledgerView {
 		v.Nodes[n.Name], v.Groups[n.Name] = viewNode(r.GetNode(r.ctx, n.Name, 0)), n.MemoryGroups
 	}
 	for _, x := range must(r.ListReservations(r.ctx, ReservationFilter{IncludeEnded: true}, PageRequest{})).Items {
-		v.Reservations[fmt.Sprint(x.Key, x.State, x.CreateRevision, x.Revision, x.TTL, x.Source, x.Creator, x.asked)] = viewMembers(x.Members)
+		v.Reservations[fmt.Sprint(x.Key, x.State, x.CreateRevision, x.Revision, x.TTL, x.Manager, x.Creator, x.Asked)] = viewMembers(x.Members)
 	}
 	must(r.Solve(r.ctx, func(f *place.Fleet) {
 		learned := f.Learning()
-		v.Demand = wire.Map(slices.Concat(learned.Tally, learned.Mix), func(d fleet.Demand) string { return fmt.Sprint(learned.Grants, d.Key(), d.Count, d.Weight) })
+		v.Demand = convert.Map(slices.Concat(learned.Tally, learned.Mix), func(d fleet.Demand) string { return fmt.Sprint(learned.Grants, d.Key(), d.Count, d.Weight) })
 	}))
 	return v
 }

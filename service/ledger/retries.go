@@ -15,7 +15,7 @@ import (
 // request is a call that carries a request id.
 type request struct {
 	// id digests the id with its namespace, and content what was asked.
-	id, content digest
+	id, content fleet.Digest
 	// uid is that of the reservation with which it was answered.
 	uid string
 }
@@ -25,7 +25,7 @@ func newRequest(key fleet.Key, id, content string) *request {
 	if id == "" {
 		return nil
 	}
-	return &request{id: digestOf(key.Namespace, id), content: digestOf(key.Name, content)}
+	return &request{id: fleet.DigestOf(key.Namespace, id), content: fleet.DigestOf(key.Name, content)}
 }
 
 // repeatedError sends a retry on to the stored request, which is read off the lock.
@@ -48,14 +48,14 @@ func (s *state) checkFresh(r *request) error {
 // remember ties a request to the change to a reservation that honoured it.
 func (s *state) remember(r *request, c *change) {
 	if r != nil {
-		r.uid = c.record.(*Reservation).UID
+		r.uid = c.record.(*fleet.Reservation).UID
 		c.request, s.requests[r.id] = r, c.revision
 	}
 }
 
 // rememberUnchanged records a request that a reservation already satisfied, so
 // that its retry too does nothing once the reservation has changed or ended.
-func (t *txn) rememberUnchanged(r *request, answer *Reservation) {
+func (t *txn) rememberUnchanged(r *request, answer *fleet.Reservation) {
 	if r != nil {
 		r.uid = answer.UID
 		t.requests[r.id] = t.log(&change{cause: CauseReserved, request: r}).revision
@@ -63,7 +63,7 @@ func (t *txn) rememberUnchanged(r *request, answer *Reservation) {
 }
 
 // answerAgain returns the reservation that a repeated request made or changed, as it stands.
-func (l *Ledger) answerAgain(ctx context.Context, by Caller, key fleet.Key, r *request, revision int64) (*Reservation, error) {
+func (l *Ledger) answerAgain(ctx context.Context, by Caller, key fleet.Key, r *request, revision int64) (*fleet.Reservation, error) {
 	var first stored.Request
 	found, err := readRecord(ctx, l.store, tableRequests, revisionKey(revision), &first)
 	switch {
@@ -84,7 +84,7 @@ func (l *Ledger) answerAgain(ctx context.Context, by Caller, key fleet.Key, r *r
 // forgetRequests drops some of the oldest request ids, and reports whether more are due.
 func (l *Ledger) forgetRequests(ctx context.Context, now time.Time) (more bool, err error) {
 	const perStep = 2048
-	old := map[digest]int64{}
+	old := map[fleet.Digest]int64{}
 	var last int64
 	err = l.store.Scan(ctx, store.Range{Table: tableRequests}, func(r store.Record) error {
 		var request stored.Request

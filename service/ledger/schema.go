@@ -54,10 +54,7 @@ func kindOf(key []byte) stored.Kind {
 }
 
 // record is a value that has a place in tableCurrent.
-type record interface {
-	key() []byte
-	encode() proto.Message
-}
+type record any
 
 // change is one entry of a log. It is immutable once its turn has ended.
 type change struct {
@@ -134,4 +131,10 @@ func timeFrom(nanos int64) time.Time {
 		return time.Time{}
 	}
 	return time.Unix(0, nanos)
+}
+
+// digestFrom reads a stored digest. An absent one is zero.
+func digestFrom(stored []byte) (d fleet.Digest) {
+	copy(d[:], stored)
+	return d
 }

@@ -19,8 +19,8 @@ type Snapshot struct {
 	Epoch    string
 
 	nodes        *btree.BTreeG[*nodeRecord]
-	reservations *btree.BTreeG[*Reservation]
-	ended        []*Reservation
+	reservations *btree.BTreeG[*fleet.Reservation]
+	ended        []*fleet.Reservation
 }
 
 // Snapshot holds the lock to copy one pointer for each node, and not even that
@@ -56,18 +56,18 @@ func (s *Snapshot) Node(name string) (Node, bool) {
 }
 
 // Reservation returns the live reservation of a name, or nil.
-func (s *Snapshot) Reservation(key fleet.Key) *Reservation {
-	r, _ := s.reservations.Get(&Reservation{Key: key})
+func (s *Snapshot) Reservation(key fleet.Key) *fleet.Reservation {
+	r, _ := s.reservations.Get(&fleet.Reservation{Key: key})
 	return r
 }
 
 // Reservations yields the live reservations, by namespace and name.
-func (s *Snapshot) Reservations() iter.Seq[*Reservation] {
-	return func(yield func(*Reservation) bool) { s.reservations.Ascend(yield) }
+func (s *Snapshot) Reservations() iter.Seq[*fleet.Reservation] {
+	return func(yield func(*fleet.Reservation) bool) { s.reservations.Ascend(yield) }
 }
 
 // ReservationCount returns the number of live reservations.
 func (s *Snapshot) ReservationCount() int { return s.reservations.Len() }
 
 // Ended yields the reservations that ended recently, within at most 4,096 revisions, oldest first.
-func (s *Snapshot) Ended() iter.Seq[*Reservation] { return slices.Values(s.ended) }
+func (s *Snapshot) Ended() iter.Seq[*fleet.Reservation] { return slices.Values(s.ended) }

@@ -147,7 +147,7 @@ func (b *Standby) advance(ctx context.Context, upTo int64) error {
 
 // checkEpoch is for when that change is compacted. The checkpoint is then past it, and tells the epoch.
 func (b *Standby) checkEpoch(ctx context.Context) error {
-	key := new(identity).key()
+	key := keyOf(new(identity))
 	var in stored.Identity
 	if _, err := readRecord(ctx, b.decoder.store, tableCurrent, key, &in); err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 )
 
@@ -25,7 +26,7 @@ func sameView(t *testing.T, want, got ledgerView) {
 	// Compaction runs at its own pace, and any start forgets the endings that it has dropped.
 	for _, v := range []ledgerView{want, got} {
 		maps.DeleteFunc(v.Reservations, func(name string, _ []memberView) bool {
-			return !strings.Contains(name, string(Active)) && !strings.Contains(name, string(Held))
+			return !strings.Contains(name, string(fleet.Active)) && !strings.Contains(name, string(fleet.Held))
 		})
 	}
 	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {

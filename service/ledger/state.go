@@ -17,16 +17,16 @@ type state struct {
 	fleet    *place.Fleet
 
 	nodes        *btree.BTreeG[*nodeRecord]
-	reservations *btree.BTreeG[*Reservation]
-	ended        window[*Reservation]
+	reservations *btree.BTreeG[*fleet.Reservation]
+	ended        window[*fleet.Reservation]
 	namespaces   map[string]*namespace
-	quotas       map[string]*Quota
+	quotas       map[string]*fleet.Quota
 	// requests gives the revision that each remembered request id made.
-	requests map[digest]int64
+	requests map[fleet.Digest]int64
 
 	// orphans holds, by node name, the members whose node is not in the fleet.
 	orphans  map[string][]*fleet.Member
-	hardware map[digest]*hardware
+	hardware map[fleet.Digest]*hardware
 	// used is what each namespace's live reservations hold.
 	used map[string]fleet.Resources
 
@@ -39,7 +39,7 @@ type state struct {
 	// latest is the last snapshot taken, until the next change.
 	latest *Snapshot
 	// probe saves allocating a key for each look-up.
-	probe Reservation
+	probe fleet.Reservation
 }
 
 const treeDegree = 16
@@ -48,12 +48,12 @@ func newState(levels []string) *state {
 	return &state{
 		fleet:        place.New(levels),
 		nodes:        btree.NewG(treeDegree, func(a, b *nodeRecord) bool { return a.name < b.name }),
-		reservations: btree.NewG(treeDegree, func(a, b *Reservation) bool { return a.Compare(b.Key) < 0 }),
+		reservations: btree.NewG(treeDegree, func(a, b *fleet.Reservation) bool { return a.Compare(b.Key) < 0 }),
 		namespaces:   map[string]*namespace{},
-		quotas:       map[string]*Quota{},
-		requests:     map[digest]int64{},
+		quotas:       map[string]*fleet.Quota{},
+		requests:     map[fleet.Digest]int64{},
 		orphans:      map[string][]*fleet.Member{},
-		hardware:     map[digest]*hardware{},
+		hardware:     map[fleet.Digest]*hardware{},
 		used:         map[string]fleet.Resources{},
 		holds:        map[fleet.Key]*alarm{},
 		vitals:       map[string]*vitals{},
@@ -61,7 +61,7 @@ func newState(levels []string) *state {
 }
 
 // live returns the live reservation of a name, or nil.
-func (s *state) live(key fleet.Key) *Reservation {
+func (s *state) live(key fleet.Key) *fleet.Reservation {
 	s.probe.Key = key
 	r, _ := s.reservations.Get(&s.probe)
 	return r
@@ -112,7 +112,7 @@ func (t *txn) log(c *change) *change {
 
 // save records next, a new value, in place of old, which is nil for a new
 // reservation. It leaves the members where they are.
-func (t *txn) save(old, next *Reservation, cause Cause) *change {
+func (t *txn) save(old, next *fleet.Reservation, cause Cause) *change {
 	c := t.log(&change{cause: cause, record: next, deleted: !next.Live()})
 	next.Revision = c.revision
 	if old == nil {
@@ -132,21 +132,21 @@ func (t *txn) save(old, next *Reservation, cause Cause) *change {
 		t.reservations.ReplaceOrInsert(next)
 		t.account(next, +1)
 	}
-	if old != nil && old.State == Held && next.State != Held {
+	if old != nil && old.State == fleet.Held && next.State != fleet.Held {
 		t.stopHold(next.Key)
 	}
 	return c
 }
 
 // end frees what a live reservation holds, and returns it as it ended.
-func (t *txn) end(r *Reservation, as State, cause Cause) *Reservation {
+func (t *txn) end(r *fleet.Reservation, as fleet.State, cause Cause) *fleet.Reservation {
 	for _, m := range r.Members {
 		t.removeMember(m)
 	}
 	return t.saveEnded(r, as, cause)
 }
 
-func (t *txn) saveEnded(r *Reservation, as State, cause Cause) *Reservation {
+func (t *txn) saveEnded(r *fleet.Reservation, as fleet.State, cause Cause) *fleet.Reservation {
 	ended := *r
 	ended.State = as
 	t.save(r, &ended, cause)

@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"slices"
 	"time"
 
 	"github.com/topoplace/topoplace/service/fleet"
@@ -14,10 +13,10 @@ type Caller struct {
 	// Allow, if set, is shown each existing reservation that the call would
 	// change, end or return. Its error refuses the call, and is returned as it
 	// is. It may run under the ledger's lock, so it must be quick.
-	Allow func(*Reservation) error
+	Allow func(*fleet.Reservation) error
 }
 
-func (c Caller) may(r *Reservation) error {
+func (c Caller) may(r *fleet.Reservation) error {
 	if c.Allow == nil {
 		return nil
 	}
@@ -26,62 +25,6 @@ func (c Caller) may(r *Reservation) error {
 
 // SystemActor makes the changes that nobody asks for: expiry and staleness.
 const SystemActor = "system"
-
-// State is where a reservation is in its life.
-type State string
-
-// The states. A reservation is live while it is held or active.
-const (
-	Held     State = "held"
-	Active   State = "active"
-	Released State = "released"
-	Expired  State = "expired"
-	Replaced State = "replaced"
-)
-
-// The sources that the server itself gives to what it manages.
-const (
-	SourceKubernetes = "kubernetes"
-	// SourceKubelet stands for a pod that only its node's agent has told of.
-	SourceKubelet = "kubelet"
-	// SourceImport is followed by the name of the imported cluster.
-	SourceImport = "import/"
-)
-
-// Reservation is a workload's place in the fleet. It is immutable: a change makes a new one.
-type Reservation struct {
-	fleet.Key
-	UID      string
-	State    State
-	Workload *fleet.Workload
-	// Members is sorted by group and rank.
-	Members []*fleet.Member
-	// Revision is that of the last change, and CreateRevision that of the first.
-	Revision, CreateRevision int64
-	Created, Ended           time.Time
-	Creator                  string
-	// TTL and Expires are set on a hold. A plain Renew moves Expires without a new revision.
-	TTL                 time.Duration
-	Expires             time.Time
-	Labels, Annotations map[string]string
-	Source              string
-
-	// asked digests the workload first asked for, once Resize or Observe has changed it.
-	asked digest
-}
-
-// Live reports whether the reservation still holds its members' places.
-func (r *Reservation) Live() bool { return r.State == Held || r.State == Active }
-
-// Degraded reports whether any member is.
-func (r *Reservation) Degraded() bool {
-	return slices.ContainsFunc(r.Members, func(m *fleet.Member) bool { return len(m.Degraded) > 0 })
-}
-
-// On reports whether a member is on the node.
-func (r *Reservation) On(node string) bool {
-	return slices.ContainsFunc(r.Members, func(m *fleet.Member) bool { return m.Node == node })
-}
 
 // Node is a node with its members.
 type Node struct {
@@ -106,15 +49,6 @@ type NodeVersion struct {
 // for what was added, and After for what was removed.
 type NodeChange struct {
 	Subject, Before, After string
-}
-
-// Quota caps what a namespace may hold.
-type Quota struct {
-	Namespace string
-	// Hard is a map because a cap of zero differs from none.
-	Hard map[string]int64
-	// Used has the same keys.
-	Used map[string]int64
 }
 
 // EventType says what happened to an object.
@@ -167,8 +101,8 @@ type Event struct {
 
 	// Node has no members. Quota has no use.
 	Node        *Node
-	Reservation *Reservation
-	Quota       *Quota
+	Reservation *fleet.Reservation
+	Quota       *fleet.Quota
 }
 
 // Page is one page of a list.

@@ -138,9 +138,9 @@ func (w *watcher) shows(r record) bool {
 	switch r := r.(type) {
 	case *nodeRecord:
 		return w.wants(KindNode) && w.ask.Selector.Matches(r.Labels)
-	case *Reservation:
+	case *fleet.Reservation:
 		return w.wants(KindReservation) && inNamespace(r.Namespace) && r.Matches(w.ask.Selector)
-	case *Quota:
+	case *fleet.Quota:
 		return w.wants(KindQuota) && inNamespace(r.Namespace)
 	}
 	return false
@@ -163,9 +163,9 @@ func (c *change) event(epoch string, after, before bool) Event {
 	switch r := c.record.(type) {
 	case *nodeRecord:
 		e.Node = &Node{NodeState: fleet.NewNodeState(r.Node, nil, nil), Revision: c.revision}
-	case *Reservation:
+	case *fleet.Reservation:
 		e.Reservation = r
-	case *Quota:
+	case *fleet.Quota:
 		e.Quota = r
 	}
 	return e

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 func TestWatchHasEveryRevisionOnce(t *testing.T) {
@@ -57,7 +57,7 @@ func TestWatchFilters(t *testing.T) {
 			{WatchRequest{Kinds: []Kind{KindReservation, KindQuota}, Namespace: "team"}, "added team updated"},
 			{WatchRequest{Kinds: []Kind{KindNode}, Selector: fleettest.Selector("rack=a")}, "added a1 reported, added b1 updated, deleted a1 updated"},
 		} {
-			got := without(wire.Map(must(r.events(0, tc.ask)), spell), "bookmark")
+			got := without(convert.Map(must(r.events(0, tc.ask)), spell), "bookmark")
 			equal(t, "from "+from, strings.Join(got, ", "), tc.want)
 		}
 		r.restart()

@@ -1,6 +1,10 @@
 package ledger
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/topoplace/topoplace/service/fleet"
+)
 
 // A window spans at most this many revisions, and fewer where they are of large gangs.
 const (
@@ -8,20 +12,20 @@ const (
 	windowMembers   = 1 << 15
 )
 
-// dated is something that a window can hold.
-type dated interface {
-	// dateAndWeight returns its revision, and how many members it keeps in memory.
-	dateAndWeight() (revision int64, members int)
-}
-
-func (r *Reservation) dateAndWeight() (int64, int) { return r.Revision, len(r.Members) }
-
-func (c *change) dateAndWeight() (revision int64, members int) {
-	if r, ok := c.record.(*Reservation); ok {
+// dateAndWeight returns an item's revision, and how many members it keeps in memory.
+func dateAndWeight[T dated](item T) (revision int64, members int) {
+	c, isChange := any(item).(*change)
+	if !isChange {
+		r := any(item).(*fleet.Reservation)
+		return r.Revision, len(r.Members)
+	}
+	if r, ok := c.record.(*fleet.Reservation); ok {
 		members = len(r.Members)
 	}
 	return c.revision, members
 }
+
+type dated interface{ *change | *fleet.Reservation }
 
 // window holds the latest items, oldest first. It never overwrites one, so
 // readers can keep a slice of them.
@@ -32,7 +36,7 @@ type window[T dated] struct {
 }
 
 func (w *window[T]) add(item T) {
-	revision, members := item.dateAndWeight()
+	revision, members := dateAndWeight(item)
 	w.items, w.members = append(w.items, item), w.members+members
 	w.trim(revision)
 }
@@ -40,7 +44,7 @@ func (w *window[T]) add(item T) {
 // trim drops what is too old at a revision, or too much.
 func (w *window[T]) trim(now int64) {
 	for ; len(w.items) > 0; w.items = w.items[1:] {
-		revision, members := w.items[0].dateAndWeight()
+		revision, members := dateAndWeight(w.items[0])
 		if revision > now-windowRevisions && w.members <= windowMembers {
 			break
 		}

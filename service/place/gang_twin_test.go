@@ -135,13 +135,13 @@ func TestGangsAgainstTwin(t *testing.T) {
 		}
 		if answer.NoFit != nil {
 			if refused++; answer.NoFit.GaveUp || twinFits(f, nodes, w, nil, 0, 0) {
-				t.Fatalf("seed %d: %s: %v", seed, w.Source, answer.NoFit)
+				t.Fatalf("seed %d: %s: %v", seed, w.Encoded, answer.NoFit)
 			}
 			continue
 		}
 		fits++
 		if problem := auditGang(f, w, answer.Members); problem != "" {
-			t.Fatalf("seed %d: %s: %s", seed, w.Source, problem)
+			t.Fatalf("seed %d: %s: %s", seed, w.Encoded, problem)
 		}
 	}
 	if fits < 200 || refused < 200 {
@@ -190,7 +190,7 @@ func TestRepairsKeepTheRules(t *testing.T) {
 			members[slices.Index(members, lost[i])] = m
 		}
 		if problem := broken(f, w, members); problem != "" || !slices.Equal(got.Removed, lost) || len(got.Added) != len(lost) {
-			t.Fatalf("seed %d: %s: %s; removed %d and added %d for %d", seed, w.Source, problem, len(got.Removed), len(got.Added), len(lost))
+			t.Fatalf("seed %d: %s: %s; removed %d and added %d for %d", seed, w.Encoded, problem, len(got.Removed), len(got.Added), len(lost))
 		}
 	}
 	if repaired < 50 {

@@ -32,11 +32,11 @@ func plainScan(t *testing.T, s *Snapshot, request Request) *fleet.Member {
 			continue
 		}
 		if k := p.estimate(slot).key; k.refused() {
-			t.Fatalf("the estimate refuses %s on %s for %s, but the solver accepts it", request.Workload.Source, state.Name, k.cause())
+			t.Fatalf("the estimate refuses %s on %s for %s, but the solver accepts it", request.Workload.Encoded, state.Name, k.cause())
 		}
 		k, allocation := p.solve(slot)
 		if k.refused() {
-			t.Fatalf("a preference changed the verdict on %s for %s", state.Name, request.Workload.Source)
+			t.Fatalf("a preference changed the verdict on %s for %s", state.Name, request.Workload.Encoded)
 		}
 		if k = p.withPodRules(slot, k); k < bestKey {
 			bestKey, best = k, p.member(slot, 0, allocation)
@@ -137,16 +137,16 @@ func TestFastPathGivesThePlainScansAnswer(t *testing.T) {
 			if want == nil {
 				refused++
 				if diff := cmp.Diff(f.Snapshot().Fork().Place(t.Context(), request).NoFit, answer.NoFit); answer.NoFit == nil || diff != "" {
-					t.Fatalf("seed %d step %d: %s was placed, or refused differently (-cold +warm):\n%s", seed, step, request.Workload.Source, diff)
+					t.Fatalf("seed %d step %d: %s was placed, or refused differently (-cold +warm):\n%s", seed, step, request.Workload.Encoded, diff)
 				}
 				continue
 			}
 			granted++
 			if answer.NoFit != nil {
-				t.Fatalf("seed %d step %d: %s fits on %s, but got: %v", seed, step, request.Workload.Source, want.Node, answer.NoFit)
+				t.Fatalf("seed %d step %d: %s fits on %s, but got: %v", seed, step, request.Workload.Encoded, want.Node, answer.NoFit)
 			}
 			if got := answer.Members[0]; got.Node != want.Node || !cmp.Equal(got.Allocation, want.Allocation) {
-				t.Fatalf("seed %d step %d: %s went to %s, want %s:\n%s", seed, step, request.Workload.Source, got.Node, want.Node,
+				t.Fatalf("seed %d step %d: %s went to %s, want %s:\n%s", seed, step, request.Workload.Encoded, got.Node, want.Node,
 					cmp.Diff(want.Allocation, got.Allocation))
 			}
 			if best := f.Candidates(t.Context(), request, 2); best[0].Member.Node != want.Node {

@@ -7,11 +7,11 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/manifest"
+	"github.com/topoplace/topoplace/service/kube/manifest"
 	"github.com/topoplace/topoplace/service/place"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // recordedCluster is one line of the recording: a cluster, and the nodes that
@@ -44,7 +44,7 @@ func (c *recordedCluster) load() *place.Fleet {
 		f.Put(fleet.NewNodeState(must(fit.NewNode(fleet.Layers{Name: name, Cluster: node})), nil, nil))
 	}
 	for _, pod := range dump.Pods {
-		w := must(wire.Workload(pod.Namespace, pod.Workload))
+		w := must(convert.Workload(pod.Namespace, pod.Workload))
 		f.Add(&fleet.Member{Workload: w, Node: pod.Node, Allocation: fit.Observed(f.Node(pod.Node), w.Groups[0].Shape, nil)})
 	}
 	return f
@@ -63,7 +63,7 @@ func TestFiltersAgreeWithKubeScheduler(t *testing.T) {
 		for _, probe := range c.Probes {
 			probes++
 			parsed := must(manifest.Workload(probe.Pod))
-			request := place.Request{Workload: must(wire.Workload(parsed.Namespace, parsed.Workload))}
+			request := place.Request{Workload: must(convert.Workload(parsed.Namespace, parsed.Workload))}
 			var explained, candidates []string
 			for _, verdict := range f.Explain(t.Context(), request) {
 				if verdict.Refusal == nil {

@@ -100,11 +100,11 @@ func (out gauges) nodes(nodes []*fleet.NodeState) {
 func (out gauges) reservations(snapshot *ledger.Snapshot) {
 	var held, degraded float64
 	for r := range snapshot.Reservations() {
-		held += oneIf(r.State == ledger.Held)
+		held += oneIf(r.State == fleet.Held)
 		degraded += oneIf(r.Degraded())
 	}
-	out.set(reservationsMetric, held, string(ledger.Held))
-	out.set(reservationsMetric, float64(snapshot.ReservationCount())-held, string(ledger.Active))
+	out.set(reservationsMetric, held, string(fleet.Held))
+	out.set(reservationsMetric, float64(snapshot.ReservationCount())-held, string(fleet.Active))
 	out.set(degradedMetric, degraded)
 }
 

@@ -11,8 +11,8 @@ import (
 	"strings"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 const (
@@ -98,7 +98,7 @@ func describeNode(n *pb.Node, o ConfigOptions) (line string, gres []string, err 
 	l, errLayout := layoutOf(n.GetMachine())
 	kept, errKept := keptCPUs(n)
 	// slurmd drains a node that has less than its line says, and this is never more.
-	memory, errMemory := wire.Quantity(fleet.ResourceMemory, cmp.Or(n.GetAllocatable()[fleet.ResourceMemory], "0"))
+	memory, errMemory := convert.Quantity(fleet.ResourceMemory, cmp.Or(n.GetAllocatable()[fleet.ResourceMemory], "0"))
 	if err := cmp.Or(errLayout, errKept, errMemory); err != nil {
 		return "", nil, err
 	}
@@ -183,7 +183,7 @@ func labelWord(n *pb.Node, key string) (word string, has bool) {
 // since two zones may each have a rack r1.
 func switchLines(name, prefix string, nodes []*pb.Node, levels []string) []string {
 	if len(levels) == 0 {
-		return []string{"SwitchName=" + name + " Nodes=" + strings.Join(wire.Map(nodes, (*pb.Node).GetName), ",")}
+		return []string{"SwitchName=" + name + " Nodes=" + strings.Join(convert.Map(nodes, (*pb.Node).GetName), ",")}
 	}
 	below := map[string][]*pb.Node{}
 	for _, n := range nodes {

@@ -7,14 +7,14 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 func testNode(name, hardware, labels string) *pb.Node {
 	h := fleettest.Hardware(hardware)
-	return &pb.Node{Name: name, Kind: "direct", Machine: wire.MachineProto(&h), Labels: fleettest.Labels(labels), Allocatable: map[string]string{"memory": "1Gi"}}
+	return &pb.Node{Name: name, Kind: "direct", Machine: convert.MachineProto(&h), Labels: fleettest.Labels(labels), Allocatable: map[string]string{"memory": "1Gi"}}
 }
 
 // machineOf takes one digit for each of the kernel's CPUs.
@@ -38,7 +38,7 @@ func TestSlurmsNumbers(t *testing.T) {
 		{"unequal sockets", "0001", "0001", "0001", "0123", ""},
 	} {
 		l, err := layoutOf(machineOf(tc.sockets, tc.numa, tc.l3, tc.cores))
-		got := string(wire.Map(l.cpus, func(cpu *pb.CPU) byte { return byte('0' + cpu.GetId()) }))
+		got := string(convert.Map(l.cpus, func(cpu *pb.CPU) byte { return byte('0' + cpu.GetId()) }))
 		if got != tc.want || (err != nil) != (tc.want == "") {
 			t.Errorf("%s: got %q, %v, want %q", tc.name, got, err, tc.want)
 		}
@@ -88,7 +88,7 @@ func TestGPUsKeepTheDriversNumbers(t *testing.T) {
 	m := testNode("n", "cpu=1 gpu=3", "").GetMachine()
 	m.Devices[0].PciAddress, m.Devices[0].Attributes = "0000:c1:00.0", map[string]string{"index": "3"}
 	m.Devices[2].PciAddress, m.Devices[2].Attributes = "0000:18:00.0", map[string]string{"index": "1"}
-	got := strings.Join(wire.Map(gpusOf(m), func(g gpu) string { return g.GetId() + "=" + g.file }), " ")
+	got := strings.Join(convert.Map(gpusOf(m), func(g gpu) string { return g.GetId() + "=" + g.file }), " ")
 	if want := "gpu2=nvidia1 gpu0=nvidia3"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
@@ -105,9 +105,9 @@ func TestObservedWorkloadsAreValid(t *testing.T) {
 		places = append(places, p)
 	}
 	workload, assignments := observed(nil, places)
-	w, err := wire.Workload("default", workload)
+	w, err := convert.Workload("default", workload)
 	if err == nil {
-		_, err = wire.Assignments(w, assignments)
+		_, err = convert.Assignments(w, assignments)
 	}
 	if err != nil {
 		t.Errorf("more sizes than a workload has groups: %v", err)

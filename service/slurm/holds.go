@@ -10,8 +10,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // DefaultHoldTTL is how long a hold outlasts the last Sync that saw its job waiting.
@@ -94,7 +94,7 @@ func (k *Keeper) holdAgain(ctx context.Context, r *pb.Reservation) error {
 	return err
 }
 
-func nodesOf(r *pb.Reservation) []string { return wire.Map(r.GetMembers(), (*pb.Member).GetNode) }
+func nodesOf(r *pb.Reservation) []string { return convert.Map(r.GetMembers(), (*pb.Member).GetNode) }
 
 // moveDisplacedHolds finds other cores and GPUs for the holds whose own Slurm gave to
 // a job. While the two overlap, the node looks emptier than it is. Without room

@@ -10,7 +10,7 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/agent/discover"
-	"github.com/topoplace/topoplace/service/wire"
+	"github.com/topoplace/topoplace/service/api/convert"
 )
 
 // hwloc writes a machine's CPUs in its logical order, which is Slurm's.
@@ -26,7 +26,7 @@ func TestRealMachinesAreInHwlocsOrder(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			want := wire.Map(threads.FindAllStringSubmatch(string(text), -1), func(match []string) string { return match[1] })
+			want := convert.Map(threads.FindAllStringSubmatch(string(text), -1), func(match []string) string { return match[1] })
 			if len(want) == 0 {
 				t.Skip("the file lists no CPUs")
 			}
@@ -34,8 +34,8 @@ func TestRealMachinesAreInHwlocsOrder(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			l, err := layoutOf(wire.MachineProto(&found.Machine.Hardware))
-			got := wire.Map(l.cpus, func(cpu *pb.CPU) string { return strconv.Itoa(int(cpu.GetId())) })
+			l, err := layoutOf(convert.MachineProto(&found.Machine.Hardware))
+			got := convert.Map(l.cpus, func(cpu *pb.CPU) string { return strconv.Itoa(int(cpu.GetId())) })
 			if err != nil || !slices.Equal(got, want) {
 				t.Errorf("got %v, %v, want %v", got, err, want)
 			}

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // isRecordedIn reports whether r describes this run of the job, at its present size.
@@ -172,7 +172,7 @@ func observed(asked *pb.Workload, places []place) (*pb.Workload, []*pb.Assignmen
 		p.Group = w.Groups[i].GetName()
 	}
 	for i, size := range sizes {
-		setSize(w.Groups[i], wire.AmountsProto(size), ports)
+		setSize(w.Groups[i], convert.AmountsProto(size), ports)
 	}
-	return w, wire.Map(places, func(p place) *pb.Assignment { return p.Assignment })
+	return w, convert.Map(places, func(p place) *pb.Assignment { return p.Assignment })
 }

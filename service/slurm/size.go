@@ -7,14 +7,14 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/agent/discover"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // sizeOptions returns the options with which sbatch asks for what a workload of one group reserves.
 func sizeOptions(w *pb.Workload, tasksPerNode int) ([]string, error) {
 	group := w.GetGroups()[0]
-	amounts, err := wire.Amounts(group.GetResources())
+	amounts, err := convert.Amounts(group.GetResources())
 	if err != nil {
 		return nil, err
 	}

@@ -20,13 +20,13 @@ import (
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/access/certs"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/client"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 	"github.com/topoplace/topoplace/service/kube"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/server"
 	"github.com/topoplace/topoplace/service/server/servertest"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 const (
@@ -106,7 +106,7 @@ func scrape(t *testing.T, adjust ...func(*server.Config)) string {
 		c.Extensions = append(c.Extensions, clusterMetrics(t))
 	})...)
 	c := s.Dial(client.Options{CAFile: authority.CertFile})
-	node := &pb.ReportNodeRequest{Name: "n", Machine: wire.MachineProto(new(fleettest.Hardware("cpu=2 memory=8Gi gpu=1")))}
+	node := &pb.ReportNodeRequest{Name: "n", Machine: convert.MachineProto(new(fleettest.Hardware("cpu=2 memory=8Gi gpu=1")))}
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {
 		if _, err = c.ReportNode(t.Context(), node); !client.Retryable(err) || time.Now().After(deadline) {
 			break

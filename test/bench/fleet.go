@@ -4,9 +4,9 @@ import (
 	"fmt"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/demo"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 const (
@@ -30,9 +30,9 @@ var variants = func() (all []variant) {
 	for _, policy := range []string{"", fleet.TopologySingleNUMANode, "", fleet.TopologyRestricted, "", fleet.TopologyBestEffort} {
 		for _, machineType := range demo.MachineTypes() {
 			hardware := machineType.Hardware()
-			v := variant{machine: wire.MachineProto(&hardware)}
+			v := variant{machine: convert.MachineProto(&hardware)}
 			if policy != "" {
-				v.kubelet = wire.KubeletProto(machineType.KubeletConfig(policy))
+				v.kubelet = convert.KubeletProto(machineType.KubeletConfig(policy))
 				v.kubelet.MemoryManagerPolicy = "Static"
 				v.kubelet.EvictionHard = map[string]string{"memory.available": "1Gi"}
 				v.kubelet.ReservedMemory = []*pb.MemoryReservation{{NumaNode: new(int32(0)), Limits: map[string]string{"memory": "1Gi"}}}

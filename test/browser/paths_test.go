@@ -10,14 +10,14 @@ import (
 	"github.com/chromedp/chromedp/kb"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/demo"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 func (b *tab) report(name string, adjust func(*pb.Machine)) {
 	b.t.Helper()
 	hardware := demo.Trainer.Hardware()
-	machine := wire.MachineProto(&hardware)
+	machine := convert.MachineProto(&hardware)
 	adjust(machine)
 	_, err := b.server.Client.ReportNode(b.ctx, &pb.ReportNodeRequest{Name: name, Machine: machine})
 	b.must(err)

@@ -11,11 +11,11 @@ import (
 	"time"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/client"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 	"github.com/topoplace/topoplace/service/server"
 	"github.com/topoplace/topoplace/service/server/servertest"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // Program runs an example until it ends or ctx does. Its first argument is the server's address.
@@ -55,7 +55,7 @@ func Check(t *testing.T, address func(*servertest.Server) string, program Progra
 
 func addNode(t *testing.T, s *servertest.Server) {
 	hardware := fleettest.Hardware("cpu=2 memory=4Gi")
-	_, err := s.Client.ReportNode(t.Context(), &pb.ReportNodeRequest{Name: "n1", Machine: wire.MachineProto(&hardware)})
+	_, err := s.Client.ReportNode(t.Context(), &pb.ReportNodeRequest{Name: "n1", Machine: convert.MachineProto(&hardware)})
 	must(t, err)
 }
 

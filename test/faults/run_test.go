@@ -19,9 +19,9 @@ import (
 	"time"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/client"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
-	"github.com/topoplace/topoplace/service/wire"
 	"github.com/topoplace/topoplace/test/etcdrig"
 )
 
@@ -175,7 +175,7 @@ func (r *run) letClientsWork() {
 }
 
 func (r *run) addPools(first int64) {
-	machine := wire.MachineProto(new(fleettest.Hardware(fmt.Sprintf("cpu=%d memory=64Gi gpu=%d", nodeCPUs, nodeGPUs))))
+	machine := convert.MachineProto(new(fleettest.Hardware(fmt.Sprintf("cpu=%d memory=64Gi gpu=%d", nodeCPUs, nodeGPUs))))
 	for i := range poolsAtOnce * poolNodes {
 		r.await("a node's report", func() error {
 			_, err := r.servers[0].client.ReportNode(r.ctx, &pb.ReportNodeRequest{Name: nodeName(int(first)+i/poolNodes, i%poolNodes), Machine: machine})

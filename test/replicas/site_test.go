@@ -18,9 +18,9 @@ import (
 	"time"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/client"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
-	"github.com/topoplace/topoplace/service/wire"
 	"github.com/topoplace/topoplace/test/etcdrig"
 )
 
@@ -198,7 +198,7 @@ func (s *site) roles(ask *replica) (leader *replica, followers []*replica) {
 
 func (s *site) addNodes(count int, machine string) {
 	s.t.Helper()
-	hardware := wire.MachineProto(new(fleettest.Hardware(machine)))
+	hardware := convert.MachineProto(new(fleettest.Hardware(machine)))
 	for i := range count {
 		succeed(s.t, func(ctx context.Context) (*pb.ReportNodeResponse, error) {
 			return s.replicas[i%len(s.replicas)].ReportNode(ctx, &pb.ReportNodeRequest{Name: fmt.Sprint("node", i), Machine: hardware})
@@ -227,7 +227,7 @@ func get(t testing.TB, c *client.Client, name string) (*pb.Reservation, error) {
 
 // places names each member's CPU.
 func places(r *pb.Reservation) []string {
-	return wire.Map(r.GetMembers(), func(m *pb.Member) string { return m.GetNode() + ":" + m.GetCpus() })
+	return convert.Map(r.GetMembers(), func(m *pb.Member) string { return m.GetNode() + ":" + m.GetCpus() })
 }
 
 // outage measures from a fault until a Reserve through a replica succeeds.

@@ -18,9 +18,9 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/client"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
-	"github.com/topoplace/topoplace/service/wire"
 	"github.com/topoplace/topoplace/test/rig"
 )
 
@@ -46,7 +46,7 @@ func machine() *pb.Machine {
 	for i := range h.Devices {
 		h.Devices[i].Attributes = map[string]string{"model": "NVIDIA A100 #1, Count=9"}
 	}
-	return wire.MachineProto(&h)
+	return convert.MachineProto(&h)
 }
 
 const slurmConf = `ClusterName=lab
@@ -307,7 +307,7 @@ func (c *cluster) expire(t *testing.T, hold *pb.Reservation) {
 
 // places spells members as "n1 0,8 gpu0; n2 ...".
 func places(r *pb.Reservation) string {
-	return strings.Join(wire.Map(r.GetMembers(), func(m *pb.Member) string {
-		return strings.Join(append([]string{m.GetNode(), m.GetCpus()}, wire.Map(m.GetContainers()[0].GetDevices(), (*pb.DeviceGrant).GetId)...), " ")
+	return strings.Join(convert.Map(r.GetMembers(), func(m *pb.Member) string {
+		return strings.Join(append([]string{m.GetNode(), m.GetCpus()}, convert.Map(m.GetContainers()[0].GetDevices(), (*pb.DeviceGrant).GetId)...), " ")
 	}), "; ")
 }

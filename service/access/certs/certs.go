@@ -27,7 +27,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/topoplace/topoplace/service/access"
-	"github.com/topoplace/topoplace/service/wire"
+	"github.com/topoplace/topoplace/service/api/convert"
 )
 
 // DefaultLifetime is how long a certificate is valid unless told otherwise.
@@ -135,12 +135,12 @@ func (a *Authority) Server(hosts []string) (Pair, error) {
 
 // Hosts lists the names and addresses that a server's certificate is good for.
 func Hosts(c *x509.Certificate) []string {
-	return slices.Concat(c.DNSNames, wire.Map(c.IPAddresses, net.IP.String))
+	return slices.Concat(c.DNSNames, convert.Map(c.IPAddresses, net.IP.String))
 }
 
 // CheckCaller refuses a principal that no certificate can be issued for.
 func CheckCaller(p *access.Principal) error {
-	return errors.Join(p.Check(), wire.Name("name", p.Name))
+	return errors.Join(p.Check(), convert.Name("name", p.Name))
 }
 
 // Client issues ROLE-NAME.crt, or ROLE.crt for a caller that is named after its role.

@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // mustBeReportable holds discovery to its promise: what it does not refuse, a server accepts.
@@ -13,7 +13,7 @@ func mustBeReportable(t *testing.T, inv *inventory) {
 	t.Helper()
 	r, err := inv.finish()
 	if err == nil {
-		_, err = wire.Report(wire.ReportProto("n", &fleet.Report{Machine: r.Machine, Warnings: r.Warnings}))
+		_, err = convert.Report(convert.ReportProto("n", &fleet.Report{Machine: r.Machine, Warnings: r.Warnings}))
 	}
 	if err != nil {
 		t.Fatal(err)

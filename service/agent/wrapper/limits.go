@@ -10,8 +10,8 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/agent/pin"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 func (c *Command) limits(ctx context.Context, member *pb.Member) (pin.Limits, error) {
@@ -24,7 +24,7 @@ func (c *Command) limits(ctx context.Context, member *pb.Member) (pin.Limits, er
 		limits.MemoryNodes = append(limits.MemoryNodes, int(id))
 	}
 	var errCPUs, errMemory error
-	limits.MemoryBytes, errMemory = wire.Quantity(fleet.ResourceMemory, cmp.Or(c.Workload.GetGroups()[0].GetResources()[fleet.ResourceMemory], "0"))
+	limits.MemoryBytes, errMemory = convert.Quantity(fleet.ResourceMemory, cmp.Or(c.Workload.GetGroups()[0].GetResources()[fleet.ResourceMemory], "0"))
 	if limits.Shared = container.GetCpus() == ""; limits.Shared {
 		limits.CPUs, errCPUs = c.pool(ctx, member)
 	} else {

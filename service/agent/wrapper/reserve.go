@@ -15,9 +15,9 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/agent/job"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/client"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 var unfitForName = regexp.MustCompile(`[^A-Za-z0-9._-]+`)
@@ -93,8 +93,8 @@ func (c *Command) worthWaiting(node *pb.Node, err error) bool {
 // exceeds reports whether even the empty node would be too small. Devices
 // count as present while they are withheld, since they may come back.
 func (c *Command) exceeds(node *pb.Node) bool {
-	wanted, errWanted := wire.Resources(c.Workload.GetGroups()[0].GetResources())
-	allocatable, errAllocatable := wire.Resources(node.GetAllocatable())
+	wanted, errWanted := convert.Resources(c.Workload.GetGroups()[0].GetResources())
+	allocatable, errAllocatable := convert.Resources(node.GetAllocatable())
 	if errWanted != nil || errAllocatable != nil {
 		return false
 	}

@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 // scenario is one recording of a real kubelet; testdata/README.md has the format.
@@ -113,7 +113,7 @@ func (s *scenario) report() *fleet.Report {
 	for _, n := range s.Machine.NUMA {
 		node := fleet.NUMANode{ID: n.ID, MemoryBytes: n.MemoryBytes, Hugepages: map[int64]int64{}, Distances: maps.Collect(slices.All(n.Distances))}
 		for size, pages := range n.Hugepages {
-			node.Hugepages[must(wire.Quantity(fleet.ResourceMemory, size))] = pages
+			node.Hugepages[must(convert.Quantity(fleet.ResourceMemory, size))] = pages
 		}
 		h.NUMANodes = append(h.NUMANodes, node)
 	}
@@ -129,7 +129,7 @@ func (s *scenario) report() *fleet.Report {
 		system[fleet.ResourceMemory] += bytes
 	}
 	if k.ReservedCPUQuantity != "" {
-		system[fleet.ResourceCPU] = must(wire.Quantity(fleet.ResourceCPU, k.ReservedCPUQuantity))
+		system[fleet.ResourceCPU] = must(convert.Quantity(fleet.ResourceCPU, k.ReservedCPUQuantity))
 	}
 	c.SystemReserved = fleet.NewResources(system)
 	return &fleet.Report{Machine: must(fleet.NewMachine(h)), Kubelet: c}
@@ -150,7 +150,7 @@ func (p *pod) workload() *fleet.Workload {
 			group.Containers = append(group.Containers, next)
 		}
 	}
-	return must(wire.Workload("", &pb.Workload{Groups: []*pb.Group{group}}))
+	return must(convert.Workload("", &pb.Workload{Groups: []*pb.Group{group}}))
 }
 
 // verdictError compares verdicts. Of several exhausted resources the kubelet names any one.

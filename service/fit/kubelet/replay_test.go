@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fit/kubelet"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 func TestReplay(t *testing.T) {
@@ -52,7 +52,7 @@ func replay(s *scenario) (agreed int, err error) {
 func (s *scenario) supplyError(got fleet.Supply) error {
 	allocatable := maps.Clone(s.Node.Allocatable)
 	delete(allocatable, "pods")
-	if want := must(wire.Resources(allocatable)); !slices.Equal(got.Totals, want) || strconv.Itoa(got.MaxPods) != s.Node.Allocatable["pods"] {
+	if want := must(convert.Resources(allocatable)); !slices.Equal(got.Totals, want) || strconv.Itoa(got.MaxPods) != s.Node.Allocatable["pods"] {
 		return fmt.Errorf("allocatable %s and %d pods, want %v", got.Totals, got.MaxPods, s.Node.Allocatable)
 	}
 	if s.Kubelet.CPUPolicy == "static" && got.CPUs.String() != s.Node.AllocatableCPUs {

@@ -108,7 +108,7 @@ func Selector(spec string) fleet.Selector {
 //	app=web              the members' label
 //	priority=5           the workload's priority
 func Workload(spec string, within ...string) *fleet.Workload {
-	w := &fleet.Workload{Namespace: fleet.DefaultNamespace, Within: parseWithin(within), Source: fmt.Sprint(spec, within)}
+	w := &fleet.Workload{Namespace: fleet.DefaultNamespace, Within: parseWithin(within), Encoded: fmt.Sprint(spec, within)}
 	for text := range strings.SplitSeq(spec, ";") {
 		shape, parts := parseShape(text)
 		first := parts[0]

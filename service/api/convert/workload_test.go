@@ -1,4 +1,4 @@
-package wire_test
+package convert_test
 
 import (
 	"errors"
@@ -13,8 +13,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 func parse[M proto.Message](t testing.TB, into M, text string) M {
@@ -31,7 +31,7 @@ func parse[M proto.Message](t testing.TB, into M, text string) M {
 
 func compile(t testing.TB, group string) (*fleet.Workload, error) {
 	t.Helper()
-	return wire.Workload("ns", parse(t, &pb.Workload{}, "groups: [{"+group+"}]"))
+	return convert.Workload("ns", parse(t, &pb.Workload{}, "groups: [{"+group+"}]"))
 }
 
 func mustCompile(t testing.TB, group string) *fleet.Workload {
@@ -46,7 +46,7 @@ func mustCompile(t testing.TB, group string) *fleet.Workload {
 const oneCPU = `resources: {cpu: "1", memory: 1Gi}`
 
 func TestSpellingsOfOneWorkloadShareASource(t *testing.T) {
-	want := mustCompile(t, oneCPU).Source
+	want := mustCompile(t, oneCPU).Encoded
 	for _, group := range []string{
 		`resources: {cpu: 1000m, memory: 1024Mi}`,
 		`resources: {cpu: "1.0", memory: "1073741824", nvidia.com/gpu: "0"}`,
@@ -54,15 +54,15 @@ func TestSpellingsOfOneWorkloadShareASource(t *testing.T) {
 		`containers: [{name: main, resources: {limits: {cpu: "1", memory: 1Gi}}, ports: [{containerPort: 80}]}]`,
 		`containers: [{resources: {requests: {cpu: "1"}, limits: {cpu: "1", memory: 1Gi}}}]`,
 	} {
-		if got := mustCompile(t, group); got.Source != want {
-			t.Errorf("%s normalizes to %v", group, wire.WorkloadProto(got))
+		if got := mustCompile(t, group); got.Encoded != want {
+			t.Errorf("%s normalizes to %v", group, convert.WorkloadProto(got))
 		}
 	}
 	for _, group := range []string{
 		`resources: {cpu: 1001m, memory: 1Gi}`, oneCPU + `, count: 0`, oneCPU + `, wholeCores: true`,
 		`containers: [{name: main, resources: {requests: {cpu: "1", memory: 1Gi}}}]`,
 	} {
-		if mustCompile(t, group).Source == want {
+		if mustCompile(t, group).Encoded == want {
 			t.Errorf("%s is taken for %s", group, oneCPU)
 		}
 	}
@@ -79,8 +79,8 @@ func TestSourceCompilesToTheSameWorkload(t *testing.T) {
 		`resources: {x.io/gpu: "1"}, deviceSelectors: [{resource: x.io/gpu, matchExpressions: [{key: memory, operator: Gt, values: [40Gi]}]}]`,
 	} {
 		first := mustCompile(t, group)
-		again, err := wire.WorkloadFromSource("other", first.Source)
-		if err != nil || again.Source != first.Source || again.Groups[0].Shape.Key != first.Groups[0].Shape.Key {
+		again, err := convert.DecodeWorkload("other", first.Encoded)
+		if err != nil || again.Encoded != first.Encoded || again.Groups[0].Shape.Key != first.Groups[0].Shape.Key {
 			t.Errorf("%s does not survive being stored: %v", group, err)
 		}
 	}
@@ -89,7 +89,7 @@ func TestSourceCompilesToTheSameWorkload(t *testing.T) {
 func TestCompilingLeavesTheRequestAlone(t *testing.T) {
 	request := parse(t, &pb.Workload{}, `groups: [{containers: [{resources: {limits: {cpu: 3000m}}}], tolerations: [{key: a}]}]`)
 	before := proto.Clone(request)
-	if _, err := wire.Workload("", request); err != nil || !proto.Equal(request, before) {
+	if _, err := convert.Workload("", request); err != nil || !proto.Equal(request, before) {
 		t.Errorf("got %v, %v", request, err)
 	}
 }
@@ -187,7 +187,7 @@ func BenchmarkWorkload(b *testing.B) {
 	request := parse(b, &pb.Workload{}, `groups: [{resources: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "2"}, alignment: restricted}]`)
 	b.Run("seen", func(b *testing.B) {
 		for b.Loop() {
-			if _, err := wire.Workload("", request); err != nil {
+			if _, err := convert.Workload("", request); err != nil {
 				b.Fatal(err)
 			}
 		}
@@ -195,7 +195,7 @@ func BenchmarkWorkload(b *testing.B) {
 	b.Run("new", func(b *testing.B) {
 		for b.Loop() {
 			request.Priority++
-			if _, err := wire.Workload("", request); err != nil {
+			if _, err := convert.Workload("", request); err != nil {
 				b.Fatal(err)
 			}
 		}

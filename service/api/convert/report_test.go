@@ -1,4 +1,4 @@
-package wire_test
+package convert_test
 
 import (
 	"errors"
@@ -10,8 +10,8 @@ import (
 	"google.golang.org/protobuf/testing/protocmp"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/wire"
 )
 
 const fullReport = `
@@ -44,11 +44,11 @@ warnings: [repaired]
 
 func TestReportRoundTrip(t *testing.T) {
 	request := parse(t, &pb.ReportNodeRequest{}, fullReport)
-	report, err := wire.Report(request)
+	report, err := convert.Report(request)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if diff := cmp.Diff(request, wire.ReportProto("n1", report), protocmp.Transform()); diff != "" {
+	if diff := cmp.Diff(request, convert.ReportProto("n1", report), protocmp.Transform()); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -67,7 +67,7 @@ func TestBadReportsNameTheField(t *testing.T) {
 		{"limits: {memory", "limits: {cpu", "kubelet.reservedMemory[0].limits.cpu"},
 		{"10s", "-1s", "reportInterval"},
 	} {
-		_, err := wire.Report(parse(t, &pb.ReportNodeRequest{}, strings.Replace(fullReport, tc.old, tc.new, 1)))
+		_, err := convert.Report(parse(t, &pb.ReportNodeRequest{}, strings.Replace(fullReport, tc.old, tc.new, 1)))
 		if bad, ok := errors.AsType[*fleet.FieldError](err); !ok || bad.Field != tc.field {
 			t.Errorf("%s: got %v, want an error about %s", tc.new, err, tc.field)
 		}
@@ -75,7 +75,7 @@ func TestBadReportsNameTheField(t *testing.T) {
 }
 
 func TestEmptyEvictionHardIsNotTheDefault(t *testing.T) {
-	config, err := wire.Kubelet(wire.KubeletProto(&fleet.KubeletConfig{EvictionHard: map[string]fleet.Threshold{}}))
+	config, err := convert.Kubelet(convert.KubeletProto(&fleet.KubeletConfig{EvictionHard: map[string]fleet.Threshold{}}))
 	if err != nil || config.EvictionHard == nil || config.EvictionHard["memory.available"] != (fleet.Threshold{}) {
 		t.Errorf("got %+v, %v", config, err)
 	}
@@ -92,7 +92,7 @@ func TestQuantity(t *testing.T) {
 		{"memory", "1Ei", refused}, {"memory", "8GB", refused}, {"memory", "Gi", refused}, {"cpu", "", refused},
 		{"cpu", "1e2000000000", refused}, {"cpu", "1e-99999999999999999999", refused}, {"cpu", "9e15", refused},
 	} {
-		got, err := wire.Quantity(tc.resource, tc.text)
+		got, err := convert.Quantity(tc.resource, tc.text)
 		if err != nil {
 			got = refused
 		}
@@ -108,11 +108,11 @@ func FuzzQuantity(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, resource := range []string{"cpu", "memory"} {
-			value, err := wire.Quantity(resource, text)
+			value, err := convert.Quantity(resource, text)
 			if err != nil {
 				continue
 			}
-			if again, err := wire.Quantity(resource, fleet.FormatQuantity(resource, value)); err != nil || again != value || value < 0 {
+			if again, err := convert.Quantity(resource, fleet.FormatQuantity(resource, value)); err != nil || again != value || value < 0 {
 				t.Errorf("%s %q is %d, which reads back as %d, %v", resource, text, value, again, err)
 			}
 		}
@@ -124,11 +124,11 @@ func TestParseSelector(t *testing.T) {
 	for text, want := range map[string]bool{
 		"": true, "rack in (r1,r2),!spare": true, "rack!=r1": false, "zone!=a": true, "gpus>4,rack==r1": true, "spare": false,
 	} {
-		if s, err := wire.ParseSelector(text); err != nil || s.Matches(labels) != want {
+		if s, err := convert.ParseSelector(text); err != nil || s.Matches(labels) != want {
 			t.Errorf("%q: got %v, %v; want %v", text, s.Matches(labels), err, want)
 		}
 	}
-	if _, err := wire.ParseSelector("rack in r1"); err == nil {
+	if _, err := convert.ParseSelector("rack in r1"); err == nil {
 		t.Error("a list without brackets was accepted")
 	}
 }
@@ -143,8 +143,8 @@ func TestAssignments(t *testing.T) {
 		{`{node: a, group: other}`, "assignments[0].group"},
 		{`{node: a, devices: [{resource: x.io/gpu, id: g, share: "2"}]}`, "assignments[0].devices[0].share"},
 	} {
-		list, err := wire.Assignments(w, parse(t, &pb.ReserveRequest{}, "assignments: ["+tc.list+"]").GetAssignments())
-		got := fmt.Sprint(wire.Map(list, func(a fleet.Assignment) string { return fmt.Sprintf("%d:%s", a.Index, a.Node) }))
+		list, err := convert.Assignments(w, parse(t, &pb.ReserveRequest{}, "assignments: ["+tc.list+"]").GetAssignments())
+		got := fmt.Sprint(convert.Map(list, func(a fleet.Assignment) string { return fmt.Sprintf("%d:%s", a.Index, a.Node) }))
 		if err != nil {
 			got = err.Error()
 		}

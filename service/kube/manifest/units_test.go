@@ -3,7 +3,7 @@ package manifest_test
 import (
 	"testing"
 
-	"github.com/topoplace/topoplace/service/manifest"
+	"github.com/topoplace/topoplace/service/kube/manifest"
 )
 
 func TestMemoryWithoutItsUnitIsDoubted(t *testing.T) {

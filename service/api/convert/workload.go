@@ -1,4 +1,4 @@
-package wire
+package convert
 
 import (
 	"cmp"
@@ -21,11 +21,11 @@ func Workload(namespace string, w *pb.Workload) (*fleet.Workload, error) {
 	if err != nil {
 		return nil, fleet.Invalid("", "%v", err)
 	}
-	return WorkloadFromSource(namespace, string(encoded))
+	return DecodeWorkload(namespace, string(encoded))
 }
 
 // WorkloadFromSource compiles an encoded pb.Workload, such as a stored Source.
-func WorkloadFromSource(namespace, source string) (*fleet.Workload, error) {
+func DecodeWorkload(namespace, source string) (*fleet.Workload, error) {
 	key := workloadKey{cmp.Or(namespace, fleet.DefaultNamespace), source}
 	if c := recent.get(key); c != nil {
 		return c.workload, nil
@@ -34,7 +34,7 @@ func WorkloadFromSource(namespace, source string) (*fleet.Workload, error) {
 	if err != nil {
 		return nil, err
 	}
-	if normal := (workloadKey{key.namespace, c.workload.Source}); normal != key {
+	if normal := (workloadKey{key.namespace, c.workload.Encoded}); normal != key {
 		c = recent.add(normal, c)
 	}
 	return recent.add(key, c).workload, nil
@@ -44,7 +44,7 @@ func WorkloadFromSource(namespace, source string) (*fleet.Workload, error) {
 // compiled. The caller may change it.
 func WorkloadProto(w *fleet.Workload) *pb.Workload {
 	message := &pb.Workload{}
-	if err := proto.Unmarshal([]byte(w.Source), message); err != nil {
+	if err := proto.Unmarshal([]byte(w.Encoded), message); err != nil {
 		return &pb.Workload{}
 	}
 	return message
@@ -52,7 +52,7 @@ func WorkloadProto(w *fleet.Workload) *pb.Workload {
 
 // SharedWorkloadProto is a faster WorkloadProto for callers that only read the result.
 func SharedWorkloadProto(w *fleet.Workload) *pb.Workload {
-	if c := recent.get(workloadKey{w.Namespace, w.Source}); c != nil {
+	if c := recent.get(workloadKey{w.Namespace, w.Encoded}); c != nil {
 		return c.normalized
 	}
 	return WorkloadProto(w)
@@ -85,7 +85,7 @@ func compile(key workloadKey) (*compiled, error) {
 	if err != nil {
 		return nil, fmt.Errorf("encode the workload: %w", err)
 	}
-	w.Source = string(source)
+	w.Encoded = string(source)
 	// Defaults make a workload longer, and what is stored must compile again.
 	return &compiled{w, message}, fleet.CheckLimit("encodedBytes", len(source), MaxWorkloadBytes)
 }

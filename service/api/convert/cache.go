@@ -1,4 +1,4 @@
-package wire
+package convert
 
 import (
 	"sync"
@@ -58,7 +58,7 @@ func (c *workloadCache) find(key workloadKey) *compiled {
 
 func (c *workloadCache) keep(key workloadKey, entry *compiled) {
 	// Decoded and compiled, a workload takes about this much.
-	bytes := 1024 + 16*max(len(key.source), len(entry.workload.Source))
+	bytes := 1024 + 16*max(len(key.source), len(entry.workload.Encoded))
 	if c.young == nil || c.youngBytes+bytes > generationBytes {
 		c.young, c.old, c.youngBytes = map[workloadKey]*compiled{}, c.young, 0
 	}

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/testing/protocmp"
 	"sigs.k8s.io/yaml"
 
-	"github.com/topoplace/topoplace/service/wire"
+	"github.com/topoplace/topoplace/service/api/convert"
 )
 
 const oneContainer = "containers: [{name: c}]"
@@ -42,7 +42,7 @@ func mustParse(t *testing.T, text string) *Parsed {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err := wire.Workload(parsed.Namespace, parsed.Workload); err != nil {
+	if _, err := convert.Workload(parsed.Namespace, parsed.Workload); err != nil {
 		t.Fatalf("the workload does not compile: %v", err)
 	}
 	return parsed

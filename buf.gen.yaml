@@ -1,10 +1,7 @@
-# The public API. Run through .ci/generate, from the repository's root.
+# Run through .ci/generate, which puts the plugins on PATH.
 version: v2
-inputs:
-  - directory: proto
-    paths:
-      - proto/topoplace/v1
 plugins:
+  # The public API goes to gen/, and the stored records beside their only user.
   - local: protoc-gen-go
     out: .
     opt: module=github.com/topoplace/topoplace
@@ -12,6 +9,7 @@ plugins:
     out: .
     opt: module=github.com/topoplace/topoplace
   - local: protoc-gen-grpc-gateway
+    strategy: all
     out: .
     opt:
       - module=github.com/topoplace/topoplace
@@ -19,6 +17,8 @@ plugins:
   - local: protoc-gen-openapiv2
     out: gen/openapi
     strategy: all
+    types:
+      - topoplace.v1
     opt:
       - grpc_api_configuration=proto/routes.yaml
       - openapi_configuration=proto/openapi.yaml

@@ -1,4 +1,6 @@
 version: v2
+modules:
+  - path: proto
 lint:
   use:
     - STANDARD
@@ -10,7 +12,7 @@ lint:
   ignore_only:
     # ErrorInfo reasons are bare words.
     ENUM_VALUE_PREFIX:
-      - topoplace/v1/errors.proto
+      - proto/topoplace/v1/errors.proto
 breaking:
   use:
     - FILE

@@ -1,4 +1,4 @@
-// Package wire converts between the API's messages and the nouns of package
+// Package convert converts between the API's messages and the nouns of package
 // fleet.
 //
 // Conversions toward fleet validate. Their errors are a *fleet.FieldError or a
@@ -8,7 +8,7 @@
 //
 // Results share maps and slices with their inputs, and compiled workloads are
 // shared between callers. Treat both sides as immutable.
-package wire
+package convert
 
 import (
 	"fmt"

@@ -1,0 +1,10 @@
+package fleet
+
+// Quota caps what a namespace may hold.
+type Quota struct {
+	Namespace string
+	// Hard is a map because a cap of zero differs from none.
+	Hard map[string]int64
+	// Used has the same keys.
+	Used map[string]int64
+}

@@ -1,0 +1,82 @@
+package fleet
+
+import (
+	"slices"
+	"time"
+)
+
+// State is where a reservation is in its life.
+type State string
+
+// The states. A reservation is live while it is held or active.
+const (
+	Held     State = "held"
+	Active   State = "active"
+	Released State = "released"
+	Expired  State = "expired"
+	Replaced State = "replaced"
+)
+
+// A manager is the system that keeps a reservation, or a node's cluster layer,
+// up to date. The API calls it the source. These are the server's own.
+const (
+	ManagerKubernetes = "kubernetes"
+	// ManagerKubelet stands for a pod that only its node's agent has told of.
+	ManagerKubelet = "kubelet"
+	// ManagerImport is followed by the name of the imported cluster.
+	ManagerImport = "import/"
+)
+
+// Reservation is a workload's place in the fleet. It is immutable: a change makes a new one.
+type Reservation struct {
+	Key
+	UID      string
+	State    State
+	Workload *Workload
+	// Members is sorted by group and rank.
+	Members []*Member
+	// Revision is that of the last change, and CreateRevision that of the first.
+	Revision, CreateRevision int64
+	Created, Ended           time.Time
+	Creator                  string
+	// TTL and Expires are set on a hold. A plain Renew moves Expires without a new revision.
+	TTL                 time.Duration
+	Expires             time.Time
+	Labels, Annotations map[string]string
+	Manager             string
+	// Asked digests the workload first asked for, once Resize or Observe has changed it.
+	Asked Digest
+}
+
+// Live reports whether the reservation still holds its members' places.
+func (r *Reservation) Live() bool { return r.State == Held || r.State == Active }
+
+// Degraded reports whether any member is.
+func (r *Reservation) Degraded() bool {
+	return slices.ContainsFunc(r.Members, func(m *Member) bool { return len(m.Degraded) > 0 })
+}
+
+// On reports whether a member is on the node.
+func (r *Reservation) On(node string) bool {
+	return slices.ContainsFunc(r.Members, func(m *Member) bool { return m.Node == node })
+}
+
+// Matches reports whether a selector picks the reservation's labels, taken together with those of any one group.
+func (r *Reservation) Matches(selector Selector) bool {
+	if selector.IsEverything() {
+		return true
+	}
+	for i := range r.Workload.Groups {
+		group := r.Workload.Groups[i].Labels
+		if !selector.Nothing && !slices.ContainsFunc(selector.Requirements, func(need Requirement) bool {
+			value, present := r.Labels[need.Key]
+			if !present {
+				value, present = group[need.Key]
+			}
+			return !need.Holds(value, present)
+		}) {
+			return true
+		}
+	}
+	return false
+}
