@@ -71,12 +71,6 @@ func (a *app) serve(ctx context.Context, config server.Config) error {
 	if err != nil {
 		return err
 	}
-	// Pacing waits for the load, during which the heap only grows and collecting it often gains nothing.
-	if a.getenv("GOGC") == "" {
-		ctx, stop := context.WithCancel(ctx)
-		defer stop()
-		go paceCollector(ctx)
-	}
 	return s.Wait()
 }
 
