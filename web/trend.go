@@ -113,9 +113,7 @@ func (d *Dashboard) Run(ctx context.Context) {
 	for saved := time.Now(); ; {
 		wait := leastTrendStep
 		if snap, err := d.config.Ledger.Snapshot(ctx); err == nil && len(snap.Nodes) > 0 {
-			began := time.Now()
-			wait = d.trend.add(sampleOf(began, d.config.Analyzer.Survey(snap.Snapshot).Total))
-			wait = max(wait, min(mostTrendStep, outlookRest*time.Since(began)))
+			wait = d.trend.add(sampleOf(time.Now(), d.config.Analyzer.Survey(snap.Snapshot).Total))
 		}
 		if time.Since(saved) >= mostTrendStep {
 			d.useTrendFile(d.trend.save)

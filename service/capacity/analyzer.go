@@ -21,10 +21,6 @@ const keptShapes = 32
 // keeps each node's results and redoes only the nodes that changed. It is safe
 // for concurrent use, and callers who ask the same thing share the work.
 type Analyzer struct {
-	// Pause is called between small steps of long work, which it can thus hold
-	// back. It may be replaced before the first question.
-	Pause func()
-
 	surveying sync.Mutex
 	// surveyed is the last survey's nodes, in order, and judgedBy its mix.
 	surveyed []kept[NodeUse]
@@ -35,7 +31,7 @@ type Analyzer struct {
 }
 
 // NewAnalyzer returns an Analyzer that remembers nothing yet.
-func NewAnalyzer() *Analyzer { return &Analyzer{Pause: func() {}} }
+func NewAnalyzer() *Analyzer { return &Analyzer{} }
 
 // kept is the result for one state of a node. Its Node is cleared, and the state
 // is known only weakly: else each cache would keep a past fleet's members in memory.

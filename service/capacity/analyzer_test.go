@@ -8,35 +8,42 @@ import (
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
-	"github.com/topoplace/topoplace/service/place"
 )
 
 func TestAnalyzerRedoesOnlyChangedNodesAndKeepsNoneAlive(t *testing.T) {
-	a, redone := capacity.NewAnalyzer(), 0
-	a.Pause = func() { redone++ }
-	analyze := func(f *place.Fleet) {
-		redone = 0
-		snap := f.Snapshot()
+	a := capacity.NewAnalyzer()
+	// A result that was reused has its slices at the same addresses as before.
+	type addresses struct {
+		slots *capacity.Slots
+		use   *capacity.Use
+	}
+	analyze := func(nodes ...*fleet.NodeState) (all []addresses) {
+		snap := fleetOf(nodes...).Snapshot()
 		count, err := a.Slots(t.Context(), snap, fleettest.Workload(oneGPU), fleet.Selector{})
 		if err != nil {
 			t.Fatal(err)
 		}
 		for i, use := range a.Survey(snap).Nodes {
-			if use.Node != snap.Nodes[i] || count.Nodes[i].Node != snap.Nodes[i] {
-				t.Errorf("the results for %s name another state", snap.Nodes[i].Name)
+			if use.Node != nodes[i] || count.Nodes[i].Node != nodes[i] {
+				t.Errorf("the results for %s name another state", nodes[i].Name)
 			}
+			all = append(all, addresses{&count.Nodes[i].Sockets[0], &use.Total[0]})
 		}
+		return all
 	}
-	steady := split("a", "")
-	analyze(fleetOf(steady, split("b", "")))
+	steady, changed := split("a", ""), node("b", "")
+	before := analyze(steady, split("b", ""))
 	runtime.GC()
-
-	changed := node("b", "")
 	past := weak.Make(changed)
-	if analyze(fleetOf(steady, changed)); redone != 2 {
-		t.Errorf("%d results were redone, want the count and the survey of one node", redone)
+	after := analyze(steady, changed)
+	if after[0] != before[0] {
+		t.Error("an unchanged node was analysed again")
 	}
-	if runtime.GC(); past.Value() != nil {
+	if after[1].slots == before[1].slots || after[1].use == before[1].use {
+		t.Error("a changed node kept an old result")
+	}
+	runtime.GC()
+	if past.Value() != nil {
 		t.Error("the analyzer keeps a node's state in memory")
 	}
 	runtime.KeepAlive(a)

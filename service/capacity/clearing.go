@@ -48,7 +48,6 @@ func (p *planner) cheapestClearings(g *fleet.Group, names []string) []clearing {
 	for searched := 0; len(candidates) > 0 && searched < mostNodesCleared && p.ctx.Err() == nil; candidates = candidates[1:] {
 		key := clearingKey{candidates[0].node, g.Shape}
 		if _, known := p.clearings[key]; !known {
-			p.pause()
 			p.clearings[key] = p.clearingsOf(key.node, g.Shape)
 		}
 		if found := p.clearings[key]; found != nil {

@@ -23,7 +23,6 @@ const (
 // stand-in for the workload, so that later moves do not close it again.
 type planner struct {
 	ctx      context.Context
-	pause    func()
 	snap     *place.Snapshot
 	fork     *place.Fleet
 	workload *fleet.Workload
@@ -39,16 +38,15 @@ type planner struct {
 	overMoves       bool
 }
 
-func newPlanner(ctx context.Context, snap *place.Snapshot, w *fleet.Workload, maxMoves int, pause func()) *planner {
+func newPlanner(ctx context.Context, snap *place.Snapshot, w *fleet.Workload, maxMoves int) *planner {
 	return &planner{
-		ctx: ctx, pause: pause, snap: snap, fork: snap.Fork(), workload: w, steps: planSteps, maxMoves: maxMoves,
+		ctx: ctx, snap: snap, fork: snap.Fork(), workload: w, steps: planSteps, maxMoves: maxMoves,
 		settled: map[*fleet.Member]bool{}, clearings: map[clearingKey][]clearing{},
 	}
 }
 
 // spend takes one step, and reports whether there was one left.
 func (p *planner) spend() bool {
-	p.pause()
 	p.steps--
 	return p.steps >= 0 && p.ctx.Err() == nil
 }

@@ -65,7 +65,7 @@ func (a *Analyzer) Repack(ctx context.Context, snap *place.Snapshot, w *fleet.Wo
 	if plan.Complete {
 		return plan, nil
 	}
-	p := newPlanner(ctx, snap, w, goal.MaxMoves, a.Pause)
+	p := newPlanner(ctx, snap, w, goal.MaxMoves)
 	var stages []int // The number of moves after which each further slot is open.
 	for opened := 0; opened < goal.Slots && p.openSlot(); opened++ {
 		if len(p.moves) > 0 && (stages == nil || len(p.moves) > stages[len(stages)-1]) {

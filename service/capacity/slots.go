@@ -41,7 +41,7 @@ func (a *Analyzer) Slots(ctx context.Context, snap *place.Snapshot, w *fleet.Wor
 	if isIndependent(w) {
 		err = a.sum(ctx, count, snap, nodes)
 	} else {
-		err = count.simulate(ctx, snap, nodes, a.Pause)
+		err = count.simulate(ctx, snap, nodes)
 	}
 	if err != nil {
 		return nil, err
@@ -100,7 +100,6 @@ func (a *Analyzer) sum(ctx context.Context, count *Count, snap *place.Snapshot, 
 		}
 		k := known.byNode[n.Name]
 		if k.state.Value() != n {
-			a.Pause()
 			k = kept[tally]{n.Name, weak.Make(n), tallyOf(n, shape)}
 			k.result.Node = nil
 			known.byNode[n.Name] = k
@@ -147,7 +146,7 @@ const (
 )
 
 // simulate places one copy after another on a fork.
-func (c *Count) simulate(ctx context.Context, snap *place.Snapshot, nodes []*fleet.NodeState, pause func()) error {
+func (c *Count) simulate(ctx context.Context, snap *place.Snapshot, nodes []*fleet.NodeState) error {
 	request := place.Request{Workload: c.workload}
 	position := map[string]int{}
 	for i, n := range nodes {
@@ -164,7 +163,6 @@ func (c *Count) simulate(ctx context.Context, snap *place.Snapshot, nodes []*fle
 	c.ByTotals = copiesByTotals(c.workload, nodes)
 	fork := snap.Fork()
 	for placed := 0; c.Now < mostCopiesSimulated && placed < mostMembersSimulated; {
-		pause()
 		answer := fork.Place(ctx, request)
 		if err := ctx.Err(); err != nil {
 			return err

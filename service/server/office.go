@@ -30,7 +30,6 @@ type office struct {
 // openOffice takes over a ledger that was just opened.
 func (s *Server) openOffice(l *ledger.Ledger) (*office, error) {
 	o := &office{lifetime: lifetime{fail: s.stop}, ledger: l, analyzer: capacity.NewAnalyzer(), registry: prometheus.NewRegistry()}
-	o.analyzer.Pause = s.throttle.pause
 	o.onStop(l.Close)
 	o.service = api.NewService(l, o.analyzer, s.config.Version)
 	o.add(s.dashboard(o))

@@ -97,7 +97,6 @@ func (a *Analyzer) Survey(snap *place.Snapshot) *Survey {
 		if len(known) > 0 && known[0].state.Value() == n {
 			surveyed[i] = known[0]
 		} else {
-			a.Pause()
 			surveyed[i] = kept[NodeUse]{n.Name, weak.Make(n), *surveyNode(n, judgedBy)}
 			surveyed[i].result.Node = nil
 		}
