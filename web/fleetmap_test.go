@@ -54,7 +54,7 @@ func TestLargeMapsFold(t *testing.T) {
 			var nodes []*capacity.NodeUse
 			for i := range 5000 {
 				name := fmt.Sprintf("ip-10-0-%04d.eu-central-1.compute.internal", i)
-				nodes = append(nodes, capacity.SurveyNode(fleettest.NodeOf(name, empty.Machine, labels(i)), nil))
+				nodes = append(nodes, capacity.NodeUseOf(fleettest.NodeOf(name, empty.Machine, labels(i)), nil))
 			}
 			here := mapSection.address()
 			for depth := 0; ; depth++ {

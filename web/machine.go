@@ -25,7 +25,7 @@ type picture struct {
 }
 
 func newPicture(n *fleet.NodeState, mix fleet.Mix, selected string, here address) picture {
-	p := picture{Machine: drawing.New(n), use: capacity.SurveyNode(n, mix), here: here}
+	p := picture{Machine: drawing.New(n), use: capacity.NodeUseOf(n, mix), here: here}
 	if slices.ContainsFunc(p.Owners, func(o *drawing.Owner) bool { return o.Key.String() == selected }) {
 		p.selected = selected
 	}

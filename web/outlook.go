@@ -16,7 +16,7 @@ import (
 // An outlook is the fleet-wide analysis of one revision, which all readers share.
 type outlook struct {
 	snap   *ledger.Snapshot
-	survey *capacity.Survey
+	survey *capacity.FleetUse
 	// shapes are single members of the common kinds, those with devices first.
 	shapes []*fleet.Workload
 	// summary is made when the overview first asks for it.
@@ -54,7 +54,7 @@ func (c *outlooks) of(snap *ledger.Snapshot) *outlook {
 		}
 	}
 	began := time.Now()
-	o := &outlook{snap: snap, survey: c.analyzer.Survey(snap.Snapshot), shapes: commonShapes(snap.Mix)}
+	o := &outlook{snap: snap, survey: c.analyzer.FleetUse(snap.Snapshot), shapes: commonShapes(snap.Mix)}
 	o.summary = sync.OnceValue(func() *summary {
 		defer c.charge(time.Now())
 		return summarize(o, c.analyzer)

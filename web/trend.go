@@ -113,7 +113,7 @@ func (d *Dashboard) Run(ctx context.Context) {
 	for saved := time.Now(); ; {
 		wait := leastTrendStep
 		if snap, err := d.config.Ledger.Snapshot(ctx); err == nil && len(snap.Nodes) > 0 {
-			wait = d.trend.add(sampleOf(time.Now(), d.config.Analyzer.Survey(snap.Snapshot).Total))
+			wait = d.trend.add(sampleOf(time.Now(), d.config.Analyzer.FleetUse(snap.Snapshot).Total))
 		}
 		if time.Since(saved) >= mostTrendStep {
 			d.useTrendFile(d.trend.save)

@@ -44,8 +44,8 @@ func (s *Service) GetCapacity(ctx context.Context, r *pb.GetCapacityRequest) (*p
 	if allowed < slots.Now {
 		out.Warnings = append(out.Warnings, fmt.Sprintf("the fleet has room for %d, but the quota of namespace %s for %d", slots.Now, asked.workload.Namespace, allowed))
 	}
-	if slots.Caveat != "" {
-		out.Warnings = append(out.Warnings, slots.Caveat)
+	if !slots.Exact {
+		out.Warnings = append(out.Warnings, slots.Caveat.String())
 	}
 	if r.GetBy() != "" {
 		out.Domains = convert.Map(slots.By(r.GetBy()), func(d capacity.Domain) *pb.DomainCapacity {
@@ -72,7 +72,7 @@ func (s *Service) GetFragmentation(ctx context.Context, r *pb.GetFragmentationRe
 	if r.GetNode() != "" && snapshot.Snapshot.Node(r.GetNode()) == nil {
 		return nil, Errorf(pb.ErrorReason_NOT_FOUND, "node %q is not known", r.GetNode())
 	}
-	nodes := slices.DeleteFunc(slices.Clone(s.analyzer.Survey(snapshot.Snapshot).Nodes), func(n *capacity.NodeUse) bool {
+	nodes := slices.DeleteFunc(slices.Clone(s.analyzer.FleetUse(snapshot.Snapshot).Nodes), func(n *capacity.NodeUse) bool {
 		return r.GetNode() != "" && n.Node.Name != r.GetNode() || !selector.Matches(n.Node.Labels)
 	})
 	out := &pb.GetFragmentationResponse{Revision: snapshot.Revision, Total: usesProto(capacity.Sum(nodes))}
@@ -121,7 +121,7 @@ func (s *Service) PlanRepack(ctx context.Context, r *pb.PlanRepackRequest) (*pb.
 		return nil, err
 	}
 	return &pb.PlanRepackResponse{
-		Revision: snapshot.Revision, SlotsBefore: count(plan.Before), SlotsAfter: count(plan.After), Complete: &plan.Complete, Message: plan.Message,
+		Revision: snapshot.Revision, SlotsBefore: count(plan.Before), SlotsAfter: count(plan.After), Complete: &plan.Complete, Message: plan.Obstacle.String(),
 		Moves: convert.Map(plan.Moves, func(m capacity.Move) *pb.Move {
 			owner := ledger.Ref{Key: m.From.Owner, UID: snapshot.Reservation(m.From.Owner).UID}
 			return &pb.Move{Reservation: refProto(owner), From: convert.MemberProto(m.From), To: convert.MemberProto(m.To)}

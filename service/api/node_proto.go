@@ -39,7 +39,7 @@ func nodeProto(n ledger.Node) *pb.Node {
 	for _, total := range n.Supply.Totals {
 		out.Free[total.Resource] = fleet.FormatQuantity(total.Resource, n.Free(total.Resource))
 	}
-	for cell, part := range capacity.SurveyNode(n.NodeState, nil).NUMANodes {
+	for cell, part := range capacity.NodeUseOf(n.NodeState, nil).NUMANodes {
 		status := &pb.NUMAStatus{Id: count(part.ID), Allocatable: map[string]string{}, Free: map[string]string{}}
 		for _, use := range part.Uses {
 			status.Allocatable[use.Resource] = fleet.FormatQuantity(use.Resource, use.Total())

@@ -7,57 +7,76 @@
 package capacity
 
 import (
-	"slices"
-	"sync"
 	"weak"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// keptShapes bounds the shapes whose counts are remembered.
-const keptShapes = 32
+// The cache sizes allow for 32,768 nodes, or for 26 shapes on each of 5,000.
+const (
+	cachedUses   = 1 << 15
+	cachedCounts = 1 << 17
+)
 
 // Analyzer answers questions about snapshots. Node states are immutable, so it
-// keeps each node's results and redoes only the nodes that changed. It is safe
-// for concurrent use, and callers who ask the same thing share the work.
+// caches each node's results and redoes only the nodes that changed. It is safe
+// for concurrent use.
 type Analyzer struct {
-	surveying sync.Mutex
-	// surveyed is the last survey's nodes, in order, and judgedBy its mix.
-	surveyed []kept[NodeUse]
-	judgedBy fleet.Mix
-
-	mu     sync.Mutex
-	shapes []*shapeTallies // Most recently used last.
+	uses   *lru.Cache[string, cachedUse]
+	counts *lru.Cache[countKey, cachedCount]
+	// running lets callers who ask about one snapshot at the same time share the work.
+	running singleflight.Group
 }
 
-// NewAnalyzer returns an Analyzer that remembers nothing yet.
-func NewAnalyzer() *Analyzer { return &Analyzer{} }
-
-// kept is the result for one state of a node. Its Node is cleared, and the state
-// is known only weakly: else each cache would keep a past fleet's members in memory.
-type kept[Result NodeUse | tally] struct {
-	name   string
-	state  weak.Pointer[fleet.NodeState]
-	result Result
+// NewAnalyzer returns an Analyzer with empty caches.
+func NewAnalyzer() *Analyzer {
+	// Only a size below one is an error.
+	uses, _ := lru.New[string, cachedUse](cachedUses)
+	counts, _ := lru.New[countKey, cachedCount](cachedCounts)
+	return &Analyzer{uses: uses, counts: counts}
 }
 
-// shapeTallies holds one shape's last count on each node, by name.
-type shapeTallies struct {
-	sync.Mutex
-	key    string
-	byNode map[string]kept[tally]
-}
-
-func (a *Analyzer) talliesOf(shape *fleet.Shape) *shapeTallies {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	found := &shapeTallies{key: shape.Key, byNode: map[string]kept[tally]{}}
-	if at := slices.IndexFunc(a.shapes, func(t *shapeTallies) bool { return t.key == shape.Key }); at >= 0 {
-		found = a.shapes[at]
-		a.shapes = slices.Delete(a.shapes, at, at+1)
-	} else if len(a.shapes) == keptShapes {
-		a.shapes = slices.Delete(a.shapes, 0, 1)
+// A cached result points to its node's state only weakly, and its own Node is
+// nil. Otherwise the caches would keep the members of past revisions in memory.
+type (
+	cachedUse struct {
+		state weak.Pointer[fleet.NodeState]
+		mix   fleet.Digest
+		use   NodeUse
 	}
-	a.shapes = append(a.shapes, found)
-	return found
+	cachedCount struct {
+		state weak.Pointer[fleet.NodeState]
+		count nodeCount
+	}
+)
+
+type countKey struct {
+	node  string
+	shape fleet.Digest
+}
+
+func (a *Analyzer) nodeUse(n *fleet.NodeState, mix fleet.Mix, mixDigest fleet.Digest) NodeUse {
+	cached, _ := a.uses.Get(n.Name)
+	if cached.state.Value() != n || cached.mix != mixDigest {
+		cached = cachedUse{weak.Make(n), mixDigest, *nodeUse(n, mix)}
+		cached.use.Node = nil
+		a.uses.Add(n.Name, cached)
+	}
+	cached.use.Node = n
+	return cached.use
+}
+
+func (a *Analyzer) nodeCount(n *fleet.NodeState, s *fleet.Shape, shapeDigest fleet.Digest) nodeCount {
+	key := countKey{n.Name, shapeDigest}
+	cached, _ := a.counts.Get(key)
+	if cached.state.Value() != n {
+		cached = cachedCount{weak.Make(n), countOnNode(n, s)}
+		cached.count.Node = nil
+		a.counts.Add(key, cached)
+	}
+	cached.count.Node = n
+	return cached.count
 }

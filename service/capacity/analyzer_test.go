@@ -23,7 +23,7 @@ func TestAnalyzerRedoesOnlyChangedNodesAndKeepsNoneAlive(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		for i, use := range a.Survey(snap).Nodes {
+		for i, use := range a.FleetUse(snap).Nodes {
 			if use.Node != nodes[i] || count.Nodes[i].Node != nodes[i] {
 				t.Errorf("the results for %s name another state", nodes[i].Name)
 			}

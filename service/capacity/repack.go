@@ -3,7 +3,6 @@ package capacity
 import (
 	"cmp"
 	"context"
-	"fmt"
 
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
@@ -45,9 +44,9 @@ type Plan struct {
 	Moves []Move
 	// Before and After are slots, and After was counted by replaying the moves.
 	Before, After int
-	// Complete says whether After reaches the goal. If not, Message says why.
+	// Complete says whether After reaches the goal. If not, Obstacle says why.
 	Complete bool
-	Message  string
+	Obstacle Obstacle
 }
 
 // Repack plans moves that open slots for a workload. A plan that falls short of
@@ -76,7 +75,7 @@ func (a *Analyzer) Repack(ctx context.Context, snap *place.Snapshot, w *fleet.Wo
 		return nil, err
 	}
 	if plan.Complete = plan.After >= goal.Slots; !plan.Complete {
-		plan.Message = p.obstacle(goal)
+		plan.Obstacle = p.obstacle(goal)
 	}
 	return plan, ctx.Err()
 }
@@ -175,26 +174,24 @@ func fits(n *fleet.NodeState, s *fleet.Shape) bool {
 }
 
 // obstacle says why the planner fell short.
-func (p *planner) obstacle(goal Goal) string {
+func (p *planner) obstacle(goal Goal) Obstacle {
 	empty := make([]*fleet.NodeState, len(p.snap.Nodes))
 	for i, n := range p.snap.Nodes {
 		empty[i] = fleet.NewNodeState(n.Node, nil, nil)
 	}
-	switch {
+	switch resource := p.shortResource(goal); {
 	case !p.suitsSomeNode():
-		return "no node in service could take this workload even if it were empty"
+		return Obstacle{Cause: NoSuitableNode}
 	case copiesByTotals(p.workload, empty) < goal.Slots:
-		return fmt.Sprintf("even the empty fleet would have room for no more than %d", copiesByTotals(p.workload, empty))
-	case p.shortResource(goal) != "":
-		resource := p.shortResource(goal)
-		return fmt.Sprintf("the whole fleet has %s free and the goal needs %s; moves cannot make more",
-			fleet.Describe(resource, p.freeInAll(resource)), fleet.RoundQuantity(resource, p.needInAll(goal).Get(resource)))
+		return Obstacle{Cause: FleetTooSmall, Limit: copiesByTotals(p.workload, empty)}
+	case resource != "":
+		return Obstacle{Cause: TooLittleFree, Resource: resource, Free: p.freeInAll(resource), Need: p.needInAll(goal).Get(resource)}
 	case p.overMoves:
-		return fmt.Sprintf("it would take more moves than the limit of %d", goal.MaxMoves)
+		return Obstacle{Cause: TooManyMoves, Limit: goal.MaxMoves}
 	case p.steps <= 0:
-		return "the search gave up, so a plan may exist"
+		return Obstacle{Cause: PlanGaveUp}
 	}
-	return "no more moves were found: what is in the way is unmovable, on hold, or has nowhere else to go"
+	return Obstacle{Cause: NoMoves}
 }
 
 func (p *planner) suitsSomeNode() bool {

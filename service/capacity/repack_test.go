@@ -71,7 +71,7 @@ func TestRepack(t *testing.T) {
 				got += fmt.Sprintf(", %s to %s", move.From.Owner.Name, move.To.Node)
 			}
 			if !plan.Complete {
-				got += ": " + plan.Message
+				got += ": " + plan.Obstacle.String()
 			}
 			if !strings.HasPrefix(got, tc.want) || plan.Complete && got != tc.want {
 				t.Errorf("got  %s\nwant %s", got, tc.want)

@@ -3,10 +3,7 @@ package capacity
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
-	"strconv"
-	"weak"
 
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
@@ -17,7 +14,7 @@ type Count struct {
 	Slots
 	// Exact promises that Now Reserves succeed and the next fails. Otherwise Caveat says why not.
 	Exact  bool
-	Caveat string
+	Caveat Caveat
 	// Nodes lists the nodes that the workload may use, by name. A copy that
 	// spans nodes is counted on none of them.
 	Nodes []NodeSlots
@@ -25,8 +22,31 @@ type Count struct {
 	workload *fleet.Workload
 	// spanning lists the nodes of each copy that has several.
 	spanning [][]*fleet.NodeState
-	// stopped is set where a simulation ran into its bounds.
-	stopped bool
+}
+
+// Caveat says why a count may not be exact.
+type Caveat int
+
+// The caveats. String explains each.
+const (
+	NoCaveat Caveat = iota
+	Uncountable
+	Simulated
+	SimulationStopped
+	SearchGaveUp
+	NodeCountStopped
+	OrderDependent
+)
+
+func (c Caveat) String() string {
+	return [...]string{
+		Uncountable:       "there is room for more than can be counted",
+		Simulated:         "the count comes from a simulation: with gangs or rules between pods it depends on the order of choices",
+		SimulationStopped: "the simulation stopped at its limit, so more may fit",
+		SearchGaveUp:      "the search gave up, so more may fit",
+		NodeCountStopped:  "counting stopped early on a node that has room for very many, so more may fit",
+		OrderDependent:    "on some nodes the copies compete for parts that serve several NUMA nodes or sockets, so the count depends on the order of choices",
+	}[c]
 }
 
 // Slots counts the copies of a workload that fit on the nodes that match a
@@ -47,9 +67,9 @@ func (a *Analyzer) Slots(ctx context.Context, snap *place.Snapshot, w *fleet.Wor
 		return nil, err
 	}
 	if count.Now == mostSlots {
-		count.Caveat = "there is room for more than can be counted"
+		count.Caveat = Uncountable
 	}
-	count.Exact = count.Caveat == ""
+	count.Exact = count.Caveat == NoCaveat
 	return count, nil
 }
 
@@ -84,12 +104,7 @@ func requiredKeys(rules []fleet.Within) []string {
 func (a *Analyzer) sum(ctx context.Context, count *Count, snap *place.Snapshot, nodes []*fleet.NodeState) error {
 	shape := count.workload.Groups[0].Shape
 	repelled := repelledFrom(ctx, snap, count.workload)
-	known := a.talliesOf(shape)
-	known.Lock()
-	defer known.Unlock()
-	if len(known.byNode) > len(snap.Nodes) {
-		maps.DeleteFunc(known.byNode, func(name string, _ kept[tally]) bool { return snap.Node(name) == nil })
-	}
+	digest := fleet.DigestOf(shape.Key)
 	count.Nodes = make([]NodeSlots, 0, len(nodes))
 	for _, n := range nodes {
 		if err := ctx.Err(); err != nil {
@@ -98,17 +113,10 @@ func (a *Analyzer) sum(ctx context.Context, count *Count, snap *place.Snapshot, 
 		if repelled[n.Name] {
 			continue
 		}
-		k := known.byNode[n.Name]
-		if k.state.Value() != n {
-			k = kept[tally]{n.Name, weak.Make(n), tallyOf(n, shape)}
-			k.result.Node = nil
-			known.byNode[n.Name] = k
-		}
-		t := k.result
-		t.Node = n
-		count.Nodes = append(count.Nodes, t.NodeSlots)
-		count.add(t.Slots)
-		count.Caveat = cmp.Or(count.Caveat, t.caveat)
+		onNode := a.nodeCount(n, shape, digest)
+		count.Nodes = append(count.Nodes, onNode.NodeSlots)
+		count.add(onNode.Slots)
+		count.Caveat = cmp.Or(count.Caveat, onNode.caveat)
 	}
 	return nil
 }
@@ -152,7 +160,7 @@ func (c *Count) simulate(ctx context.Context, snap *place.Snapshot, nodes []*fle
 	for i, n := range nodes {
 		position[n.Name] = i
 		request.Nodes = append(request.Nodes, n.Name)
-		c.Nodes = append(c.Nodes, c.emptyTally(n))
+		c.Nodes = append(c.Nodes, c.emptyNodeSlots(n))
 	}
 	if len(nodes) == 0 {
 		return nil
@@ -177,25 +185,25 @@ func (c *Count) simulate(ctx context.Context, snap *place.Snapshot, nodes []*fle
 		c.countCopy(answer.Members, position)
 		placed += len(answer.Members)
 	}
-	c.Caveat = "the simulation stopped after " + strconv.Itoa(c.Now) + " copies, so more may fit"
-	c.ByTotals, c.stopped = c.Now, true
+	c.Caveat = SimulationStopped
+	c.ByTotals = c.Now
 	for i := range c.Nodes {
 		c.Nodes[i].cutShort()
 	}
 	return nil
 }
 
-func simulationCaveat(placed int, last *place.NoFit) string {
+func simulationCaveat(placed int, last *place.NoFit) Caveat {
 	switch {
 	case last.GaveUp:
-		return "the search gave up, so more may fit"
+		return SearchGaveUp
 	case placed == 0:
-		return ""
+		return NoCaveat
 	}
-	return "the count comes from a simulation: with gangs or rules between pods it depends on the order of choices"
+	return Simulated
 }
 
-func (c *Count) emptyTally(n *fleet.NodeState) NodeSlots {
+func (c *Count) emptyNodeSlots(n *fleet.NodeState) NodeSlots {
 	slots := NodeSlots{Node: n, Slots: Slots{ByTotals: copiesByTotals(c.workload, []*fleet.NodeState{n})}}
 	if n.Machine != nil {
 		slots.Sockets = make([]Slots, len(n.Machine.Sockets))

@@ -84,7 +84,7 @@ func (c *Count) domainRows(domainOf func(*fleet.NodeState) string, spanning map[
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
 		row := Domain{name, sums[name]}
 		row.add(Slots{Now: spanning[name], ByTotals: spanning[name]})
-		if c.workload.Size() > 1 && !c.stopped {
+		if c.workload.Size() > 1 && c.Caveat != SimulationStopped {
 			// A gang can draw on the totals of several nodes.
 			row.ByTotals = copiesByTotals(c.workload, nodes[name])
 		}

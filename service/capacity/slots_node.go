@@ -44,56 +44,55 @@ func (n NodeSlots) AcrossSockets() Slots {
 	return rest
 }
 
-// tally is one shape's count on one node, whatever the node's labels and taints.
-type tally struct {
+// nodeCount is one shape's count on one node, whatever the node's labels and taints.
+type nodeCount struct {
 	NodeSlots
-	// caveat says why the count may not be exact.
-	caveat string
+	caveat Caveat
 }
 
-func tallyOf(n *fleet.NodeState, s *fleet.Shape) tally {
-	t := tally{NodeSlots: slotsByTotals(n, s)}
+func countOnNode(n *fleet.NodeState, s *fleet.Shape) nodeCount {
+	c := nodeCount{NodeSlots: slotsByTotals(n, s)}
 	switch {
-	case t.ByTotals == 0:
+	case c.ByTotals == 0:
 	case followsTotals(n, s):
 		if _, refusal := fit.Member(n, s, fit.Preference{}); refusal == nil {
-			t.Now = t.ByTotals
-			for i := range t.Sockets {
-				t.Sockets[i].Now = t.Sockets[i].ByTotals
+			c.Now = c.ByTotals
+			for i := range c.Sockets {
+				c.Sockets[i].Now = c.Sockets[i].ByTotals
 			}
 		}
 	default:
-		t.fill(s)
+		c.fill(s)
 	}
-	return t
+	return c
 }
 
 // fill adds members to the node until it refuses one.
-func (t *tally) fill(s *fleet.Shape) {
+func (c *nodeCount) fill(s *fleet.Shape) {
 	w := &fleet.Workload{Groups: []fleet.Group{{Count: 1, Shape: s}}}
-	most := min(t.ByTotals, fit.Room(t.Node, s))
-	for n := t.Node; t.Now < most; {
-		if t.Now == mostCopiesSolved {
-			t.caveat = "counting stopped early on a node that has room for very many, so more may fit"
-			t.cutShort()
+	most := min(c.ByTotals, fit.Room(c.Node, s))
+	for n := c.Node; c.Now < most; {
+		if c.Now == mostCopiesSolved {
+			c.caveat = NodeCountStopped
+			c.cutShort()
 			return
 		}
 		allocation, refusal := fit.Member(n, s, fit.Preference{})
 		if refusal != nil && refusal.Cause == fleet.CauseSearchLimit {
-			t.caveat = "the search gave up on a node, so more may fit"
+			c.caveat = SearchGaveUp
 			return
 		}
 		if refusal != nil {
 			break
 		}
 		m := &fleet.Member{Workload: w, Node: n.Name, Allocation: allocation}
-		t.count(m)
-		if t.Now < most {
+		c.count(m)
+		if c.Now < most {
 			n = fit.Add(n, m)
 		}
 	}
-	if t.Now > 0 && t.ByTotals > 1 && dependsOnOrder(t.Node, s) {
-		t.caveat = "on some nodes the copies compete for parts that serve several NUMA nodes or sockets, so the count depends on the order of choices"
+	if c.Now > 0 && c.ByTotals > 1 && dependsOnOrder(c.Node, s) {
+		c.caveat = OrderDependent
 	}
 }
 

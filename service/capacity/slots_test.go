@@ -57,7 +57,7 @@ func TestSlots(t *testing.T) {
 			if got != tc.want {
 				t.Errorf("got  %s\nwant %s", got, tc.want)
 			}
-			if c.Exact != (c.Caveat == "") {
+			if c.Exact != (c.Caveat == capacity.NoCaveat) {
 				t.Errorf("exact is %v with the caveat %q", c.Exact, c.Caveat)
 			}
 		})
@@ -95,7 +95,7 @@ func TestAnalyzerFollowsChanges(t *testing.T) {
 		if fresh := slotsOf(t, f, w); err != nil || kept.Slots != fresh.Slots {
 			t.Fatalf("step %d: remembered %v (%v), fresh %v", step, kept, err, fresh.Slots)
 		}
-		if kept, fresh := a.Survey(f.Snapshot()).Total, capacity.NewAnalyzer().Survey(f.Snapshot()).Total; fmt.Sprint(kept) != fmt.Sprint(fresh) {
+		if kept, fresh := a.FleetUse(f.Snapshot()).Total, capacity.NewAnalyzer().FleetUse(f.Snapshot()).Total; fmt.Sprint(kept) != fmt.Sprint(fresh) {
 			t.Fatalf("step %d: remembered %v, fresh %v", step, kept, fresh)
 		}
 	}

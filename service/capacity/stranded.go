@@ -12,8 +12,8 @@ import (
 // shapesPerResource bounds the recent shapes that each resource is judged by.
 const shapesPerResource = 12
 
-// judges returns, for each resource, the shapes that recently took the most of it.
-func judges(mix fleet.Mix) fleet.Mix {
+// topShapes returns, for each resource, the shapes that recently took the most of it.
+func topShapes(mix fleet.Mix) fleet.Mix {
 	askers := map[string][]int{}
 	for i, d := range mix {
 		for _, amount := range d.Example().Shape.Peak {

@@ -1,9 +1,9 @@
 package capacity
 
 import (
+	"fmt"
 	"slices"
 	"strings"
-	"weak"
 
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
@@ -62,8 +62,8 @@ type NodeUse struct {
 	Sockets, NUMANodes []Part
 }
 
-// Survey is the use of a whole fleet. It is shared, and must not be changed.
-type Survey struct {
+// FleetUse is the use of a whole fleet. It is shared, and must not be changed.
+type FleetUse struct {
 	Total Uses
 	// Nodes is parallel to the snapshot's.
 	Nodes []*NodeUse
@@ -80,38 +80,36 @@ func Sum(nodes []*NodeUse) Uses {
 	return sum
 }
 
-// Survey returns what is allocated, free and stranded on every node.
-func (a *Analyzer) Survey(snap *place.Snapshot) *Survey {
-	a.surveying.Lock()
-	defer a.surveying.Unlock()
-	known, judgedBy := a.surveyed, judges(snap.Mix)
-	if !slices.Equal(judgedBy, a.judgedBy) {
-		known = nil
-	}
-	survey, surveyed := &Survey{Nodes: make([]*NodeUse, len(snap.Nodes))}, make([]kept[NodeUse], len(snap.Nodes))
-	uses := make([]NodeUse, len(snap.Nodes))
-	for i, n := range snap.Nodes {
-		for len(known) > 0 && known[0].name < n.Name {
-			known = known[1:]
+// FleetUse returns what is allocated, free and stranded on every node.
+func (a *Analyzer) FleetUse(snap *place.Snapshot) *FleetUse {
+	shared, _, _ := a.running.Do(fmt.Sprintf("%p", snap), func() (any, error) {
+		mix := topShapes(snap.Mix)
+		digest := digestOf(mix)
+		uses := make([]NodeUse, len(snap.Nodes))
+		all := &FleetUse{Nodes: make([]*NodeUse, len(snap.Nodes))}
+		for i, n := range snap.Nodes {
+			uses[i] = a.nodeUse(n, mix, digest)
+			all.Nodes[i] = &uses[i]
 		}
-		if len(known) > 0 && known[0].state.Value() == n {
-			surveyed[i] = known[0]
-		} else {
-			surveyed[i] = kept[NodeUse]{n.Name, weak.Make(n), *surveyNode(n, judgedBy)}
-			surveyed[i].result.Node = nil
-		}
-		uses[i] = surveyed[i].result
-		uses[i].Node, survey.Nodes[i] = n, &uses[i]
-	}
-	survey.Total = Sum(survey.Nodes)
-	a.surveyed, a.judgedBy = surveyed, judgedBy
-	return survey
+		all.Total = Sum(all.Nodes)
+		return all, nil
+	})
+	return shared.(*FleetUse)
 }
 
-// SurveyNode returns the use of one node, judged by a mix of shapes.
-func SurveyNode(n *fleet.NodeState, mix fleet.Mix) *NodeUse { return surveyNode(n, judges(mix)) }
+func digestOf(mix fleet.Mix) fleet.Digest {
+	var identity fleet.Identity
+	for _, d := range mix {
+		identity.Text(d.Key())
+		identity.Int(d.Count)
+	}
+	return fleet.DigestOf(string(identity))
+}
 
-func surveyNode(n *fleet.NodeState, mix fleet.Mix) *NodeUse {
+// NodeUseOf returns the use of one node. What is stranded depends on the mix of shapes.
+func NodeUseOf(n *fleet.NodeState, mix fleet.Mix) *NodeUse { return nodeUse(n, topShapes(mix)) }
+
+func nodeUse(n *fleet.NodeState, mix fleet.Mix) *NodeUse {
 	r := roomOf(n)
 	verdicts := r.judge(mix)
 	u := &NodeUse{Node: n, Total: make(Uses, 0, len(n.Supply.Totals)), NUMANodes: make([]Part, len(r.cells))}

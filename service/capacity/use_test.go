@@ -38,7 +38,7 @@ func TestStrandedGPUs(t *testing.T) {
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			var sockets []string
-			for _, socket := range capacity.SurveyNode(tc.node, tc.mix).Sockets {
+			for _, socket := range capacity.NodeUseOf(tc.node, tc.mix).Sockets {
 				u := socket.Uses.Get(fleettest.GPU)
 				sockets = append(sockets, strings.TrimSpace(fmt.Sprintf("%g/%g %s", float64(u.Stranded)/1000, float64(u.Free)/1000, socket.LimitedBy)))
 			}
@@ -49,11 +49,11 @@ func TestStrandedGPUs(t *testing.T) {
 	}
 }
 
-func TestSurveyAddsUp(t *testing.T) {
+func TestUseAddsUp(t *testing.T) {
 	for seed := range 300 {
 		snap := randomFleet(fleettest.Rand(seed)).Snapshot()
-		for _, n := range capacity.NewAnalyzer().Survey(snap).Nodes {
-			empty := capacity.SurveyNode(fleet.NewNodeState(n.Node.Node, nil, nil), snap.Mix)
+		for _, n := range capacity.NewAnalyzer().FleetUse(snap).Nodes {
+			empty := capacity.NodeUseOf(fleet.NewNodeState(n.Node.Node, nil, nil), snap.Mix)
 			for _, total := range n.Total {
 				where := fmt.Sprintf("seed %d, %s of %s", seed, total.Resource, n.Node.Name)
 				if total.Free != n.Node.Free(total.Resource) || total.Total() != n.Node.Supply.Totals.Get(total.Resource) {

@@ -45,7 +45,7 @@ func TestBigJobKeepsWaitingAndMovesWouldHelp(t *testing.T) {
 			}
 			analyzer := capacity.NewAnalyzer()
 			plan, err := analyzer.Repack(ctx, snap.Snapshot, big, capacity.Goal{Slots: 3})
-			free := analyzer.Survey(snap.Snapshot).Total.Get(demo.ResourceGPU).Free / fleet.Whole
+			free := analyzer.FleetUse(snap.Snapshot).Total.Get(demo.ResourceGPU).Free / fleet.Whole
 			if err != nil || plan.Before != 0 || !plan.Complete || free < 16 {
 				t.Errorf("step %d: with %d GPUs free the plan is %+v (%v)", step, free, plan, err)
 			}

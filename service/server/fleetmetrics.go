@@ -75,7 +75,7 @@ func (c *fleetCollector) Collect(out chan<- prometheus.Metric) {
 	g.set(pausedMetric, oneIf(status.Paused))
 	g.nodes(snapshot.Nodes)
 	g.reservations(snapshot)
-	g.resources(c.analyzer.Survey(snapshot.Snapshot).Total)
+	g.resources(c.analyzer.FleetUse(snapshot.Snapshot).Total)
 }
 
 func (out gauges) nodes(nodes []*fleet.NodeState) {
