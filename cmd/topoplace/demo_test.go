@@ -20,8 +20,8 @@ func TestDemoCommandsWorkAsPrinted(t *testing.T) {
 	status := make(chan int, 1)
 	go func() {
 		defer stdout.Close()
-		a := &app{stdout: stdout, stderr: t.Output(), getenv: noEnv}
-		status <- a.execute(ctx, strings.Fields("demo --grpc-addr 127.0.0.1:0 --http-addr 127.0.0.1:0"))
+		a := newApp(nil, stdout, t.Output(), noEnv)
+		status <- execute(ctx, a, strings.Fields("demo --grpc-addr 127.0.0.1:0 --http-addr 127.0.0.1:0"))
 	}()
 
 	var answers strings.Builder
@@ -33,9 +33,9 @@ func TestDemoCommandsWorkAsPrinted(t *testing.T) {
 			}
 			_, _ = io.Copy(&answers, reply.Body)
 			reply.Body.Close()
-		} else if _, args, ok := strings.Cut(lines.Text(), invocation(os.Args[0])); ok {
-			a := &app{stdout: &answers, stderr: t.Output(), getenv: noEnv}
-			if got := a.execute(ctx, strings.Fields(args)); got != 0 {
+		} else if _, args, ok := strings.Cut(lines.Text(), " -s "); ok {
+			a := newApp(nil, &answers, t.Output(), noEnv)
+			if got := execute(ctx, a, strings.Fields("-s "+args)); got != 0 {
 				t.Errorf("%s: exit status %d", args, got)
 			}
 		}
@@ -49,18 +49,5 @@ func TestDemoCommandsWorkAsPrinted(t *testing.T) {
 	got := <-status
 	if left, err := os.ReadDir(scratch); got != 0 || err != nil || len(left) > 0 {
 		t.Errorf("the demo ended with status %d and left %v (%v)", got, left, err)
-	}
-}
-
-func TestInvocation(t *testing.T) {
-	for program, want := range map[string]string{
-		"topoplace":                                   "topoplace",
-		"/tmp/go-build123/b001/exe/topoplace":         "go run ./cmd/topoplace",
-		"/home/a/.cache/go-build/3f/3f9c-d/topoplace": "go run ./cmd/topoplace",
-		"/home/a/Bo's tools/topoplace":                `'/home/a/Bo'\''s tools/topoplace'`,
-	} {
-		if got := invocation(program); got != want {
-			t.Errorf("%s: got %s, want %s", program, got, want)
-		}
 	}
 }

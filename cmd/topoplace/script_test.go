@@ -71,8 +71,8 @@ func scriptRun(ts *testscript.TestScript, want int, args []string) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	a := &app{stdin: strings.NewReader(input), stdout: ts.Stdout(), stderr: ts.Stderr(), getenv: ts.Getenv}
-	if got := a.execute(ctx, args); got != want || ctx.Err() != nil {
+	a := newApp(strings.NewReader(input), ts.Stdout(), ts.Stderr(), ts.Getenv)
+	if got := execute(ctx, a, args); got != want || ctx.Err() != nil {
 		ts.Fatalf("exit status %d, want %d (context: %v)", got, want, ctx.Err())
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/topoplace/topoplace/cmd/topoplace/cli"
 )
 
 func TestServeRefusesBadClusterFlags(t *testing.T) {
@@ -32,7 +34,7 @@ func TestServeRefusesBadClusterFlags(t *testing.T) {
 		// The deadline ends a server that should not have started.
 		ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 		status, out := runLine(ctx, append([]string{"serve", "--grpc-addr=127.0.0.1:0", "--http-addr=127.0.0.1:0"}, strings.Fields(flags)...)...)
-		if cancel(); status != exitUsage || !strings.Contains(out, want) {
+		if cancel(); status != cli.ExitUsage || !strings.Contains(out, want) {
 			t.Errorf("%s: exit status %d, %q; want %q", flags, status, out, want)
 		}
 	}

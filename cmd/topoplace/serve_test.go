@@ -10,13 +10,15 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/topoplace/topoplace/cmd/topoplace/cli"
 )
 
 // runLine runs a command line in-process, and returns its exit status and all that it printed.
 func runLine(ctx context.Context, args ...string) (int, string) {
 	var out strings.Builder
-	a := &app{stdin: strings.NewReader(""), stdout: &out, stderr: &out, getenv: func(string) string { return "" }}
-	return a.execute(ctx, args), out.String()
+	a := newApp(strings.NewReader(""), &out, &out, func(string) string { return "" })
+	return execute(ctx, a, args), out.String()
 }
 
 func TestServeRefusesBadFlags(t *testing.T) {
@@ -46,7 +48,7 @@ func TestCertsWithAMistakeWritesNothing(t *testing.T) {
 	for _, flag := range []string{"--host=https://a:1", "--user=alice,bob", "--user=alice:", "--agent=a/b", "--agent=a:ns", "--lifetime=0s"} {
 		dir := filepath.Join(t.TempDir(), "pki")
 		status, out := runLine(t.Context(), "certs", "--dir", dir, flag)
-		if _, err := os.Stat(dir); status != exitUsage || err == nil {
+		if _, err := os.Stat(dir); status != cli.ExitUsage || err == nil {
 			t.Errorf("%s: exit status %d, %q, folder made: %v", flag, status, out, err == nil)
 		}
 	}
@@ -63,8 +65,8 @@ func TestCertsThenServeThenStop(t *testing.T) {
 	exited := make(chan int, 1)
 	go func() {
 		defer logWriter.Close()
-		a := &app{stdout: io.Discard, stderr: logWriter, getenv: func(string) string { return "" }}
-		exited <- a.execute(ctx, []string{
+		a := newApp(nil, io.Discard, logWriter, func(string) string { return "" })
+		exited <- execute(ctx, a, []string{
 			"serve", "--data", in("data"), "--grpc-addr=127.0.0.1:0", "--http-addr=127.0.0.1:0", "--log-format=json", "--topology-levels=hall,rack",
 			"--tls-cert", in("server.crt"), "--tls-key", in("server.key"), "--client-ca", in("ca.crt"),
 		})

@@ -5,21 +5,21 @@ import (
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
+
+	"github.com/topoplace/topoplace/cmd/topoplace/cli"
 )
 
 // version can be set by the linker: -ldflags "-X main.version=v1.2.3".
 var version string
 
-func init() { register(newVersionCommand) }
-
-func newVersionCommand(a *app) *cobra.Command {
+func newVersionCommand(a *cli.App) *cobra.Command {
 	return &cobra.Command{
 		Use:   "version",
 		Short: "Print this program's version",
 		Long:  "Print this program's version. 'topoplace status' shows the server's.",
 		Args:  cobra.NoArgs,
 		Run: func(*cobra.Command, []string) {
-			a.printf("topoplace %s (%s, %s/%s)\n", currentVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			a.Printf("topoplace %s (%s, %s/%s)\n", a.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 		},
 	}
 }

@@ -1,0 +1,179 @@
+// Package agentcmd has the commands that read this machine's hardware and report it.
+package agentcmd
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"maps"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/topoplace/topoplace/cmd/topoplace/cli"
+	"github.com/topoplace/topoplace/cmd/topoplace/output"
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/agent"
+	"github.com/topoplace/topoplace/service/agent/discover"
+	"github.com/topoplace/topoplace/service/agent/job"
+	"github.com/topoplace/topoplace/service/agent/kubeletconfig"
+	"github.com/topoplace/topoplace/service/agent/observe"
+	"github.com/topoplace/topoplace/service/api/convert"
+	"github.com/topoplace/topoplace/service/fleet"
+)
+
+type agentFlags struct {
+	*sourceFlags
+	node                       string
+	labels, taints             []string
+	systemCPUs, systemMemory   string
+	grantIsolated, once        bool
+	maxPods                    int32
+	interval, discoverInterval time.Duration
+
+	kubeletConfig, kubeletDropIns, kubeletRoot string
+}
+
+func Agent(a *cli.App) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "agent",
+		Short: "Report this machine to the server, and keep it up to date",
+		Long: `Report this machine's hardware whenever it changes, and send heartbeats between.
+With --kubelet-config it is a kubelet node, and what the kubelet hands out is reported too.`,
+		Example: `  topoplace agent --label rack=r1 --system-cpus 0,32 --system-memory 4Gi
+  topoplace agent --kubelet-config /var/lib/kubelet/config.yaml
+  topoplace agent --once --node gpu-7 --hwloc-xml gpu-7.xml`,
+		Args: cobra.NoArgs,
+	}
+	o, f := &agentFlags{}, cmd.Flags()
+	cli.AddNodeFlag(a, cmd, &o.node)
+	f.StringSliceVar(&o.labels, "label", nil, "a label of the node, as `KEY=VALUE`")
+	f.StringSliceVar(&o.taints, "taint", nil, "a taint of the node, as `KEY[=VALUE]:EFFECT`")
+	f.StringVar(&o.systemCPUs, "system-cpus", "", "`list` of CPUs to keep for the system, such as 0,32")
+	f.StringVar(&o.systemMemory, "system-memory", "", "`quantity` of memory to keep for the system, such as 4Gi")
+	f.BoolVar(&o.grantIsolated, "grant-isolated-cpus", false, "hand out the kernel's isolated CPUs too")
+	f.Int32Var(&o.maxPods, "max-pods", 0, "the most members that the node takes (default: no limit)")
+	o.sourceFlags = addSourceFlags(cmd)
+	f.StringVar(&o.kubeletConfig, "kubelet-config", "", "the kubelet's configuration `file`, which makes this a kubelet node")
+	f.StringVar(&o.kubeletDropIns, "kubelet-config-dir", "", "the kubelet's `folder` of drop-in files")
+	f.StringVar(&o.kubeletRoot, "kubelet-root", observe.DefaultDir, "the kubelet's root `folder`, to observe its allocations; off only predicts them")
+	f.DurationVar(&o.interval, "interval", 10*time.Second, "the time between heartbeats")
+	f.DurationVar(&o.discoverInterval, "discover-interval", time.Minute, "the time between readings of the hardware and the configuration files")
+	f.BoolVar(&o.once, "once", false, "report once and exit; the node then never goes stale")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := o.check(cmd); err != nil {
+			return err
+		}
+		return o.run(cmd.Context(), a)
+	}
+	return cmd
+}
+
+func (o *agentFlags) check(cmd *cobra.Command) error {
+	if o.interval < 10*time.Millisecond || o.discoverInterval < 10*time.Millisecond {
+		return cli.UsageErrorf("--interval and --discover-interval must be at least 10ms")
+	}
+	misplaced, why := []string{"kubelet-config-dir", "kubelet-root"}, "needs --kubelet-config"
+	if o.kubeletConfig != "" {
+		misplaced, why = []string{"system-cpus", "system-memory", "grant-isolated-cpus", "max-pods"}, "is for direct nodes; a kubelet's own configuration decides that"
+	}
+	for _, name := range misplaced {
+		if cmd.Flags().Changed(name) {
+			return cli.UsageErrorf("--%s %s", name, why)
+		}
+	}
+	return convert.Name("--node", o.node)
+}
+
+func (o *agentFlags) run(ctx context.Context, a *cli.App) error {
+	sources, errSources := o.sources()
+	settings, errSettings := o.settings()
+	connection, errClient := a.Client()
+	if err := cmp.Or(errSources, errSettings, errClient); err != nil {
+		return err
+	}
+	reporter := &agent.Agent{
+		Client: connection, Node: o.node, Version: a.Version, BootID: job.Processes().BootID(),
+		Interval: o.interval, DiscoverInterval: o.discoverInterval, Log: slog.New(slog.NewTextHandler(a.Stderr, nil)),
+		Describe: func(ctx context.Context) (*fleet.Report, error) { return o.describe(ctx, sources, settings) },
+	}
+	switch {
+	case o.once:
+		return reportOnce(ctx, a, reporter)
+	case o.kubeletConfig != "" && o.kubeletRoot != "off":
+		kubelet, err := observe.New(o.kubeletRoot)
+		if err != nil {
+			return cli.UsageErrorf("--kubelet-root: %w", err)
+		}
+		defer kubelet.Close()
+		reporter.Observer = kubelet
+	case sources.SMI != nil:
+		reporter.GPUs = sources.SMI
+	}
+	return reporter.Run(ctx)
+}
+
+// settings returns the part of the report that the flags give.
+func (o *agentFlags) settings() (fleet.Report, error) {
+	labels, errLabels := cli.ParsePairs("--label", o.labels)
+	taints, errTaints := convert.Taints(convert.Map(o.taints, cli.ParseTaint))
+	cpus, errCPUs := convert.CPUSet("--system-cpus", o.systemCPUs)
+	memory, errMemory := convert.Quantity(fleet.ResourceMemory, cmp.Or(o.systemMemory, "0"))
+	report := fleet.Report{
+		Labels: withHostname(labels, o.node), Taints: taints, MaxPods: int(o.maxPods),
+		System: fleet.SystemReserve{CPUs: cpus, Memory: memory, GrantIsolated: o.grantIsolated},
+	}
+	return report, cmp.Or(errLabels, convert.Labels("--label", labels), fleet.Under("--taint", errTaints), errCPUs,
+		fleet.Under("--system-memory", errMemory), convert.NotNegative("--max-pods", report.MaxPods))
+}
+
+// withHostname adds the label that a kubelet would, which manifests rely on to keep pods on separate nodes.
+func withHostname(labels map[string]string, node string) map[string]string {
+	all := map[string]string{corev1.LabelHostname: node}
+	if convert.Labels("", all) != nil {
+		return labels // Not every node name is a valid label value.
+	}
+	maps.Copy(all, labels)
+	return all
+}
+
+func (o *agentFlags) describe(ctx context.Context, sources discover.Sources, report fleet.Report) (*fleet.Report, error) {
+	found, err := discover.Read(ctx, sources)
+	if err != nil {
+		return nil, cli.UsageErrorf("%w", err)
+	}
+	report.Machine, report.Warnings = found.Machine, found.Warnings
+	if o.kubeletConfig == "" {
+		return &report, nil
+	}
+	settings, warnings, err := kubeletconfig.Load(o.kubeletConfig, o.kubeletDropIns)
+	if err == nil {
+		report.Kubelet, err = convert.Kubelet(settings)
+	}
+	if err != nil {
+		return nil, cli.UsageErrorf("--kubelet-config: %w", err)
+	}
+	report.Warnings = append(report.Warnings, warnings...)
+	return &report, nil
+}
+
+// reportOnce gives no boot id, since the description may be of another machine, and will outlive this boot.
+func reportOnce(ctx context.Context, a *cli.App, reporter *agent.Agent) error {
+	report, err := reporter.Describe(ctx)
+	if err != nil {
+		return err
+	}
+	a.Warn(report.Warnings...)
+	var reply *pb.ReportNodeResponse
+	if reply, err = reporter.Client.ReportNode(ctx, convert.ReportProto(reporter.Node, report)); err != nil {
+		return err
+	}
+	a.Warn(reply.GetWarnings()...)
+	outcome := "unchanged"
+	if reply.GetChanged() {
+		outcome = "reported"
+	}
+	a.Printf("node/%s %s\n", output.Printable(reporter.Node), outcome)
+	return nil
+}

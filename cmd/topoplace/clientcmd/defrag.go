@@ -1,0 +1,52 @@
+package clientcmd
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/topoplace/topoplace/cmd/topoplace/cli"
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+)
+
+func Defrag(a *cli.App) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "defrag",
+		Short: "List the moves that would open slots for a workload",
+		Long: `defrag gives a short ordered list of moves after which a workload has the slots
+asked for. Each move is valid after the ones before it and keeps the moved
+workload's rules. Unmovable workloads and holds stay where they are.
+
+It changes nothing. The exit status is 3 if the plan falls short.`,
+		Example: `  topoplace defrag --gpu 4 --slots 3
+  topoplace defrag --gpu 4 --cpu 32 --alignment single-numa-node
+  topoplace defrag -f job.yaml`,
+		Args: cobra.NoArgs,
+	}
+	workload := addWorkloadFlags(cmd)
+	request := &pb.PlanRepackRequest{}
+	cmd.Flags().Int32Var(&request.Slots, "slots", 1, "how many slots there should be afterwards")
+	cmd.Flags().Int32Var(&request.MaxMoves, "max-moves", 0, "the most moves (default 20)")
+	format := cli.AddOutputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if request.Slots < 1 {
+			return cli.UsageErrorf("--slots must be at least 1")
+		}
+		in, err := workload.read(a)
+		if err != nil {
+			return err
+		}
+		c, err := a.Client()
+		if err != nil {
+			return err
+		}
+		request.Workload, request.Namespace = in.Workload, in.Namespace
+		plan, err := c.PlanRepack(cmd.Context(), request)
+		if err != nil {
+			return err
+		}
+		if err := a.Print(*format, plan, func() { a.PrintRepackPlan(plan, request.Slots) }); err != nil || plan.GetComplete() {
+			return err
+		}
+		return &cli.ExitError{Status: cli.ExitNoFit}
+	}
+	return cmd
+}

@@ -1,0 +1,82 @@
+// Package clientcmd has the commands that people use on a fleet: they place
+// workloads, look at the ledger and change it. All but simulate call a server.
+package clientcmd
+
+import (
+	"context"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/topoplace/topoplace/cmd/topoplace/cli"
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/agent/kubeletconfig"
+	"github.com/topoplace/topoplace/service/client"
+)
+
+func Place(a *cli.App) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "place",
+		Short: "Say where a workload would go, or why it would not",
+		Long: `Say where a workload would go, or why it would not. Nothing is held.
+
+The exit status is 0 if it fits, 3 if it does not, and 4 if the search gave up.`,
+		Example: `  topoplace place --cpu 8 --memory 32Gi --gpu 2 --alignment single-numa-node
+  topoplace place --cpu 16 --gpu 4 --count 8 --within rack
+  topoplace place -f pod.yaml --explain
+  helm template ./chart | topoplace place -f -`,
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	workload, format := addWorkloadFlags(cmd), cli.AddOutputFlag(cmd)
+	request := &pb.PlaceRequest{}
+	flags := cmd.Flags()
+	flags.BoolVar(&request.Explain, "explain", false, "give every node's verdict on the first member")
+	flags.Int32Var(&request.Candidates, "candidates", 0, "list this `number` of the best nodes, with their scores")
+	flags.StringSliceVar(&request.Nodes, "nodes", nil, "consider only the nodes of these `names`")
+	flags.BoolVar(&request.Preempt, "preempt", false, "if nothing fits, name reservations of lower priority whose release makes room")
+	kubeletConfig := flags.String("kubelet-config", "", "answer as if every machine were empty and its kubelet had this configuration `file`")
+	dropIns := flags.String("kubelet-config-dir", "", "a `folder` of drop-in files to lay over --kubelet-config")
+	cli.CompleteFlagWith(cmd, "nodes", a.CompleteNodes)
+
+	cmd.RunE = a.Online(func(ctx context.Context, c *client.Client, _ []string) error {
+		in, err := workload.read(a)
+		if err != nil {
+			return err
+		}
+		request.Workload, request.Namespace = in.Workload, in.Namespace
+		if request.WhatIfKubelet, err = readWhatIfKubelet(a, *kubeletConfig, *dropIns); err != nil {
+			return err
+		}
+		answer, err := c.Place(ctx, request)
+		if err != nil {
+			return err
+		}
+		a.Warn(answer.GetWarnings()...)
+		answer.Warnings = slices.Concat(in.Warnings, answer.GetWarnings())
+		if err := a.Print(*format, answer, func() { a.PrintPlacement(answer, request.GetPreempt()) }); err != nil || answer.GetFits() {
+			return err
+		}
+		return noFitExit(answer.GetNoFit())
+	})
+	return cmd
+}
+
+func readWhatIfKubelet(a *cli.App, path, dropIns string) (*pb.KubeletSettings, error) {
+	if path == "" && dropIns == "" {
+		return nil, nil
+	}
+	settings, warnings, err := kubeletconfig.Load(path, dropIns)
+	if err != nil {
+		return nil, cli.UsageErrorf("--kubelet-config: %w", err)
+	}
+	a.Warn(warnings...)
+	return settings, nil
+}
+
+func noFitExit(noFit *pb.NoFit) error {
+	if noFit.GetGaveUp() {
+		return &cli.ExitError{Status: cli.ExitGaveUp}
+	}
+	return &cli.ExitError{Status: cli.ExitNoFit}
+}

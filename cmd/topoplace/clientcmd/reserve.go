@@ -1,0 +1,140 @@
+package clientcmd
+
+import (
+	"cmp"
+	"context"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/topoplace/topoplace/cmd/topoplace/cli"
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
+	"github.com/topoplace/topoplace/service/client"
+	"github.com/topoplace/topoplace/service/fleet"
+)
+
+type reserveFlags struct {
+	workload             *workloadFlags
+	ttl                  time.Duration
+	requestID            string
+	nodes                []string
+	replace, annotations []string
+	adoption
+}
+
+func Reserve(a *cli.App) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "reserve [NAME]",
+		Short: "Place a workload and hold that place",
+		Long: `Place a workload and hold that place, whole or not at all. NAME defaults to the
+manifest's. Repeating the command returns the same reservation.
+
+With --ttl the reservation expires unless it is confirmed or renewed. With --node,
+--cpus and --device it records a job that already runs there.
+
+The exit status is 3 if the workload does not fit, and 4 if the search gave up.`,
+		Example: `  topoplace reserve train --cpu 16 --memory 64Gi --gpu 2 --count 4 --within rack
+  topoplace reserve -f job.yaml --ttl 30s
+  topoplace reserve legacy --node gpu-7 --cpus 0-7 --device gpu0,gpu1 --memory 32Gi`,
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	r := reserveFlags{workload: addWorkloadFlags(cmd)}
+	format, flags := cli.AddOutputFlag(cmd), cmd.Flags()
+	flags.DurationVar(&r.ttl, "ttl", 0, "make a hold that expires after this long unless confirmed or renewed")
+	flags.StringVar(&r.requestID, "request-id", "", "an `id` that makes a retry allocate nothing, even after a release")
+	flags.StringSliceVar(&r.nodes, "nodes", nil, "consider only the nodes of these `names`")
+	flags.StringSliceVar(&r.replace, "replace", nil, "end the reservations of these `names` in the same commit: [NAMESPACE/]NAME[:UID]")
+	flags.StringArrayVar(&r.annotations, "annotation", nil, "a `note` to keep with the reservation: KEY=VALUE")
+	flags.StringVar(&r.node, "node", "", "adopt a job on the node of this `name`")
+	flags.StringVar(&r.cpus, "cpus", "", "the adopted job's CPUs, as a `list` such as 0-3,32-35")
+	flags.StringArrayVar(&r.devices, "device", nil, "the `ids` of the adopted job's devices, GPUs by default: [RESOURCE=]ID[@SHARE],...")
+	flags.Int32SliceVar(&r.memoryNUMA, "memory-numa", nil, "the NUMA `ids` of the adopted job's memory")
+	flags.Lookup("memory-numa").DefValue = ""
+	cli.CompleteFlagWith(cmd, "nodes", a.CompleteNodes)
+	cli.CompleteFlagWith(cmd, "node", a.CompleteNodes)
+	cli.CompleteFlagWith(cmd, "replace", a.CompleteReservations)
+
+	cmd.RunE = a.Online(func(ctx context.Context, c *client.Client, args []string) error {
+		if flags.Changed("ttl") && r.ttl <= 0 {
+			return cli.UsageErrorf("--ttl must be more than zero; leave it out for a reservation that does not expire")
+		}
+		request, warnings, err := r.request(a, args)
+		if err != nil {
+			return err
+		}
+		reservation, err := c.Reserve(ctx, request)
+		if err != nil {
+			return err
+		}
+		return a.PrintGrant(*format, reservation, warnings)
+	})
+	return cmd
+}
+
+func (r *reserveFlags) request(a *cli.App, args []string) (*pb.ReserveRequest, []string, error) {
+	assignments, err := r.assignments(r.workload)
+	if err != nil {
+		return nil, nil, err
+	}
+	in, err := r.workload.read(a)
+	if err != nil {
+		return nil, nil, err
+	}
+	request := &pb.ReserveRequest{
+		Name: cmp.Or(append(args, in.Name)...), Namespace: in.Namespace, Workload: in.Workload,
+		RequestId: r.requestID, Nodes: r.nodes, Assignments: assignments,
+	}
+	if request.GetName() == "" {
+		return nil, nil, cli.UsageErrorf("name the reservation: topoplace reserve NAME ...")
+	}
+	if r.ttl != 0 {
+		request.Ttl = durationpb.New(r.ttl)
+	}
+	for _, text := range r.replace {
+		request.Replace = append(request.Replace, parseReservationRef(text, in.Namespace))
+	}
+	request.Annotations, err = cli.ParsePairs("--annotation", r.annotations)
+	return request, in.Warnings, err
+}
+
+// adoption is the place of a job that already runs.
+type adoption struct {
+	node, cpus string
+	devices    []string
+	memoryNUMA []int32
+}
+
+// assignments also fills in the quantities that the flags imply and w lacks.
+func (d adoption) assignments(w *workloadFlags) ([]*pb.Assignment, error) {
+	if d.node == "" {
+		if d.cpus != "" || len(d.devices)+len(d.memoryNUMA) > 0 {
+			return nil, cli.UsageErrorf("--cpus, --device and --memory-numa say where a running job is, and need --node; for a number of CPUs use --cpu")
+		}
+		return nil, nil
+	}
+	cpus, err := convert.CPUSet("--cpus", d.cpus)
+	if err != nil {
+		return nil, err
+	}
+	assignment := &pb.Assignment{Node: d.node, Cpus: d.cpus, MemoryNuma: d.memoryNUMA}
+	implied := map[string]int64{fleet.ResourceCPU: int64(cpus.Len()) * fleet.Whole}
+	for _, text := range d.devices {
+		resource, ids := cutResource(text)
+		resource = w.resourceName(cmp.Or(resource, "gpu"))
+		for word := range strings.SplitSeq(ids, ",") {
+			id, share, _ := strings.Cut(word, "@")
+			amount, err := convert.Quantity(resource, cmp.Or(share, "1"))
+			if err != nil {
+				return nil, fleet.Under("--device", err)
+			}
+			implied[resource] += amount
+			assignment.Devices = append(assignment.Devices, &pb.DeviceGrant{Resource: resource, Id: id, Share: share})
+		}
+	}
+	w.implied = convert.ResourcesProto(fleet.NewResources(implied))
+	return []*pb.Assignment{assignment}, nil
+}

@@ -1,0 +1,160 @@
+package output
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
+	"github.com/topoplace/topoplace/service/fleet"
+)
+
+// This file spells values for the cells of tables.
+
+func Decimal[T int | int32 | int64](n T) string { return strconv.FormatInt(int64(n), 10) }
+
+// Counted gives "1 node" or "3 nodes".
+func Counted[T int | int32 | int64](n T, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return Decimal(n) + " " + noun + "s"
+}
+
+// JoinEach spells each item and joins the results.
+func JoinEach[T any](items []T, separator string, spell func(T) string) string {
+	return strings.Join(convert.Map(items, spell), separator)
+}
+
+func idList(ids []int32) string { return JoinEach(ids, ",", Decimal[int32]) }
+
+// PairWords lists KEY=VALUE in the order of the keys.
+func PairWords(pairs map[string]string) []string {
+	var words []string
+	for _, key := range slices.Sorted(maps.Keys(pairs)) {
+		words = append(words, key+"="+pairs[key])
+	}
+	return words
+}
+
+// roundedQuantity spells a quantity for people. One that is absent is zero.
+func roundedQuantity(resource, text string) string {
+	if text == "" {
+		return "0"
+	}
+	magnitude, negative := strings.CutPrefix(text, "-")
+	value, err := convert.Quantity(resource, magnitude)
+	if err != nil {
+		return text
+	}
+	if negative {
+		value = -value
+	}
+	return fleet.RoundQuantity(resource, value)
+}
+
+// resourceOrder lists resource names with CPU and memory first.
+func resourceOrder(quantities map[string]string) []string {
+	rank := map[string]int{fleet.ResourceCPU: -2, fleet.ResourceMemory: -1}
+	names := slices.Sorted(maps.Keys(quantities))
+	slices.SortStableFunc(names, func(a, b string) int { return rank[a] - rank[b] })
+	return names
+}
+
+// OutOf gives "PART/WHOLE" for one resource, or nothing where there is none of it.
+func OutOf(resource string, part, whole map[string]string) string {
+	if whole[resource] == "" {
+		return ""
+	}
+	return roundedQuantity(resource, part[resource]) + "/" + roundedQuantity(resource, whole[resource])
+}
+
+// ExtendedOutOf is outOf for each device resource, by name.
+func ExtendedOutOf(part, whole map[string]string) string {
+	names := slices.DeleteFunc(resourceOrder(whole), func(name string) bool { return !fleet.IsExtended(name) })
+	return JoinEach(names, ",", func(name string) string { return name + "=" + OutOf(name, part, whole) })
+}
+
+func TaintWord(t *pb.Taint) string {
+	return fleet.Taint{Key: t.GetKey(), Value: t.GetValue(), Effect: fleet.TaintEffect(t.GetEffect())}.String()
+}
+
+func deviceWord(d *pb.DeviceGrant) string {
+	if d.GetShare() != "" {
+		return d.GetId() + "@" + d.GetShare()
+	}
+	return d.GetId()
+}
+
+// memberName is GROUP/INDEX, or the index alone in a group that has no name of its own.
+func memberName(m *pb.Member) string {
+	if m.GetGroup() == "0" || m.GetGroup() == "" {
+		return Decimal(m.GetIndex())
+	}
+	return m.GetGroup() + "/" + Decimal(m.GetIndex())
+}
+
+func AgeOf(t *timestamppb.Timestamp) string {
+	if t == nil {
+		return ""
+	}
+	// The server's clock may be a little ahead of this machine's.
+	return duration.HumanDuration(max(0, time.Since(t.AsTime())))
+}
+
+func timeLeft(t *timestamppb.Timestamp) string {
+	if t == nil {
+		return ""
+	}
+	return duration.HumanDuration(max(0, time.Until(t.AsTime()).Round(time.Second)))
+}
+
+func LocalTime(t *timestamppb.Timestamp) string {
+	if t == nil {
+		return ""
+	}
+	return t.AsTime().Local().Format(time.RFC3339)
+}
+
+// NodeList names the first few of the members' nodes.
+func NodeList(members []*pb.Member) string {
+	const most = 3
+	var shown []string
+	seen := map[string]bool{}
+	for _, m := range members {
+		if !seen[m.GetNode()] && len(shown) < most {
+			shown = append(shown, m.GetNode())
+		}
+		seen[m.GetNode()] = true
+	}
+	text := strings.Join(shown, ",")
+	if len(seen) > most {
+		text += fmt.Sprintf(",+%d", len(seen)-most)
+	}
+	return text
+}
+
+func NodeCondition(n *pb.Node) string {
+	condition := "Ready"
+	if n.GetStale() {
+		condition = "Stale"
+	}
+	if n.GetCordoned() {
+		condition += ",Cordoned"
+	}
+	return condition
+}
+
+func ReservationCondition(r *pb.Reservation) string {
+	if r.GetDegraded() {
+		return r.GetState() + ",degraded"
+	}
+	return r.GetState()
+}

@@ -1,0 +1,43 @@
+package output
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/topoplace/topoplace/service/simulate"
+)
+
+func (p *Printer) PrintSimulation(s *simulate.Scenario, results []simulate.Result, seeds int) {
+	when := fmt.Sprintf("with %.0f%% asked for", 100*s.Arrived)
+	if s.Departures {
+		when = "on average over time"
+	}
+	p.Printf("%d nodes, %.0f pods, seeds 1 to %d. GPUs allocated %s:\n\n", len(s.Nodes), results[0].Offered, seeds, when)
+	sizes := slices.Sorted(maps.Keys(results[0].OfferedByGPUs))
+	headings := []string{"POLICY", "ALLOCATED", "RANGE", "STARTED", "REFUSED", "REJECTED"}
+	for _, gpus := range sizes {
+		headings = append(headings, fmt.Sprintf("%d-GPU", gpus))
+	}
+	t := NewTable(append(headings, "LOST-EARLY")...)
+	for _, r := range results {
+		row := []string{string(r.Policy), fmt.Sprintf("%.2f%%", 100*r.Allocated), "",
+			fmt.Sprintf("%.0f", r.Started), fmt.Sprintf("%.0f", r.Refused), fmt.Sprintf("%.0f", r.Rejected)}
+		if seeds > 1 {
+			row[2] = fmt.Sprintf("%.2f-%.2f", 100*r.Lowest, 100*r.Highest)
+		}
+		for _, gpus := range sizes {
+			row = append(row, fmt.Sprintf("%.0f/%.0f", r.StartedByGPUs[gpus], r.OfferedByGPUs[gpus]))
+		}
+		if r.EarlyLarge == 0 {
+			t.Row(append(row, "")...)
+		} else {
+			t.Row(append(row, fmt.Sprintf("%.2f%%", 100*r.EarlyLargeLost/r.EarlyLarge))...)
+		}
+	}
+	t.DropEmpty("RANGE", "LOST-EARLY").Write(p.Stdout)
+	p.Printf("\nREFUSED found no node. REJECTED was sent to a node that would not admit it.\n")
+	if len(sizes) > 0 {
+		p.Printf("N-GPU is started of offered. LOST-EARLY is multi-GPU pods that did not start before %.0f%% was asked for.\n", 100*simulate.EarlyShare)
+	}
+}

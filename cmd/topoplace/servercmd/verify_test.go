@@ -1,0 +1,25 @@
+package servercmd
+
+import (
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"testing"
+
+	"github.com/topoplace/topoplace/store/backup"
+)
+
+func TestGzippedBackupIsReadWholeOrNotAtAll(t *testing.T) {
+	var file bytes.Buffer
+	zip := gzip.NewWriter(&file)
+	_, err := backup.Write(t.Context(), zip, &backup.Image{Info: backup.Info{Revision: 7}})
+	if err := errors.Join(err, zip.Close()); err != nil {
+		t.Fatal(err)
+	}
+	if image, err := readBackup(bytes.NewReader(file.Bytes())); err != nil || image.Info.Revision != 7 {
+		t.Errorf("got %+v, %v; want revision 7", image, err)
+	}
+	if _, err := readBackup(bytes.NewReader(file.Bytes()[:file.Len()/2])); !errors.Is(err, backup.ErrDamaged) {
+		t.Errorf("half of the file: got %v, want ErrDamaged", err)
+	}
+}
