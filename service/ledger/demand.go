@@ -24,7 +24,7 @@ type demand struct {
 	unsaved bool
 }
 
-func (d *demand) learn(lesson place.Lesson) {
+func (d *demand) learn(lesson place.DemandDelta) {
 	if lesson.Grants == 0 {
 		return
 	}
@@ -83,7 +83,7 @@ func (t *txn) learn(c *change, w *fleet.Workload) {
 	}
 }
 
-func encodeLesson(l place.Lesson, m *marshaller) *stored.Lesson {
+func encodeLesson(l place.DemandDelta, m *marshaller) *stored.Lesson {
 	if l.Grants == 0 {
 		return nil
 	}
@@ -95,8 +95,8 @@ func encodeLesson(l place.Lesson, m *marshaller) *stored.Lesson {
 	}
 }
 
-func decodeLesson(in *stored.Lesson, granted *fleet.Workload) (l place.Lesson, err error) {
-	l = place.Lesson{Grants: in.GetGrants(), Cleared: in.GetCleared()}
+func decodeLesson(in *stored.Lesson, granted *fleet.Workload) (l place.DemandDelta, err error) {
+	l = place.DemandDelta{Grants: in.GetGrants(), Cleared: in.GetCleared()}
 	for _, kind := range in.GetTallied() {
 		if uint(kind.GetGroup()) >= uint(len(granted.Groups)) {
 			return l, damaged("a lesson names a group that its workload lacks")
@@ -114,6 +114,6 @@ func (l *loader) readDemand(ctx context.Context) error {
 	}
 	tally, errTally := decodeKinds(in.GetTally())
 	mix, errMix := decodeKinds(in.GetMix())
-	l.journal.demand.learn(place.Lesson{Grants: in.GetGrants(), Tallied: tally, Mix: mix})
+	l.journal.demand.learn(place.DemandDelta{Grants: in.GetGrants(), Tallied: tally, Mix: mix})
 	return cmp.Or(errTally, errMix)
 }

@@ -133,7 +133,7 @@ func (t *txn) resize(ctx context.Context, old *fleet.Reservation, ask *ResizeReq
 	if err := cmp.Or(t.checkFits(ctx, place.Answer{NoFit: resized.NoFit}), t.checkResized(old, &resized)); err != nil {
 		return nil, nil, err
 	}
-	if w == old.Workload && len(resized.Added)+len(resized.Removed) == 0 {
+	if w == old.Workload && len(resized.Members)+len(resized.Removed) == 0 {
 		t.rememberUnchanged(retry, old)
 		return old, []string{"nothing was changed: the request names no member to replace or drop, and no new count"}, nil
 	}
@@ -146,23 +146,23 @@ func (t *txn) resize(ctx context.Context, old *fleet.Reservation, ask *ResizeReq
 	if w != old.Workload {
 		next = t.editMembers(next, func(m *fleet.Member) { m.Workload = w })
 	}
-	for _, m := range resized.Added {
+	for _, m := range resized.Members {
 		t.addMember(m)
 	}
-	next.Members = append(next.Members, resized.Added...)
+	next.Members = append(next.Members, resized.Members...)
 	slices.SortFunc(next.Members, compareRanks)
 	t.remember(retry, t.save(old, next, CauseResized))
 	return t.settled(next), resized.Warnings, nil
 }
 
-func (t *txn) checkResized(old *fleet.Reservation, resized *place.Resized) error {
+func (t *txn) checkResized(old *fleet.Reservation, resized *place.Answer) error {
 	switch {
-	case len(resized.Added) == 0 && len(resized.Removed) == len(old.Members):
+	case len(resized.Members) == 0 && len(resized.Removed) == len(old.Members):
 		return fleet.Invalid("", "no member would be left; release the reservation instead")
-	case len(resized.Added) == 0:
+	case len(resized.Members) == 0:
 		return nil
 	}
-	if over := t.checkQuota(old.Namespace, requested(resized.Added).Minus(requested(resized.Removed))); over != nil {
+	if over := t.checkQuota(old.Namespace, requested(resized.Members).Minus(requested(resized.Removed))); over != nil {
 		return over
 	}
 	return t.checkGranting()

@@ -69,7 +69,7 @@ type change struct {
 	deleted bool
 	groups  []nodeGroups
 	// lesson has no Grants unless the change is a grant.
-	lesson place.Lesson
+	lesson place.DemandDelta
 	// request is stored beside the log, since it is kept for a time of its own.
 	request *request
 }

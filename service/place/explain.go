@@ -28,6 +28,7 @@ func (f *Fleet) firstPicker(request *Request, in scope) *picker {
 // Explain returns every node's verdict on the first member, by name. It solves
 // every node, so on a large fleet call it on a fork. If ctx ends it returns nil.
 func (f *Fleet) Explain(ctx context.Context, request Request) []Verdict {
+	defer f.without(request.Without).undoTo(0)
 	slots := slices.Clone(f.listed(f.scopeOf(&request)))
 	p := f.firstPicker(&request, scope{})
 	slices.SortFunc(slots, func(a, b int) int { return cmp.Compare(f.rank[a], f.rank[b]) })
@@ -91,6 +92,7 @@ func (f *Fleet) Candidates(ctx context.Context, request Request, count int) []Ca
 	if count <= 0 {
 		return nil
 	}
+	defer f.without(request.Without).undoTo(0)
 	in := f.scopeOf(&request)
 	p := f.firstPicker(&request, in)
 	var candidates []Candidate

@@ -34,6 +34,7 @@ type Fleet struct {
 	namespaces map[string]map[string]string
 	// namespacesShared is set once a snapshot holds the map.
 	namespacesShared bool
+	versions         versions
 
 	// A node keeps its slot for life. Slots follow arrival, so ties go by rank.
 	slots     map[string]int
@@ -161,6 +162,7 @@ func (f *Fleet) changeNamespaces(change func()) {
 		f.namespaces, f.namespacesShared = own, false
 	}
 	change()
+	f.versions.namespaces++
 	f.snapshot = nil
 	f.pods.SetNamespaces(f.namespaces)
 }

@@ -16,14 +16,6 @@ import (
 //
 // A gang without domains that fits at the first try counts nothing, and costs its members' picks alone.
 
-const (
-	// fillSteps, and fillStepsPerMember for each member, bound the members tried for one set of counts.
-	fillSteps          = 200_000
-	fillStepsPerMember = 32
-	// searchSteps bounds the backtracking. A step is about one call of the solver.
-	searchSteps = 120_000
-)
-
 // gang is the state of placing several members.
 type gang struct {
 	f       *Fleet
@@ -42,8 +34,11 @@ type gang struct {
 	// partOf is scratch space for partition, all zero between calls.
 	partOf []int32
 
-	fillLeft, searchLeft int
-	gaveUp               bool
+	// floor is what the gang must leave of the request's budget.
+	floor int
+	// searchLeft is the part of the budget that backtracking may still use.
+	searchLeft int
+	gaveUp     bool
 	// ignorePreferred places as if no preferred domain had been asked for.
 	ignorePreferred bool
 }
@@ -70,7 +65,7 @@ type placement struct {
 // newGang prepares to fill some ranks of each group, beside members that stay where they are.
 func (f *Fleet) newGang(ctx context.Context, request *Request, in scope, ranks [][]int, kept []*fleet.Member) *gang {
 	w := request.Workload
-	g := &gang{f: f, ctx: ctx, request: request, in: in, trial: trial{f: f}, bonds: f.newBonds(w.Within, kept)}
+	g := &gang{f: f, ctx: ctx, request: request, in: in, trial: trial{f: f}, floor: explainSteps, bonds: f.newBonds(w.Within, kept)}
 	for group := range w.Groups {
 		own := slices.DeleteFunc(slices.Clone(kept), func(m *fleet.Member) bool { return m.Group != group })
 		c := &crew{picker: f.newPicker(request, group), ranks: ranks[group], want: len(ranks[group])}
@@ -119,16 +114,16 @@ func (c *crew) step() int {
 	return max(1, c.spec.Slices.Size)
 }
 
-func (f *Fleet) placeGang(ctx context.Context, request *Request) Answer {
+func (f *Fleet) placeGang(ctx context.Context, request *Request) ([]*fleet.Member, *NoFit) {
 	g := f.newWholeGang(ctx, request)
 	defer g.undoTo(0)
-	if g.solve() || g.solveLeast() && g.grow(func(c *crew) int { return len(c.ranks) }) {
-		placed := g.placed
-		members := g.ranked()
-		f.noteArrivalOrder(placed)
-		return Answer{Members: members}
+	if !g.solve() && (!g.solveLeast(make([]int, len(g.crews))) || !g.grow(func(c *crew) int { return len(c.ranks) })) {
+		return nil, g.explain()
 	}
-	return Answer{NoFit: g.explain()}
+	placed := g.take()
+	f.renumber(placed)
+	f.noteArrivalOrder(placed)
+	return placed, nil
 }
 
 func (f *Fleet) newWholeGang(ctx context.Context, request *Request) *gang {
@@ -142,27 +137,38 @@ func (f *Fleet) newWholeGang(ctx context.Context, request *Request) *gang {
 	return f.newGang(ctx, request, f.scopeOf(request), ranks, nil)
 }
 
-// solveLeast tries minCount, unless that is what has just failed.
-func (g *gang) solveLeast() bool {
+// solveLeast tries minCount, of which each group has some already, unless that is what has just failed.
+func (g *gang) solveLeast(have []int) bool {
 	smaller := false
 	for _, c := range g.crews {
-		smaller = smaller || c.spec.Least() < c.want
-		c.want = c.spec.Least()
+		least := max(0, c.spec.Least()-have[c.group])
+		smaller = smaller || least < c.want
+		c.want = least
 	}
 	return smaller && g.solve()
 }
 
+// wanted returns how many members of each group are being tried.
+func (g *gang) wanted() []int {
+	counts := make([]int, len(g.crews))
+	for i, c := range g.crews {
+		counts[i] = c.want
+	}
+	return counts
+}
+
 // solve places as many members as each crew wants, or none.
 func (g *gang) solve() bool {
-	g.searchLeft = searchSteps
-	if g.try() {
-		return true
+	// Half of the steps are kept for what follows a failure: fewer members, or no preferences.
+	floor := g.floor
+	g.floor += max(0, g.request.Budget.left-floor) / 2
+	g.searchLeft = (g.request.Budget.left - g.floor) * 2 / 3
+	found := g.try()
+	g.floor = floor
+	if found || !g.gaveUp || !slices.ContainsFunc(g.bonds, func(b *bond) bool { return !b.required }) {
+		return found
 	}
-	if !g.gaveUp || !slices.ContainsFunc(g.bonds, func(b *bond) bool { return !b.required }) {
-		return false
-	}
-	// A preference must not use up the steps that finding any place at all would take.
-	g.searchLeft, g.ignorePreferred = searchSteps, true
+	g.searchLeft, g.ignorePreferred = (g.request.Budget.left-g.floor)/3, true
 	defer func() { g.ignorePreferred = false }()
 	return g.try()
 }
@@ -170,9 +176,9 @@ func (g *gang) solve() bool {
 // try is solve on what is left of the search's steps.
 func (g *gang) try() bool {
 	g.undoTo(0)
-	g.gaveUp, g.fillLeft = false, fillSteps
-	for _, c := range g.order {
-		g.fillLeft += fillStepsPerMember * c.want
+	g.gaveUp = false
+	if g.request.checkLimit(g.wanted()) != nil || !g.spend(len(g.f.listed(g.in))/nodesPerStep) {
+		return false
 	}
 	if len(g.order) == 0 {
 		return true
@@ -198,7 +204,7 @@ func (g *gang) grow(limit func(*crew) int) bool {
 		step := c.step()
 		low, high := c.want/step, min(limit(c), g.mostFor(c))/step
 		// The count of room is usually exact, so the highest is the likeliest.
-		for next := high; low < high && g.ctx.Err() == nil; next = (low + high + 1) / 2 {
+		for next := high; low < high && !g.stopped(); next = (low + high + 1) / 2 {
 			if c.want = next * step; g.try() {
 				low, best = next, slices.Clone(g.placed)
 			} else {
@@ -214,14 +220,17 @@ func (g *gang) grow(limit func(*crew) int) bool {
 	return g.ctx.Err() == nil
 }
 
-// spend takes one step of filling, and reports whether the search may go on.
-func (g *gang) spend() bool {
-	g.fillLeft--
-	if g.fillLeft < 0 || g.ctx.Err() != nil {
-		g.gaveUp, g.fillLeft = true, -1
+// spend takes steps from the budget, and reports whether the search may go on.
+func (g *gang) spend(steps int) bool {
+	if g.stopped() {
+		g.gaveUp = true
+		return false
 	}
-	return g.fillLeft >= 0
+	g.request.Budget.left -= steps
+	return true
 }
+
+func (g *gang) stopped() bool { return g.request.Budget.left <= g.floor || g.ctx.Err() != nil }
 
 func (g *gang) add(m *fleet.Member, slot int) {
 	g.trial.add(m)
@@ -238,14 +247,13 @@ func (g *gang) undoTo(count int) {
 	g.trial.undoTo(count)
 }
 
-// members takes the members off the fleet, and returns them by group and rank.
-func (g *gang) members() []*fleet.Member {
+// take takes the members off the fleet, and returns them in the order of placing.
+func (g *gang) take() []*fleet.Member {
 	members := make([]*fleet.Member, len(g.placed))
 	for i, p := range g.placed {
 		members[i] = p.member
 	}
 	g.undoTo(0)
-	slices.SortFunc(members, byRank)
 	return members
 }
 

@@ -15,11 +15,11 @@ import (
 //
 // The prediction covers holds by itself. It takes active members to be running,
 // which those of one new gang cannot yet be.
-func (f *Fleet) noteArrivalOrder(placed []placement) {
+func (f *Fleet) noteArrivalOrder(placed []*fleet.Member) {
 	bySlot := map[int][]*fleet.Member{}
-	for _, p := range placed {
-		if !p.member.Held && f.states[p.slot].Kind == fleet.KindKubelet {
-			bySlot[p.slot] = append(bySlot[p.slot], p.member)
+	for _, m := range placed {
+		if slot := f.slots[m.Node]; !m.Held && f.states[slot].Kind == fleet.KindKubelet {
+			bySlot[slot] = append(bySlot[slot], m)
 		}
 	}
 	for slot, members := range bySlot {

@@ -27,7 +27,7 @@ func (g *gang) confine(in scope, bonds []*bond, crews []*crew, try attempt) bool
 			if g.inFewest(p.nodes, preferred[kept:], crews, try) {
 				return true
 			}
-			if g.fillLeft < 0 {
+			if !g.spend(len(p.nodes) / nodesPerStep) {
 				return false
 			}
 		}
@@ -109,7 +109,7 @@ func (g *gang) nearest(in scope, b *bond, crews []*crew) scope {
 // inCover makes an attempt in the fewest domains that have room, and then in more.
 func (g *gang) inCover(in scope, b *bond, crews []*crew, try attempt) bool {
 	parts, count := g.cover(in, b, crews)
-	for failures := 0; count <= len(parts) && g.fillLeft >= 0; {
+	for failures := 0; count <= len(parts) && g.spend(len(in)/nodesPerStep); {
 		var nodes scope
 		for _, p := range parts[:count] {
 			nodes = append(nodes, p.nodes...)

@@ -20,7 +20,7 @@ func (g *gang) fillAll(in scope) bool {
 		}
 		g.undoTo(0)
 		c := order[stuck]
-		if g.fillLeft < 0 || stuck == 0 && g.fillIsExact(c) {
+		if !g.spend(0) || stuck == 0 && g.fillIsExact(c) {
 			return false
 		}
 		if stuck == 0 {
@@ -157,10 +157,10 @@ func (g *gang) fillSome(c *crew, in scope, ranks []int) (placed int) {
 	if in = c.narrow(in); in != nil && len(ranks) > 1 && c.spec.PodRules.IsEmpty() {
 		return g.fillFromQueue(c, in, ranks)
 	}
-	for ; placed < len(ranks) && g.spend(); placed++ {
+	for ; placed < len(ranks) && g.spend(1+len(in)/(8*nodesPerStep)); placed++ {
 		m := c.pick(g.ctx, in, ranks[placed])
 		if m == nil {
-			g.spend() // To notice if the context has ended.
+			g.spend(0) // To notice if the context has ended.
 			break
 		}
 		g.add(m, g.f.slots[m.Node])
@@ -173,25 +173,31 @@ func (g *gang) fillSome(c *crew, in scope, ranks []int) (placed int) {
 func (g *gang) fillFromQueue(c *crew, in scope, ranks []int) (placed int) {
 	c.look(in)
 	q := &nodeQueue{picker: c.picker, nodes: make([]choice, 0, len(in))}
+	solverGaveUp := false
 	for _, slot := range in {
 		if k := c.keyWithRules(slot, c.key(slot)); !k.refused() {
 			q.nodes = append(q.nodes, choice{k, slot})
+		} else if k.cause() == fleet.CauseSearchLimit && c.view.Cause(slot) == "" {
+			solverGaveUp = true
 		}
 	}
 	heap.Init(q)
-	for placed < len(ranks) && q.Len() > 0 && !q.nodes[0].key.refused() && g.spend() {
+	// Only members are charged for, since how many nodes must be solved for each depends on the caches.
+	for more := g.spend(1 + len(in)/nodesPerStep); more && placed < len(ranks) && q.Len() > 0 && !q.nodes[0].key.refused(); {
 		top := &q.nodes[0]
 		k, allocation := c.solve(top.slot)
-		g.gaveUp = g.gaveUp || k.refused() && k.cause() == fleet.CauseSearchLimit
+		solverGaveUp = solverGaveUp || k.refused() && k.cause() == fleet.CauseSearchLimit
 		if k = c.keyWithRules(top.slot, k); k == top.key {
 			g.add(c.member(top.slot, ranks[placed], allocation), top.slot)
 			placed++
+			more = g.spend(1)
 			c.look(in)
 			k = c.keyWithRules(top.slot, c.key(top.slot))
 		}
 		top.key = k
 		heap.Fix(q, 0)
 	}
+	g.gaveUp = g.gaveUp || solverGaveUp && placed < len(ranks)
 	return placed
 }
 

@@ -51,7 +51,7 @@ func (g *gang) noFit(c *crew, in scope, fitting int) *NoFit {
 // placeMost leaves as many members placed as it can, up to those needed.
 func (g *gang) placeMost(needed []int) {
 	g.undoTo(0)
-	g.searchLeft, g.fillLeft = 0, fillSteps+fillStepsPerMember*fleet.MaxMembers
+	g.searchLeft, g.floor = 0, explainSteps/4
 	if !g.hasDomains() {
 		for _, c := range g.order {
 			g.fillSome(c, g.in, c.ranks[:needed[c.group]])
@@ -122,7 +122,7 @@ func (g *gang) domainMiss(c *crew, b *bond, of []*crew, needed []int) *NoFit {
 	for _, other := range of {
 		miss.Need, miss.Room = miss.Need+needed[other.group], miss.Room+other.done
 	}
-	g.fillLeft = fillSteps
+	g.floor = 0
 	miss.Room += g.fillSome(c, nodes, rest)
 	switch {
 	case len(b.home) > 0:

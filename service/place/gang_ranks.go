@@ -6,17 +6,15 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// ranked takes the members of a new gang off the fleet, and numbers each
-// group's so that those in one domain, and on one node, are adjacent.
-func (g *gang) ranked() []*fleet.Member {
-	members := g.members()
+// renumber ranks each group of a new gang so that the members in one domain, and on one node, are adjacent.
+func (f *Fleet) renumber(placed []*fleet.Member) {
+	members := slices.SortedFunc(slices.Values(placed), byRank)
 	for start, i := 0, 1; i <= len(members); i++ {
 		if i == len(members) || members[i].Group != members[start].Group {
-			g.f.renumber(members[start:i])
+			f.renumberGroup(members[start:i])
 			start = i
 		}
 	}
-	return members
 }
 
 // addressed is a member with its node's domains, widest first, and then the node's name.
@@ -25,8 +23,9 @@ type addressed struct {
 	address []string
 }
 
-func (f *Fleet) renumber(members []*fleet.Member) {
-	if len(members) < 2 {
+func (f *Fleet) renumberGroup(members []*fleet.Member) {
+	if len(members) == 1 {
+		members[0].Index = 0
 		return
 	}
 	keys := f.addressKeys(members)

@@ -102,7 +102,7 @@ func (c *crew) roomOn(in scope) (sum int) {
 func (g *gang) recount(c *crew, in scope) (lowered bool) {
 	for _, slot := range in {
 		state, count, most := g.f.states[slot], 0, min(c.room(slot), len(c.ranks))
-		for ; count < most && g.spend(); count++ {
+		for ; count < most && g.spend(1); count++ {
 			a, refusal := fit.Member(state, c.spec.Shape, fit.Preference{})
 			if refusal != nil {
 				c.rooms[slot].count, lowered = int32(count), true

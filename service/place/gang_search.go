@@ -13,8 +13,8 @@ import (
 type backtracking struct {
 	*gang
 	in scope
-	// floor is the value of searchLeft at which this search gives up.
-	floor int
+	// searchFloor is the value of searchLeft at which this search gives up.
+	searchFloor int
 	// orderMatters is set where one member can make a place possible for another.
 	orderMatters bool
 	// seen holds the sums of the marks of sets of placements that led nowhere.
@@ -24,7 +24,7 @@ type backtracking struct {
 
 // search may use half of the steps that are left, so that later domains get theirs.
 func (g *gang) search(in scope) bool {
-	b := &backtracking{gang: g, in: in, floor: g.searchLeft / 2, seen: map[uint64]bool{}, keys: topologyKeys(g.request.Workload)}
+	b := &backtracking{gang: g, in: in, searchFloor: g.searchLeft / 2, seen: map[uint64]bool{}, keys: topologyKeys(g.request.Workload)}
 	b.orderMatters = slices.ContainsFunc(g.order, func(c *crew) bool {
 		rules := &c.spec.PodRules
 		return len(rules.Affinity) > 0 || slices.ContainsFunc(rules.Spread, func(s fleet.Spread) bool { return s.Required })
@@ -32,8 +32,13 @@ func (g *gang) search(in scope) bool {
 	return b.extend(0, 0)
 }
 
+func (b *backtracking) charge(steps int) {
+	b.searchLeft -= steps
+	b.spend(steps)
+}
+
 func (b *backtracking) exhausted() bool {
-	if b.searchLeft <= b.floor || b.ctx.Err() != nil {
+	if b.searchLeft <= b.searchFloor || b.stopped() {
 		b.gaveUp = true
 		return true
 	}
@@ -49,7 +54,7 @@ func (b *backtracking) extend(sum uint64, from int) bool {
 	if !b.mayFit(b.in) {
 		return false
 	}
-	b.searchLeft -= len(b.in) * len(b.order) / 16
+	b.charge(len(b.in) * len(b.order) / 16)
 	for _, c := range b.order {
 		if c.left() == 0 {
 			continue
@@ -99,7 +104,7 @@ func (b *backtracking) extendWith(c *crew, sum uint64, from int) bool {
 // descend places one member and then the rest, unless that leads where the search has been.
 func (b *backtracking) descend(c *crew, rank, at int, prefer fit.Preference, sum uint64) bool {
 	slot := b.in[at]
-	b.searchLeft--
+	b.charge(1)
 	a, refusal := fit.Member(b.f.states[slot], c.spec.Shape, prefer)
 	if refusal != nil {
 		b.gaveUp = b.gaveUp || refusal.Cause == fleet.CauseSearchLimit

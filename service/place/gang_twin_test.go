@@ -183,14 +183,14 @@ func TestRepairsKeepTheRules(t *testing.T) {
 			continue
 		}
 		repaired++
-		for i, m := range got.Added {
+		for i, m := range got.Members {
 			if m.Node == dead || m.Group != lost[i].Group || m.Index != lost[i].Index {
 				t.Fatalf("seed %d: %+v replaces %+v", seed, m, lost[i])
 			}
 			members[slices.Index(members, lost[i])] = m
 		}
-		if problem := broken(f, w, members); problem != "" || !slices.Equal(got.Removed, lost) || len(got.Added) != len(lost) {
-			t.Fatalf("seed %d: %s: %s; removed %d and added %d for %d", seed, w.Encoded, problem, len(got.Removed), len(got.Added), len(lost))
+		if problem := broken(f, w, members); problem != "" || !slices.Equal(got.Removed, lost) || len(got.Members) != len(lost) {
+			t.Fatalf("seed %d: %s: %s; removed %d and added %d for %d", seed, w.Encoded, problem, len(got.Removed), len(got.Members), len(lost))
 		}
 	}
 	if repaired < 50 {

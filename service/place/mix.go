@@ -29,8 +29,8 @@ type Learning struct {
 	Mix fleet.Mix
 }
 
-// Lesson is what one call of Learn changed, for the caller to store.
-type Lesson struct {
+// DemandDelta is what one call of Learn changed, for the caller to store.
+type DemandDelta struct {
 	Grants int64
 	// Tallied are the entries of the tally that changed, identified by Demand.Key.
 	Tallied []fleet.Demand
@@ -42,9 +42,9 @@ type Lesson struct {
 
 // Learn counts a granted workload toward the mix. The mix is frozen at grants
 // 1, 2, 4 and so on, and from then on once in every window.
-func (f *Fleet) Learn(w *fleet.Workload) Lesson {
+func (f *Fleet) Learn(w *fleet.Workload) DemandDelta {
 	f.learning.Grants++
-	lesson := Lesson{Grants: f.learning.Grants}
+	delta := DemandDelta{Grants: f.learning.Grants}
 	for group := range w.Groups {
 		if w.Groups[group].Count == 0 {
 			continue
@@ -56,19 +56,19 @@ func (f *Fleet) Learn(w *fleet.Workload) Lesson {
 			f.tally[key] = &first
 		}
 		f.tally[key].Count += int64(w.Groups[group].Count)
-		lesson.Tallied = append(lesson.Tallied, *f.tally[key])
+		delta.Tallied = append(delta.Tallied, *f.tally[key])
 	}
 	window := int64(1) << bits.Len(uint(max(leastWindow, f.Len())-1))
-	lesson.Cleared = lesson.Grants%window == 0
-	if len(f.tally) > 0 && (lesson.Cleared || lesson.Grants < window && bits.OnesCount64(uint64(lesson.Grants)) == 1) {
-		lesson.Mix = f.freeze()
-		f.setMix(lesson.Mix)
+	delta.Cleared = delta.Grants%window == 0
+	if len(f.tally) > 0 && (delta.Cleared || delta.Grants < window && bits.OnesCount64(uint64(delta.Grants)) == 1) {
+		delta.Mix = f.freeze()
+		f.setMix(delta.Mix)
 	}
-	if lesson.Cleared {
+	if delta.Cleared {
 		clear(f.tally)
-		lesson.Tallied = nil
+		delta.Tallied = nil
 	}
-	return lesson
+	return delta
 }
 
 // SetLearning restores what was stored.
@@ -92,6 +92,7 @@ func (f *Fleet) Learning() Learning {
 
 func (f *Fleet) setMix(mix fleet.Mix) {
 	f.learning.Mix, f.models, f.roomsAt, f.snapshot = mix, newModels(mix), 0, nil
+	f.versions.mix++
 }
 
 func (f *Fleet) freeze() fleet.Mix {

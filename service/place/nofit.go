@@ -26,6 +26,17 @@ type NoFit struct {
 	Domain *DomainMiss
 	// GaveUp is set where the search ended early, so the workload may fit after all.
 	GaveUp bool
+	// OverLimit is set where the fewest members allowed request more than Request.Limit: so much of this resource.
+	OverLimit *fleet.Amount
+}
+
+// gaveUp is the answer of a search that was stopped, or had no steps left, before it found anything.
+func gaveUp(ctx context.Context, request *Request) *NoFit {
+	n := &NoFit{GaveUp: true, Wanted: request.Workload.Size(), Message: "the search gave up, so the workload may yet fit"}
+	if err := ctx.Err(); err != nil {
+		n.Message = "the search was stopped: " + err.Error()
+	}
+	return n
 }
 
 func (n *NoFit) Error() string { return n.Message }

@@ -20,38 +20,31 @@ type Change struct {
 	Avoid []string
 }
 
-// Resized is the outcome of a Change. To carry it out, Remove and then Add.
-type Resized struct {
-	// Added and Removed are by group and rank. Both are empty where it does not fit.
-	Added, Removed []*fleet.Member
-	NoFit          *NoFit
-	Warnings       []string
-}
-
 // Resize finds places for the members that a change adds or replaces, all or
 // none, in the domains that the gang's rules share with the members that stay.
 // It moves no other member, and leaves the fleet as it was.
-func (f *Fleet) Resize(ctx context.Context, request Request, change Change) Resized {
-	f.pods.Trim()
+func (f *Fleet) Resize(ctx context.Context, request Request, change Change) Answer {
+	f.begin(&request)
 	kept, removed, ranks := change.plan(len(request.Workload.Groups))
-	without := trial{f: f}
-	defer without.undoTo(0)
-	for _, m := range removed {
-		without.remove(m)
+	gone := f.without(request.Without, removed)
+	g := f.newGang(ctx, &request, f.scopeFor(&request, &change), ranks, kept)
+	noFit := request.checkLimit(g.wanted())
+	if noFit == nil && !g.solve() {
+		noFit = g.explain()
 	}
-	in := f.scopeOf(&request)
-	if len(change.Avoid) > 0 {
-		in = where(f.listed(in), func(slot int) bool { return !slices.Contains(change.Avoid, f.states[slot].Name) })
-	}
-	g := f.newGang(ctx, &request, in, ranks, kept)
-	defer g.undoTo(0)
-	if !g.solve() {
-		return Resized{NoFit: g.explain()}
-	}
-	placed := g.placed
-	added := g.members()
+	placed := g.take()
 	f.noteArrivalOrder(placed)
-	return Resized{Added: added, Removed: removed, Warnings: f.warnings(request.Workload, added)}
+	gone.undoTo(0)
+	return f.answer(plan{request: request, change: &change, kept: kept, placed: placed}, removed, noFit)
+}
+
+// scopeFor returns the nodes that a request may use, less those that a change avoids.
+func (f *Fleet) scopeFor(request *Request, change *Change) scope {
+	in := f.scopeOf(request)
+	if change == nil || len(change.Avoid) == 0 {
+		return in
+	}
+	return where(f.listed(in), func(slot int) bool { return !slices.Contains(change.Avoid, f.states[slot].Name) })
 }
 
 // plan sorts the members into those that stay and those that go, and lists each group's ranks to fill.

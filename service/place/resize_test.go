@@ -57,7 +57,7 @@ func TestResize(t *testing.T) {
 	}
 }
 
-func describeResized(r place.Resized) string {
+func describeResized(r place.Answer) string {
 	if r.NoFit != nil {
 		return byRack(nil, r.NoFit)
 	}
@@ -65,7 +65,7 @@ func describeResized(r place.Resized) string {
 	for _, m := range r.Removed {
 		words = append(words, fmt.Sprint("-", m.Index))
 	}
-	for _, m := range r.Added {
+	for _, m := range r.Members {
 		words = append(words, fmt.Sprint("+", m.Index, "@", m.Node[:2]))
 	}
 	return strings.Join(words, " ")

@@ -12,6 +12,17 @@ type trial struct {
 	before []*fleet.NodeState
 }
 
+// without starts a trial in which some members are gone.
+func (f *Fleet) without(lists ...[]*fleet.Member) *trial {
+	t := &trial{f: f}
+	for _, members := range lists {
+		for _, m := range members {
+			t.remove(m)
+		}
+	}
+	return t
+}
+
 func (t *trial) add(m *fleet.Member) {
 	t.remember(m)
 	t.f.Add(m)

@@ -17,8 +17,10 @@ import (
 // There are no victims where the workload fits already, or would not anyway.
 // It reads every member, so on a large fleet call it on a fork.
 func (f *Fleet) Victims(ctx context.Context, request Request) ([]fleet.Key, Answer) {
+	f.begin(&request)
+	defer f.without(request.Without).undoTo(0)
 	asIs := f.Place(ctx, request)
-	if asIs.NoFit == nil || ctx.Err() != nil {
+	if asIs.NoFit == nil || asIs.NoFit.OverLimit != nil || ctx.Err() != nil {
 		return nil, asIs
 	}
 	e := f.newEviction(ctx, &request)
@@ -32,7 +34,7 @@ func (f *Fleet) Victims(ctx context.Context, request Request) ([]fleet.Key, Answ
 		victims = slices.DeleteFunc(victims, func(t *tenant) bool { return !t.evicted })
 		spared = len(victims) < before
 	}
-	if len(victims) == 0 && ctx.Err() == nil {
+	if len(victims) == 0 && ctx.Err() == nil && !request.Budget.Spent() {
 		return nil, asIs
 	}
 	answer := f.Place(ctx, request)

@@ -92,6 +92,11 @@ func (v *View) addPull(t *tally, weight int) {
 	v.worstPull += min(0, weight*t.most())
 }
 
+// CanRefuse reports whether any required rule bears on the newcomer.
+func (v *View) CanRefuse() bool {
+	return v != nil && len(v.near)+len(v.apart)+len(v.shunnedBy)+len(v.hardSpread) > 0
+}
+
 // Cause returns why the node in a slot is ruled out, or "" if it is not.
 func (v *View) Cause(slot int) fleet.Cause {
 	switch {

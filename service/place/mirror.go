@@ -1,0 +1,70 @@
+package place
+
+import "github.com/topoplace/topoplace/service/fleet"
+
+// Changes is what a mirror lacks of the fleet that it follows. It shares only
+// immutable values with that fleet, so it may be applied on another goroutine.
+type Changes struct {
+	// everything is set where the changes start from an empty fleet.
+	everything bool
+	nodes      []nodeChange
+	namespaces map[string]map[string]string
+	mix        fleet.Mix
+	versions   versions
+}
+
+// nodeChange is the new content of a slot. A mirror gives each node the same slot as its source.
+type nodeChange struct {
+	slot int
+	// state is nil where the node was deleted.
+	state *fleet.NodeState
+}
+
+// versions counts the changes of what a fleet holds besides nodes.
+type versions struct {
+	namespaces, mix int
+}
+
+// ChangesSince returns what has changed after a position, and the position to
+// ask from next. Position 0 gives everything. Like a write, it needs the fleet to itself.
+func (f *Fleet) ChangesSince(position int) (c Changes, next int) {
+	c = Changes{everything: position == 0, namespaces: f.namespaces, mix: f.learning.Mix, versions: f.versions}
+	f.namespacesShared = true
+	for slot := range f.changes.since(position) {
+		c.nodes = append(c.nodes, nodeChange{slot, f.states[slot]})
+	}
+	return c, f.changes.end()
+}
+
+// Apply brings a mirror up to date, and keeps what its caches know of the other
+// nodes. A mirror starts as New with its source's levels, and nothing else may change it.
+func (f *Fleet) Apply(c Changes) {
+	if c.everything {
+		*f = *New(f.levels)
+	}
+	for _, change := range c.nodes {
+		f.states = grown(f.states, change.slot+1)
+		old, next := f.states[change.slot], change.state
+		if old == nil || next == nil || old.Name != next.Name {
+			// A node that was deleted and added again may be in its new slot already.
+			if old != nil && f.slots[old.Name] == change.slot {
+				delete(f.slots, old.Name)
+			}
+			f.unordered = true
+		}
+		if next != nil {
+			f.slots[next.Name] = change.slot
+		}
+		if old != next || next == nil {
+			f.set(change.slot, next)
+		}
+	}
+	if c.versions.namespaces != f.versions.namespaces {
+		f.namespaces, f.namespacesShared, f.snapshot = c.namespaces, true, nil
+		f.pods.SetNamespaces(c.namespaces)
+	}
+	if c.versions.mix != f.versions.mix {
+		f.setMix(c.mix)
+	}
+	f.versions = c.versions
+}
