@@ -148,7 +148,7 @@ func (e *entry) digest(dir string, read readFunc) (tokenDigest, error) {
 	}
 	token = strings.TrimSpace(token)
 	if len(token) < MinTokenBytes || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return tokenDigest{}, fmt.Errorf("a token is at least %d characters of printable ASCII, without spaces", MinTokenBytes)
+		return tokenDigest{}, fmt.Errorf("a token is at least %d characters of printable ASCII, without spaces or a byte-order mark", MinTokenBytes)
 	}
 	return sha256.Sum256([]byte(token)), nil
 }

@@ -5,8 +5,6 @@ import (
 	"log/slog"
 	"os"
 	"sync/atomic"
-
-	"github.com/topoplace/topoplace/service/textfile"
 )
 
 // readFunc returns a file's text.
@@ -33,10 +31,7 @@ func (r *reloading[T]) load() error {
 	value, err := r.build(func(path string) ([]byte, error) {
 		raw, err := os.ReadFile(path)
 		r.seen[path] = raw
-		if err != nil {
-			return nil, err
-		}
-		return textfile.Decode(raw)
+		return raw, err
 	})
 	if err == nil {
 		r.current.Store(value)

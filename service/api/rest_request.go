@@ -19,7 +19,6 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/textfile"
 )
 
 // restDecoder builds a request from the body, the query and the path. A field
@@ -71,10 +70,6 @@ func (c *call) readBody(x *exchange) ([]byte, error) {
 }
 
 func (c *call) decodeJSON(body []byte, request proto.Message) error {
-	body, err := textfile.Decode(body)
-	if err != nil {
-		return fleet.Invalid("", "the body is not text: %v", err)
-	}
 	if len(bytes.TrimSpace(body)) == 0 {
 		return nil
 	}
@@ -83,7 +78,8 @@ func (c *call) decodeJSON(body []byte, request proto.Message) error {
 			return err
 		}
 	}
-	if err = protojson.Unmarshal(body, request); err == nil {
+	err := protojson.Unmarshal(body, request)
+	if err == nil {
 		return nil
 	}
 	problem := describeJSONError(body, err)

@@ -180,7 +180,7 @@ func TestTokenIsReadAgain(t *testing.T) {
 	s := servertest.Start(t, func(c *server.Config) {
 		c.Access.AccessFile = write("access", "callers: [{name: ann, role: viewer, token: token-of-ann-0123}, {name: bob, role: viewer, token: token-of-bob-0123}]")
 	})
-	c := s.Dial(client.Options{TokenFile: write("token", "\uFEFFtoken-of-ann-0123\r\n")})
+	c := s.Dial(client.Options{TokenFile: write("token", "token-of-ann-0123\r\n")})
 	awaitStatus(t, c, (*pb.GetStatusResponse).GetCaller, "ann")
 	write("token", "token-of-bob-0123")
 	awaitStatus(t, c, (*pb.GetStatusResponse).GetCaller, "bob")

@@ -13,8 +13,6 @@ import (
 	"time"
 
 	"google.golang.org/grpc/credentials"
-
-	"github.com/topoplace/topoplace/service/textfile"
 )
 
 // ErrPlaintextToken is Dial's refusal to send a token where others could read it.
@@ -120,7 +118,7 @@ func newFileToken(path string) (fileToken, error) {
 		}
 		token := strings.TrimSpace(string(text))
 		if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
-			return "", fmt.Errorf("token file %s must hold one token: printable ASCII without spaces", path)
+			return "", fmt.Errorf("token file %s must hold one token: printable ASCII, without spaces or a byte-order mark", path)
 		}
 		return token, nil
 	})
@@ -139,9 +137,5 @@ func readText(what, path string) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", what, err)
 	}
-	text, err := textfile.Decode(raw)
-	if err != nil {
-		return nil, fmt.Errorf("%s %s: %w", what, path, err)
-	}
-	return text, nil
+	return raw, nil
 }

@@ -109,18 +109,6 @@ func TestRefusalCarriesItsExplanation(t *testing.T) {
 	}
 }
 
-func TestBodyHoweverSaved(t *testing.T) {
-	_, r := oneNode(t)
-	body := "{\r\n" + job("1") + "\r\n}\r\n"
-	wide := "\xff\xfe" + strings.Join(strings.Split(body, ""), "\x00") + "\x00"
-	want := r.ok("POST /v1/place", body)
-	for _, saved := range []string{"\ufeff" + body, wide} {
-		if got := r.ok("POST /v1/place", saved); got != want {
-			t.Errorf("got %s, want %s", got, want)
-		}
-	}
-}
-
 func TestUnknownFieldFromANewerAgentIsAWarning(t *testing.T) {
 	_, r := oneNode(t)
 	body := strings.Replace(fourCPUs, `"machine": {`, `"machine": {"fans": 4, `, 1)

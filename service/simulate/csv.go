@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/textfile"
 )
 
 // ReadPods reads a pod list in the columns of Alibaba's 2023 GPU trace.
@@ -97,11 +96,7 @@ func (r *row) optional(column string, absent int64) int64 {
 	return r.number(column, fleet.MaxAmount)
 }
 
-func readRows[T any](raw []byte, required []string, convert func(*row) T) ([]T, error) {
-	text, err := textfile.Decode(raw)
-	if err != nil {
-		return nil, err
-	}
+func readRows[T any](text []byte, required []string, convert func(*row) T) ([]T, error) {
 	reader, columns, skipped, err := findHeader(text, required)
 	if err != nil {
 		return nil, err

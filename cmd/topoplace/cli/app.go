@@ -17,6 +17,7 @@ import (
 
 	"github.com/topoplace/topoplace/cmd/topoplace/output"
 	"github.com/topoplace/topoplace/service/client"
+	"github.com/topoplace/topoplace/service/textfile"
 )
 
 // App is what commands share: the process's surroundings and the way to the server.
@@ -108,14 +109,14 @@ func (a *App) Open(path string) (io.ReadCloser, error) {
 	return r, nil
 }
 
-// ReadFile reads a file, or standard input for "-", of at most limit bytes.
+// ReadFile reads a text file, or standard input for "-", of at most limit bytes.
 func (a *App) ReadFile(path string, limit int64) ([]byte, error) {
 	file, err := a.Open(path)
 	if err != nil {
 		return nil, UsageErrorf("%w", err)
 	}
 	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, limit+1))
+	content, err := io.ReadAll(io.LimitReader(textfile.NewReader(file), limit+1))
 	if err != nil {
 		return nil, UsageErrorf("%w", err)
 	}

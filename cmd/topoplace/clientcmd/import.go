@@ -16,6 +16,7 @@ import (
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/client"
 	"github.com/topoplace/topoplace/service/kube/manifest"
+	"github.com/topoplace/topoplace/service/textfile"
 )
 
 func Import(a *cli.App) *cobra.Command {
@@ -73,7 +74,7 @@ func splitDump(ctx context.Context, a *cli.App, paths []string, progress *output
 		if err != nil {
 			return nil, cli.UsageErrorf("%w", err)
 		}
-		err = splitter.Read(ctx, file)
+		err = splitter.Read(ctx, textfile.NewReader(file))
 		file.Close()
 		if ctx.Err() != nil {
 			return nil, ctx.Err()

@@ -101,18 +101,14 @@ func withFile(path string, use func(text string) error) error {
 		return err
 	}
 	defer file.Close()
-	raw, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	raw, err := io.ReadAll(io.LimitReader(textfile.NewReader(file), maxFileBytes+1))
 	if err != nil {
 		return err
 	}
 	if len(raw) > maxFileBytes {
 		return fmt.Errorf("%s is larger than the limit of %s", path, fleet.FormatBytes(maxFileBytes))
 	}
-	text, err := textfile.Decode(raw)
-	if err == nil {
-		err = use(string(text))
-	}
-	if err != nil {
+	if err := use(string(raw)); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil

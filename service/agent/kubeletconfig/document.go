@@ -34,7 +34,7 @@ func (d *document) typed() bool { return d.fields["kind"] != nil && d.fields["ap
 // parse finds the kubelet's configuration among a file's documents. A kubeadm
 // configuration has it beside others.
 func parse(raw []byte) (*document, error) {
-	text, err := textfile.Decode(raw)
+	text, err := io.ReadAll(textfile.NewReader(bytes.NewReader(raw)))
 	if err != nil {
 		return nil, err
 	}

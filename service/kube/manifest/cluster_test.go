@@ -8,8 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"golang.org/x/text/encoding/unicode"
-
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
@@ -129,9 +127,8 @@ func TestChunksSayWhatTheDumpSays(t *testing.T) {
 
 	head, rest, _ := strings.Cut(long, "\nitems:\n")
 	items, tail, _ := strings.Cut(rest, "\nkind: List")
-	powerShell, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(long, "\n", "\r\n"))
 	for name, text := range map[string]string{
-		"YAML": long, "JSON": toJSON(t, long), "PowerShell": powerShell,
+		"YAML": long, "JSON": toJSON(t, long), "CRLF": strings.ReplaceAll(long, "\n", "\r\n"),
 		"indented items": "---\n" + head + "\nitems: # all\n  " + strings.ReplaceAll(items, "\n", "\n  ") + "\nkind: List" + tail + "...\n",
 	} {
 		t.Run(name, func(t *testing.T) {

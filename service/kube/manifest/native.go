@@ -7,7 +7,6 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/textfile"
 )
 
 // WorkloadFile reads a manifest as Workload does, or else the API's own form of
@@ -32,9 +31,8 @@ func WorkloadFile(raw []byte) (*Parsed, error) {
 
 // nativeTree returns the file's only document if that is in the API's form.
 // Workload reports whatever is wrong with any other file.
-func nativeTree(raw []byte) *yaml.Node {
-	text, err := textfile.Decode(raw)
-	if err != nil || len(text) > MaxObjectBytes {
+func nativeTree(text []byte) *yaml.Node {
+	if len(text) > MaxObjectBytes {
 		return nil
 	}
 	documents, _, _ := piece{text: text}.parse()

@@ -11,7 +11,6 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/textfile"
 )
 
 // The kinds that are read.
@@ -56,12 +55,8 @@ func eachObject(raw []byte, visit func(object) error) error {
 	if err := fleet.CheckLimit("size in bytes", len(raw), MaxBytes); err != nil {
 		return err
 	}
-	text, err := textfile.Decode(raw)
-	if err != nil {
-		return fleet.Invalid("", "%v", err)
-	}
 	total := 0
-	return cut(bytes.NewReader(text), func(p piece) error {
+	return cut(bytes.NewReader(raw), func(p piece) error {
 		values, err := p.eachObject(visit)
 		total += values
 		return cmp.Or(err, fleet.CheckLimit("values in all, with aliases expanded", total, MaxValues))

@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/textfile"
 )
 
 // chunkBytes keeps each import call short, so that other writers get their turn.
@@ -72,7 +71,7 @@ func NewSplitter(progress func(Counts)) *Splitter {
 
 // Read takes in one file of the dump. After an error the Splitter is of no further use.
 func (s *Splitter) Read(ctx context.Context, r io.Reader) error {
-	if err := cut(textfile.NewReader(r), func(p piece) error { return cmp.Or(ctx.Err(), s.add(p)) }); err != nil {
+	if err := cut(r, func(p piece) error { return cmp.Or(ctx.Err(), s.add(p)) }); err != nil {
 		return err
 	}
 	return s.readBatch()

@@ -5,7 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"golang.org/x/text/encoding/unicode"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -41,18 +40,11 @@ func TestFormsGiveTheCleanResult(t *testing.T) {
 			objects = append(objects, object)
 		}
 	}
-	utf16 := func(order unicode.Endianness, text string) string {
-		encoded, _ := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(text)
-		return encoded
-	}
 	crlf := strings.ReplaceAll(clean, "\n", "\r\n")
 	list := `{"apiVersion":"v1","items":[` + strings.Join(objects, ",") + `],"kind":"List"}`
 	for name, text := range map[string]string{
 		"byte-order mark":   "\uFEFF" + clean,
 		"CRLF":              crlf,
-		"PowerShell":        utf16(unicode.LittleEndian, crlf),
-		"UTF-16 BE":         utf16(unicode.BigEndian, clean),
-		"UTF-16 JSON":       utf16(unicode.LittleEndian, list),
 		"unquoted numbers":  strings.ReplaceAll(clean, `"`, ""),
 		"quoted numbers":    strings.NewReplacer("replicas: 3", `replicas: "3"`, "replicas: 2", "replicas: 2.0").Replace(clean),
 		"comments":          strings.ReplaceAll(clean, "\n", " # why\n"),
