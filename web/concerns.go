@@ -56,7 +56,7 @@ func concernsOf(n *fleet.NodeState) []concern {
 
 func degradedConcern(r *fleet.Reservation) concern {
 	m := r.Members[slices.IndexFunc(r.Members, func(m *fleet.Member) bool { return len(m.Degraded) > 0 })]
-	return concern{tone: "bad", kind: "Degraded", subject: shortKey(r.Key), url: reservationURL(r.Key), text: "on " + m.Node + ": " + m.Degraded[0]}
+	return concern{tone: "bad", kind: "Degraded", subject: shortKey(r.Key), url: reservationURL(r.Key), text: "on " + m.Node + ": " + m.Degraded[0].Text(nil)}
 }
 
 // recentRefusals keeps the latest refusal of each name that has not been granted since.

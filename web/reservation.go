@@ -117,7 +117,7 @@ func domainWords(n *fleet.NodeState, levels []string) string {
 func (l memberList) caveats() []string {
 	var all []string
 	for _, m := range l.all {
-		all = append(all, m.Caveats...)
+		all = append(all, fleet.ReasonTexts(m.Caveats, nil)...)
 	}
 	slices.Sort(all)
 	all = slices.Compact(all)

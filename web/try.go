@@ -135,7 +135,7 @@ func (v *trial) whyNot() string {
 	if v.scattered() && !v.answer.NoFit.GaveUp {
 		return scatterWords(v.scatter, v.refused())
 	}
-	return sentence(v.answer.NoFit.Message)
+	return sentence(v.answer.NoFit.Text(nil))
 }
 
 func (v *trial) destination() string {

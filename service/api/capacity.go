@@ -124,7 +124,7 @@ func (s *Service) PlanRepack(ctx context.Context, r *pb.PlanRepackRequest) (*pb.
 		Revision: snapshot.Revision, SlotsBefore: count(plan.Before), SlotsAfter: count(plan.After), Complete: &plan.Complete, Message: plan.Obstacle.String(),
 		Moves: convert.Map(plan.Moves, func(m capacity.Move) *pb.Move {
 			owner := ledger.Ref{Key: m.From.Owner, UID: snapshot.Reservation(m.From.Owner).UID}
-			return &pb.Move{Reservation: refProto(owner), From: convert.MemberProto(m.From), To: convert.MemberProto(m.To)}
+			return &pb.Move{Reservation: refProto(owner), From: convert.MemberProto(m.From, visibleTo(ctx)), To: convert.MemberProto(m.To, visibleTo(ctx))}
 		}),
 	}, nil
 }

@@ -114,7 +114,7 @@ func (f *failure) addLedgerFacts(err error) {
 			"used": fleet.FormatQuantity(e.Resource, e.Used), "hard": fleet.FormatQuantity(e.Resource, e.Hard),
 		}
 	}
-	f.noFit = noFitOf(err)
+	f.noFit = noFitOf(err, func(string) bool { return false })
 }
 
 // statusOf returns an error's status and reason. One that is already a status

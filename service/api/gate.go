@@ -191,9 +191,8 @@ func (c *call) unary(ctx context.Context, decode func(any) error) (reply any, er
 		reply, err = c.method.unary(c.gate.service, ctx, decode, nil)
 	}
 	if err != nil {
-		return nil, concealRefusal(c.caller, err)
+		return nil, err
 	}
-	conceal(c.caller, reply)
 	switch r := reply.(type) {
 	case *pb.ReportNodeResponse:
 		r.Warnings = append(r.Warnings, c.ignored...)
@@ -254,6 +253,5 @@ func (s *admittedStream) SendMsg(reply any) error {
 	if !now.Equal(s.call.caller) {
 		return Errorf(pb.ErrorReason_NOT_READY, "the caller's rights have changed; call again")
 	}
-	conceal(now, reply)
 	return s.ServerStream.SendMsg(reply)
 }

@@ -70,7 +70,7 @@ func fullNodeProto(n ledger.Node, reader *access.Principal) *pb.Node {
 	out.Machine = machineProto(n)
 	for _, m := range slices.SortedFunc(slices.Values(n.Members), compareMembers) {
 		if reader.InNamespace(m.Owner.Namespace) {
-			out.Members = append(out.Members, &pb.NodeMember{Namespace: m.Owner.Namespace, Name: m.Owner.Name, Member: convert.MemberProto(m), Held: m.Held})
+			out.Members = append(out.Members, &pb.NodeMember{Namespace: m.Owner.Namespace, Name: m.Owner.Name, Member: convert.MemberProto(m, reader.InNamespace), Held: m.Held})
 		}
 	}
 	return out

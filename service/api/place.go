@@ -29,13 +29,15 @@ func (s *Service) Place(ctx context.Context, r *pb.PlaceRequest) (*pb.PlaceRespo
 	if err != nil {
 		return nil, err
 	}
+	visible := visibleTo(ctx)
 	out := &pb.PlaceResponse{
-		Revision: placement.Revision, Fits: new(placement.NoFit == nil), Members: convert.Map(placement.Members, convert.MemberProto),
-		Nodes: convert.Map(placement.Verdicts, verdictProto), Candidates: convert.Map(placement.Candidates, candidateProto),
-		Victims: convert.Map(placement.Victims, refProto), Warnings: asked.withWarnings(placement.Warnings),
+		Revision: placement.Revision, Fits: new(placement.NoFit == nil), Members: convert.MembersProto(placement.Members, visible),
+		Nodes:      convert.Map(placement.Verdicts, func(v place.Verdict) *pb.NodeVerdict { return verdictProto(v, visible) }),
+		Candidates: convert.Map(placement.Candidates, func(c place.Candidate) *pb.Candidate { return candidateProto(c, visible) }),
+		Victims:    convert.Map(placement.Victims, refProto), Warnings: asked.withWarnings(placement.Warnings),
 	}
 	if placement.NoFit != nil {
-		out.NoFit = noFitProto(placement.NoFit)
+		out.NoFit = noFitProto(placement.NoFit, visible)
 		out.NoFit.OverQuota = placement.OverQuota != nil
 	}
 	if slices.ContainsFunc(placement.Victims, func(v ledger.Ref) bool { return !access.FromContext(ctx).InNamespace(v.Namespace) }) {
@@ -61,10 +63,10 @@ func refProto(r ledger.Ref) *pb.ReservationRef {
 	return &pb.ReservationRef{Namespace: r.Namespace, Name: r.Name, Uid: r.UID}
 }
 
-func verdictProto(v place.Verdict) *pb.NodeVerdict {
+func verdictProto(v place.Verdict, visible func(namespace string) bool) *pb.NodeVerdict {
 	out := &pb.NodeVerdict{Name: v.Node, Fits: new(v.Refusal == nil)}
 	if r := v.Refusal; r != nil {
-		out.Reason, out.Message, out.KubeletReason, out.Resource = string(r.Cause), r.Message, r.KubeletReason, r.Resource
+		out.Reason, out.Message, out.KubeletReason, out.Resource = string(r.Cause), r.Text(visible), r.KubeletReason, r.Resource
 		if r.Resource != "" {
 			out.Need, out.Free = fleet.FormatQuantity(r.Resource, r.Need), fleet.FormatQuantity(r.Resource, r.Free)
 		}
@@ -72,21 +74,21 @@ func verdictProto(v place.Verdict) *pb.NodeVerdict {
 	return out
 }
 
-func candidateProto(c place.Candidate) *pb.Candidate {
-	return &pb.Candidate{Member: convert.MemberProto(c.Member), Penalty: new(int64(c.Penalty)), Scores: convert.Map(c.Scores, func(s place.Score) *pb.Score {
+func candidateProto(c place.Candidate, visible func(namespace string) bool) *pb.Candidate {
+	return &pb.Candidate{Member: convert.MemberProto(c.Member, visible), Penalty: new(int64(c.Penalty)), Scores: convert.Map(c.Scores, func(s place.Score) *pb.Score {
 		return &pb.Score{Name: s.Name, Penalty: new(s.Penalty), Weight: int32(s.Weight)}
 	})}
 }
 
-func noFitProto(n *place.NoFit) *pb.NoFit {
+func noFitProto(n *place.NoFit, visible func(namespace string) bool) *pb.NoFit {
 	out := &pb.NoFit{
-		Message: n.Message, Group: n.Group, MembersWanted: int32(n.Wanted), MembersFitting: count(n.Fitting), GaveUp: n.GaveUp,
+		Message: n.Text(visible), Group: n.Group, MembersWanted: int32(n.Wanted), MembersFitting: count(n.Fitting), GaveUp: n.GaveUp,
 		Causes: convert.Map(n.Causes, func(c place.CauseCount) *pb.CauseCount {
 			return &pb.CauseCount{Reason: string(c.Cause), Resource: c.Resource, Nodes: int32(c.Nodes)}
 		}),
 	}
 	if n.Nearest != nil {
-		out.Nearest = verdictProto(*n.Nearest)
+		out.Nearest = verdictProto(*n.Nearest, visible)
 	}
 	if d := n.Domain; d != nil {
 		out.Domain = &pb.DomainMiss{TopologyKey: d.TopologyKey, BestDomain: d.Best, Need: int32(d.Need), Room: count(d.Room)}
@@ -94,10 +96,27 @@ func noFitProto(n *place.NoFit) *pb.NoFit {
 	return out
 }
 
+// visibleTo tells the namespaces whose reservations an answer may name to the caller.
+func visibleTo(ctx context.Context) func(namespace string) bool {
+	return access.FromContext(ctx).InNamespace
+}
+
+// explained adds to a refusal the reservation that is in the way, as the caller may know it.
+func explained(ctx context.Context, err error) error {
+	noFit, ok := errors.AsType[*place.NoFit](err)
+	if !ok || noFit.Nearest == nil {
+		return err
+	}
+	f := classify(err)
+	f.message += noFit.Nearest.Refusal.Obstacle(visibleTo(ctx))
+	f.noFit = noFitProto(noFit, visibleTo(ctx))
+	return f
+}
+
 // noFitOf returns the explanation that goes with a refusal, or nil for any other error.
-func noFitOf(err error) *pb.NoFit {
+func noFitOf(err error, visible func(namespace string) bool) *pb.NoFit {
 	if refusal, ok := errors.AsType[*place.NoFit](err); ok {
-		return noFitProto(refusal)
+		return noFitProto(refusal, visible)
 	}
 	if is[*ledger.QuotaError](err) {
 		return &pb.NoFit{Message: err.Error(), OverQuota: true}

@@ -38,9 +38,9 @@ func (s *Service) Reserve(ctx context.Context, r *pb.ReserveRequest) (*pb.Reserv
 	}
 	granted, warnings, err := s.ledger.Reserve(ctx, callerOf(ctx), request)
 	if err != nil {
-		return nil, err
+		return nil, explained(ctx, err)
 	}
-	out := reservationProto(granted)
+	out := reservationProto(ctx, granted)
 	out.Warnings = asked.withWarnings(warnings)
 	return out, nil
 }
@@ -68,7 +68,8 @@ func (s *Service) Confirm(ctx context.Context, r *pb.ConfirmRequest) (*pb.Reserv
 	if err != nil {
 		return nil, err
 	}
-	return answer(s.ledger.Confirm(ctx, callerOf(ctx), ref))
+	result, err := s.ledger.Confirm(ctx, callerOf(ctx), ref)
+	return answer(ctx, result, err)
 }
 
 // Renew gives a hold a full interval again.
@@ -78,7 +79,8 @@ func (s *Service) Renew(ctx context.Context, r *pb.RenewRequest) (*pb.Reservatio
 	if err := cmp.Or(errRef, errTTL); err != nil {
 		return nil, err
 	}
-	return answer(s.ledger.Renew(ctx, callerOf(ctx), ref, ttl))
+	result, err := s.ledger.Renew(ctx, callerOf(ctx), ref, ttl)
+	return answer(ctx, result, err)
 }
 
 // Release ends a reservation.
@@ -87,7 +89,8 @@ func (s *Service) Release(ctx context.Context, r *pb.ReleaseRequest) (*pb.Reserv
 	if err != nil {
 		return nil, err
 	}
-	return answer(s.ledger.Release(ctx, callerOf(ctx), ref))
+	result, err := s.ledger.Release(ctx, callerOf(ctx), ref)
+	return answer(ctx, result, err)
 }
 
 // Resize drops, adds or replaces members, and moves no other.
@@ -104,9 +107,9 @@ func (s *Service) Resize(ctx context.Context, r *pb.ResizeRequest) (*pb.Reservat
 	}
 	resized, warnings, err := s.ledger.Resize(ctx, callerOf(ctx), request)
 	if err != nil {
-		return nil, err
+		return nil, explained(ctx, err)
 	}
-	out := reservationProto(resized)
+	out := reservationProto(ctx, resized)
 	out.Warnings = warnings
 	return out, nil
 }
@@ -150,7 +153,8 @@ func (s *Service) Observe(ctx context.Context, r *pb.ObserveRequest) (*pb.Reserv
 	if r.GetWorkload() == nil {
 		request.Workload = nil
 	}
-	return answer(s.ledger.Observe(ctx, callerOf(ctx), request))
+	result, err := s.ledger.Observe(ctx, callerOf(ctx), request)
+	return answer(ctx, result, err)
 }
 
 // ownWorkload returns the workload that assignments refer to where the request
@@ -173,7 +177,7 @@ func (s *Service) GetReservation(ctx context.Context, r *pb.GetReservationReques
 	if p := access.FromContext(ctx); err == nil && !sees(p, found) {
 		return nil, p.Deny("may read only the reservations on its own node")
 	}
-	return answer(found, err)
+	return answer(ctx, found, err)
 }
 
 // ListReservations lists the reservations that the caller may read.
@@ -192,21 +196,22 @@ func (s *Service) ListReservations(ctx context.Context, r *pb.ListReservationsRe
 		return nil, err
 	}
 	return &pb.ListReservationsResponse{
-		Reservations: convert.Map(page.Items, reservationProto), NextPageToken: page.NextToken, Revision: page.Revision, Epoch: page.Epoch,
+		Reservations:  convert.Map(page.Items, func(r *fleet.Reservation) *pb.Reservation { return reservationProto(ctx, r) }),
+		NextPageToken: page.NextToken, Revision: page.Revision, Epoch: page.Epoch,
 	}, nil
 }
 
-func answer(r *fleet.Reservation, err error) (*pb.Reservation, error) {
+func answer(ctx context.Context, r *fleet.Reservation, err error) (*pb.Reservation, error) {
 	if err != nil {
 		return nil, err
 	}
-	return reservationProto(r), nil
+	return reservationProto(ctx, r), nil
 }
 
-func reservationProto(r *fleet.Reservation) *pb.Reservation {
+func reservationProto(ctx context.Context, r *fleet.Reservation) *pb.Reservation {
 	return &pb.Reservation{
 		Name: r.Name, Namespace: r.Namespace, Uid: r.UID, State: string(r.State), Revision: r.Revision,
-		Members: convert.Map(r.Members, convert.MemberProto), Workload: convert.SharedWorkloadProto(r.Workload), Degraded: r.Degraded(),
+		Members: convert.MembersProto(r.Members, visibleTo(ctx)), Workload: convert.SharedWorkloadProto(r.Workload), Degraded: r.Degraded(),
 		CreateTime: timeProto(r.Created), Creator: r.Creator, EndTime: timeProto(r.Ended),
 		Ttl: convert.DurationProto(r.TTL), ExpireTime: timeProto(r.Expires),
 		Labels: r.Labels, Annotations: r.Annotations, Source: r.Manager,

@@ -28,7 +28,7 @@ func (s *Service) Watch(r *pb.WatchRequest, stream grpc.ServerStreamingServer[pb
 		if !seesEvent(reader, e) {
 			return nil
 		}
-		return stream.Send(eventProto(e))
+		return stream.Send(eventProto(ctx, e))
 	})
 }
 
@@ -51,10 +51,10 @@ func (s *Service) GetReservationHistory(ctx context.Context, r *pb.GetReservatio
 		return nil, err
 	}
 	events, err := s.ledger.ReservationHistory(ctx, key, pageSize(r.GetLimit()))
-	return &pb.GetReservationHistoryResponse{Events: convert.Map(events, eventProto)}, err
+	return &pb.GetReservationHistoryResponse{Events: convert.Map(events, func(e ledger.Event) *pb.Event { return eventProto(ctx, e) })}, err
 }
 
-func eventProto(e ledger.Event) *pb.Event {
+func eventProto(ctx context.Context, e ledger.Event) *pb.Event {
 	out := &pb.Event{Revision: e.Revision, Type: string(e.Type), Cause: string(e.Cause), Time: timeProto(e.Time), Actor: e.Actor, Epoch: e.Epoch}
 	switch {
 	case e.Node != nil:
@@ -62,7 +62,7 @@ func eventProto(e ledger.Event) *pb.Event {
 		node.Machine = machineProto(*e.Node)
 		out.Object = &pb.Event_Node{Node: node}
 	case e.Reservation != nil:
-		out.Object = &pb.Event_Reservation{Reservation: reservationProto(e.Reservation)}
+		out.Object = &pb.Event_Reservation{Reservation: reservationProto(ctx, e.Reservation)}
 	case e.Quota != nil:
 		out.Object = &pb.Event_Quota{Quota: quotaProto(*e.Quota)}
 	}

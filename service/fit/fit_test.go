@@ -172,7 +172,7 @@ func TestLosses(t *testing.T) {
 		"CPUs 4-7 are offline or gone", "NUMA node 0 has 4Gi of memory, less than is pinned there", "NUMA node 1 is gone",
 		"device nvidia.com/gpu=gpu1 is gone", "CPUs 2 are also held by reservation \"ns/other\"", "device nvidia.com/gpu=gpu0 is also held by reservation \"ns/other\"",
 	}
-	if got := fit.Losses(n, m); !slices.Equal(got, want) {
+	if got := fleet.ReasonTexts(fit.Losses(n, m), nil); !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
 	if n = fit.Remove(n, m); n.FreeCPUs().String() != "0-1,3" || n.Free(fleettest.GPU) != 0 {

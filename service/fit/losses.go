@@ -1,42 +1,43 @@
 package fit
 
 import (
-	"fmt"
+	"cmp"
 	"slices"
+	"strconv"
 
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// Losses says, in words, what a member was given and may no longer have: lost
+// Losses says what a member was given and may no longer have: lost
 // CPUs, memory and devices, and units that another member of the node claims too.
-func Losses(n *fleet.NodeState, m *fleet.Member) []string {
+func Losses(n *fleet.NodeState, m *fleet.Member) []fleet.Reason {
 	if n.Machine == nil {
 		if !m.CPUs.IsEmpty() || len(m.Devices) > 0 {
-			return []string{"the node no longer reports its hardware"}
+			return []fleet.Reason{{Code: fleet.ReasonHardwareMissing}}
 		}
 		return nil
 	}
-	var losses []string
+	var losses []fleet.Reason
 	if lost := m.CPUs.Difference(n.Machine.Online); !lost.IsEmpty() {
-		losses = append(losses, fmt.Sprintf("CPUs %s are offline or gone", lost))
+		losses = append(losses, fleet.NewReason(fleet.ReasonCPUsGone, lost.String()))
 	}
 	losses = append(losses, lostMemory(n, m)...)
 	for _, grant := range m.Devices {
 		switch device, ok := n.Machine.DeviceIndex(grant.DeviceRef); {
 		case !ok:
-			losses = append(losses, fmt.Sprintf("device %s is gone", grant.DeviceRef))
+			losses = append(losses, fleet.NewReason(fleet.ReasonDeviceGone, grant.String()))
 		case n.Machine.Devices[device].Unhealthy || slices.Contains(n.Operator.Unhealthy, grant.DeviceRef):
-			losses = append(losses, fmt.Sprintf("device %s is unhealthy", grant.DeviceRef))
+			losses = append(losses, fleet.NewReason(fleet.ReasonDeviceUnhealthy, grant.String()))
 		}
 	}
 	return append(losses, conflicts(n, m)...)
 }
 
-func lostMemory(n *fleet.NodeState, m *fleet.Member) (losses []string) {
+func lostMemory(n *fleet.NodeState, m *fleet.Member) (losses []fleet.Reason) {
 	for _, use := range m.Booked {
 		cell, ok := n.Machine.Cell(use.NUMA)
 		if !ok {
-			losses = append(losses, fmt.Sprintf("NUMA node %d is gone", use.NUMA))
+			losses = append(losses, fleet.NewReason(fleet.ReasonNUMANodeGone, strconv.Itoa(use.NUMA)))
 			continue
 		}
 		for _, amount := range use.Resources {
@@ -46,7 +47,7 @@ func lostMemory(n *fleet.NodeState, m *fleet.Member) (losses []string) {
 				pinned = n.Used.Booked[cell].Get(amount.Resource)
 			}
 			if fleet.IsMemory(amount.Resource) && pinned > has {
-				losses = append(losses, fmt.Sprintf("NUMA node %d has %s, less than is pinned there", use.NUMA, fleet.Describe(amount.Resource, has)))
+				losses = append(losses, fleet.NewReason(fleet.ReasonMemoryShrunk, strconv.Itoa(use.NUMA), fleet.Describe(amount.Resource, has)))
 			}
 		}
 	}
@@ -54,7 +55,7 @@ func lostMemory(n *fleet.NodeState, m *fleet.Member) (losses []string) {
 }
 
 // conflicts is sorted, since the node's members are in no order.
-func conflicts(n *fleet.NodeState, m *fleet.Member) (found []string) {
+func conflicts(n *fleet.NodeState, m *fleet.Member) (found []fleet.Reason) {
 	contested := slices.DeleteFunc(slices.Clone(m.Devices), func(g fleet.DeviceGrant) bool {
 		device, ok := n.Machine.DeviceIndex(g.DeviceRef)
 		return !ok || n.Used.DeviceMilli[device] <= fleet.Whole
@@ -64,14 +65,16 @@ func conflicts(n *fleet.NodeState, m *fleet.Member) (found []string) {
 			continue
 		}
 		if other.CPUs.Overlap(m.CPUs) > 0 {
-			found = append(found, fmt.Sprintf("CPUs %s are also held by %s", m.CPUs.Intersection(other.CPUs), other.Owner.Mention()))
+			found = append(found, fleet.Reason{Code: fleet.ReasonCPUConflict, Args: []string{m.CPUs.Intersection(other.CPUs).String()}, Other: other.Owner})
 		}
 		for _, grant := range contested {
 			if slices.ContainsFunc(other.Devices, func(g fleet.DeviceGrant) bool { return g.DeviceRef == grant.DeviceRef }) {
-				found = append(found, fmt.Sprintf("device %s is also held by %s", grant.DeviceRef, other.Owner.Mention()))
+				found = append(found, fleet.Reason{Code: fleet.ReasonDeviceConflict, Args: []string{grant.String()}, Other: other.Owner})
 			}
 		}
 	}
-	slices.Sort(found)
-	return slices.Compact(found)
+	slices.SortFunc(found, func(a, b fleet.Reason) int {
+		return cmp.Or(cmp.Compare(a.Code, b.Code), slices.Compare(a.Args, b.Args), a.Other.Compare(b.Other))
+	})
+	return slices.CompactFunc(found, fleet.Reason.Equal)
 }

@@ -87,8 +87,8 @@ type Allocation struct {
 
 	Origin    Origin
 	Certainty Certainty
-	// Caveats put any doubt into words.
-	Caveats []string
+	// Caveats say what the allocation leaves open.
+	Caveats []Reason
 }
 
 // Book adds an amount to what an allocation under construction has on a NUMA node.

@@ -51,8 +51,8 @@ type KubeletPolicy struct {
 	// quantity. ReservedCores adds their sibling threads.
 	Reserved, ReservedCores CPUSet
 	View                    KubeletView
-	// Unmodelled puts into words what predictions on this node do not cover.
-	Unmodelled []string
+	// Unmodelled lists the caveats that every prediction on this node has.
+	Unmodelled []Reason
 }
 
 // CPUOptions are the options of the static CPU Manager policy.

@@ -33,7 +33,7 @@ type Member struct {
 	// resources, but spread constraints no longer count it.
 	Terminating bool
 	// Degraded gives the reasons why the member may not have what it was given.
-	Degraded []string
+	Degraded []Reason
 }
 
 // Spec returns the member's group.

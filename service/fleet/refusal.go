@@ -39,10 +39,26 @@ type Refusal struct {
 	// alignment, Free is what the best permitted NUMA nodes have.
 	Resource   string
 	Need, Free int64
-	// Message is for operators, and does not repeat the node's name.
+	// Message names neither the node nor any reservation, so anyone may read it.
 	Message string
+	// Other is the reservation that is in the way, where one is to blame.
+	Other Key
 	// KubeletReason is the kubelet's own word, on a kubelet node.
 	KubeletReason string
+}
+
+// Text is Message with the reservation that is in the way, for a reader who
+// may see the visible namespaces. With nil, all are visible.
+func (r *Refusal) Text(visible func(namespace string) bool) string {
+	return r.Message + r.Obstacle(visible)
+}
+
+// Obstacle is what Text adds to Message.
+func (r *Refusal) Obstacle(visible func(namespace string) bool) string {
+	if r == nil {
+		return ""
+	}
+	return r.Other.asObstacle(visible)
 }
 
 // Insufficient is the refusal of a node that has too little of a resource in all.

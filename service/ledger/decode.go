@@ -8,6 +8,7 @@ import (
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/journal/format1"
 	"github.com/topoplace/topoplace/service/ledger/internal/stored"
 	"github.com/topoplace/topoplace/store"
 )
@@ -89,7 +90,7 @@ func (d *decoder) reservation(value []byte) (*fleet.Reservation, error) {
 	for i, member := range in.GetMembers() {
 		m := &fleet.Member{
 			Owner: r.Key, Workload: r.Workload, Group: int(member.GetGroup()), Index: int(member.GetIndex()), Node: d.word(member.GetNode()),
-			Held: member.GetHeld(), Terminating: member.GetTerminating(), Degraded: member.GetDegraded(),
+			Held: member.GetHeld(), Terminating: member.GetTerminating(), Degraded: decodeReasons(member.GetDegraded(), member.GetDegradedCodes()),
 		}
 		if m.Allocation, err = d.allocation(member); err != nil || m.Group < 0 || m.Group >= len(r.Workload.Groups) {
 			return nil, damaged("member %d of reservation %s is malformed", i, r.Key)
@@ -109,7 +110,7 @@ func (d *decoder) allocation(in *stored.Member) (a fleet.Allocation, err error) 
 			return fleet.DevicePair{Device: d.device(p.GetDevice()), With: d.device(p.GetWith()), Reached: fleet.Closeness(p.GetReached())}
 		}),
 		Reached: fleet.Alignment(d.word(in.GetReached())), Origin: fleet.Origin(d.word(in.GetOrigin())),
-		Certainty: fleet.Certainty(d.word(in.GetCertainty())), Caveats: convert.Map(in.GetCaveats(), d.word),
+		Certainty: fleet.Certainty(d.word(in.GetCertainty())), Caveats: decodeReasons(in.GetCaveats(), in.GetCaveatCodes()),
 	}
 	if a.CPUs, err = fleet.ParseCPUSet(in.GetCpus()); err != nil {
 		return a, err
@@ -122,6 +123,16 @@ func (d *decoder) allocation(in *stored.Member) (a fleet.Allocation, err error) 
 		return out
 	})
 	return a, err
+}
+
+func decodeReasons(sentences []string, codes []*stored.Reason) []fleet.Reason {
+	reasons := convert.Map(sentences, format1.Reason)
+	for _, r := range codes {
+		reasons = append(reasons, fleet.Reason{
+			Code: fleet.ReasonCode(r.GetCode()), Args: r.GetArgs(), Other: fleet.Key{Namespace: r.GetOtherNamespace(), Name: r.GetOtherName()},
+		})
+	}
+	return reasons
 }
 
 func decodeIDs(ids []int32) []int { return convert.Map(ids, func(id int32) int { return int(id) }) }

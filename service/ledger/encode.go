@@ -72,7 +72,7 @@ func encodeReservation(r *fleet.Reservation) proto.Message {
 func encodeMember(m *fleet.Member) *stored.Member {
 	out := encodeAllocation(&m.Allocation)
 	out.Group, out.Index, out.Node = int32(m.Group), int32(m.Index), m.Node
-	out.Held, out.Terminating, out.Degraded = m.Held, m.Terminating, m.Degraded
+	out.Held, out.Terminating, out.DegradedCodes = m.Held, m.Terminating, convert.Map(m.Degraded, encodeReason)
 	return out
 }
 
@@ -89,8 +89,12 @@ func encodeAllocation(a *fleet.Allocation) *stored.Member {
 		Pairs: convert.Map(a.Pairs, func(p fleet.DevicePair) *stored.Pair {
 			return &stored.Pair{Device: encodeDevice(p.Device), With: encodeDevice(p.With), Reached: int32(p.Reached)}
 		}),
-		Origin: string(a.Origin), Certainty: string(a.Certainty), Caveats: a.Caveats,
+		Origin: string(a.Origin), Certainty: string(a.Certainty), CaveatCodes: convert.Map(a.Caveats, encodeReason),
 	}
+}
+
+func encodeReason(r fleet.Reason) *stored.Reason {
+	return &stored.Reason{Code: string(r.Code), Args: r.Args, OtherNamespace: r.Other.Namespace, OtherName: r.Other.Name}
 }
 
 func encodeIDs(ids []int) []int32 { return convert.Map(ids, func(id int) int32 { return int32(id) }) }

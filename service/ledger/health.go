@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -96,13 +95,13 @@ func (t *txn) settle() {
 		return
 	}
 	slices.Sort(t.suspects)
-	marks := map[*fleet.Member][]string{}
+	marks := map[*fleet.Member][]fleet.Reason{}
 	var owners []fleet.Key
 	for _, node := range slices.Compact(t.suspects) {
 		n, nextEviction := t.fleet.Node(node), never
 		for _, m := range t.membersOn(node) {
 			reasons, due := t.diagnose(n, m)
-			if nextEviction = min(nextEviction, due); !slices.Equal(reasons, m.Degraded) {
+			if nextEviction = min(nextEviction, due); !slices.EqualFunc(reasons, m.Degraded, fleet.Reason.Equal) {
 				marks[m], owners = reasons, append(owners, m.Owner)
 			}
 		}
@@ -117,7 +116,7 @@ func (t *txn) settle() {
 	}
 }
 
-func (t *txn) mark(r *fleet.Reservation, marks map[*fleet.Member][]string) {
+func (t *txn) mark(r *fleet.Reservation, marks map[*fleet.Member][]fleet.Reason) {
 	next := *r
 	next.Members = slices.Clone(r.Members)
 	for i, m := range r.Members {
@@ -135,12 +134,12 @@ func (t *txn) mark(r *fleet.Reservation, marks map[*fleet.Member][]string) {
 }
 
 // diagnose says why a member is degraded, and when a toleration of its next runs out.
-func (t *txn) diagnose(n *fleet.NodeState, m *fleet.Member) (reasons []string, due time.Duration) {
+func (t *txn) diagnose(n *fleet.NodeState, m *fleet.Member) (reasons []fleet.Reason, due time.Duration) {
 	if n == nil {
-		return []string{"its node is not in the fleet"}, never
+		return []fleet.Reason{{Code: fleet.ReasonNodeMissing}}, never
 	}
 	if n.Status.Stale {
-		reasons = append(reasons, "its node is stale")
+		reasons = append(reasons, fleet.NewReason(fleet.ReasonNodeStale))
 	}
 	reasons = append(reasons, fit.Losses(n, m)...)
 	due = never
@@ -148,9 +147,9 @@ func (t *txn) diagnose(n *fleet.NodeState, m *fleet.Member) (reasons []string, d
 		if !evicts(taint) {
 			continue
 		}
-		reason := fmt.Sprintf("it does not tolerate the taint %s", taint)
+		reason := fleet.NewReason(fleet.ReasonUntoleratedTaint, taint.String())
 		// A mark outlasts a restart, although the clock does not.
-		if end := t.toleratedUntil(m, taint); end <= t.clock() || end != never && slices.Contains(m.Degraded, reason) {
+		if end := t.toleratedUntil(m, taint); end <= t.clock() || end != never && slices.ContainsFunc(m.Degraded, reason.Equal) {
 			reasons = append(reasons, reason)
 		} else {
 			due = min(due, end)

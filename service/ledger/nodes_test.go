@@ -52,7 +52,7 @@ func TestStaleNodeDegradesAndFreesNothing(t *testing.T) {
 	r.report("a1", chatty)
 	r.eventually("staleness", func() bool { return r.node("a1").Status.Stale })
 	r.restart()
-	equal(t, "marks", fmt.Sprint(r.get("job").Members[0].Degraded), "[its node is stale]")
+	equal(t, "marks", fmt.Sprint(fleet.ReasonTexts(r.get("job").Members[0].Degraded, nil)), "[its node is stale]")
 	r.refused(errorOf(r.try("next", "cpu=4")), ReasonNoFit)
 
 	must(r.Heartbeat(r.ctx, alice, "a1", ""))

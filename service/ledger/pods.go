@@ -18,8 +18,6 @@ const (
 	staticUIDAnnotation = "topoplace/static-pod-uid"
 	// podMark, which no pod's name has, starts what a reservation's name adds to it.
 	podMark = "@"
-	// foreseenRejection starts the caveat of a pod that was bound where it does not fit.
-	foreseenRejection = "the kubelet is expected to reject it: "
 )
 
 // Pod is what a cluster says about one pod.
@@ -243,7 +241,7 @@ func expectation(n *fleet.NodeState, s *fleet.Shape) fleet.Allocation {
 	}
 	totals := fit.Observed(n, s, nil)
 	if refusal.KubeletReason != "" {
-		totals.Caveats = []string{foreseenRejection + refusal.KubeletReason + ", " + refusal.Message}
+		totals.Caveats = []fleet.Reason{{Code: fleet.ReasonKubeletRejects, Args: []string{refusal.KubeletReason, refusal.Message}, Other: refusal.Other}}
 	}
 	return totals
 }
@@ -268,8 +266,8 @@ func forecast(n *fleet.NodeState, s *fleet.Shape) (fleet.Allocation, *fleet.Refu
 // rejectionForeseen returns why the kubelet should reject a member, or nothing.
 func rejectionForeseen(m *fleet.Member) string {
 	for _, caveat := range m.Caveats {
-		if why, found := strings.CutPrefix(caveat, foreseenRejection); found {
-			return why
+		if caveat.Code == fleet.ReasonKubeletRejects {
+			return strings.Join(caveat.Args, ", ")
 		}
 	}
 	return ""

@@ -30,7 +30,7 @@ func (f *Fleet) noteArrivalOrder(placed []*fleet.Member) {
 		for i, m := range members {
 			names[i] = m.Spec().Name + "/" + strconv.Itoa(m.Index)
 		}
-		caveat := "the prediction holds if the gang's pods reach this kubelet in the order " + strings.Join(names, ", ")
+		caveat := fleet.NewReason(fleet.ReasonGangArrivalOrder, strings.Join(names, ", "))
 		for _, m := range members {
 			m.Caveats = append(slices.Clip(m.Caveats), caveat)
 			if m.Certainty == fleet.CertaintyExact || m.Certainty == fleet.CertaintyDeviceChoice {

@@ -13,6 +13,7 @@ import (
 
 // NoFit says why a workload does not fit. It is an error, for callers that need one.
 type NoFit struct {
+	// Message names no reservation, so anyone may read it.
 	Message string
 	// Group names the group of the member that found no place.
 	Group string
@@ -40,6 +41,15 @@ func gaveUp(ctx context.Context, request *Request) *NoFit {
 }
 
 func (n *NoFit) Error() string { return n.Message }
+
+// Text is Message with the reservation that is in the way on the nearest node,
+// for a reader who may see the visible namespaces. With nil, all are visible.
+func (n *NoFit) Text(visible func(namespace string) bool) string {
+	if n.Nearest == nil {
+		return n.Message
+	}
+	return n.Message + n.Nearest.Refusal.Obstacle(visible)
+}
 
 // CauseCount is how many nodes refuse for one cause.
 type CauseCount struct {

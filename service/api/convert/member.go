@@ -8,8 +8,8 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// MemberProto describes a member and what it has.
-func MemberProto(m *fleet.Member) *pb.Member {
+// MemberProto describes a member and what it has, for a reader who may see the visible namespaces.
+func MemberProto(m *fleet.Member, visible func(namespace string) bool) *pb.Member {
 	return &pb.Member{
 		Node: m.Node, Group: m.Spec().Name, Index: new(int32(m.Index)),
 		Containers: ContainersProto(m.Containers), Cpus: m.CPUs.String(),
@@ -23,8 +23,14 @@ func MemberProto(m *fleet.Member) *pb.Member {
 				With:   &pb.DeviceGrant{Resource: p.With.Resource, Id: p.With.ID}, Closeness: p.Reached.String(),
 			}
 		}),
-		Origin: string(m.Origin), Certainty: string(m.Certainty), Caveats: m.Caveats, Degraded: m.Degraded,
+		Origin: string(m.Origin), Certainty: string(m.Certainty),
+		Caveats: fleet.ReasonTexts(m.Caveats, visible), Degraded: fleet.ReasonTexts(m.Degraded, visible),
 	}
+}
+
+// MembersProto is MemberProto for a list.
+func MembersProto(members []*fleet.Member, visible func(namespace string) bool) []*pb.Member {
+	return Map(members, func(m *fleet.Member) *pb.Member { return MemberProto(m, visible) })
 }
 
 // ContainersProto is the inverse of Containers.

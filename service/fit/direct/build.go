@@ -10,10 +10,10 @@ import (
 func (s *solver) build(set fleet.CellMask) fleet.Allocation {
 	a := fleet.Allocation{Containers: s.shape.BareContainers(), Origin: fleet.Granted, Certainty: fleet.CertaintyExact}
 	if s.cells.gaveUp {
-		a.Caveats = append(a.Caveats, "the search for the fewest NUMA nodes gave up, so fewer might do")
+		a.Caveats = append(a.Caveats, fleet.NewReason(fleet.ReasonNUMASearchGaveUp))
 	}
 	if s.untracked(fleet.ResourceEphemeralStorage) && s.shape.Peak.Get(fleet.ResourceEphemeralStorage) > 0 {
-		a.Caveats = append(a.Caveats, "the node does not report ephemeral-storage, so that request is not checked")
+		a.Caveats = append(a.Caveats, fleet.NewReason(fleet.ReasonStorageUnreported))
 	}
 	running := s.grantCPUs(set, &a)
 	tied := s.book(set, &a)
@@ -197,7 +197,7 @@ func (s *solver) grantDevices(set, tied fleet.CellMask, a *fleet.Allocation) (_ 
 	}
 	s.dealDevices(a)
 	if !located {
-		a.Caveats = append(a.Caveats, "the NUMA node of a device is unknown, so its alignment is too")
+		a.Caveats = append(a.Caveats, fleet.NewReason(fleet.ReasonDeviceNUMAUnknown))
 	}
 	return tied, located
 }

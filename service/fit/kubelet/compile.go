@@ -2,7 +2,6 @@ package kubelet
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -137,20 +136,20 @@ func readSwitches(field string, options map[string]string, switches map[string]*
 	return nil
 }
 
-func unmodelled(m *fleet.Machine, c *fleet.KubeletConfig, p *fleet.KubeletPolicy) []string {
-	var notes []string
+func unmodelled(m *fleet.Machine, c *fleet.KubeletConfig, p *fleet.KubeletPolicy) []fleet.Reason {
+	var notes []fleet.Reason
 	for _, setting := range c.Unmodelled {
-		notes = append(notes, "the kubelet setting "+setting+" is not modelled")
+		notes = append(notes, fleet.NewReason(fleet.ReasonSettingUnmodelled, setting))
 	}
 	highest := m.NUMANodes[len(m.NUMANodes)-1].ID
 	if highest >= hintBits && (p.Topology != fleet.TopologyNone || p.StaticMemory) {
-		notes = append(notes, fmt.Sprintf("the kubelet's hints cannot name NUMA node %d, and what it does instead is not modelled", highest))
+		notes = append(notes, fleet.NewReason(fleet.ReasonNUMAIDTooHigh, strconv.Itoa(highest)))
 	}
 	if p.PreferClosest && p.Topology != fleet.TopologySingleNUMANode && highest >= len(m.NUMANodes) {
-		notes = append(notes, "the kubelet misreads distances where NUMA ids have gaps, which is not modelled")
+		notes = append(notes, fleet.NewReason(fleet.ReasonNUMAIDGaps))
 	}
 	if p.StaticMemory && slices.ContainsFunc(m.NUMANodes, func(n fleet.NUMANode) bool { return n.Kind == fleet.MemoryGPU && n.MemoryBytes > 0 }) {
-		notes = append(notes, "the kubelet may pin memory to a GPU's NUMA node, which is not modelled")
+		notes = append(notes, fleet.NewReason(fleet.ReasonGPUMemoryNode))
 	}
 	return notes
 }

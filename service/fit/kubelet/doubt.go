@@ -13,11 +13,11 @@ var certainties = []fleet.Certainty{
 }
 
 // doubt adds a caveat, and keeps the weakest certainty.
-func doubt(got *fleet.Allocation, certainty fleet.Certainty, caveat string) {
+func doubt(got *fleet.Allocation, certainty fleet.Certainty, caveat fleet.Reason) {
 	if slices.Index(certainties, certainty) > slices.Index(certainties, got.Certainty) {
 		got.Certainty = certainty
 	}
-	if !slices.Contains(got.Caveats, caveat) {
+	if !slices.ContainsFunc(got.Caveats, caveat.Equal) {
 		got.Caveats = append(got.Caveats, caveat)
 	}
 }
@@ -73,7 +73,7 @@ func (a *admission) waitsFor() []*fleet.Member {
 
 func (a *admission) doubtTiming(got *fleet.Allocation) {
 	if started := a.ifStarted(func(_ *admission, rejected *rejection) bool { return rejected != nil }); started != nil {
-		doubt(got, fleet.CertaintyTiming, "the kubelet may reject this pod if "+owners(started)+" is past its init containers by then")
+		doubt(got, fleet.CertaintyTiming, reasonAbout(fleet.ReasonRejectedIfStarted, started))
 		return
 	}
 	same := func(a, b fleet.ContainerAllocation) bool {
@@ -82,7 +82,7 @@ func (a *admission) doubtTiming(got *fleet.Allocation) {
 	if started := a.ifStarted(func(other *admission, _ *rejection) bool {
 		return !slices.EqualFunc(a.containers, other.containers, same)
 	}); started != nil {
-		doubt(got, fleet.CertaintyTiming, "the place differs if "+owners(started)+" is past its init containers by then")
+		doubt(got, fleet.CertaintyTiming, reasonAbout(fleet.ReasonMovedIfStarted, started))
 	}
 }
 
@@ -93,17 +93,17 @@ func (a *admission) doubtDevices(got *fleet.Allocation) {
 		c := &a.choices[i]
 		switch {
 		case a.movesNUMA(c):
-			doubt(got, fleet.CertaintyDeviceChoice, "the NUMA nodes of its "+c.resource+" depend on which devices the plugin picks")
+			doubt(got, fleet.CertaintyDeviceChoice, fleet.NewReason(fleet.ReasonPluginPicksNUMA, c.resource))
 		case a.steersLater(c):
-			doubt(got, fleet.CertaintyDeviceChoice, "which "+c.resource+" one container gets can change the alignment of the next")
+			doubt(got, fleet.CertaintyDeviceChoice, fleet.NewReason(fleet.ReasonPluginSteersContainer, c.resource))
 		}
 		if slices.ContainsFunc(c.candidates, func(device int) bool { return !a.shape.Selects(&a.node.Machine.Devices[device]) }) {
-			doubt(got, fleet.CertaintyDeviceChoice, "the plugin may pick "+c.resource+" devices that do not match "+a.shape.SelectorOf(c.resource))
+			doubt(got, fleet.CertaintyDeviceChoice, fleet.NewReason(fleet.ReasonPluginMayMismatch, c.resource, a.shape.SelectorOf(c.resource)))
 		}
 		if slices.ContainsFunc(a.shape.Pairings, func(p fleet.Pairing) bool {
 			return p.Required && p.Within < fleet.SameNUMANode && (p.Resource == c.resource || p.With == c.resource)
 		}) {
-			doubt(got, fleet.CertaintyDeviceChoice, "the pairing holds only if the plugin picks the predicted "+c.resource)
+			doubt(got, fleet.CertaintyDeviceChoice, fleet.NewReason(fleet.ReasonPluginDecidesPairing, c.resource))
 		}
 	}
 }
@@ -114,11 +114,11 @@ func (a *admission) doubtFreeDevices(got *fleet.Allocation) {
 		return
 	}
 	if unsettled := a.membersWhere(a.leavesDevicesOpen); unsettled != nil {
-		doubt(got, fleet.CertaintyDeviceChoice, "which devices are free depends on those that the plugin picked for "+owners(unsettled))
+		doubt(got, fleet.CertaintyDeviceChoice, reasonAbout(fleet.ReasonFreeDevicesUnknown, unsettled))
 	}
 	for i, usable := range a.node.Supply.Usable {
 		if d := &a.node.Machine.Devices[i]; !usable && !d.Unhealthy && a.deviceMilli[i] == 0 && a.shape.Peak.Get(d.Resource) > 0 {
-			doubt(got, fleet.CertaintyDeviceChoice, "the kubelet does not know that "+d.String()+" is withheld, and may hand it out")
+			doubt(got, fleet.CertaintyDeviceChoice, fleet.NewReason(fleet.ReasonDeviceWithheld, d.String()))
 		}
 	}
 }
@@ -193,7 +193,7 @@ func (a *admission) doubtImported(got *fleet.Allocation) {
 			pinsMemory(n.Node, s) && !hasPinnedMemory(n, m) || len(m.Devices) == 0 && takesDevices(n.Node, s))
 	})
 	if unlocated != nil {
-		doubt(got, fleet.CertaintyTotals, "only the totals are checked, since it is not known which CPUs, memory or devices "+owners(unlocated)+" holds")
+		doubt(got, fleet.CertaintyTotals, reasonAbout(fleet.ReasonHolderUnlocated, unlocated))
 	}
 }
 
@@ -202,15 +202,15 @@ func (a *admission) doubtUnmodelled(got *fleet.Allocation) {
 		doubt(got, fleet.CertaintyUnmodelled, note)
 	}
 	for _, feature := range a.shape.Unmodelled {
-		doubt(got, fleet.CertaintyUnmodelled, "the prediction leaves out "+feature)
+		doubt(got, fleet.CertaintyUnmodelled, fleet.NewReason(fleet.ReasonFeatureUnmodelled, feature))
 	}
 	if len(a.shape.PodRequests) > 0 {
-		doubt(got, fleet.CertaintyUnmodelled, "pod-level resources count only toward the totals; kubelet 1.34 pins no CPUs or memory for such a pod")
+		doubt(got, fleet.CertaintyUnmodelled, fleet.NewReason(fleet.ReasonPodLevelResources))
 	}
 	if a.shape.Peak.Get(fleet.ResourceEphemeralStorage) > 0 && a.node.Supply.Totals.Get(fleet.ResourceEphemeralStorage) == 0 {
-		doubt(got, fleet.CertaintyExact, "ephemeral-storage is not checked, since the node does not say how much it has")
+		doubt(got, fleet.CertaintyExact, fleet.NewReason(fleet.ReasonStorageUnreported))
 	}
 	if a.node.Kubelet.CPUOptions.StrictReservation && !got.CPUs.IsEmpty() && a.freeCPUs.IsEmpty() {
-		doubt(got, fleet.CertaintyExact, "with "+optionStrict+" this leaves no CPU for the pods that share")
+		doubt(got, fleet.CertaintyExact, fleet.NewReason(fleet.ReasonNoSharedCPUs))
 	}
 }

@@ -17,7 +17,8 @@ func (a *admission) explain(r *rejection) *fleet.Refusal {
 	}
 	if r.kind != gaveUp {
 		if starting := a.waitsFor(); starting != nil {
-			refusal.Message += "; it would fit once " + owners(starting) + " is past its init containers"
+			refusal.Message += "; it would fit once " + otherPods(starting) + " is past its init containers"
+			refusal.Other = firstOwner(starting)
 		}
 	}
 	return refusal
@@ -62,7 +63,8 @@ func (a *admission) describeShortage(resource string, need, have int64) *fleet.R
 	refusal.Message += " for exclusive use"
 	holders := a.membersWhere(func(m *fleet.Member) bool { return m.CPUs.Len() > m.Shape().ExclusiveCPUs })
 	if holders != nil {
-		refusal.Message += "; the kubelet keeps the CPUs of finished init containers for " + owners(holders)
+		refusal.Message += "; the kubelet keeps the CPUs of finished init containers for " + otherPods(holders)
+		refusal.Other = firstOwner(holders)
 	}
 	return refusal
 }
@@ -126,7 +128,8 @@ func (a *admission) describeCrowding(o *offer) *fleet.Refusal {
 	case len(o.anchors) > 0:
 		refusal.Message = must + ", and an init container ties it to " + a.numaNames(o.anchored())
 	case fleet.IsMemory(s.resource) && a.memory.conflicts(roomy) != 0:
-		refusal.Cause, refusal.Message = fleet.CauseMemoryGroup, must+", but "+a.groupInTheWay(roomy)
+		refusal.Message = must + ", but "
+		a.blameGroup(refusal, a.memory.conflicts(roomy).First())
 	default:
 		refusal.Message = must + ", and none has all of it free"
 	}

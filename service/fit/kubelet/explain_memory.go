@@ -25,8 +25,8 @@ func (a *admission) describeMemory(o *offer, h hint) *fleet.Refusal {
 		grouped = h.cells.First()
 	}
 	if !h.preferred && grouped >= 0 && refusal.Cause != fleet.CauseMemoryGroup {
-		refusal.Cause = fleet.CauseMemoryGroup
-		refusal.Message += "; it cannot spread, since " + a.groupOf(grouped)
+		refusal.Message += "; it cannot spread, since "
+		a.blameGroup(refusal, grouped)
 	}
 	return refusal
 }
@@ -39,30 +39,28 @@ func (a *admission) describeBadHint(o *offer, h hint) *fleet.Refusal {
 		Message: o.what() + " must go on " + a.numaNames(h.cells),
 	}
 	if a.memory.conflicts(h.cells) != 0 {
-		refusal.Cause = fleet.CauseMemoryGroup
-		refusal.Message += ", but " + a.groupInTheWay(h.cells)
+		refusal.Message += ", but "
+		a.blameGroup(refusal, a.memory.conflicts(h.cells).First())
 	} else {
 		refusal.Message += " with the rest of the pod, and too little is free there"
 	}
 	return refusal
 }
 
-func (a *admission) groupInTheWay(wanted fleet.CellMask) string {
-	return a.groupOf(a.memory.conflicts(wanted).First())
-}
-
-// groupOf says which group a cell is in, and who keeps it there.
-func (a *admission) groupOf(cell int) string {
+// blameGroup ends a refusal by saying which memory group a cell is in, and who keeps it there.
+func (a *admission) blameGroup(refusal *fleet.Refusal, cell int) {
 	id, group := a.node.Machine.NUMANodes[cell].ID, a.memory[cell].group
 	pinsHere := func(c fleet.ContainerAllocation) bool { return slices.Contains(c.MemoryNUMA, id) }
 	holder := "an earlier pod"
 	if members := a.membersWhere(func(m *fleet.Member) bool { return slices.ContainsFunc(m.Containers, pinsHere) }); members != nil {
-		holder = owners(members)
+		holder, refusal.Other = otherPods(members), firstOwner(members)
 	} else if slices.ContainsFunc(a.containers, pinsHere) {
 		holder = "an earlier container of this pod"
 	}
+	refusal.Cause = fleet.CauseMemoryGroup
 	if group.Len() == 1 {
-		return "the memory of " + holder + " keeps " + a.numaNames(group) + " in a memory group of its own"
+		refusal.Message += "the memory of " + holder + " keeps " + a.numaNames(group) + " in a memory group of its own"
+	} else {
+		refusal.Message += "the memory of " + holder + " binds " + a.numaNames(group) + " into one memory group"
 	}
-	return "the memory of " + holder + " binds " + a.numaNames(group) + " into one memory group"
 }

@@ -25,9 +25,9 @@ func inFlight(n *fleet.NodeState, m *fleet.Member) bool {
 // interchangeable, so only their number matters.
 type arrival struct {
 	shape *fleet.Shape
-	// names has one entry for each pod, and next is the first that has not arrived.
-	names []string
-	next  int
+	// pods has an entry for each pod, which is nil for the new one. next is the first that has not arrived.
+	pods []*fleet.Member
+	next int
 }
 
 // orderSearch admits pods in every order. Orders that lead to the same state
@@ -48,7 +48,7 @@ type orderSearch struct {
 	moves     bool
 
 	// order lists who has arrived, and ends with the pod that is rejected.
-	order    []string
+	order    []*fleet.Member
 	rejected *rejection
 }
 
@@ -69,9 +69,9 @@ func checkOrders(n *fleet.NodeState, s *fleet.Shape, got *fleet.Allocation, b *b
 	search, arrived := orderSearch{node: n, budget: b, seen: map[string]bool{}, predicted: got.Containers, left: maxOrderAdmissions}, n
 	for _, m := range coming {
 		arrived = arrived.Without(m, Release(arrived, m))
-		search.expect(m.Shape(), m.Owner.Mention())
+		search.expect(m.Shape(), m)
 	}
-	search.own = search.expect(s, "this pod")
+	search.own = search.expect(s, nil)
 	harmless := search.harmless()
 	if harmless {
 		search.left = maxHarmlessAdmissions
@@ -79,22 +79,22 @@ func checkOrders(n *fleet.NodeState, s *fleet.Shape, got *fleet.Allocation, b *b
 	finished := search.all(managersOf(arrived))
 	switch {
 	case search.rejected != nil && search.rejected.kind != gaveUp:
-		return &fleet.Refusal{Cause: fleet.CauseHoldOrder, Message: search.unsafeOrder()}
+		return search.unsafeOrder()
 	case !finished && !harmless:
 		return &fleet.Refusal{Cause: fleet.CauseSearchLimit, Message: fmt.Sprintf(
 			"gave up on the orders in which %d held pods can reach the kubelet; try again when some have arrived", len(coming))}
 	case search.moves || !finished:
-		doubt(got, fleet.CertaintyTiming, "its NUMA nodes depend on whether it reaches the kubelet before "+owners(coming))
+		doubt(got, fleet.CertaintyTiming, reasonAbout(fleet.ReasonArrivalOrder, coming))
 	}
 	return nil
 }
 
-func (o *orderSearch) expect(s *fleet.Shape, name string) int {
+func (o *orderSearch) expect(s *fleet.Shape, m *fleet.Member) int {
 	at := slices.IndexFunc(o.arrivals, func(a arrival) bool { return a.shape.Key == s.Key })
 	if at < 0 {
 		at, o.arrivals = len(o.arrivals), append(o.arrivals, arrival{shape: s})
 	}
-	o.arrivals[at].names = append(o.arrivals[at].names, name)
+	o.arrivals[at].pods = append(o.arrivals[at].pods, m)
 	return at
 }
 
@@ -134,28 +134,28 @@ func (o *orderSearch) from(state managers) bool {
 	}
 	o.seen[key] = true
 	for i := range o.arrivals {
-		pods := &o.arrivals[i]
-		if pods.next == len(pods.names) {
+		batch := &o.arrivals[i]
+		if batch.next == len(batch.pods) {
 			continue
 		}
 		if o.left--; o.left < 0 {
 			return false
 		}
-		o.order = append(o.order, pods.names[pods.next])
-		a, rejected := admit(o.node, state, pods.shape, o.budget)
+		o.order = append(o.order, batch.pods[batch.next])
+		a, rejected := admit(o.node, state, batch.shape, o.budget)
 		if o.rejected = rejected; rejected != nil {
 			return false
 		}
-		if pods.next++; i == o.own && pods.next == len(pods.names) {
+		if batch.next++; i == o.own && batch.next == len(batch.pods) {
 			o.moves = o.moves || !slices.EqualFunc(a.containers, o.predicted, o.sameCells)
 		}
 		if o.prompt {
-			a.memory.start(o.node.Machine, pods.shape, a.containers)
+			a.memory.start(o.node.Machine, batch.shape, a.containers)
 		}
 		if !o.from(a.managers) {
 			return false
 		}
-		pods.next--
+		batch.next--
 		o.order = o.order[:len(o.order)-1]
 	}
 	return true
@@ -190,12 +190,22 @@ func (o *orderSearch) key(state managers) string {
 	return string(k)
 }
 
-func (o *orderSearch) unsafeOrder() string {
-	last := len(o.order) - 1
+// unsafeOrder describes the order that ends in a rejection. It blames the last held pod in it.
+func (o *orderSearch) unsafeOrder() *fleet.Refusal {
+	refusal := &fleet.Refusal{Cause: fleet.CauseHoldOrder}
+	names := make([]string, len(o.order))
+	for i, m := range o.order {
+		names[i] = "this pod"
+		if m != nil {
+			names[i], refusal.Other = "a held pod", m.Owner
+		}
+	}
+	last := len(names) - 1
 	when := "first"
 	if last > 0 {
-		when = "after " + strings.Join(o.order[:last], ", then ")
+		when = "after " + strings.Join(names[:last], ", then ")
 	}
-	return fmt.Sprintf("held pods can reach the kubelet in any order, and %s would be rejected with %s if it came %s",
-		o.order[last], o.rejected.reason(), when)
+	refusal.Message = fmt.Sprintf("held pods can reach the kubelet in any order, and %s would be rejected with %s if it came %s",
+		names[last], o.rejected.reason(), when)
+	return refusal
 }

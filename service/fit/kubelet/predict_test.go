@@ -44,9 +44,9 @@ func imported(n *fleet.NodeState, text string) *fleet.NodeState {
 
 func describe(got fleet.Allocation, refusal *fleet.Refusal) string {
 	if refusal != nil {
-		return fmt.Sprintf("%s/%s: %s", refusal.Cause, refusal.KubeletReason, refusal.Message)
+		return fmt.Sprintf("%s/%s: %s", refusal.Cause, refusal.KubeletReason, refusal.Text(nil))
 	}
-	return strings.Join(append([]string{string(got.Certainty)}, got.Caveats...), ": ")
+	return strings.Join(append([]string{string(got.Certainty)}, fleet.ReasonTexts(got.Caveats, nil)...), ": ")
 }
 
 type row struct {
@@ -87,16 +87,16 @@ func TestRefusals(t *testing.T) {
 		{"an init container pins the node", single, "init cpu=1 | cpu=16",
 			"ALIGNMENT/TopologyAffinityError: container c1: single-numa-node: 16 CPUs must fit on 1 NUMA node, and an init container ties it to NUMA node 0"},
 		{"a small pod blocks a group", running(restricted, "cpu=1"), "cpu=20 memory=40Gi",
-			"MEMORY_GROUP/UnexpectedAdmissionError: 40Gi of memory must fit on 2 NUMA nodes, but the memory of reservation \"default/p0\" keeps NUMA node 0 in a memory group of its own"},
+			"MEMORY_GROUP/UnexpectedAdmissionError: 40Gi of memory must fit on 2 NUMA nodes, but the memory of another pod keeps NUMA node 0 in a memory group of its own (in the way: reservation \"default/p0\")"},
 		{"a group blocks a small pod", running(restricted, "cpu=20 memory=40Gi"), "cpu=1",
-			"MEMORY_GROUP/TopologyAffinityError: restricted: 1Mi of memory must fit on 1 NUMA node, but the memory of reservation \"default/p0\" binds NUMA nodes 0-1 into one memory group"},
+			"MEMORY_GROUP/TopologyAffinityError: restricted: 1Mi of memory must fit on 1 NUMA node, but the memory of another pod binds NUMA nodes 0-1 into one memory group (in the way: reservation \"default/p0\")"},
 		{"groups exist under none too", running(twoNodes.node("none memory"), "cpu=1"), "cpu=1 memory=40Gi",
-			"MEMORY_GROUP/UnexpectedAdmissionError: 40Gi of memory must fit on 2 NUMA nodes, but the memory of reservation \"default/p0\" keeps NUMA node 0 in a memory group of its own"},
+			"MEMORY_GROUP/UnexpectedAdmissionError: 40Gi of memory must fit on 2 NUMA nodes, but the memory of another pod keeps NUMA node 0 in a memory group of its own (in the way: reservation \"default/p0\")"},
 		{"memory cannot follow a wide hint", running(twoNodes.node("best-effort memory"), "cpu=1"), "cpu=20 memory=40Gi",
-			"MEMORY_GROUP/UnexpectedAdmissionError: 40Gi of memory must fit on 2 NUMA nodes, but the memory of reservation \"default/p0\" keeps NUMA node 0 in a memory group of its own"},
+			"MEMORY_GROUP/UnexpectedAdmissionError: 40Gi of memory must fit on 2 NUMA nodes, but the memory of another pod keeps NUMA node 0 in a memory group of its own (in the way: reservation \"default/p0\")"},
 		{"memory cannot spread over groups", running(twoNodes.node("none memory"), "cpu=1 memory=20Gi", "cpu=1 memory=20Gi"), "cpu=1 memory=10Gi",
 			"MEMORY_GROUP/UnexpectedAdmissionError: 10Gi of memory must fit on 1 NUMA node, and the best has 8Gi free; " +
-				"it cannot spread, since the memory of reservation \"default/p0\" keeps NUMA node 0 in a memory group of its own"},
+				"it cannot spread, since the memory of another pod keeps NUMA node 0 in a memory group of its own (in the way: reservation \"default/p0\")"},
 		{"the kubelet miscounts hybrid cores", hybrid, "cpu=2",
 			"TAKEN/: the kubelet would hand out CPUs 0, which are not free: it miscounts where cores or sockets differ in size"},
 		{"topology is checked before totals", single, "cpu=40",
@@ -110,7 +110,7 @@ func TestRefusals(t *testing.T) {
 		{"odd threads", twoNodes.node("none full-pcpus-only"), "cpu=3",
 			"WHOLE_CORES/SMTAlignmentError: full-pcpus-only: whole cores of 2 threads cannot make up 3 CPUs"},
 		{"init CPUs stay held", running(twoNodes.node("none"), "init cpu=1 | cpu=16"), "cpu=14",
-			"INSUFFICIENT/UnexpectedAdmissionError: needs 14 CPUs; the node has 13 of 30 free for exclusive use; the kubelet keeps the CPUs of finished init containers for reservation \"default/p0\""},
+			"INSUFFICIENT/UnexpectedAdmissionError: needs 14 CPUs; the node has 13 of 30 free for exclusive use; the kubelet keeps the CPUs of finished init containers for another pod (in the way: reservation \"default/p0\")"},
 		{"unhealthy devices count toward the width", nodeOf(unhealthy, "restricted"), "gpu=2",
 			"ALIGNMENT/TopologyAffinityError: restricted: 2 nvidia.com/gpu must fit on 1 NUMA node, and the best has 1 free"},
 		{"devices without topology", nodeOf(unplaced, "restricted"), "nic=2",
@@ -161,12 +161,12 @@ func TestDoubt(t *testing.T) {
 		{"init memory is beside the point", starting(pinned, bigInit), "cpu=2", "exact"},
 		{"init memory is released", running(pinned, bigInit), "cpu=2 memory=8Gi", "exact"},
 		{"init memory is in the way", starting(pinned, bigInit, bigInit), "cpu=2 memory=10Gi",
-			"ALIGNMENT/UnexpectedAdmissionError: 10Gi of memory must fit on 1 NUMA node, and the best has 8Gi free; it would fit once reservation \"default/p0\" is past its init containers"},
+			"ALIGNMENT/UnexpectedAdmissionError: 10Gi of memory must fit on 1 NUMA node, and the best has 8Gi free; it would fit once another pod is past its init containers (in the way: reservation \"default/p0\")"},
 		{"an imported pod's CPUs", imported(pinned, "cpu=4"), "cpu=2",
 			"totals: only the totals are checked, since it is not known which CPUs, memory or devices reservation \"default/old\" holds"},
 		{"an imported pod that holds nothing", imported(restricted, "cpu=500m"), "cpu=2", "exact"},
 		{"storage", none, "cpu=1 ephemeral-storage=1Gi",
-			"exact: ephemeral-storage is not checked, since the node does not say how much it has"},
+			"exact: the node does not report ephemeral-storage, so that request is not checked"},
 		{"an empty shared pool", twoNodes.node("none strict-cpu-reservation"), "cpu=30",
 			"exact: with strict-cpu-reservation this leaves no CPU for the pods that share"},
 	})
@@ -177,13 +177,13 @@ func TestHoldsInAnyOrder(t *testing.T) {
 	observing.Report.Observes = true
 	check(t, []row{
 		{"safe in one order only", held(single, "cpu=14"), "cpu=2 gpu=1 | cpu=14",
-			"HOLD_ORDER/: held pods can reach the kubelet in any order, and reservation \"default/p0\" would be rejected with TopologyAffinityError if it came after this pod"},
+			"HOLD_ORDER/: held pods can reach the kubelet in any order, and a held pod would be rejected with TopologyAffinityError if it came after this pod (in the way: reservation \"default/p0\")"},
 		{"devices alone", held(single, "cpu=14", "cpu=16"), "gpu=1", "exact"},
 		{"a small pod strands a hold", held(single, "cpu=12", "cpu=12"), "cpu=4",
-			"HOLD_ORDER/: held pods can reach the kubelet in any order, and reservation \"default/p1\" would be rejected with TopologyAffinityError if it came after this pod, then reservation \"default/p0\""},
+			"HOLD_ORDER/: held pods can reach the kubelet in any order, and a held pod would be rejected with TopologyAffinityError if it came after this pod, then a held pod (in the way: reservation \"default/p1\")"},
 		{"running pods have no order", running(single, "cpu=12", "cpu=12"), "cpu=4", "exact"},
 		{"bound but not yet observed", with(observing, fleet.Predicted, false, "cpu=12", "cpu=12"), "cpu=4",
-			"HOLD_ORDER/: held pods can reach the kubelet in any order, and reservation \"default/p1\" would be rejected with TopologyAffinityError if it came after this pod, then reservation \"default/p0\""},
+			"HOLD_ORDER/: held pods can reach the kubelet in any order, and a held pod would be rejected with TopologyAffinityError if it came after this pod, then a held pod (in the way: reservation \"default/p1\")"},
 		{"a pod that pins nothing", held(single, "cpu=12", "cpu=12"), "cpu=3500m", "exact"},
 		{"safe and in the same place", held(single, "cpu=2"), "cpu=4", "exact"},
 		{"safe but elsewhere", held(single, "cpu=12"), "cpu=10",

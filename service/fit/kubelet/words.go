@@ -19,13 +19,24 @@ func (a *admission) membersWhere(test func(*fleet.Member) bool) []*fleet.Member 
 	return members
 }
 
-// owners names the first of some members by key, so that the words do not depend on their order.
-func owners(members []*fleet.Member) string {
-	first := slices.MinFunc(members, byOwner).Owner.Mention()
-	if len(members) == 1 {
-		return first
+// firstOwner returns the least owner of some members, so that an answer does not depend on their order.
+func firstOwner(members []*fleet.Member) fleet.Key { return slices.MinFunc(members, byOwner).Owner }
+
+// reasonAbout returns a reason that names the first of some members and counts the rest.
+func reasonAbout(code fleet.ReasonCode, members []*fleet.Member) fleet.Reason {
+	reason := fleet.Reason{Code: code, Other: firstOwner(members)}
+	if len(members) > 1 {
+		reason.Args = []string{strconv.Itoa(len(members) - 1)}
 	}
-	return fmt.Sprintf("%s (and %d more)", first, len(members)-1)
+	return reason
+}
+
+// otherPods stands for some members in a refusal's message, which names no reservation.
+func otherPods(members []*fleet.Member) string {
+	if len(members) == 1 {
+		return "another pod"
+	}
+	return fmt.Sprintf("another pod (and %d more)", len(members)-1)
 }
 
 func (a *admission) numaNames(cells fleet.CellMask) string {

@@ -238,14 +238,18 @@ type Member struct {
 	Origin string `protobuf:"bytes,11,opt,name=origin,proto3" json:"origin,omitempty"`
 	// What the allocation rests on.
 	Certainty string `protobuf:"bytes,12,opt,name=certainty,proto3" json:"certainty,omitempty"`
-	// Any doubt, in words.
+	// Format 1 only: caveat_codes, in words.
 	Caveats []string `protobuf:"bytes,13,rep,name=caveats,proto3" json:"caveats,omitempty"`
 	// Whether it is not yet running.
 	Held bool `protobuf:"varint,14,opt,name=held,proto3" json:"held,omitempty"`
 	// Whether its deletion has begun.
 	Terminating bool `protobuf:"varint,15,opt,name=terminating,proto3" json:"terminating,omitempty"`
+	// Format 1 only: degraded_codes, in words.
+	Degraded []string `protobuf:"bytes,16,rep,name=degraded,proto3" json:"degraded,omitempty"`
+	// What the allocation leaves open.
+	CaveatCodes []*Reason `protobuf:"bytes,17,rep,name=caveat_codes,json=caveatCodes,proto3" json:"caveat_codes,omitempty"`
 	// Why it may not have what it was given.
-	Degraded      []string `protobuf:"bytes,16,rep,name=degraded,proto3" json:"degraded,omitempty"`
+	DegradedCodes []*Reason `protobuf:"bytes,18,rep,name=degraded_codes,json=degradedCodes,proto3" json:"degraded_codes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -392,6 +396,93 @@ func (x *Member) GetDegraded() []string {
 	return nil
 }
 
+func (x *Member) GetCaveatCodes() []*Reason {
+	if x != nil {
+		return x.CaveatCodes
+	}
+	return nil
+}
+
+func (x *Member) GetDegradedCodes() []*Reason {
+	if x != nil {
+		return x.DegradedCodes
+	}
+	return nil
+}
+
+// A caveat, or why a member is degraded.
+type Reason struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Which kind it is.
+	Code string `protobuf:"bytes,1,opt,name=code,proto3" json:"code,omitempty"`
+	// What fills the code's sentence.
+	Args []string `protobuf:"bytes,2,rep,name=args,proto3" json:"args,omitempty"`
+	// The namespace of the other reservation concerned, if any.
+	OtherNamespace string `protobuf:"bytes,3,opt,name=other_namespace,json=otherNamespace,proto3" json:"other_namespace,omitempty"`
+	// That reservation's name.
+	OtherName     string `protobuf:"bytes,4,opt,name=other_name,json=otherName,proto3" json:"other_name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reason) Reset() {
+	*x = Reason{}
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reason) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reason) ProtoMessage() {}
+
+func (x *Reason) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reason.ProtoReflect.Descriptor instead.
+func (*Reason) Descriptor() ([]byte, []int) {
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Reason) GetCode() string {
+	if x != nil {
+		return x.Code
+	}
+	return ""
+}
+
+func (x *Reason) GetArgs() []string {
+	if x != nil {
+		return x.Args
+	}
+	return nil
+}
+
+func (x *Reason) GetOtherNamespace() string {
+	if x != nil {
+		return x.OtherNamespace
+	}
+	return ""
+}
+
+func (x *Reason) GetOtherName() string {
+	if x != nil {
+		return x.OtherName
+	}
+	return ""
+}
+
 // What one container has.
 type Container struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -409,7 +500,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[2]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -421,7 +512,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[2]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -434,7 +525,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{2}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Container) GetName() string {
@@ -478,7 +569,7 @@ type Booking struct {
 
 func (x *Booking) Reset() {
 	*x = Booking{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[3]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -490,7 +581,7 @@ func (x *Booking) String() string {
 func (*Booking) ProtoMessage() {}
 
 func (x *Booking) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[3]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -503,7 +594,7 @@ func (x *Booking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Booking.ProtoReflect.Descriptor instead.
 func (*Booking) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{3}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Booking) GetNuma() int32 {
@@ -535,7 +626,7 @@ type Pair struct {
 
 func (x *Pair) Reset() {
 	*x = Pair{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[4]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -547,7 +638,7 @@ func (x *Pair) String() string {
 func (*Pair) ProtoMessage() {}
 
 func (x *Pair) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[4]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -560,7 +651,7 @@ func (x *Pair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pair.ProtoReflect.Descriptor instead.
 func (*Pair) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{4}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Pair) GetDevice() *Device {
@@ -599,7 +690,7 @@ type Namespace struct {
 
 func (x *Namespace) Reset() {
 	*x = Namespace{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[5]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -611,7 +702,7 @@ func (x *Namespace) String() string {
 func (*Namespace) ProtoMessage() {}
 
 func (x *Namespace) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[5]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -624,7 +715,7 @@ func (x *Namespace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Namespace.ProtoReflect.Descriptor instead.
 func (*Namespace) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{5}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Namespace) GetName() string {
@@ -661,7 +752,7 @@ type Quota struct {
 
 func (x *Quota) Reset() {
 	*x = Quota{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[6]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -673,7 +764,7 @@ func (x *Quota) String() string {
 func (*Quota) ProtoMessage() {}
 
 func (x *Quota) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[6]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -686,7 +777,7 @@ func (x *Quota) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Quota.ProtoReflect.Descriptor instead.
 func (*Quota) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{6}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Quota) GetNamespace() string {
@@ -718,7 +809,7 @@ type Demand struct {
 
 func (x *Demand) Reset() {
 	*x = Demand{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[7]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -730,7 +821,7 @@ func (x *Demand) String() string {
 func (*Demand) ProtoMessage() {}
 
 func (x *Demand) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[7]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -743,7 +834,7 @@ func (x *Demand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Demand.ProtoReflect.Descriptor instead.
 func (*Demand) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{7}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Demand) GetGrants() int64 {
@@ -784,7 +875,7 @@ type Lesson struct {
 
 func (x *Lesson) Reset() {
 	*x = Lesson{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[8]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -796,7 +887,7 @@ func (x *Lesson) String() string {
 func (*Lesson) ProtoMessage() {}
 
 func (x *Lesson) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[8]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -809,7 +900,7 @@ func (x *Lesson) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lesson.ProtoReflect.Descriptor instead.
 func (*Lesson) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{8}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Lesson) GetGrants() int64 {
@@ -859,7 +950,7 @@ type DemandKind struct {
 
 func (x *DemandKind) Reset() {
 	*x = DemandKind{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[9]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -871,7 +962,7 @@ func (x *DemandKind) String() string {
 func (*DemandKind) ProtoMessage() {}
 
 func (x *DemandKind) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[9]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -884,7 +975,7 @@ func (x *DemandKind) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DemandKind.ProtoReflect.Descriptor instead.
 func (*DemandKind) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{9}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *DemandKind) GetNamespace() string {
@@ -951,7 +1042,7 @@ const file_topoplace_stored_v1_reservation_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
 	"\x10AnnotationsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8a\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8e\x05\n" +
 	"\x06Member\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\x05R\x05group\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x05R\x05index\x12\x12\n" +
@@ -971,7 +1062,15 @@ const file_topoplace_stored_v1_reservation_proto_rawDesc = "" +
 	"\acaveats\x18\r \x03(\tR\acaveats\x12\x12\n" +
 	"\x04held\x18\x0e \x01(\bR\x04held\x12 \n" +
 	"\vterminating\x18\x0f \x01(\bR\vterminating\x12\x1a\n" +
-	"\bdegraded\x18\x10 \x03(\tR\bdegraded\"\x8b\x01\n" +
+	"\bdegraded\x18\x10 \x03(\tR\bdegraded\x12>\n" +
+	"\fcaveat_codes\x18\x11 \x03(\v2\x1b.topoplace.stored.v1.ReasonR\vcaveatCodes\x12B\n" +
+	"\x0edegraded_codes\x18\x12 \x03(\v2\x1b.topoplace.stored.v1.ReasonR\rdegradedCodes\"x\n" +
+	"\x06Reason\x12\x12\n" +
+	"\x04code\x18\x01 \x01(\tR\x04code\x12\x12\n" +
+	"\x04args\x18\x02 \x03(\tR\x04args\x12'\n" +
+	"\x0fother_namespace\x18\x03 \x01(\tR\x0eotherNamespace\x12\x1d\n" +
+	"\n" +
+	"other_name\x18\x04 \x01(\tR\totherName\"\x8b\x01\n" +
 	"\tContainer\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\tR\x04cpus\x12\x1f\n" +
@@ -1027,48 +1126,51 @@ func file_topoplace_stored_v1_reservation_proto_rawDescGZIP() []byte {
 	return file_topoplace_stored_v1_reservation_proto_rawDescData
 }
 
-var file_topoplace_stored_v1_reservation_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_topoplace_stored_v1_reservation_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_topoplace_stored_v1_reservation_proto_goTypes = []any{
 	(*Reservation)(nil), // 0: topoplace.stored.v1.Reservation
 	(*Member)(nil),      // 1: topoplace.stored.v1.Member
-	(*Container)(nil),   // 2: topoplace.stored.v1.Container
-	(*Booking)(nil),     // 3: topoplace.stored.v1.Booking
-	(*Pair)(nil),        // 4: topoplace.stored.v1.Pair
-	(*Namespace)(nil),   // 5: topoplace.stored.v1.Namespace
-	(*Quota)(nil),       // 6: topoplace.stored.v1.Quota
-	(*Demand)(nil),      // 7: topoplace.stored.v1.Demand
-	(*Lesson)(nil),      // 8: topoplace.stored.v1.Lesson
-	(*DemandKind)(nil),  // 9: topoplace.stored.v1.DemandKind
-	nil,                 // 10: topoplace.stored.v1.Reservation.LabelsEntry
-	nil,                 // 11: topoplace.stored.v1.Reservation.AnnotationsEntry
-	nil,                 // 12: topoplace.stored.v1.Namespace.LabelsEntry
-	nil,                 // 13: topoplace.stored.v1.Quota.HardEntry
-	(*Device)(nil),      // 14: topoplace.stored.v1.Device
-	(*Amount)(nil),      // 15: topoplace.stored.v1.Amount
+	(*Reason)(nil),      // 2: topoplace.stored.v1.Reason
+	(*Container)(nil),   // 3: topoplace.stored.v1.Container
+	(*Booking)(nil),     // 4: topoplace.stored.v1.Booking
+	(*Pair)(nil),        // 5: topoplace.stored.v1.Pair
+	(*Namespace)(nil),   // 6: topoplace.stored.v1.Namespace
+	(*Quota)(nil),       // 7: topoplace.stored.v1.Quota
+	(*Demand)(nil),      // 8: topoplace.stored.v1.Demand
+	(*Lesson)(nil),      // 9: topoplace.stored.v1.Lesson
+	(*DemandKind)(nil),  // 10: topoplace.stored.v1.DemandKind
+	nil,                 // 11: topoplace.stored.v1.Reservation.LabelsEntry
+	nil,                 // 12: topoplace.stored.v1.Reservation.AnnotationsEntry
+	nil,                 // 13: topoplace.stored.v1.Namespace.LabelsEntry
+	nil,                 // 14: topoplace.stored.v1.Quota.HardEntry
+	(*Device)(nil),      // 15: topoplace.stored.v1.Device
+	(*Amount)(nil),      // 16: topoplace.stored.v1.Amount
 }
 var file_topoplace_stored_v1_reservation_proto_depIdxs = []int32{
 	1,  // 0: topoplace.stored.v1.Reservation.members:type_name -> topoplace.stored.v1.Member
-	10, // 1: topoplace.stored.v1.Reservation.labels:type_name -> topoplace.stored.v1.Reservation.LabelsEntry
-	11, // 2: topoplace.stored.v1.Reservation.annotations:type_name -> topoplace.stored.v1.Reservation.AnnotationsEntry
-	2,  // 3: topoplace.stored.v1.Member.containers:type_name -> topoplace.stored.v1.Container
-	14, // 4: topoplace.stored.v1.Member.devices:type_name -> topoplace.stored.v1.Device
-	3,  // 5: topoplace.stored.v1.Member.booked:type_name -> topoplace.stored.v1.Booking
-	4,  // 6: topoplace.stored.v1.Member.pairs:type_name -> topoplace.stored.v1.Pair
-	14, // 7: topoplace.stored.v1.Container.devices:type_name -> topoplace.stored.v1.Device
-	15, // 8: topoplace.stored.v1.Booking.resources:type_name -> topoplace.stored.v1.Amount
-	14, // 9: topoplace.stored.v1.Pair.device:type_name -> topoplace.stored.v1.Device
-	14, // 10: topoplace.stored.v1.Pair.with:type_name -> topoplace.stored.v1.Device
-	12, // 11: topoplace.stored.v1.Namespace.labels:type_name -> topoplace.stored.v1.Namespace.LabelsEntry
-	13, // 12: topoplace.stored.v1.Quota.hard:type_name -> topoplace.stored.v1.Quota.HardEntry
-	9,  // 13: topoplace.stored.v1.Demand.tally:type_name -> topoplace.stored.v1.DemandKind
-	9,  // 14: topoplace.stored.v1.Demand.mix:type_name -> topoplace.stored.v1.DemandKind
-	9,  // 15: topoplace.stored.v1.Lesson.tallied:type_name -> topoplace.stored.v1.DemandKind
-	9,  // 16: topoplace.stored.v1.Lesson.mix:type_name -> topoplace.stored.v1.DemandKind
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	11, // 1: topoplace.stored.v1.Reservation.labels:type_name -> topoplace.stored.v1.Reservation.LabelsEntry
+	12, // 2: topoplace.stored.v1.Reservation.annotations:type_name -> topoplace.stored.v1.Reservation.AnnotationsEntry
+	3,  // 3: topoplace.stored.v1.Member.containers:type_name -> topoplace.stored.v1.Container
+	15, // 4: topoplace.stored.v1.Member.devices:type_name -> topoplace.stored.v1.Device
+	4,  // 5: topoplace.stored.v1.Member.booked:type_name -> topoplace.stored.v1.Booking
+	5,  // 6: topoplace.stored.v1.Member.pairs:type_name -> topoplace.stored.v1.Pair
+	2,  // 7: topoplace.stored.v1.Member.caveat_codes:type_name -> topoplace.stored.v1.Reason
+	2,  // 8: topoplace.stored.v1.Member.degraded_codes:type_name -> topoplace.stored.v1.Reason
+	15, // 9: topoplace.stored.v1.Container.devices:type_name -> topoplace.stored.v1.Device
+	16, // 10: topoplace.stored.v1.Booking.resources:type_name -> topoplace.stored.v1.Amount
+	15, // 11: topoplace.stored.v1.Pair.device:type_name -> topoplace.stored.v1.Device
+	15, // 12: topoplace.stored.v1.Pair.with:type_name -> topoplace.stored.v1.Device
+	13, // 13: topoplace.stored.v1.Namespace.labels:type_name -> topoplace.stored.v1.Namespace.LabelsEntry
+	14, // 14: topoplace.stored.v1.Quota.hard:type_name -> topoplace.stored.v1.Quota.HardEntry
+	10, // 15: topoplace.stored.v1.Demand.tally:type_name -> topoplace.stored.v1.DemandKind
+	10, // 16: topoplace.stored.v1.Demand.mix:type_name -> topoplace.stored.v1.DemandKind
+	10, // 17: topoplace.stored.v1.Lesson.tallied:type_name -> topoplace.stored.v1.DemandKind
+	10, // 18: topoplace.stored.v1.Lesson.mix:type_name -> topoplace.stored.v1.DemandKind
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_stored_v1_reservation_proto_init() }
@@ -1083,7 +1185,7 @@ func file_topoplace_stored_v1_reservation_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_topoplace_stored_v1_reservation_proto_rawDesc), len(file_topoplace_stored_v1_reservation_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
