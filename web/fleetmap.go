@@ -28,31 +28,31 @@ type fleetMap struct {
 }
 
 func (d *Dashboard) mapPage(r *http.Request, snap *ledger.Snapshot) (page, error) {
-	o, here := d.outlooks.of(snap), addressOf(r.URL)
-	v := fleetMap{here: here, fleetSize: len(o.snap.Nodes), resources: resourceOptions(o.survey.Total)}
+	use, here := d.config.Analyzer.FleetUse(snap.Snapshot), addressOf(r.URL)
+	v := fleetMap{here: here, fleetSize: len(snap.Nodes), resources: resourceOptions(use.Total)}
 	v.painter = painter{colouring: colouring(here.get("colour")), resource: here.get("resource")}
 	if v.painter.colouring != byStranded && v.painter.colouring != bySlots {
 		v.painter.colouring = byAllocated
 	}
 	if v.painter.colouring == bySlots {
-		if err := d.countSlots(r.Context(), &v, o); err != nil {
+		if err := d.countSlots(r.Context(), &v, snap); err != nil {
 			return page{}, err
 		}
 	}
 	p := page{title: "Fleet map", section: mapSection}
-	nodes, err := filterNodes(o.survey.Nodes, here)
+	nodes, err := filterNodes(use.Nodes, here)
 	if err != nil {
 		v.problem, p.status = err.Error(), http.StatusBadRequest
 	}
 	v.matched, v.sum = len(nodes), v.painter.note(nodes)
-	v.mapLayout = layOutMap(nodes, o.snap.Levels, here)
+	v.mapLayout = layOutMap(nodes, snap.Levels, here)
 	p.body = mapView(v)
 	return p, nil
 }
 
 func resourceOptions(uses capacity.Uses) []option {
 	options := []option{{"", "GPU, else CPU"}}
-	for _, use := range sortedUses(uses) {
+	for _, use := range uses.Sorted() {
 		text := title(use.Resource)
 		if fleet.IsExtended(use.Resource) {
 			text = use.Resource
@@ -63,12 +63,12 @@ func resourceOptions(uses capacity.Uses) []option {
 }
 
 // countSlots counts the chosen shape, or else the commonest. A gang is counted by its first member.
-func (d *Dashboard) countSlots(ctx context.Context, v *fleetMap, o *outlook) error {
+func (d *Dashboard) countSlots(ctx context.Context, v *fleetMap, snap *ledger.Snapshot) error {
 	chosen, err := v.here.workload()
 	if err != nil {
 		return err
 	}
-	shapes := o.shapes
+	shapes := commonMembers(snap.Mix)
 	if chosen != nil {
 		v.shape = memberOf(chosen, 0)
 	}
@@ -82,11 +82,11 @@ func (d *Dashboard) countSlots(ctx context.Context, v *fleetMap, o *outlook) err
 	for _, w := range shapes {
 		v.shapes = append(v.shapes, option{workloadToken(w), describeWorkload(w)})
 	}
-	count, err := d.config.Analyzer.Slots(ctx, o.snap.Snapshot, v.shape, fleet.Selector{})
+	count, err := d.config.Analyzer.Slots(ctx, snap.Snapshot, v.shape, fleet.Selector{})
 	if err != nil {
 		return err
 	}
-	v.painter.setSlots(count, v.shape.Groups[0].Shape)
+	v.painter.setSlots(count)
 	return nil
 }
 
@@ -115,7 +115,7 @@ func inState(n *fleet.NodeState, state string) bool {
 	case "":
 		return true
 	case "attention":
-		return len(concernsOf(n)) > 0
+		return len(capacity.Problems(n.Node)) > 0
 	case "cordoned":
 		return n.Cordoned
 	}

@@ -52,14 +52,13 @@ type painter struct {
 	// resource is empty for each node's GPUs, or its CPUs where it has none.
 	resource string
 
-	shape *fleet.Shape
 	slots map[*fleet.NodeState]capacity.NodeSlots
 	// mostSlots takes the deepest colour.
 	mostSlots int
 }
 
-func (p *painter) setSlots(count *capacity.Count, shape *fleet.Shape) {
-	p.shape, p.slots = shape, make(map[*fleet.NodeState]capacity.NodeSlots, len(count.Nodes))
+func (p *painter) setSlots(count *capacity.Count) {
+	p.slots = make(map[*fleet.NodeState]capacity.NodeSlots, len(count.Nodes))
 	for _, n := range count.Nodes {
 		p.slots[n.Node] = n
 		for _, slots := range slotsByCell(n) {
@@ -117,7 +116,7 @@ func (p painter) resourceOf(uses capacity.Uses) string {
 	if p.resource != "" {
 		return p.resource
 	}
-	if at := slices.IndexFunc(uses, func(u capacity.Use) bool { return isGPU(u.Resource) }); at >= 0 {
+	if at := slices.IndexFunc(uses, func(u capacity.Use) bool { return capacity.IsGPU(u.Resource) }); at >= 0 {
 		return uses[at].Resource
 	}
 	return fleet.ResourceCPU
@@ -142,7 +141,7 @@ func (p painter) useCell(u capacity.Use) mapCell {
 
 func (p painter) slotCells(n *capacity.NodeUse) []mapCell {
 	slots, eligible := p.slots[n.Node]
-	if !eligible || slices.ContainsFunc(p.shape.Peak, func(a fleet.Amount) bool { return n.Total.Get(a.Resource).Total() < a.Value }) {
+	if !eligible || slots.TooSmall {
 		return []mapCell{{shadeNotApplicable, "–", "does not suit the shape"}}
 	}
 	var cells []mapCell

@@ -144,7 +144,7 @@ func BenchmarkPages(b *testing.B) {
 				var size int
 				for b.Loop() {
 					if state == "cold" {
-						s.Dashboard = New(Config{Ledger: s.ledger})
+						s.Dashboard = New(Config{Backend: s.ledger})
 					}
 					w := s.get(target)
 					if size = w.Body.Len(); w.Code != http.StatusOK {

@@ -69,15 +69,11 @@ func partByID(parts []capacity.Part, id int) capacity.Part {
 	return capacity.Part{ID: id}
 }
 
-func sortedUses(uses capacity.Uses) capacity.Uses {
-	return slices.SortedFunc(slices.Values(uses), func(a, b capacity.Use) int { return compareResources(a.Resource, b.Resource) })
-}
-
 // freeWords gives "Free: 2 GPUs, 24 CPUs".
 func freeWords(uses capacity.Uses) string {
 	var parts []string
-	for _, u := range sortedUses(uses) {
-		if isGPU(u.Resource) || u.Resource == fleet.ResourceCPU {
+	for _, u := range uses.Sorted() {
+		if capacity.IsGPU(u.Resource) || u.Resource == fleet.ResourceCPU {
 			parts = append(parts, amount(u.Resource, u.Free))
 		}
 	}
@@ -89,7 +85,7 @@ func freeWords(uses capacity.Uses) string {
 
 // freeWord calls a NUMA node's memory free only if nothing unpinned may be using it.
 func (p picture) freeWord(resource string) string {
-	if p.unpinned().Get(resource) > 0 {
+	if p.use.Unpinned().Get(resource) > 0 {
 		return "unpinned"
 	}
 	return "free"
@@ -133,22 +129,6 @@ func socketNote(s drawing.Socket) string {
 		}
 	}
 	return counted(cores, "core") + ", " + counted(threads, "thread")
-}
-
-// unpinned returns what members use without being tied to a place in the drawing.
-func (p picture) unpinned() fleet.Resources {
-	var sum fleet.Resources
-	for _, m := range p.use.Node.Members {
-		loose := m.Shape().Peak.Minus(fleet.NewResources(map[string]int64{fleet.ResourceCPU: int64(m.CPUs.Len()) * fleet.Whole}))
-		for _, use := range m.Booked {
-			loose = loose.Minus(use.Resources.With(fleet.ResourceCPU, 0))
-		}
-		for _, grant := range m.Devices {
-			loose = loose.Minus(fleet.Resources{{Resource: grant.Resource, Value: grant.Milli}})
-		}
-		sum = sum.Plus(loose.Max(nil))
-	}
-	return sum
 }
 
 func threadTitle(t drawing.Thread, core int) string {

@@ -221,7 +221,7 @@ func machineView(p picture) templ.Component {
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		if loose := p.unpinned(); len(loose) > 0 {
+		if loose := p.use.Unpinned(); len(loose) > 0 {
 			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 21, "<li>Also in use, but not pinned: ")
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err

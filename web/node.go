@@ -40,21 +40,21 @@ func (d *Dashboard) nodePage(r *http.Request, snap *ledger.Snapshot) (page, erro
 	if v.past, err = d.revisionAsked(ctx, v.here); err != nil {
 		return page{}, err
 	}
-	node, err := d.config.Ledger.GetNode(ctx, name, v.past)
+	node, err := d.config.Backend.GetNode(ctx, name, v.past)
 	if err != nil {
 		return page{}, err
 	}
-	v.versions, err = d.config.Ledger.NodeVersions(ctx, name, ledger.PageRequest{Size: versionsPerPage, Token: v.here.get("versions")})
+	v.versions, err = d.config.Backend.NodeVersions(ctx, name, ledger.PageRequest{Size: versionsPerPage, Token: v.here.get("versions")})
 	if err != nil {
 		return page{}, err
 	}
-	if v.events, err = d.config.Ledger.NodeEvents(ctx, name, nodeEventsShown); err != nil {
+	if v.events, err = d.config.Backend.NodeEvents(ctx, name, nodeEventsShown); err != nil {
 		return page{}, err
 	}
 	slices.Reverse(v.events)
 	v.NodeState, v.forgotten = node.NodeState, node.MembersCompacted
 	v.picture = newPicture(node.NodeState, snap.Mix, v.here.get("owner"), v.here)
-	return page{title: name, section: mapSection, body: nodeView(v), still: v.past != 0}, nil
+	return page{title: name, section: mapSection, body: nodeView(v), static: v.past != 0}, nil
 }
 
 // timeLayouts are what a browser's date and time field sends, and RFC 3339.
@@ -75,7 +75,7 @@ func (d *Dashboard) revisionAsked(ctx context.Context, here address) (int64, err
 	}
 	for _, layout := range timeLayouts {
 		if at, err := time.Parse(layout, text); err == nil {
-			return d.config.Ledger.RevisionAt(ctx, at)
+			return d.config.Backend.RevisionAt(ctx, at)
 		}
 	}
 	return 0, fleet.Invalid("at", "%q is not a time such as 2030-01-31T23:00", text)

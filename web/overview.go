@@ -2,7 +2,6 @@ package web
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"slices"
 	"time"
@@ -13,13 +12,13 @@ import (
 )
 
 type overview struct {
-	*summary
 	snap      *ledger.Snapshot
+	banner    *banner
 	tiles     []tile
-	attention []concern
+	shapes    []shapeRow
+	alerts    []alert
+	alignment capacity.AlignmentCount
 	agreement ledger.Agreement
-	// blocked is nil unless fragmentation keeps a recent workload out.
-	blocked *blocked
 }
 
 type tile struct {
@@ -27,96 +26,70 @@ type tile struct {
 	chart chart
 }
 
-// blocked is a workload for which the fleet has enough in all, but not in one place.
-type blocked struct {
-	// name is empty for a common shape that has not been refused.
-	name     string
-	workload *fleet.Workload
-	scatter  capacity.Scatter
+type shapeRow struct {
+	capacity.ShapeSlots
+	member *fleet.Workload
 }
 
+// banner is a workload that does not fit now.
+type banner struct {
+	// name is empty for a common shape that has not been refused.
+	name string
+	*miss
+}
+
+// bannerTime bounds the searches for the banner, which the page can do without.
+const bannerTime = 2 * time.Second
+
 func (d *Dashboard) overviewPage(r *http.Request, snap *ledger.Snapshot) (page, error) {
-	o := d.outlooks.of(snap)
-	v := overview{summary: o.summary(), snap: o.snap, agreement: d.config.Ledger.Agreement()}
-	now := sampleOf(time.Now(), o.survey.Total)
-	history := d.trend.endingWith(now)
-	for _, use := range sortedUses(o.survey.Total) {
-		v.tiles = append(v.tiles, tile{use, newChart(history, use.Resource)})
+	v := overview{snap: snap, alignment: capacity.CountAlignment(snap.Reservations()), agreement: d.config.Backend.Agreement()}
+	uses := d.config.Analyzer.FleetUse(snap.Snapshot).Total
+	samples := d.trend.endingWith(sampleOf(time.Now(), uses))
+	for _, use := range uses.Sorted() {
+		v.tiles = append(v.tiles, tile{use, newChart(samples, use.Resource)})
 	}
-	refusals := recentRefusals(d.config.Ledger.RecentRefusals(), snap)
-	concerns := slices.Clone(v.concerns)
-	for _, refusal := range refusals {
-		concerns = append(concerns, refusalConcern(refusal))
-	}
-	for _, drift := range v.agreement.Recent {
-		if time.Since(drift.Time) < recentFor {
-			concerns = append(concerns, driftConcern(drift))
+	for _, slots := range d.config.Analyzer.CommonSlots(snap.Snapshot) {
+		if member := memberOf(slots.Workload, slots.Group); member != nil {
+			v.shapes = append(v.shapes, shapeRow{slots, member})
 		}
 	}
-	v.attention = abridged(concerns)
-	v.blocked = d.findBlocked(r.Context(), o, refusals)
+	refusals := slices.DeleteFunc(d.config.Backend.RecentRefusals(), func(refusal ledger.Refusal) bool {
+		granted := snap.Reservation(refusal.Key)
+		return time.Since(refusal.Time) > recentFor || granted != nil && granted.Created.After(refusal.Time)
+	})
+	v.alerts = fleetAlerts(snap, refusals, v.agreement.Recent)
+	v.banner = d.findBanner(r.Context(), snap, refusals, v.shapes)
 	return page{title: "Overview", section: overviewSection, body: overviewView(v)}, nil
 }
 
-// findBlocked looks among the latest refusals, and then among the common shapes.
-func (d *Dashboard) findBlocked(ctx context.Context, o *outlook, refusals []ledger.Refusal) *blocked {
-	for _, refusal := range refusals[:min(len(refusals), concernsOfKind)] {
-		member := memberOf(refusal.Workload, 0)
-		if member == nil || ledger.ReasonOf(refusal.Err) != ledger.ReasonNoFit {
+// findBanner asks Place about the latest refusals, and then about the common
+// shapes that fragmentation keeps out. It returns nil if all of them fit.
+func (d *Dashboard) findBanner(ctx context.Context, snap *ledger.Snapshot, refusals []ledger.Refusal, shapes []shapeRow) *banner {
+	ctx, cancel := context.WithTimeout(ctx, bannerTime)
+	defer cancel()
+	missOf := func(w *fleet.Workload) *miss {
+		placement, err := d.place(ctx, w)
+		if err != nil {
+			return nil
+		}
+		return newMiss(snap, w, placement)
+	}
+	for _, refusal := range refusals[:min(len(refusals), alertsPerKind)] {
+		// A running job was refused a resize, and a search that gave up would only take as long again.
+		if snap.Reservation(refusal.Key) != nil || ledger.ReasonOf(refusal.Err) == ledger.ReasonSearchLimit {
 			continue
 		}
-		count, err := d.config.Analyzer.Slots(ctx, o.snap.Snapshot, member, fleet.Selector{})
-		if err == nil && count.Now == 0 {
-			if b := blockedBy(o, shortKey(refusal.Key), refusal.Workload); b != nil {
-				return b
-			}
+		if m := missOf(refusal.Workload); m != nil {
+			return &banner{shortKey(refusal.Key), m}
 		}
 	}
-	for _, s := range o.summary().slots {
-		if s.Now == 0 && s.ByTotals > 0 {
-			return blockedBy(o, "", s.workload)
+	for _, shape := range shapes {
+		if shape.Now > 0 || shape.ByTotals == 0 {
+			continue
+		}
+		if m := missOf(shape.member); m != nil {
+			return &banner{miss: m}
 		}
 	}
 	return nil
-}
-
-func blockedBy(o *outlook, name string, w *fleet.Workload) *blocked {
-	g := &w.Groups[0]
-	scatter := capacity.ScatterOf(o.snap.Snapshot, g, leadResource(g.Shape.Peak))
-	if scatter.Need == 0 || scatter.Free < scatter.Need {
-		return nil
-	}
-	return &blocked{name, w, scatter}
-}
-
-// placeNoun names the places of a scatter.
-func placeNoun(s capacity.Scatter, g *fleet.Group) string {
-	switch {
-	case s.WholeNodes:
-		return "node"
-	case g.Shape.Alignment == fleet.AlignSingleSocket:
-		return "socket"
-	}
-	return "NUMA node"
-}
-
-// scatterWords says in a sentence why so much that is free does not help.
-func scatterWords(s capacity.Scatter, g *fleet.Group) string {
-	free, noun := amount(s.Resource, s.Free), placeNoun(s, g)
-	switch enough := s.Bins[len(s.Bins)-1].Places; {
-	case s.Free < s.Need:
-		return fmt.Sprintf("It needs %s, and the nodes that suit it have %s free in all.", amount(s.Resource, s.Need), free)
-	case enough == 0:
-		return fmt.Sprintf("The nodes that suit it have %s free, but no %s has more than %s.", free, noun, quantity(s.Resource, s.Most))
-	default:
-		return fmt.Sprintf("The nodes that suit it have %s free, and there is enough on %s, but something else stands in the way there.", free, counted(enough, noun))
-	}
-}
-
-// slotsText marks a count that is not exact.
-func slotsText(slots int, exact bool) string {
-	if exact {
-		return number(slots)
-	}
-	return "about " + number(slots)
 }

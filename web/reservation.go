@@ -45,7 +45,7 @@ type domainSpread struct {
 
 func (d *Dashboard) reservationPage(r *http.Request, snap *ledger.Snapshot) (page, error) {
 	key := fleet.Key{Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}
-	reservation, err := d.config.Ledger.GetReservation(r.Context(), key)
+	reservation, err := d.config.Backend.GetReservation(r.Context(), key)
 	if err != nil {
 		return page{}, err
 	}
@@ -56,7 +56,7 @@ func (d *Dashboard) reservationPage(r *http.Request, snap *ledger.Snapshot) (pag
 		}
 		return pastOwnerURL(node, key, heldAt(reservation))
 	}
-	if v.events, err = d.config.Ledger.ReservationHistory(r.Context(), key, eventsShown); err != nil {
+	if v.events, err = d.config.Backend.ReservationHistory(r.Context(), key, eventsShown); err != nil {
 		return page{}, err
 	}
 	slices.Reverse(v.events)
@@ -113,7 +113,7 @@ func domainWords(n *fleet.NodeState, levels []string) string {
 	return capitalized(strings.Join(parts, " · "))
 }
 
-// caveats lists each doubt about the members once.
+// caveats lists each of the members' caveats once.
 func (l memberList) caveats() []string {
 	var all []string
 	for _, m := range l.all {
@@ -125,7 +125,7 @@ func (l memberList) caveats() []string {
 }
 
 func reservationFacts(r *fleet.Reservation) []fact {
-	facts := []fact{{"Alignment reached", alignmentReached(r.Members)}}
+	facts := []fact{{"Alignment reached", alignmentReached(r.Members...)}}
 	facts = append(facts, workloadFacts(r.Workload)...)
 	facts = append(facts, fact{"Created", timestamp(r.Created)}, fact{"By", r.Creator}, fact{"Managed by", r.Manager})
 	if r.State == fleet.Held {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/topoplace/topoplace/service/api/convert"
+	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
 )
@@ -97,8 +98,7 @@ func hasState(r *fleet.Reservation, state string) bool {
 	case "degraded":
 		return r.Degraded()
 	case "unaligned":
-		m := leastAligned(r.Members)
-		return m != nil && !m.Reached.Strict()
+		return capacity.WeakestAlignment(r.Members...) == fleet.AlignNone
 	}
 	return string(r.State) == state
 }
@@ -120,7 +120,7 @@ func isCPU(resource string) bool { return resource == fleet.ResourceCPU }
 // sortKeys give the number that each column sorts by. Names break ties.
 var sortKeys = map[string]func(*fleet.Reservation) int64{
 	"members": func(r *fleet.Reservation) int64 { return int64(len(r.Members)) },
-	"gpu":     func(r *fleet.Reservation) int64 { return held(r, isGPU) },
+	"gpu":     func(r *fleet.Reservation) int64 { return held(r, capacity.IsGPU) },
 	"cpu":     func(r *fleet.Reservation) int64 { return held(r, isCPU) },
 	"memory":  func(r *fleet.Reservation) int64 { return held(r, fleet.IsMemory) },
 	"age":     func(r *fleet.Reservation) int64 { return -r.CreateRevision },
@@ -177,13 +177,6 @@ func nodesOf(members []*fleet.Member) []string {
 	names := convert.Map(members, func(m *fleet.Member) string { return m.Node })
 	slices.Sort(names)
 	return slices.Compact(names)
-}
-
-func alignmentReached(members []*fleet.Member) string {
-	if m := leastAligned(members); m != nil {
-		return capitalized(reachedWords(m))
-	}
-	return "Not pinned"
 }
 
 func reservationTone(r *fleet.Reservation) string {

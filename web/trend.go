@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/google/renameio/v2"
+
 	"github.com/topoplace/topoplace/service/capacity"
 )
 
@@ -100,10 +102,7 @@ func (t *trend) save(path string) error {
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(path+".new", text, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return renameio.WriteFile(path, text, 0o600)
 }
 
 // Run records the trend until ctx ends.
@@ -112,7 +111,7 @@ func (d *Dashboard) Run(ctx context.Context) {
 	defer d.useTrendFile(d.trend.save)
 	for saved := time.Now(); ; {
 		wait := leastTrendStep
-		if snap, err := d.config.Ledger.Snapshot(ctx); err == nil && len(snap.Nodes) > 0 {
+		if snap, err := d.config.Backend.Snapshot(ctx); err == nil && len(snap.Nodes) > 0 {
 			wait = d.trend.add(sampleOf(time.Now(), d.config.Analyzer.FleetUse(snap.Snapshot).Total))
 		}
 		if time.Since(saved) >= mostTrendStep {

@@ -38,7 +38,7 @@ func TestTrendOutlivesARestart(t *testing.T) {
 	stopped, stop := context.WithCancel(t.Context())
 	stop()
 	run := func(before ...sample) []sample {
-		d := New(Config{Ledger: s.ledger, TrendFile: path, Logger: slog.New(slog.DiscardHandler)})
+		d := New(Config{Backend: s.ledger, TrendFile: path, Logger: slog.New(slog.DiscardHandler)})
 		d.trend.samples = before
 		d.Run(stopped)
 		return d.trend.samples

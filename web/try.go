@@ -4,19 +4,17 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
-	"github.com/topoplace/topoplace/service/place"
 )
 
 const (
-	// trialTime bounds the search for one page.
-	trialTime = 20 * time.Second
+	// planTime bounds the count and the plan for one page.
+	planTime = 20 * time.Second
 	// mostLinked is the longest URL that is offered. Proxies commonly refuse more.
 	mostLinked = 8000
 	nodesDrawn = 2
@@ -36,19 +34,20 @@ type trial struct {
 
 	// The rest is set once there is a workload.
 	workload *fleet.Workload
-	answer   place.Answer
-	count    *capacity.Count
-	members  memberList
+	warnings []string
+	// miss is nil where the workload fits.
+	miss    *miss
+	members memberList
 	// pictures are the first nodes that it would land on, or else the nearest miss.
 	pictures []picture
-	scatter  capacity.Scatter
-	plan     *capacity.Plan
+	// count and plan are nil where there was no time for them.
+	count *capacity.Count
+	plan  *capacity.Plan
 }
 
 func (d *Dashboard) tryPage(r *http.Request, snap *ledger.Snapshot) (page, error) {
-	o := d.outlooks.of(snap)
-	v := &trial{examples: o.shapes, fleetSize: len(snap.Nodes)}
-	p := page{title: "Try a placement", section: trySection, body: tryView(v), still: r.Method == http.MethodPost}
+	v := &trial{examples: commonMembers(snap.Mix), fleetSize: len(snap.Nodes)}
+	p := page{title: "Try a placement", section: trySection, body: tryView(v), static: r.Method == http.MethodPost}
 	err := v.read(r)
 	if err == nil && v.workload != nil && v.workload.Size() == 0 {
 		err = errors.New("it has no members, so there is nothing to place")
@@ -56,51 +55,59 @@ func (d *Dashboard) tryPage(r *http.Request, snap *ledger.Snapshot) (page, error
 	if err != nil {
 		v.problem, v.workload, p.status = err.Error(), nil, http.StatusBadRequest
 	}
-	v.gpus, v.levels = gpuOptions(o.survey.Total, v.form.gpuResource), withinOptions(snap.Levels, v.form.within)
+	v.gpus, v.levels = gpuOptions(d.config.Analyzer.FleetUse(snap.Snapshot).Total, v.form.gpuResource), withinOptions(snap.Levels, v.form.within)
 	if v.workload == nil || v.fleetSize == 0 {
 		return p, nil
 	}
 	here := addressOf(r.URL)
-	if p.still && v.linkable() {
+	if p.static && v.linkable() {
 		here = trySection.address().withWorkload(v.workload)
-		p.still, p.source = false, here.String()
+		p.static, p.source = false, here.String()
 	}
-	return p, d.solve(r.Context(), v, snap, here)
+	return p, d.answer(r.Context(), v, snap, here)
 }
 
 func (v *trial) linkable() bool { return len(tryURL(v.workload)) <= mostLinked }
 
-func (d *Dashboard) solve(ctx context.Context, v *trial, snap *ledger.Snapshot, here address) error {
-	ctx, cancel := context.WithTimeout(ctx, trialTime)
-	defer cancel()
-	select {
-	case d.solving <- struct{}{}:
-		defer func() { <-d.solving }()
-	case <-ctx.Done():
-		return &ledger.Error{Reason: ledger.ReasonOverloaded, Message: "too many placements are being tried at once"}
+func (d *Dashboard) answer(ctx context.Context, v *trial, snap *ledger.Snapshot, here address) error {
+	placement, err := d.place(ctx, v.workload)
+	if err != nil {
+		return err
 	}
-	v.answer = snap.Fork().Place(ctx, place.Request{Workload: v.workload, Owner: fleet.Key{Namespace: v.workload.Namespace}})
-	if v.answer.NoFit == nil {
-		v.showMembers(snap, here)
-	} else {
-		v.showMiss(snap)
-		// Out of time, the page goes without the plan or the count.
-		v.plan, _ = d.config.Analyzer.Repack(ctx, snap.Snapshot, v.workload, capacity.Goal{})
+	v.warnings, v.miss = placement.Warnings, newMiss(snap, v.workload, placement)
+	if v.miss == nil {
+		v.showMembers(snap, placement.Members, here)
+	} else if nearest := v.miss.Nearest; nearest != nil && nearest.Refusal != nil && snap.Snapshot.Node(nearest.Node) != nil {
+		v.pictures = []picture{newPicture(snap.Snapshot.Node(nearest.Node), snap.Mix, "", address{})}
 	}
-	v.count, _ = d.config.Analyzer.Slots(ctx, snap.Snapshot, v.workload, fleet.Selector{})
+	d.countAndPlan(ctx, v, snap)
 	return nil
 }
 
-func (v *trial) showMembers(snap *ledger.Snapshot, here address) {
-	v.members = newMemberList(v.answer.Members, snap, here)
+// countAndPlan fails only by running out of time, and the page then goes without them.
+func (d *Dashboard) countAndPlan(ctx context.Context, v *trial, snap *ledger.Snapshot) {
+	ctx, cancel := context.WithTimeout(ctx, planTime)
+	defer cancel()
+	if d.planning.Acquire(ctx, 1) != nil {
+		return
+	}
+	defer d.planning.Release(1)
+	v.count, _ = d.config.Analyzer.Slots(ctx, snap.Snapshot, v.workload, fleet.Selector{})
+	if v.miss != nil && !v.miss.overQuota {
+		v.plan, _ = d.config.Analyzer.Repack(ctx, snap.Snapshot, v.workload, capacity.Goal{})
+	}
+}
+
+func (v *trial) showMembers(snap *ledger.Snapshot, members []*fleet.Member, here address) {
+	v.members = newMemberList(members, snap, here)
 	v.members.nodeURL = nodeURL
-	nodes := nodesOf(v.answer.Members)
+	nodes := nodesOf(members)
 	for _, name := range nodes[:min(len(nodes), nodesDrawn)] {
 		n := snap.Snapshot.Node(name)
-		if n.Machine == nil {
+		if n == nil || n.Machine == nil {
 			continue
 		}
-		for _, m := range v.answer.Members {
+		for _, m := range members {
 			if m.Node == name {
 				drawn := *m
 				drawn.Owner = trialOwner
@@ -111,38 +118,11 @@ func (v *trial) showMembers(snap *ledger.Snapshot, here address) {
 	}
 }
 
-// refused returns the group whose member found no place.
-func (v *trial) refused() *fleet.Group {
-	return &v.workload.Groups[max(0, slices.IndexFunc(v.workload.Groups, func(g fleet.Group) bool { return g.Name == v.answer.NoFit.Group }))]
-}
-
-func (v *trial) showMiss(snap *ledger.Snapshot) {
-	if nearest := v.answer.NoFit.Nearest; nearest != nil && nearest.Refusal != nil {
-		v.pictures = []picture{newPicture(snap.Snapshot.Node(nearest.Node), snap.Mix, "", address{})}
-	}
-	if g := v.refused(); v.answer.NoFit.Fitting == 0 && v.answer.NoFit.Domain == nil {
-		v.scatter = capacity.ScatterOf(snap.Snapshot, g, leadResource(g.Shape.Peak))
-	}
-}
-
-// scattered reports whether there is a spread of free amounts to show.
-func (v *trial) scattered() bool {
-	return slices.ContainsFunc(v.scatter.Bins, func(b capacity.Bin) bool { return b.Places > 0 })
-}
-
-// whyNot gives the reason in a sentence.
-func (v *trial) whyNot() string {
-	if v.scattered() && !v.answer.NoFit.GaveUp {
-		return scatterWords(v.scatter, v.refused())
-	}
-	return sentence(v.answer.NoFit.Text(nil))
-}
-
 func (v *trial) destination() string {
-	if nodes := nodesOf(v.answer.Members); len(nodes) != 1 {
+	if nodes := nodesOf(v.members.all); len(nodes) != 1 {
 		return counted(len(nodes), "node")
 	}
-	return v.answer.Members[0].Node
+	return v.members.all[0].Node
 }
 
 func countWords(c *capacity.Count) string {
@@ -151,24 +131,6 @@ func countWords(c *capacity.Count) string {
 		words += " Free totals alone would promise " + number(c.ByTotals) + "."
 	}
 	return words
-}
-
-// binWords names the amounts in a bin.
-func binWords(s capacity.Scatter, i int) string {
-	from := quantity(s.Resource, s.Bins[i].From)
-	switch {
-	case i == len(s.Bins)-1:
-		return from + " or more"
-	case !fleet.InBytes(s.Resource) && s.Bins[i+1].From-s.Bins[i].From == fleet.Whole:
-		return from
-	case i == 0:
-		return "under " + quantity(s.Resource, s.Bins[1].From)
-	}
-	return "from " + from
-}
-
-func mostPlaces(s capacity.Scatter) int {
-	return slices.MaxFunc(s.Bins, func(a, b capacity.Bin) int { return a.Places - b.Places }).Places
 }
 
 // placeWords gives "NUMA 0 · gpu1, gpu2".

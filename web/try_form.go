@@ -54,7 +54,7 @@ func formLike(w *fleet.Workload) tryForm {
 			f.cpu = text
 		case a.Resource == fleet.ResourceMemory:
 			f.memory = text
-		case isGPU(a.Resource) && f.gpu == "":
+		case capacity.IsGPU(a.Resource) && f.gpu == "":
 			f.gpu, f.gpuResource = text, a.Resource
 		default:
 			other = append(other, a.Resource+"="+text)
@@ -180,7 +180,7 @@ func (v *trial) readManifest(r *http.Request) error {
 func gpuOptions(uses capacity.Uses, chosen string) []option {
 	var options []option
 	for _, use := range uses {
-		if isGPU(use.Resource) && use.Resource != chosen {
+		if capacity.IsGPU(use.Resource) && use.Resource != chosen {
 			options = append(options, option{use.Resource, use.Resource})
 		}
 	}

@@ -6,7 +6,9 @@ import (
 	"maps"
 	"net/url"
 
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/api/convert"
+	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
@@ -92,4 +94,36 @@ func tryURL(w *fleet.Workload) string { return trySection.address().withWorkload
 
 func slotsMapURL(w *fleet.Workload) string {
 	return mapSection.address().with("colour", string(bySlots)).withWorkload(w).String()
+}
+
+// memberOf returns a workload of one member of a group, without the rules that
+// tie it to other members or to one named node. It is built from the request, so
+// that a link can carry it, and is nil if the workload has no readable request.
+func memberOf(w *fleet.Workload, group int) *fleet.Workload {
+	groups := convert.WorkloadProto(w).GetGroups()
+	if group >= len(groups) {
+		return nil
+	}
+	g := groups[group]
+	g.Name, g.Count, g.MinCount, g.Labels, g.NodeName = "", nil, nil, nil, ""
+	g.Within, g.Slices, g.TopologySpreadConstraints = nil, nil, nil
+	if g.Affinity != nil {
+		g.Affinity = &pb.Affinity{NodeAffinity: g.Affinity.NodeAffinity}
+	}
+	member, err := convert.Workload(fleet.DefaultNamespace, &pb.Workload{Groups: []*pb.Group{g}})
+	if err != nil {
+		return nil
+	}
+	return member
+}
+
+// commonMembers returns memberOf each common shape.
+func commonMembers(mix fleet.Mix) []*fleet.Workload {
+	var members []*fleet.Workload
+	for _, d := range capacity.CommonShapes(mix) {
+		if member := memberOf(d.Workload, d.Group); member != nil {
+			members = append(members, member)
+		}
+	}
+	return members
 }

@@ -16,15 +16,16 @@ import (
 	"time"
 
 	"github.com/a-h/templ"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
 )
 
-// Config says what a Dashboard shows. Only Ledger is required.
+// Config says what a Dashboard shows. Only Backend is required.
 type Config struct {
-	Ledger *ledger.Ledger
+	Backend Backend
 	// Analyzer may be shared with the API, so that neither repeats the other's work.
 	Analyzer *capacity.Analyzer
 	Version  string
@@ -35,12 +36,11 @@ type Config struct {
 
 // Dashboard serves the pages. Call Run to record the trend.
 type Dashboard struct {
-	config   Config
-	mux      *http.ServeMux
-	outlooks outlooks
-	trend    trend
-	// solving lets one tried placement run at a time, so that readers cannot crowd out Reserve.
-	solving chan struct{}
+	config Config
+	mux    *http.ServeMux
+	trend  trend
+	// planning lets the Try page work on one count or plan at a time, however many readers it has.
+	planning *semaphore.Weighted
 }
 
 // New returns a dashboard to be mounted at the root of a server.
@@ -49,8 +49,7 @@ func New(config Config) *Dashboard {
 		config.Analyzer = capacity.NewAnalyzer()
 	}
 	config.Logger = cmp.Or(config.Logger, slog.Default())
-	d := &Dashboard{config: config, mux: http.NewServeMux(), solving: make(chan struct{}, 1)}
-	d.outlooks.analyzer = config.Analyzer
+	d := &Dashboard{config: config, mux: http.NewServeMux(), planning: semaphore.NewWeighted(1)}
 	d.mux.HandleFunc("GET /assets/{name}", serveAsset)
 	d.handle("GET /{$}", d.overviewPage)
 	d.handle("GET /map", d.mapPage)
@@ -84,8 +83,8 @@ type page struct {
 	status int
 	// source is the URL that keeps the page current, where that is not the request's own.
 	source string
-	// still is set on a page that cannot change, or that no URL gives again.
-	still bool
+	// static is set on a page that cannot change, or that no URL gives again.
+	static bool
 
 	// The rest is filled in for the layout.
 	etag, version string
@@ -98,10 +97,10 @@ type pageHandler func(*http.Request, *ledger.Snapshot) (page, error)
 // clockTick is how often a page is drawn again without a new revision: ages, refusals and the trend move on.
 const clockTick = 5 * time.Second
 
-// restAfter returns how long an open page should wait before it asks again. At
-// 200 times what it took to draw, twenty pages take a tenth of a core. On a small
-// fleet a slow drawing is more likely a hiccup, which should not pause the page.
-func restAfter(took time.Duration, nodes int) time.Duration {
+// refreshInterval returns how long an open page should wait before it asks again.
+// At 200 times what it took to draw, twenty open pages use a tenth of a core. A
+// small fleet's page waits less, since it is slow only when the server is briefly busy.
+func refreshInterval(took time.Duration, nodes int) time.Duration {
 	bySize := time.Duration(nodes) * 10 * time.Millisecond
 	return max(2*time.Second, 4*took, min(200*took, bySize, time.Minute))
 }
@@ -110,7 +109,7 @@ func (d *Dashboard) handle(pattern string, handler pageHandler) {
 	d.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 		began := time.Now()
 		w.Header().Set("Cache-Control", "no-store")
-		snap, err := d.config.Ledger.Snapshot(r.Context())
+		snap, err := d.config.Backend.Snapshot(r.Context())
 		if err != nil {
 			d.write(w, r, d.problemPage(r, err), began)
 			return
@@ -137,14 +136,14 @@ func (d *Dashboard) write(w http.ResponseWriter, r *http.Request, p page, began 
 		http.Error(w, "the page could not be drawn: "+err.Error(), http.StatusInternalServerError)
 		return
 	}
-	w.Header().Set("Topoplace-Refresh-Ms", strconv.FormatInt(restAfter(time.Since(began), p.nodes).Milliseconds(), 10))
+	w.Header().Set("Topoplace-Refresh-Ms", strconv.FormatInt(refreshInterval(time.Since(began), p.nodes).Milliseconds(), 10))
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.WriteHeader(cmp.Or(p.status, http.StatusOK))
 	_, _ = html.WriteTo(w) // Only a reader who has left can make it fail.
 }
 
 func (d *Dashboard) problemPage(r *http.Request, err error) page {
-	p := page{title: "Something went wrong", status: http.StatusInternalServerError, still: true}
+	p := page{title: "Something went wrong", status: http.StatusInternalServerError, static: true}
 	_, invalid := errors.AsType[*fleet.FieldError](err)
 	switch reason := ledger.ReasonOf(err); {
 	case invalid:
@@ -154,7 +153,7 @@ func (d *Dashboard) problemPage(r *http.Request, err error) page {
 	case reason == ledger.ReasonCompacted:
 		p.title, p.status = "That moment is outside the kept history", http.StatusGone
 	case reason != "":
-		p.title, p.status, p.still = "The server is not ready", http.StatusServiceUnavailable, false
+		p.title, p.status, p.static = "The server is not ready", http.StatusServiceUnavailable, false
 	case r.Context().Err() == nil:
 		d.config.Logger.Error("dashboard page failed", "path", r.URL.Path, "error", err)
 	}

@@ -31,7 +31,7 @@ type site struct {
 
 func newSite(t testing.TB) site {
 	l := ledgertest.New(t)
-	return site{New(Config{Ledger: l}), t, l}
+	return site{New(Config{Backend: l}), t, l}
 }
 
 func (s site) must(err error) {
@@ -137,6 +137,20 @@ func TestPendingJobIsExplained(t *testing.T) {
 	s.check(s.get("/"), http.StatusOK, "!cannot start", "Refused big")
 	s.reserve("big", 4, 4)
 	s.check(s.get("/"), http.StatusOK, "!Refused")
+}
+
+func TestPagesGiveTheCauseThatPlaceGives(t *testing.T) {
+	s := fragmented(t)
+	_, err := s.ledger.UpdateNode(t.Context(), tester, "n1", ledger.NodeUpdate{Cordoned: new(true)})
+	s.must(err)
+	if _, err := s.tryReserve("small", 1, 1); err == nil {
+		t.Fatal("a cordoned node took a job")
+	}
+	s.check(s.get("/"), http.StatusOK, "small cannot start", "1 cordoned")
+
+	_, err = s.ledger.SetQuota(t.Context(), tester, fleet.DefaultNamespace, map[string]int64{fleettest.GPU: 4 * fleet.Whole})
+	s.must(err)
+	s.check(s.get("/try?gpu=1"), http.StatusOK, "It is over its quota", "!What to move")
 }
 
 func TestNodeAsItWas(t *testing.T) {

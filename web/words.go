@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"math"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
@@ -101,20 +101,10 @@ func amount(resource string, value int64) string {
 	return quantity(resource, value) + " " + resourceNoun(resource)
 }
 
-func isGPU(resource string) bool { return path.Base(resource) == "gpu" }
-
-// compareResources puts first what people ask about first.
-func compareResources(a, b string) int {
-	rank := func(resource string) int {
-		return slices.Index([]bool{isGPU(resource), resource == fleet.ResourceCPU, resource == fleet.ResourceMemory, fleet.IsExtended(resource), true}, true)
-	}
-	return cmp.Or(rank(a)-rank(b), strings.Compare(a, b))
-}
-
 // amounts gives "4 GPUs, 32 CPUs, 128Gi memory".
 func amounts(r fleet.Resources) string {
 	var parts []string
-	for _, a := range slices.SortedFunc(slices.Values(r), func(a, b fleet.Amount) int { return compareResources(a.Resource, b.Resource) }) {
+	for _, a := range capacity.SortedAmounts(r) {
 		parts = append(parts, amount(a.Resource, a.Value))
 	}
 	return cmp.Or(strings.Join(parts, ", "), "no resources")
@@ -133,12 +123,24 @@ func alignmentWords(a fleet.Alignment) string {
 	return ""
 }
 
-// reachedWords says how well a member is aligned.
-func reachedWords(m *fleet.Member) string {
-	if len(m.NUMA) == 0 {
-		return "not pinned"
+// reachedWords names the alignment that members have reached. That is empty where they are not pinned.
+func reachedWords(a fleet.Alignment) string {
+	if a == "" {
+		return "Not pinned"
 	}
-	return cmp.Or(alignmentWords(m.Reached), "spread out")
+	return capitalized(cmp.Or(alignmentWords(a), "spread out"))
+}
+
+func alignmentReached(members ...*fleet.Member) string {
+	return reachedWords(capacity.WeakestAlignment(members...))
+}
+
+// slotsText marks a count that is not exact.
+func slotsText(slots int, exact bool) string {
+	if exact {
+		return number(slots)
+	}
+	return "about " + number(slots)
 }
 
 // describeWorkload gives "8 × 4 GPUs, 32 CPUs on one NUMA node".

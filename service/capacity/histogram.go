@@ -1,6 +1,8 @@
 package capacity
 
 import (
+	"slices"
+
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
 )
@@ -8,10 +10,10 @@ import (
 // mostBins bounds the bins for amounts that fall short.
 const mostBins = 8
 
-// Scatter shows how one resource's free amount is spread over the places that
+// Histogram shows how one resource's free amount is spread over the places that
 // could each hold one member: NUMA nodes, sockets or whole nodes, as the
 // member's alignment and each node's policy have it.
-type Scatter struct {
+type Histogram struct {
 	Resource   string
 	Need, Free int64
 	// Most is the most that is free in one place.
@@ -28,36 +30,52 @@ type Bin struct {
 	Places int
 }
 
-// ScatterOf returns how a resource is spread for a member of a group.
-func ScatterOf(snap *place.Snapshot, g *fleet.Group, resource string) Scatter {
-	s := Scatter{Resource: resource, Need: g.Shape.Peak.Get(resource), WholeNodes: true}
-	if s.Need == 0 {
-		return s
+// Fragmented reports whether enough is free in all, but in no one place.
+func (h Histogram) Fragmented() bool { return h.Free >= h.Need && h.Most < h.Need }
+
+// FreeHistogram returns the histogram that best explains why a member of a group
+// finds no room: that of the first resource which is fragmented, or else of the
+// first that it asks for. It has no bins where no node could hold the member.
+func FreeHistogram(snap *place.Snapshot, g *fleet.Group) Histogram {
+	var first Histogram
+	for i, need := range SortedAmounts(g.Shape.Peak) {
+		h := histogramOf(snap, g, need.Resource)
+		if h.Fragmented() {
+			return h
+		}
+		if i == 0 && slices.ContainsFunc(h.Bins, func(b Bin) bool { return b.Places > 0 }) {
+			first = h
+		}
 	}
-	step := binStep(resource, s.Need)
-	for from := int64(0); from < s.Need; from += step {
-		s.Bins = append(s.Bins, Bin{From: from})
+	return first
+}
+
+func histogramOf(snap *place.Snapshot, g *fleet.Group, resource string) Histogram {
+	h := Histogram{Resource: resource, Need: g.Shape.Peak.Get(resource), WholeNodes: true}
+	step := binStep(resource, h.Need)
+	for from := int64(0); from < h.Need; from += step {
+		h.Bins = append(h.Bins, Bin{From: from})
 	}
-	s.Bins = append(s.Bins, Bin{From: s.Need})
+	h.Bins = append(h.Bins, Bin{From: h.Need})
 	for _, n := range snap.Nodes {
-		if n.Supply.Totals.Get(resource) < s.Need || !place.Eligible(&g.NodeRules, n.Node) {
+		if n.Supply.Totals.Get(resource) < h.Need || !place.Eligible(&g.NodeRules, n.Node) {
 			continue
 		}
 		r := roomOf(n)
 		for _, cells := range r.places(g.Shape) {
 			i := r.position(resource)
 			free := r.available(cells, g.Shape, i, freeOf)
-			s.Free += free
-			s.Most = max(s.Most, free)
-			s.WholeNodes = s.WholeNodes && cells == r.allCells()
-			if free >= s.Need {
-				s.Bins[len(s.Bins)-1].Places++
+			h.Free += free
+			h.Most = max(h.Most, free)
+			h.WholeNodes = h.WholeNodes && cells == r.allCells()
+			if free >= h.Need {
+				h.Bins[len(h.Bins)-1].Places++
 			} else {
-				s.Bins[free/step].Places++
+				h.Bins[free/step].Places++
 			}
 		}
 	}
-	return s
+	return h
 }
 
 // binStep keeps CPUs and devices whole.

@@ -32,6 +32,8 @@ type NodeSlots struct {
 	Slots
 	// Sockets is parallel to the machine's, and counts the copies that lie on one socket.
 	Sockets []Slots
+	// TooSmall is set where even the empty node's totals would hold no copy.
+	TooSmall bool
 }
 
 // AcrossSockets returns the slots that belong to no single socket.
@@ -135,7 +137,7 @@ func membersByTotals(n *fleet.NodeState, s *fleet.Shape) int {
 }
 
 func slotsByTotals(n *fleet.NodeState, s *fleet.Shape) NodeSlots {
-	slots := NodeSlots{Node: n, Slots: Slots{ByTotals: membersByTotals(n, s)}}
+	slots := NodeSlots{Node: n, Slots: Slots{ByTotals: membersByTotals(n, s)}, TooSmall: copies(s.Peak, n.Supply.Totals.Get) == 0}
 	if n.Machine == nil {
 		return slots
 	}

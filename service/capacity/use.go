@@ -33,6 +33,11 @@ func (u Uses) Get(resource string) Use {
 	return Use{Resource: resource}
 }
 
+// Sorted returns the uses in the order of CompareResources.
+func (u Uses) Sorted() []Use {
+	return slices.SortedFunc(slices.Values(u), func(a, b Use) int { return CompareResources(a.Resource, b.Resource) })
+}
+
 func (u *Uses) add(use Use) {
 	if use.Total() == 0 {
 		return
@@ -62,6 +67,22 @@ type NodeUse struct {
 	Sockets, NUMANodes []Part
 }
 
+// Unpinned returns what the node's members use without being tied to a CPU, device or NUMA node.
+func (u *NodeUse) Unpinned() fleet.Resources {
+	var sum fleet.Resources
+	for _, m := range u.Node.Members {
+		rest := m.Shape().Peak.Minus(fleet.NewResources(map[string]int64{fleet.ResourceCPU: int64(m.CPUs.Len()) * fleet.Whole}))
+		for _, use := range m.Booked {
+			rest = rest.Minus(use.Resources.With(fleet.ResourceCPU, 0))
+		}
+		for _, grant := range m.Devices {
+			rest = rest.Minus(fleet.Resources{{Resource: grant.Resource, Value: grant.Milli}})
+		}
+		sum = sum.Plus(rest.Max(nil))
+	}
+	return sum
+}
+
 // FleetUse is the use of a whole fleet. It is shared, and must not be changed.
 type FleetUse struct {
 	Total Uses
@@ -82,7 +103,7 @@ func Sum(nodes []*NodeUse) Uses {
 
 // FleetUse returns what is allocated, free and stranded on every node.
 func (a *Analyzer) FleetUse(snap *place.Snapshot) *FleetUse {
-	shared, _, _ := a.running.Do(fmt.Sprintf("%p", snap), func() (any, error) {
+	shared, _, _ := a.running.Do(fmt.Sprintf("use %p", snap), func() (any, error) {
 		mix := topShapes(snap.Mix)
 		digest := digestOf(mix)
 		uses := make([]NodeUse, len(snap.Nodes))

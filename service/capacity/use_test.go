@@ -77,13 +77,13 @@ func TestUseAddsUp(t *testing.T) {
 	}
 }
 
-func TestScatter(t *testing.T) {
+func TestFreeHistogram(t *testing.T) {
 	snap := fleetOf(split("a", ""), node("b", "", "0:"+oneGPU, "1:"+fourGPUs), fleettest.Node("small", "cpu=8 memory=64Gi gpu=2", "")).Snapshot()
 	for spec, want := range map[string]string{
 		fourGPUs:      "7000 free, at most 3000: [{0 1} {1000 0} {2000 2} {3000 1} {4000 0}]",
 		"cpu=4 gpu=4": "7000 free, at most 4000: [{0 0} {1000 0} {2000 0} {3000 1} {4000 1}]",
 	} {
-		s := capacity.ScatterOf(snap, &fleettest.Workload(spec).Groups[0], fleettest.GPU)
+		s := capacity.FreeHistogram(snap, &fleettest.Workload(spec).Groups[0])
 		if got := fmt.Sprintf("%d free, at most %d: %v", s.Free, s.Most, s.Bins); got != want {
 			t.Errorf("%s: got %s, want %s", spec, got, want)
 		}

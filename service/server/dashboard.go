@@ -9,7 +9,7 @@ import (
 )
 
 func (s *Server) dashboard(o *office) Extension {
-	config := web.Config{Ledger: o.ledger, Analyzer: o.analyzer, Version: s.config.Version, Logger: s.config.Logger}
+	config := web.Config{Backend: o.ledger, Analyzer: o.analyzer, Version: s.config.Version, Logger: s.config.Logger}
 	if s.config.Data != "" {
 		config.TrendFile = filepath.Join(s.config.Data, "trend.json")
 	}

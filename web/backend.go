@@ -1,0 +1,32 @@
+package web
+
+import (
+	"context"
+	"time"
+
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/ledger"
+)
+
+// Backend is all that the dashboard reads. The API answers from the same calls.
+type Backend interface {
+	// Snapshot returns a view that later commits leave unchanged.
+	Snapshot(ctx context.Context) (*ledger.Snapshot, error)
+	// Agreement says how predictions of kubelets have fared.
+	Agreement() ledger.Agreement
+
+	// Place answers as Reserve would, and holds nothing.
+	Place(ctx context.Context, request ledger.PlaceRequest) (*ledger.Placement, error)
+	// RecentRefusals is newest first, with one for each name.
+	RecentRefusals() []ledger.Refusal
+
+	// GetNode returns a node and its members at a revision, or at present for zero.
+	GetNode(ctx context.Context, name string, revision int64) (ledger.Node, error)
+	NodeVersions(ctx context.Context, name string, page ledger.PageRequest) (ledger.Page[ledger.NodeVersion], error)
+	// GetReservation also finds a reservation that has ended.
+	GetReservation(ctx context.Context, key fleet.Key) (*fleet.Reservation, error)
+	// NodeEvents and ReservationHistory return the latest events, oldest first.
+	NodeEvents(ctx context.Context, name string, limit int) ([]ledger.Event, error)
+	ReservationHistory(ctx context.Context, key fleet.Key, limit int) ([]ledger.Event, error)
+	RevisionAt(ctx context.Context, when time.Time) (int64, error)
+}
