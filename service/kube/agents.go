@@ -23,10 +23,10 @@ const (
 	// nodeClaim is put in by the API server, from the pod that the token is bound to.
 	nodeClaim = "authentication.kubernetes.io/node-name"
 
-	// reviewMemory is how long a deleted pod's token can still be used.
-	reviewMemory  = 5 * time.Minute
-	maxRemembered = 1 << 15
-	// maxReviews at a time keeps strangers from loading the API server through us.
+	// reviewTTL is how long a deleted pod's token can still be used.
+	reviewTTL        = 5 * time.Minute
+	maxCachedReviews = 1 << 15
+	// maxReviews bounds the reviews in flight, which keeps unauthenticated callers from loading the API server through us.
 	maxReviews    = 8
 	reviewTimeout = 10 * time.Second
 )
@@ -48,7 +48,7 @@ func NewAgents(core rest.Interface, serviceAccount string) (*Agents, error) {
 	}
 	return &Agents{
 		core: core, username: "system:serviceaccount:" + namespace + ":" + name,
-		known: cache.NewLRUExpireCache(maxRemembered), reviews: make(chan struct{}, maxReviews),
+		known: cache.NewLRUExpireCache(maxCachedReviews), reviews: make(chan struct{}, maxReviews),
 	}, nil
 }
 
@@ -71,7 +71,7 @@ func (a *Agents) Node(token string) (string, error) {
 	if !status.Authenticated || !slices.Contains(status.Audiences, Audience) || status.User.Username != a.username || len(nodes) != 1 {
 		return "", nil
 	}
-	a.known.Add(digest, nodes[0], reviewMemory)
+	a.known.Add(digest, nodes[0], reviewTTL)
 	return nodes[0], nil
 }
 

@@ -12,7 +12,7 @@ import (
 // BenchmarkFilter offers every node of a large cluster, and includes the JSON on both sides and the hold's commit.
 func BenchmarkFilter(b *testing.B) {
 	const size = 5000
-	cluster := newBench(b)
+	cluster := newFixture(b)
 	names := make([]string, size)
 	var agents errgroup.Group
 	agents.SetLimit(256)

@@ -19,7 +19,7 @@ import (
 )
 
 func TestHoldsKeepPodsApartBeforeAnyIsBound(t *testing.T) {
-	b := newBench(t, "a", "b").start(kube.Options{})
+	b := newFixture(t, "a", "b").start(kube.Options{})
 	for i, want := range []string{"a", "a", "b", "b"} {
 		b.passes(pod(fmt.Sprint("p", i), "5"), want, "a", "b")
 	}
@@ -28,7 +28,7 @@ func TestHoldsKeepPodsApartBeforeAnyIsBound(t *testing.T) {
 }
 
 func TestRepeatedFilterKeepsOrMovesTheHold(t *testing.T) {
-	b := newBench(t, "a", "b").start(kube.Options{})
+	b := newFixture(t, "a", "b").start(kube.Options{})
 	b.passes(pod("p", "4"), "b", "b")
 	revision := b.snapshot().Revision
 	b.passes(pod("p", "4"), "b", "a", "b")
@@ -40,11 +40,11 @@ func TestRepeatedFilterKeepsOrMovesTheHold(t *testing.T) {
 }
 
 func TestHoldEndsWithItsTimeOrItsPod(t *testing.T) {
-	b := newBench(t, "a").start(kube.Options{HoldTTL: 20 * time.Millisecond})
+	b := newFixture(t, "a").start(kube.Options{HoldTTL: 20 * time.Millisecond})
 	b.passes(pod("p", "4"), "a", "a")
 	b.has("")
 
-	b = newBench(t, "a").start(kube.Options{HoldTTL: time.Hour})
+	b = newFixture(t, "a").start(kube.Options{HoldTTL: time.Hour})
 	b.put("pods", pod("p", "4"))
 	b.passes(pod("p", "4"), "a", "a")
 	b.remove("pods", pod("p", "4"))
@@ -52,7 +52,7 @@ func TestHoldEndsWithItsTimeOrItsPod(t *testing.T) {
 }
 
 func TestHoldOutlastsTheWaitForAVolume(t *testing.T) {
-	b := newBench(t, "a").start(kube.Options{})
+	b := newFixture(t, "a").start(kube.Options{})
 	p := pod("p", "4")
 	p.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}}}
 	b.passes(p, "a", "a")
@@ -62,7 +62,7 @@ func TestHoldOutlastsTheWaitForAVolume(t *testing.T) {
 }
 
 func TestOtherPodsPassUntouched(t *testing.T) {
-	b := newBench(t, "a")
+	b := newFixture(t, "a")
 	b.create(kube.Options{})
 	b.passes(pod("fractional", "1500m"), "a unknown", "a", "unknown")
 	b.refuses(pod("pinned", "2"), "error topoplace: the server has not yet caught up", "a")
@@ -70,7 +70,7 @@ func TestOtherPodsPassUntouched(t *testing.T) {
 }
 
 func TestNothingGoesToANodeThatIsNotObserved(t *testing.T) {
-	b := newBench(t, "a")
+	b := newFixture(t, "a")
 	b.put("nodes", node("agentless", "boot"))
 	b.start(kube.Options{})
 	const unobserved = "topoplace: the node's kubelet has not been observed"
@@ -87,7 +87,7 @@ func TestNothingGoesToANodeThatIsNotObserved(t *testing.T) {
 }
 
 func TestUnlikePodWaitsUntilTheLastIsSeen(t *testing.T) {
-	b := newBench(t, "a", "b").start(kube.Options{})
+	b := newFixture(t, "a", "b").start(kube.Options{})
 	b.passes(pod("first", "2"), "a", "a")
 	b.passes(pod("elsewhere", "3"), "b", "a", "b")
 	b.refuses(pod("second", "3"), "waiting to see where the kubelet puts", "a")
@@ -101,7 +101,7 @@ func TestUnlikePodWaitsUntilTheLastIsSeen(t *testing.T) {
 }
 
 func TestPodThatALeaverWouldUpsetWaitsForIt(t *testing.T) {
-	b := newBench(t, "a").start(kube.Options{})
+	b := newFixture(t, "a").start(kube.Options{})
 	leaver := pod("leaver", "2")
 	leaver.DeletionTimestamp = new(metav1.Now())
 	b.bind(leaver, "a")
@@ -113,14 +113,14 @@ func TestPodThatALeaverWouldUpsetWaitsForIt(t *testing.T) {
 }
 
 func TestQuotaIsARefusal(t *testing.T) {
-	b := newBench(t, "a").start(kube.Options{})
+	b := newFixture(t, "a").start(kube.Options{})
 	_, err := b.ledger.SetQuota(t.Context(), ledger.Caller{}, "ns", map[string]int64{"cpu": 1000})
 	must(t, err)
 	b.refuses(pod("p", "2"), "quota", "a")
 }
 
 func TestWholeNodesAreAnsweredInKind(t *testing.T) {
-	b := newBench(t, "a").start(kube.Options{})
+	b := newFixture(t, "a").start(kube.Options{})
 	result := call[extender.ExtenderFilterResult](b, "filter", extender.ExtenderArgs{
 		Pod: pod("p", "2"), Nodes: &corev1.NodeList{Items: []corev1.Node{*node("other", ""), *node("a", "boot")}},
 	})
@@ -130,7 +130,7 @@ func TestWholeNodesAreAnsweredInKind(t *testing.T) {
 }
 
 // preempt returns the node if evicting the victims there is approved.
-func (b *bench) preempt(p *corev1.Pod, node string, victims ...string) string {
+func (b *fixture) preempt(p *corev1.Pod, node string, victims ...string) string {
 	b.Helper()
 	plan := &extender.MetaVictims{}
 	for _, name := range victims {
@@ -142,7 +142,7 @@ func (b *bench) preempt(p *corev1.Pod, node string, victims ...string) string {
 }
 
 func TestOnlyEvictionsThatMakeRoomAreApproved(t *testing.T) {
-	b := newBench(t, "a").start(kube.Options{})
+	b := newFixture(t, "a").start(kube.Options{})
 	for _, name := range []string{"w", "x", "y", "z"} {
 		b.bind(pod(name, "3"), "a")
 	}
@@ -161,7 +161,7 @@ func TestOnlyEvictionsThatMakeRoomAreApproved(t *testing.T) {
 }
 
 func TestShadowModeSteersNothingAndStillCompares(t *testing.T) {
-	b := newBench(t, "a").start(kube.Options{Shadow: true})
+	b := newFixture(t, "a").start(kube.Options{Shadow: true})
 	wide := pod("wide", "10")
 	b.passes(wide, "a unknown", "a", "unknown")
 	if b.preempt(wide, "a", "anyone") != "a" {
@@ -179,7 +179,7 @@ func TestShadowModeSteersNothingAndStillCompares(t *testing.T) {
 }
 
 func TestBadRequestsNameTheirFault(t *testing.T) {
-	b := newBench(t, "a").start(kube.Options{})
+	b := newFixture(t, "a").start(kube.Options{})
 	for _, tc := range []struct {
 		verb, body string
 		code       int

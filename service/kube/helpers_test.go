@@ -75,8 +75,8 @@ func (s *apiServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// bench is a ledger, a cluster, and the package between them.
-type bench struct {
+// fixture is a ledger, a cluster, and the package between them.
+type fixture struct {
 	testing.TB
 	api     *apiServer
 	core    *rest.RESTClient
@@ -103,9 +103,9 @@ func must(t testing.TB, err error) {
 	}
 }
 
-// newBench has observed nodes on which NUMA 0 has 7 free CPUs and 2 GPUs, and NUMA 1 has 8 CPUs.
-func newBench(t testing.TB, nodes ...string) *bench {
-	b := &bench{TB: t, ledger: ledgertest.New(t), api: &apiServer{
+// newFixture has observed nodes on which NUMA 0 has 7 free CPUs and 2 GPUs, and NUMA 1 has 8 CPUs.
+func newFixture(t testing.TB, nodes ...string) *fixture {
+	b := &fixture{TB: t, ledger: ledgertest.New(t), api: &apiServer{
 		objects: map[string]map[string]json.RawMessage{"nodes": {}, "namespaces": {}, "pods": {}}, watchers: map[string][]chan json.RawMessage{},
 	}}
 	b.core = connect(t, b.api)
@@ -117,14 +117,14 @@ func newBench(t testing.TB, nodes ...string) *bench {
 	return b
 }
 
-func (b *bench) create(options kube.Options) {
+func (b *fixture) create(options kube.Options) {
 	options.Logger = slog.New(slog.DiscardHandler)
 	var err error
 	b.cluster, err = kube.New(b.ledger, b.core, options)
 	must(b.TB, err)
 }
 
-func (b *bench) start(options kube.Options) *bench {
+func (b *fixture) start(options kube.Options) *fixture {
 	b.create(options)
 	ctx, cancel := context.WithCancel(b.Context())
 	done := make(chan error)
@@ -138,7 +138,7 @@ func (b *bench) start(options kube.Options) *bench {
 	return b
 }
 
-func (b *bench) await(what string, get func() string, want string) {
+func (b *fixture) await(what string, get func() string, want string) {
 	b.Helper()
 	for deadline := time.Now().Add(time.Minute); get() != want; time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
@@ -147,10 +147,10 @@ func (b *bench) await(what string, get func() string, want string) {
 	}
 }
 
-func (b *bench) put(resource string, object metav1.Object)    { b.send("MODIFIED", resource, object) }
-func (b *bench) remove(resource string, object metav1.Object) { b.send("DELETED", resource, object) }
+func (b *fixture) put(resource string, object metav1.Object)    { b.send("MODIFIED", resource, object) }
+func (b *fixture) remove(resource string, object metav1.Object) { b.send("DELETED", resource, object) }
 
-func (b *bench) send(kind, resource string, object metav1.Object) {
+func (b *fixture) send(kind, resource string, object metav1.Object) {
 	object.SetResourceVersion(fmt.Sprint(time.Now().UnixNano()))
 	data, err := json.Marshal(object)
 	must(b.TB, err)
@@ -165,13 +165,13 @@ func (b *bench) send(kind, resource string, object metav1.Object) {
 	}
 }
 
-func (b *bench) woken() string {
+func (b *fixture) woken() string {
 	b.api.mu.Lock()
 	defer b.api.mu.Unlock()
 	return strings.Join(slices.Compact(slices.Sorted(slices.Values(b.api.patched))), " ")
 }
 
-func (b *bench) report(name, boot string) {
+func (b *fixture) report(name, boot string) {
 	_, _, err := b.ledger.ReportNode(b.Context(), ledger.Caller{}, name, &fleet.Report{
 		Machine: fleettest.Machine("cpu=8 memory=64Gi gpu=2 | cpu=8 memory=64Gi"), BootID: boot, Observes: true,
 		Kubelet: &fleet.KubeletConfig{TopologyManagerPolicy: fleet.TopologySingleNUMANode, CPUManagerPolicy: "static", ReservedSystemCPUs: fleet.NewCPUSet(0)},
@@ -180,7 +180,7 @@ func (b *bench) report(name, boot string) {
 }
 
 // observe reports pods as NAME=CPUS.
-func (b *bench) observe(name, boot string, pods ...string) {
+func (b *fixture) observe(name, boot string, pods ...string) {
 	seen := ledger.Observation{Node: name, BootID: boot}
 	for _, text := range pods {
 		podName, list, _ := strings.Cut(text, "=")
@@ -194,14 +194,14 @@ func (b *bench) observe(name, boot string, pods ...string) {
 	must(b.TB, err)
 }
 
-func (b *bench) snapshot() *ledger.Snapshot {
+func (b *fixture) snapshot() *ledger.Snapshot {
 	snapshot, err := b.ledger.Snapshot(b.Context())
 	must(b.TB, err)
 	return snapshot
 }
 
 // has waits until the reservations are these, each as NAME:STATE@NODE.
-func (b *bench) has(want string) {
+func (b *fixture) has(want string) {
 	b.Helper()
 	b.await("reservations", func() string {
 		var got []string
@@ -239,19 +239,19 @@ func pod(name string, containers ...string) *corev1.Pod {
 	return p
 }
 
-func (b *bench) bind(p *corev1.Pod, node string) *corev1.Pod {
+func (b *fixture) bind(p *corev1.Pod, node string) *corev1.Pod {
 	p.Spec.NodeName = node
 	b.put("pods", p)
 	return p
 }
 
-func (b *bench) post(verb string, body io.Reader) *httptest.ResponseRecorder {
+func (b *fixture) post(verb string, body io.Reader) *httptest.ResponseRecorder {
 	reply := httptest.NewRecorder()
 	b.cluster.Handler().ServeHTTP(reply, httptest.NewRequest(http.MethodPost, "/"+verb, body))
 	return reply
 }
 
-func call[Result, Args any](b *bench, verb string, args Args) (result Result) {
+func call[Result, Args any](b *fixture, verb string, args Args) (result Result) {
 	b.Helper()
 	body, err := json.Marshal(args)
 	must(b.TB, err)
@@ -263,7 +263,7 @@ func call[Result, Args any](b *bench, verb string, args Args) (result Result) {
 }
 
 // filter returns the nodes that pass, or else every reason given.
-func (b *bench) filter(p *corev1.Pod, nodes ...string) string {
+func (b *fixture) filter(p *corev1.Pod, nodes ...string) string {
 	b.Helper()
 	result := call[extender.ExtenderFilterResult](b, "filter", extender.ExtenderArgs{Pod: p, NodeNames: &nodes})
 	if result.NodeNames != nil && len(*result.NodeNames) > 0 {
@@ -272,14 +272,14 @@ func (b *bench) filter(p *corev1.Pod, nodes ...string) string {
 	return fmt.Sprintf("refused %v unresolvable %v error %s", result.FailedNodes, result.FailedAndUnresolvableNodes, result.Error)
 }
 
-func (b *bench) passes(p *corev1.Pod, want string, nodes ...string) {
+func (b *fixture) passes(p *corev1.Pod, want string, nodes ...string) {
 	b.Helper()
 	if got := b.filter(p, nodes...); got != want {
 		b.Errorf("%s: got %q, want %q", p.Name, got, want)
 	}
 }
 
-func (b *bench) refuses(p *corev1.Pod, words string, nodes ...string) {
+func (b *fixture) refuses(p *corev1.Pod, words string, nodes ...string) {
 	b.Helper()
 	if got := b.filter(p, nodes...); !strings.HasPrefix(got, "refused") || !strings.Contains(got, words) {
 		b.Errorf("%s: got %q, want a refusal with %q", p.Name, got, words)

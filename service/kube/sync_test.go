@@ -15,7 +15,7 @@ import (
 )
 
 func TestPodCountsUntilItHasFinishedOrIsGone(t *testing.T) {
-	b := newBench(t, "a").start(kube.Options{})
+	b := newFixture(t, "a").start(kube.Options{})
 	b.passes(pod("steered", "2"), "a", "a")
 	steered, daemon := b.bind(pod("steered", "2"), "a"), b.bind(pod("daemon", "100m"), "a")
 	b.has("daemon:active@a steered:active@a")
@@ -29,7 +29,7 @@ func TestPodCountsUntilItHasFinishedOrIsGone(t *testing.T) {
 }
 
 func TestPodMadeAgainUnderItsNameReplacesTheOld(t *testing.T) {
-	b := newBench(t, "a", "b").start(kube.Options{})
+	b := newFixture(t, "a", "b").start(kube.Options{})
 	b.bind(pod("p", "2"), "a")
 	b.has("p:active@a")
 	successor := pod("p", "2")
@@ -41,7 +41,7 @@ func TestPodMadeAgainUnderItsNameReplacesTheOld(t *testing.T) {
 }
 
 func TestPodsFollowTheirNode(t *testing.T) {
-	b := newBench(t, "a").start(kube.Options{})
+	b := newFixture(t, "a").start(kube.Options{})
 	b.bind(pod("early", "2"), "late")
 	b.bind(pod("p", "2"), "a")
 	b.has("p:active@a")
@@ -55,7 +55,7 @@ func TestPodsFollowTheirNode(t *testing.T) {
 }
 
 func TestRestartCatchesUpWithWhatItMissed(t *testing.T) {
-	b := newBench(t, "a", "b")
+	b := newFixture(t, "a", "b")
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "ns", Labels: map[string]string{"team": "x"}}}
 	b.put("namespaces", namespace)
 	b.start(kube.Options{})
@@ -96,7 +96,7 @@ func TestRestartCatchesUpWithWhatItMissed(t *testing.T) {
 }
 
 func TestOnlyPodsThatFitAreWoken(t *testing.T) {
-	b := newBench(t, "a").start(kube.Options{})
+	b := newFixture(t, "a").start(kube.Options{})
 	blocker := b.bind(pod("blocker", "8"), "a")
 	b.has("blocker:active@a")
 	b.observe("a", "boot", "blocker=8-15")

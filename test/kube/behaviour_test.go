@@ -20,6 +20,7 @@ import (
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/client"
 	"github.com/topoplace/topoplace/service/kube"
+	"github.com/topoplace/topoplace/service/kube/extender"
 	"github.com/topoplace/topoplace/test/rig"
 )
 
@@ -82,7 +83,7 @@ func (s *site) wokenByRoom(t *testing.T) bool {
 	_, err = s.api.Release(t.Context(), &pb.ReleaseRequest{Name: "blocker"})
 	must(t, err)
 	s.awaitRunning(t, "waiter")
-	woken := s.pod("waiter").Annotations[kube.WakeAnnotation] != ""
+	woken := s.pod("waiter").Annotations[extender.WakeAnnotation] != ""
 	s.clear(t)
 	return woken
 }

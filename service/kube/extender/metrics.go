@@ -1,4 +1,4 @@
-package kube
+package extender
 
 import (
 	"time"
@@ -13,7 +13,7 @@ const (
 	passed  outcome = "passed"
 	held    outcome = "held"
 	refused outcome = "refused"
-	// deferred is a refusal while a node that may have room is settling.
+	// deferred is a brief refusal: a node may have room, but other pods are arriving or leaving there.
 	deferred outcome = "deferred"
 	failed   outcome = "error"
 )
@@ -22,13 +22,10 @@ type metrics struct {
 	filters     *prometheus.HistogramVec
 	preemptions *prometheus.CounterVec
 	wakes       prometheus.Counter
-	gauges      []prometheus.Collector
+	waiting     prometheus.GaugeFunc
 }
 
-func newMetrics(c *Cluster) *metrics {
-	gauge := func(name, help string, value func() int) prometheus.Collector {
-		return prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(value()) })
-	}
+func newMetrics(waiting *refusedPods) *metrics {
 	m := &metrics{
 		filters: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "topoplace_kube_filter_seconds", Help: "The extender's filter calls, by how they ended.",
@@ -40,15 +37,9 @@ func newMetrics(c *Cluster) *metrics {
 		wakes: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "topoplace_kube_wakes_total", Help: "Waiting pods that were woken because room appeared.",
 		}),
-		gauges: []prometheus.Collector{
-			gauge("topoplace_kube_waiting_pods", "Pods that were refused and wait for room.", c.waiting.size),
-			gauge("topoplace_kube_synced", "1 while the ledger is in step with the cluster.", func() int {
-				if c.Ready() != nil {
-					return 0
-				}
-				return 1
-			}),
-		},
+		waiting: prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+			Name: "topoplace_kube_waiting_pods", Help: "Pods that were refused and wait for room.",
+		}, func() float64 { return float64(waiting.size()) }),
 	}
 	for _, o := range []outcome{passed, held, refused, deferred, failed} {
 		m.filters.WithLabelValues(string(o))
@@ -68,7 +59,7 @@ func (m *metrics) preempted(vetoed bool) {
 	m.preemptions.WithLabelValues(verdict).Inc()
 }
 
-// Collectors returns the cluster's metrics, for a registry.
-func (c *Cluster) Collectors() []prometheus.Collector {
-	return append([]prometheus.Collector{c.metrics.filters, c.metrics.preemptions, c.metrics.wakes}, c.metrics.gauges...)
+// Collectors returns the extender's metrics, for a registry.
+func (e *Extender) Collectors() []prometheus.Collector {
+	return []prometheus.Collector{e.metrics.filters, e.metrics.preemptions, e.metrics.wakes, e.metrics.waiting}
 }

@@ -1,4 +1,4 @@
-package kube
+package extender
 
 import (
 	"slices"
@@ -11,18 +11,18 @@ import (
 )
 
 const (
-	// settleLimit is how long a pod that the agent has not seen can keep other
-	// shapes off its node. After that only the orders of arrival are checked.
-	settleLimit = 15 * time.Second
-	// maxLeavers bounds how many terminating pods are tried in every mix of gone and not.
-	maxLeavers = 4
+	// observationLimit is how long a pod that the agent has not reported keeps
+	// pods of other shapes off its node.
+	observationLimit = 15 * time.Second
+	// maxTerminating bounds how many terminating pods are tried in every mix of gone and not.
+	maxTerminating = 4
 )
 
 // Why a node is not tried at all, or not yet.
 const (
-	notObserved = "the node's kubelet has not been observed since its last boot: is the agent running there?"
-	stillTaking = "waiting to see where the kubelet puts a pod that it was just sent"
-	stillEnding = "waiting for a terminating pod, whose leaving would change where the kubelet puts this one"
+	notObserved         = "the node's kubelet has not been observed since its last boot: is the agent running there?"
+	awaitingArrival     = "waiting to see where the kubelet puts a pod that it was just sent"
+	awaitingTermination = "waiting for a terminating pod, whose leaving would change where the kubelet puts this one"
 )
 
 // steered reports whether a kubelet might pin anything of a pod's.
@@ -40,11 +40,11 @@ func steered(snapshot *ledger.Snapshot, s *fleet.Shape, offered []string) bool {
 type screening struct {
 	open       []string
 	unobserved []string
-	// settling has the reason for each node that will soon be open, and may have room.
-	settling map[string]string
-	// full lists those of open that would be settling if they had room. They are there to give their reason.
+	// deferred has the reason for each node that may have room and will soon be open.
+	deferred map[string]string
+	// full lists the open nodes that would be deferred if they had room. They are tried so that their refusal is shown.
 	full []string
-	// lastSent is when a settling or full node was last sent a pod.
+	// lastSent is when a deferred or full node was last sent a pod.
 	lastSent time.Time
 }
 
@@ -53,22 +53,24 @@ func observed(n *fleet.NodeState) bool {
 }
 
 func screen(snapshot *ledger.Snapshot, s *fleet.Shape, offered []string, syncedAt time.Time) screening {
-	result := screening{settling: map[string]string{}}
+	result := screening{deferred: map[string]string{}}
 	for _, name := range offered {
 		n := snapshot.Snapshot.Node(name)
 		if !observed(n) {
 			result.unobserved = append(result.unobserved, name)
 			continue
 		}
-		sent := lastUnlike(snapshot, n, s, syncedAt)
-		switch unsettled := time.Since(sent) < settleLimit; {
-		case unsettled && !mayFit(n, s):
-			result.open, result.full = append(result.open, name), append(result.full, name)
+		sent := lastOtherShapeSent(snapshot, n, s, syncedAt)
+		switch awaited := time.Since(sent) < observationLimit; {
+		case awaited && !mayFit(n, s):
+			result.open = append(result.open, name)
+			result.full = append(result.full, name)
 			result.lastSent = later(result.lastSent, sent)
-		case unsettled:
-			result.settling[name], result.lastSent = stillTaking, later(result.lastSent, sent)
-		case upsetByLeavers(n, s):
-			result.settling[name] = stillEnding
+		case awaited:
+			result.deferred[name] = awaitingArrival
+			result.lastSent = later(result.lastSent, sent)
+		case rejectedAfterTerminations(n, s):
+			result.deferred[name] = awaitingTermination
 		default:
 			result.open = append(result.open, name)
 		}
@@ -76,14 +78,14 @@ func screen(snapshot *ledger.Snapshot, s *fleet.Shape, offered []string, syncedA
 	return result
 }
 
-// lastUnlike returns when the node was last sent a pod of another shape that
+// lastOtherShapeSent returns when the node was last sent a pod of another shape that
 // its agent has yet to see, or zero.
 //
 // The prediction tries every order of arrival, but from the pods that are known
 // to run. If one of those has just ended, the first newcomer can take a NUMA
 // node that was full, and with it the GPU that the second was counting on.
 // Equal pods cannot do that to each other: more room only makes more slots.
-func lastUnlike(snapshot *ledger.Snapshot, n *fleet.NodeState, s *fleet.Shape, syncedAt time.Time) (sent time.Time) {
+func lastOtherShapeSent(snapshot *ledger.Snapshot, n *fleet.NodeState, s *fleet.Shape, syncedAt time.Time) (sent time.Time) {
 	for _, m := range n.Members {
 		if m.Certainty == fleet.CertaintyObserved || m.Origin == fleet.Predicted && m.Shape().Key == s.Key || !kubelet.Pins(n.Node, m.Shape()) {
 			continue
@@ -114,31 +116,31 @@ func fits(n *fleet.NodeState, s *fleet.Shape) bool {
 	return refusal == nil
 }
 
-// upsetByLeavers reports whether a pod fits now, but not if terminating pods go
+// rejectedAfterTerminations reports whether a pod fits now, but not if terminating pods go
 // before it arrives. In container scope more room can draw the first container
 // to a NUMA node that does not suit the next.
-func upsetByLeavers(n *fleet.NodeState, s *fleet.Shape) bool {
+func rejectedAfterTerminations(n *fleet.NodeState, s *fleet.Shape) bool {
 	if len(s.Containers) < 2 || n.Kubelet.Scope != fleet.ScopeContainer {
 		return false
 	}
-	var leavers []*fleet.Member
+	var terminating []*fleet.Member
 	for _, m := range n.Members {
 		if m.Terminating && kubelet.Pins(n.Node, m.Shape()) {
-			leavers = append(leavers, m)
+			terminating = append(terminating, m)
 		}
 	}
-	if len(leavers) == 0 || !fits(n, s) {
+	if len(terminating) == 0 || !fits(n, s) {
 		return false
 	}
-	futures := []*fleet.NodeState{n}
-	for i, m := range leavers {
-		from := futures
-		if i >= maxLeavers {
-			from = []*fleet.NodeState{n, futures[len(futures)-1]}
+	states := []*fleet.NodeState{n}
+	for i, m := range terminating {
+		from := states
+		if i >= maxTerminating {
+			from = []*fleet.NodeState{n, states[len(states)-1]}
 		}
 		for _, state := range from {
-			futures = append(futures, fit.Remove(state, m))
+			states = append(states, fit.Remove(state, m))
 		}
 	}
-	return slices.ContainsFunc(futures[1:], func(state *fleet.NodeState) bool { return !fits(state, s) })
+	return slices.ContainsFunc(states[1:], func(state *fleet.NodeState) bool { return !fits(state, s) })
 }

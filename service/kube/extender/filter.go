@@ -1,4 +1,4 @@
-package kube
+package extender
 
 import (
 	"context"
@@ -7,18 +7,19 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	extender "k8s.io/kube-scheduler/extender/v1"
+	extenderv1 "k8s.io/kube-scheduler/extender/v1"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	kubesync "github.com/topoplace/topoplace/service/kube/sync"
 	"github.com/topoplace/topoplace/service/ledger"
 )
 
 const (
-	// refusalMark starts every refusal. After a restart it tells which pods wait for us.
-	refusalMark = "topoplace: "
-	// settleWait is how long after a pod was sent a filter call waits to see
-	// where it went. That usually takes a tenth of this, and keeps the queue's order.
-	settleWait = time.Second
+	// refusalPrefix starts every refusal. After a restart it tells which pods wait for us.
+	refusalPrefix = "topoplace: "
+	// observationWait is how long a filter call waits for the agent to report the
+	// previous pod. That usually takes a tenth of this, and waiting keeps the scheduler's order.
+	observationWait = time.Second
 	// volumeHoldTTL is how long the scheduler, by default, waits for a pod's volumes before it binds.
 	volumeHoldTTL = 10 * time.Minute
 )
@@ -28,8 +29,9 @@ type decision struct {
 	outcome outcome
 	// nodes is those that pass.
 	nodes []string
-	// refused has reasons that evictions might remove, and unobserved the other nodes.
-	refused    map[string]string
+	// refused has the reason for each node on which evictions might help.
+	refused map[string]string
+	// unobserved lists the nodes whose agents have not reported.
 	unobserved []string
 }
 
@@ -38,7 +40,7 @@ func (d *decision) refuse(nodes []string, reason string) {
 		d.refused = map[string]string{}
 	}
 	for _, name := range nodes {
-		d.refused[name] = refusalMark + reason
+		d.refused[name] = refusalPrefix + reason
 	}
 }
 
@@ -49,7 +51,7 @@ func checkPod(pod *corev1.Pod) error {
 	return nil
 }
 
-func (c *Cluster) filter(ctx context.Context, args *extender.ExtenderArgs) (*extender.ExtenderFilterResult, error) {
+func (e *Extender) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (*extenderv1.ExtenderFilterResult, error) {
 	if err := checkPod(args.Pod); err != nil {
 		return nil, err
 	}
@@ -63,18 +65,19 @@ func (c *Cluster) filter(ctx context.Context, args *extender.ExtenderArgs) (*ext
 		}
 	}
 	began := time.Now()
-	d, err := c.decide(ctx, args.Pod, offered)
+	d, err := e.decide(ctx, args.Pod, offered)
 	if err != nil {
-		c.metrics.filtered(failed, began)
+		e.metrics.filtered(failed, began)
 		// The scheduler shows this on the pod, which it does not do with an HTTP error's text.
-		return &extender.ExtenderFilterResult{Error: refusalMark + err.Error()}, nil //nolint:nilerr // The protocol's own way to fail.
+		return &extenderv1.ExtenderFilterResult{Error: refusalPrefix + err.Error()}, nil //nolint:nilerr // The protocol's own way to fail.
 	}
-	c.metrics.filtered(d.outcome, began)
-	result := &extender.ExtenderFilterResult{FailedNodes: d.refused, FailedAndUnresolvableNodes: extender.FailedNodesMap{}}
+	e.metrics.filtered(d.outcome, began)
+	result := &extenderv1.ExtenderFilterResult{FailedNodes: d.refused, FailedAndUnresolvableNodes: extenderv1.FailedNodesMap{}}
 	for _, name := range d.unobserved {
-		result.FailedAndUnresolvableNodes[name] = refusalMark + notObserved
+		result.FailedAndUnresolvableNodes[name] = refusalPrefix + notObserved
 	}
-	if result.NodeNames = new(append([]string{}, d.nodes...)); args.NodeNames == nil && args.Nodes != nil {
+	result.NodeNames = new(append([]string{}, d.nodes...))
+	if args.NodeNames == nil && args.Nodes != nil {
 		result.Nodes = args.Nodes
 		if d.outcome != passed {
 			result.Nodes.Items = slices.DeleteFunc(result.Nodes.Items, func(n corev1.Node) bool { return !slices.Contains(d.nodes, n.Name) })
@@ -83,60 +86,60 @@ func (c *Cluster) filter(ctx context.Context, args *extender.ExtenderArgs) (*ext
 	return result, nil
 }
 
-func (c *Cluster) decide(ctx context.Context, object *corev1.Pod, offered []string) (decision, error) {
+func (e *Extender) decide(ctx context.Context, object *corev1.Pod, offered []string) (decision, error) {
 	pass := decision{outcome: passed, nodes: offered}
-	if c.options.Shadow || len(offered) == 0 {
+	if e.options.Shadow || len(offered) == 0 {
 		return pass, nil
 	}
-	pod, err := describePod(object)
+	pod, err := kubesync.DescribePod(object)
 	if err != nil {
 		d := decision{outcome: refused}
 		d.refuse(offered, "cannot read the pod: "+err.Error())
 		return d, nil // Trying again cannot help, so it is a refusal.
 	}
-	snapshot, err := c.ledger.Snapshot(ctx)
+	snapshot, err := e.ledger.Snapshot(ctx)
 	if err != nil {
 		return decision{}, err
 	}
 	if !steered(snapshot, shapeOf(pod), offered) {
 		return pass, nil
 	}
-	c.steering.Lock()
-	defer c.steering.Unlock()
-	d, err := c.steer(ctx, pod, offered, c.holdTTL(object))
+	e.steering.Lock()
+	defer e.steering.Unlock()
+	d, err := e.steer(ctx, pod, offered, e.holdTTL(object))
 	switch {
 	case err != nil:
 	case d.outcome == held:
-		c.waiting.leave(pod.UID)
+		e.waiting.remove(pod.UID)
 	default:
-		c.waiting.enter(pod, object.CreationTimestamp.Time, offered, d.outcome == deferred)
+		e.waiting.add(pod, object.CreationTimestamp.Time, offered, d.outcome == deferred)
 	}
 	return d, err
 }
 
-func (c *Cluster) holdTTL(pod *corev1.Pod) time.Duration {
+func (e *Extender) holdTTL(pod *corev1.Pod) time.Duration {
 	if slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil }) {
-		return max(c.options.HoldTTL, volumeHoldTTL)
+		return max(e.options.HoldTTL, volumeHoldTTL)
 	}
-	return c.options.HoldTTL
+	return e.options.HoldTTL
 }
 
 func shapeOf(pod ledger.Pod) *fleet.Shape { return pod.Workload.Groups[0].Shape }
 
-// steer holds a place, waiting briefly where the only room is on a node that is settling.
-func (c *Cluster) steer(ctx context.Context, pod ledger.Pod, offered []string, ttl time.Duration) (decision, error) {
-	if node, err := c.keepHold(ctx, pod, offered); err != nil || node != "" {
+// steer holds a place, waiting briefly if the only room is on a deferred node.
+func (e *Extender) steer(ctx context.Context, pod ledger.Pod, offered []string, ttl time.Duration) (decision, error) {
+	if node, err := e.keepHold(ctx, pod, offered); err != nil || node != "" {
 		return decision{outcome: held, nodes: []string{node}}, err
 	}
-	giveUp := time.After(settleWait)
+	giveUp := time.After(observationWait)
 	for {
-		changed := c.ledger.Changed()
-		nodes, err := c.screenNow(ctx, pod, offered)
+		changed := e.ledger.Changed()
+		nodes, err := e.screenNodes(ctx, pod, offered)
 		if err != nil {
 			return decision{}, err
 		}
-		d, err := c.tryHold(ctx, pod, nodes, ttl)
-		if err != nil || d.outcome != deferred || time.Since(nodes.lastSent) > settleWait {
+		d, err := e.tryHold(ctx, pod, nodes, ttl)
+		if err != nil || d.outcome != deferred || time.Since(nodes.lastSent) > observationWait {
 			return d, err
 		}
 		select {
@@ -149,25 +152,25 @@ func (c *Cluster) steer(ctx context.Context, pod ledger.Pod, offered []string, t
 	}
 }
 
-func (c *Cluster) screenNow(ctx context.Context, pod ledger.Pod, offered []string) (screening, error) {
-	syncedAt := c.syncedAt.Load()
-	if syncedAt == nil {
-		return screening{}, errNotSynced
-	}
-	snapshot, err := c.ledger.Snapshot(ctx)
+func (e *Extender) screenNodes(ctx context.Context, pod ledger.Pod, offered []string) (screening, error) {
+	syncedAt, err := e.syncer.SyncedAt()
 	if err != nil {
 		return screening{}, err
 	}
-	return screen(snapshot, shapeOf(pod), offered, *syncedAt), nil
+	snapshot, err := e.ledger.Snapshot(ctx)
+	if err != nil {
+		return screening{}, err
+	}
+	return screen(snapshot, shapeOf(pod), offered, syncedAt), nil
 }
 
 // keepHold returns the node of the pod's earlier hold if it still serves, and
 // otherwise releases that hold. The scheduler asks again when a binding fails.
-func (c *Cluster) keepHold(ctx context.Context, pod ledger.Pod, offered []string) (string, error) {
-	if err := c.Ready(); err != nil {
+func (e *Extender) keepHold(ctx context.Context, pod ledger.Pod, offered []string) (string, error) {
+	if _, err := e.syncer.SyncedAt(); err != nil {
 		return "", err
 	}
-	snapshot, err := c.ledger.Snapshot(ctx)
+	snapshot, err := e.ledger.Snapshot(ctx)
 	if err != nil {
 		return "", err
 	}
@@ -181,10 +184,10 @@ func (c *Cluster) keepHold(ctx context.Context, pod ledger.Pod, offered []string
 	ref, name := ledger.Ref{Key: r.Key, UID: r.UID}, r.Members[0].Node
 	if ledger.PodUID(r) == pod.UID && r.Workload.Encoded == pod.Workload.Encoded && slices.Contains(offered, name) &&
 		observed(snapshot.Snapshot.Node(name)) && !r.Degraded() {
-		_, err = c.ledger.Renew(ctx, actor, ref, 0)
+		_, err = e.ledger.Renew(ctx, kubesync.Caller, ref, 0)
 	} else {
 		name = ""
-		_, err = c.ledger.Release(ctx, actor, ref)
+		_, err = e.ledger.Release(ctx, kubesync.Caller, ref)
 	}
 	if reason := ledger.ReasonOf(err); reason == ledger.ReasonHoldExpired || reason == ledger.ReasonEnded {
 		return "", nil
@@ -192,35 +195,35 @@ func (c *Cluster) keepHold(ctx context.Context, pod ledger.Pod, offered []string
 	return name, err
 }
 
-func (c *Cluster) tryHold(ctx context.Context, pod ledger.Pod, nodes screening, ttl time.Duration) (decision, error) {
+func (e *Extender) tryHold(ctx context.Context, pod ledger.Pod, nodes screening, ttl time.Duration) (decision, error) {
 	d := decision{outcome: refused, unobserved: nodes.unobserved}
 	if len(nodes.open) > 0 {
-		r, err := c.ledger.HoldPod(ctx, actor, pod, nodes.open, ttl)
+		r, err := e.ledger.HoldPod(ctx, kubesync.Caller, pod, nodes.open, ttl)
 		switch reason := ledger.ReasonOf(err); {
 		case reason == ledger.ReasonNoFit || reason == ledger.ReasonSearchLimit || reason == ledger.ReasonQuotaExceeded:
-			d.refuse(nodes.open, plainly(err, len(nodes.open)))
+			d.refuse(nodes.open, refusalText(err, len(nodes.open)))
 		case err != nil:
 			return d, err
 		case slices.Contains(nodes.full, r.Members[0].Node):
-			// Room appeared there after the screening, so the node is settling after all.
+			// Room appeared there after the screening, so the node is deferred after all.
 			d.outcome = deferred
-			d.refuse(nodes.open, stillTaking)
-			if _, err := c.ledger.Release(ctx, actor, ledger.Ref{Key: r.Key, UID: r.UID}); err != nil {
+			d.refuse(nodes.open, awaitingArrival)
+			if _, err := e.ledger.Release(ctx, kubesync.Caller, ledger.Ref{Key: r.Key, UID: r.UID}); err != nil {
 				return d, err
 			}
 		default:
 			return decision{outcome: held, nodes: []string{r.Members[0].Node}}, nil
 		}
 	}
-	for name, reason := range nodes.settling {
+	for name, reason := range nodes.deferred {
 		d.outcome = deferred
 		d.refuse([]string{name}, reason)
 	}
 	return d, nil
 }
 
-// plainly gives all nodes one reason, which the scheduler prints once with their number.
-func plainly(refusal error, nodes int) string {
+// refusalText gives all nodes one reason, which the scheduler prints once with their number.
+func refusalText(refusal error, nodes int) string {
 	if noFit, ok := errors.AsType[*ledger.NoFitError](refusal); ok && nodes == 1 && noFit.Nearest != nil && noFit.Nearest.Refusal != nil {
 		return noFit.Nearest.Refusal.Message
 	}

@@ -1,52 +1,53 @@
-package kube
+package extender
 
 import (
 	"context"
 	"maps"
 	"slices"
 
-	extender "k8s.io/kube-scheduler/extender/v1"
+	extenderv1 "k8s.io/kube-scheduler/extender/v1"
 
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
+	kubesync "github.com/topoplace/topoplace/service/kube/sync"
 	"github.com/topoplace/topoplace/service/ledger"
 )
 
 // preempt strikes out each node on which the scheduler's victims would be
 // evicted for nothing. The scheduler chooses them by totals alone.
-func (c *Cluster) preempt(ctx context.Context, args *extender.ExtenderPreemptionArgs) (*extender.ExtenderPreemptionResult, error) {
+func (e *Extender) preempt(ctx context.Context, args *extenderv1.ExtenderPreemptionArgs) (*extenderv1.ExtenderPreemptionResult, error) {
 	if err := checkPod(args.Pod); err != nil {
 		return nil, err
 	}
 	plans := victimsByUID(args)
-	result := &extender.ExtenderPreemptionResult{NodeNameToMetaVictims: plans}
-	if c.options.Shadow {
+	result := &extenderv1.ExtenderPreemptionResult{NodeNameToMetaVictims: plans}
+	if e.options.Shadow {
 		return result, nil
 	}
-	snapshot, err := c.ledger.Snapshot(ctx)
+	snapshot, err := e.ledger.Snapshot(ctx)
 	if err != nil {
 		return nil, err
 	}
-	pod, unreadable := describePod(args.Pod)
+	pod, unreadable := kubesync.DescribePod(args.Pod)
 	if unreadable == nil && !steered(snapshot, shapeOf(pod), slices.Collect(maps.Keys(plans))) {
 		return result, nil
 	}
-	if err := c.Ready(); err != nil {
+	if _, err := e.syncer.SyncedAt(); err != nil {
 		return nil, err
 	}
-	// A pod that only waits for a node to settle needs no eviction.
-	pointless := unreadable != nil || c.waiting.isDeferred(pod.UID)
-	maps.DeleteFunc(plans, func(node string, victims *extender.MetaVictims) bool {
+	// A pod that was only deferred needs no eviction.
+	pointless := unreadable != nil || e.waiting.isDeferred(pod.UID)
+	maps.DeleteFunc(plans, func(node string, victims *extenderv1.MetaVictims) bool {
 		vetoed := pointless || !makesRoom(snapshot, node, victims, shapeOf(pod))
-		c.metrics.preempted(vetoed)
+		e.metrics.preempted(vetoed)
 		return vetoed
 	})
 	return result, nil //nolint:nilerr // An unreadable pod is answered with vetoes.
 }
 
 // victimsByUID reads either form of the arguments. The answer has only one.
-func victimsByUID(args *extender.ExtenderPreemptionArgs) map[string]*extender.MetaVictims {
-	plans := map[string]*extender.MetaVictims{}
+func victimsByUID(args *extenderv1.ExtenderPreemptionArgs) map[string]*extenderv1.MetaVictims {
+	plans := map[string]*extenderv1.MetaVictims{}
 	for node, victims := range args.NodeNameToMetaVictims {
 		if victims != nil {
 			plans[node] = victims
@@ -56,17 +57,17 @@ func victimsByUID(args *extender.ExtenderPreemptionArgs) map[string]*extender.Me
 		if victims == nil {
 			continue
 		}
-		plans[node] = &extender.MetaVictims{NumPDBViolations: victims.NumPDBViolations}
+		plans[node] = &extenderv1.MetaVictims{NumPDBViolations: victims.NumPDBViolations}
 		for _, pod := range victims.Pods {
 			if pod != nil {
-				plans[node].Pods = append(plans[node].Pods, &extender.MetaPod{UID: string(pod.UID)})
+				plans[node].Pods = append(plans[node].Pods, &extenderv1.MetaPod{UID: string(pod.UID)})
 			}
 		}
 	}
 	return plans
 }
 
-func makesRoom(snapshot *ledger.Snapshot, node string, victims *extender.MetaVictims, s *fleet.Shape) bool {
+func makesRoom(snapshot *ledger.Snapshot, node string, victims *extenderv1.MetaVictims, s *fleet.Shape) bool {
 	n := snapshot.Snapshot.Node(node)
 	if !observed(n) || n.Status.Stale || n.Cordoned {
 		return false
@@ -74,7 +75,7 @@ func makesRoom(snapshot *ledger.Snapshot, node string, victims *extender.MetaVic
 	after := n
 	for _, m := range n.Members {
 		r := snapshot.Reservation(m.Owner)
-		evicted := r != nil && slices.ContainsFunc(victims.Pods, func(p *extender.MetaPod) bool {
+		evicted := r != nil && slices.ContainsFunc(victims.Pods, func(p *extenderv1.MetaPod) bool {
 			return p != nil && p.UID != "" && p.UID == ledger.PodUID(r)
 		})
 		if evicted || m.Terminating {

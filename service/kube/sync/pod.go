@@ -1,4 +1,4 @@
-package kube
+package sync
 
 import (
 	"slices"
@@ -21,6 +21,9 @@ func finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
+// IsPending reports whether a pod still waits to be bound.
+func IsPending(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" && !finished(pod) }
+
 // rejection returns the kubelet's reason, if it turned the pod away for want of room.
 func rejection(pod *corev1.Pod) string {
 	reason := pod.Status.Reason
@@ -30,11 +33,11 @@ func rejection(pod *corev1.Pod) string {
 	return ""
 }
 
-// describePod gives the same workload before and after the pod is bound.
+// DescribePod converts a pod. Its workload is the same before and after the pod is bound.
 //
-// Where a rule or label is more than the ledger takes, it goes without them
-// all: the scheduler has applied them, and the pod's resources must still count.
-func describePod(pod *corev1.Pod) (ledger.Pod, error) {
+// If the pod's rules or labels exceed the ledger's limits, they are all left out.
+// kube-scheduler has applied them, and the pod's resources must still count.
+func DescribePod(pod *corev1.Pod) (ledger.Pod, error) {
 	described := ledger.Pod{Key: keyOf(pod), UID: string(pod.UID), Node: pod.Spec.NodeName, Terminating: pod.DeletionTimestamp != nil}
 	if _, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; mirror {
 		described.StaticUID = pod.Annotations[staticUIDAnnotation]
@@ -42,11 +45,11 @@ func describePod(pod *corev1.Pod) (ledger.Pod, error) {
 	workload := manifest.PodWorkload(pod)
 	group := workload.Groups[0]
 	group.NodeName = ""
-	var err error
-	if described.Workload, err = convert.Workload(pod.Namespace, workload); err == nil {
-		return described, nil
+	converted, err := convert.Workload(pod.Namespace, workload)
+	if err != nil {
+		group.Labels, group.NodeSelector, group.Affinity, group.TopologySpreadConstraints = nil, nil, nil, nil
+		converted, err = convert.Workload(pod.Namespace, workload)
 	}
-	group.Labels, group.NodeSelector, group.Affinity, group.TopologySpreadConstraints = nil, nil, nil, nil
-	described.Workload, err = convert.Workload(pod.Namespace, workload)
+	described.Workload = converted
 	return described, err
 }

@@ -1,0 +1,298 @@
+// Package sync keeps the ledger in step with a cluster's Nodes, Namespaces and
+// Pods. Every bound pod becomes a reservation, whichever scheduler bound it.
+package sync
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	expiring "k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
+
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/kube/manifest"
+	"github.com/topoplace/topoplace/service/ledger"
+)
+
+const (
+	// podsPerCommit bounds how long other callers wait for the ledger.
+	podsPerCommit = 128
+	// concurrentWrites lets nodes and namespaces share commits.
+	concurrentWrites = 64
+	// resyncPeriod is how soon a node or a pod that an operator removed from the ledger is back.
+	resyncPeriod = 10 * time.Minute
+	// deletedNodeTTL is how long a node's deletion is remembered, in case its agent reports it again.
+	deletedNodeTTL = 24 * time.Hour
+)
+
+// Caller is recorded with every change that is made for the cluster.
+var Caller = ledger.Caller{Name: "kubernetes"}
+
+var (
+	errNotSynced = errors.New("the server has not yet caught up with the cluster")
+	retryBackoff = wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Cap: 4 * time.Second, Steps: math.MaxInt}
+)
+
+type kind int
+
+const (
+	// resyncKind asks for the whole ledger to be compared with the cluster.
+	resyncKind kind = iota
+	nodeKind
+	namespaceKind
+	podKind
+)
+
+// item names an object whose state the ledger may lack.
+type item struct {
+	kind kind
+	fleet.Key
+	// uid tells a pod from its successor of the same name.
+	uid string
+}
+
+var resyncItem = item{kind: resyncKind}
+
+func nodeItem(name string) item      { return item{kind: nodeKind, Key: fleet.Key{Name: name}} }
+func namespaceItem(name string) item { return item{kind: namespaceKind, Key: fleet.Key{Name: name}} }
+func podItem(pod *corev1.Pod) item   { return item{kind: podKind, Key: keyOf(pod), uid: string(pod.UID)} }
+
+// Syncer is the only writer of what the cluster says.
+type Syncer struct {
+	ledger     *ledger.Ledger
+	logger     *slog.Logger
+	nodes      informer[corev1.Node]
+	namespaces informer[corev1.Namespace]
+	pods       informer[corev1.Pod]
+	queue      *workqueue.Typed[item]
+	// deletedNodes has the names of the nodes that were deleted of late.
+	deletedNodes *expiring.Expiring
+	// syncedAt is nil while the ledger may lack something that the cluster has.
+	syncedAt atomic.Pointer[time.Time]
+}
+
+// New returns a Syncer that does nothing until it is run.
+func New(l *ledger.Ledger, core rest.Interface, logger *slog.Logger) (*Syncer, error) {
+	s := &Syncer{ledger: l, logger: logger, queue: workqueue.NewTyped[item](), deletedNodes: expiring.NewExpiring()}
+	return s, s.makeInformers(core)
+}
+
+// SyncedAt returns when the ledger caught up with the cluster, or an error while it is behind.
+func (s *Syncer) SyncedAt() (time.Time, error) {
+	if at := s.syncedAt.Load(); at != nil {
+		return *at, nil
+	}
+	return time.Time{}, errNotSynced
+}
+
+// Collector returns the metric that says whether the ledger has caught up.
+func (s *Syncer) Collector() prometheus.Collector {
+	options := prometheus.GaugeOpts{Name: "topoplace_kube_synced", Help: "1 while the ledger is in step with the cluster."}
+	return prometheus.NewGaugeFunc(options, func() float64 {
+		if s.syncedAt.Load() == nil {
+			return 0
+		}
+		return 1
+	})
+}
+
+// Run follows the cluster until ctx ends.
+func (s *Syncer) Run(ctx context.Context) {
+	var group wait.Group
+	defer group.Wait()
+	group.StartWithContext(ctx, s.nodes.RunWithContext)
+	group.StartWithContext(ctx, s.namespaces.RunWithContext)
+	group.StartWithContext(ctx, s.pods.RunWithContext)
+	group.Start(func() {
+		wait.UntilWithContext(ctx, func(context.Context) { s.queue.Add(resyncItem) }, resyncPeriod)
+		s.queue.ShutDown()
+	})
+	if !cache.WaitForCacheSync(ctx.Done(), s.nodes.handled, s.namespaces.handled, s.pods.handled) {
+		return
+	}
+	for ctx.Err() == nil {
+		batch := takeAll(s.queue)
+		_ = retryBackoff.DelayFunc().Until(ctx, true, true, func(ctx context.Context) (bool, error) { // Only the end of ctx is an error.
+			err := s.process(ctx, batch)
+			if err != nil && ctx.Err() == nil {
+				s.syncedAt.Store(nil)
+				s.logger.Error("cannot record the cluster's state, so no pod is steered", "error", err)
+			}
+			return err == nil, nil
+		})
+	}
+}
+
+// takeAll waits for an item and then empties the queue, so that the items can share commits.
+func takeAll(queue *workqueue.Typed[item]) []item {
+	var batch []item
+	for range max(1, queue.Len()) {
+		next, shutDown := queue.Get()
+		if shutDown {
+			break
+		}
+		queue.Done(next)
+		batch = append(batch, next)
+	}
+	return batch
+}
+
+// process records a batch, or everything if the ledger is behind or a resync is due.
+func (s *Syncer) process(ctx context.Context, batch []item) error {
+	if s.syncedAt.Load() != nil && !slices.Contains(batch, resyncItem) {
+		return s.apply(ctx, batch)
+	}
+	all, err := s.allItems(ctx, batch)
+	if err != nil {
+		return err
+	}
+	if err := s.apply(ctx, all); err != nil {
+		return err
+	}
+	if s.syncedAt.CompareAndSwap(nil, new(time.Now())) {
+		s.logger.Info("in step with the cluster")
+	}
+	return nil
+}
+
+// allItems lists, once each, everything that either the ledger or the cluster has.
+// What the ledger has comes first, so that room is freed before it is taken.
+func (s *Syncer) allItems(ctx context.Context, queued []item) ([]item, error) {
+	snapshot, err := s.ledger.Snapshot(ctx)
+	if err != nil {
+		return nil, err
+	}
+	namespaces, err := s.ledger.Namespaces(ctx, fleet.ManagerKubernetes)
+	if err != nil {
+		return nil, err
+	}
+	all := workqueue.NewTyped[item]()
+	defer all.ShutDown()
+	all.Add(resyncItem) // This keeps takeAll from waiting when the cluster is empty.
+	for _, n := range snapshot.Nodes {
+		_, deleted := s.deletedNodes.Get(n.Name)
+		if n.Cluster != nil && n.Cluster.Manager == fleet.ManagerKubernetes || deleted && n.Status.Stale {
+			all.Add(nodeItem(n.Name))
+		}
+	}
+	for r := range snapshot.Reservations() {
+		if r.Manager == fleet.ManagerKubernetes {
+			all.Add(item{kind: podKind, Key: ledger.PodKey(r), uid: ledger.PodUID(r)})
+		}
+	}
+	for _, next := range queued {
+		all.Add(next)
+	}
+	for _, name := range s.NodeNames() {
+		all.Add(nodeItem(name))
+	}
+	for _, name := range append(namespaces, s.namespaces.GetStore().ListKeys()...) {
+		all.Add(namespaceItem(name))
+	}
+	for _, pod := range s.pods.GetStore().List() {
+		all.Add(podItem(pod.(*corev1.Pod)))
+	}
+	return takeAll(all), nil
+}
+
+// apply records nodes and namespaces first, because pods refer to them.
+func (s *Syncer) apply(ctx context.Context, items []item) error {
+	var writes errgroup.Group
+	writes.SetLimit(concurrentWrites)
+	var pods []item
+	for _, next := range items {
+		switch next.kind {
+		case nodeKind:
+			writes.Go(func() error { return s.syncNode(ctx, next.Name) })
+		case namespaceKind:
+			writes.Go(func() error { return s.syncNamespace(ctx, next.Name) })
+		case podKind:
+			pods = append(pods, next)
+		case resyncKind:
+		}
+	}
+	if err := writes.Wait(); err != nil {
+		return err
+	}
+	for batch := range slices.Chunk(pods, podsPerCommit) {
+		var states []ledger.Pod
+		for _, next := range batch {
+			if state, decided := s.podState(next); decided {
+				states = append(states, state)
+			}
+		}
+		if err := s.ledger.SyncPods(ctx, Caller, states); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Syncer) syncNode(ctx context.Context, name string) error {
+	node := s.nodes.get(fleet.Key{Name: name})
+	if node == nil {
+		return s.dropNode(ctx, name)
+	}
+	s.deletedNodes.Delete(name)
+	layer, err := manifest.Node(node)
+	if err != nil {
+		s.logger.Warn("no pod is steered to a node that cannot be read", "node", name, "error", err)
+		layer = &fleet.ClusterNode{Unschedulable: true}
+	}
+	layer.Manager = fleet.ManagerKubernetes
+	return s.ledger.SetClusterNode(ctx, Caller, name, layer)
+}
+
+// dropNode can be needed twice for one node. An agent that outlives its Node reports
+// it again, without the cluster's layer, and then falls silent.
+func (s *Syncer) dropNode(ctx context.Context, name string) error {
+	if _, again := s.deletedNodes.Get(name); again {
+		if err := s.ledger.SetClusterNode(ctx, Caller, name, &fleet.ClusterNode{Manager: fleet.ManagerKubernetes}); err != nil {
+			return err
+		}
+	}
+	s.deletedNodes.Set(name, nil, deletedNodeTTL)
+	return s.ledger.DropClusterNode(ctx, Caller, name)
+}
+
+func (s *Syncer) syncNamespace(ctx context.Context, name string) error {
+	namespace := s.namespaces.get(fleet.Key{Name: name})
+	if namespace == nil {
+		return s.ledger.DeleteNamespace(ctx, Caller, name)
+	}
+	return s.ledger.SetNamespace(ctx, Caller, name, fleet.ManagerKubernetes, namespace.Labels)
+}
+
+// podState reports false for a pod that still waits, whose hold is left alone.
+func (s *Syncer) podState(changed item) (ledger.Pod, bool) {
+	ended := ledger.Pod{Key: changed.Key, UID: changed.uid, Ended: true}
+	pod := s.pods.get(changed.Key)
+	switch {
+	case pod == nil || string(pod.UID) != changed.uid:
+		return ended, true
+	case finished(pod):
+		ended.Rejection = rejection(pod)
+		return ended, true
+	case pod.Spec.NodeName == "":
+		return ledger.Pod{}, false
+	case s.nodes.get(fleet.Key{Name: pod.Spec.NodeName}) == nil:
+		return ended, true
+	}
+	bound, err := DescribePod(pod)
+	if err != nil {
+		s.logger.Warn("a pod that cannot be read counts only as its agent sees it", "pod", changed.Key, "error", err)
+		return ended, true
+	}
+	return bound, true
+}
