@@ -39,7 +39,6 @@ type Server struct {
 	guard    *access.Guard
 	registry *prometheus.Registry
 	gate     *api.Gate
-	throttle *throttle
 	// A server has either an office of its own, or a part in an election.
 	office  *office
 	replica *replica
@@ -63,11 +62,10 @@ type Server struct {
 // It runs until ctx ends or Close is called.
 func Start(ctx context.Context, config Config) (*Server, error) {
 	config.Logger = cmp.Or(config.Logger, slog.Default())
-	s := &Server{config: config, registry: prometheus.NewRegistry(), throttle: newThrottle(), done: make(chan struct{})}
+	s := &Server{config: config, registry: prometheus.NewRegistry(), done: make(chan struct{})}
 	s.stopping, s.stop = context.WithCancelCause(context.WithoutCancel(ctx))
 	s.fail = s.stop
 	instrumentLedger(s.registry, &s.config.Ledger)
-	s.throttle.follow(&s.config.Ledger)
 	detach := context.AfterFunc(ctx, func() { s.stop(nil) })
 	s.onStop(func() error { detach(); return nil })
 	if err := s.start(); err != nil {
