@@ -41,9 +41,9 @@ type Guard struct {
 	hosts   map[string]bool
 	tls     *reloading[tls.Config]
 	callers *reloading[callers]
-	// pass and peerTLS are a replica's.
-	pass    *Pass
-	peerTLS *tls.Config
+	// peerSecret and peerTLS are set on a replica.
+	peerSecret *PeerSecret
+	peerTLS    *tls.Config
 }
 
 // NewGuard loads the files.
@@ -144,8 +144,8 @@ type Credentials struct {
 	Authorization string
 	// TLS is nil on a connection without it.
 	TLS *tls.ConnectionState
-	// Voucher is set on a call that another replica has passed on, and then counts alone.
-	Voucher string
+	// ForwardedIdentity is set on a call from another replica. The other fields are then ignored.
+	ForwardedIdentity string
 }
 
 // UnauthenticatedError reports missing or wrong credentials.
@@ -157,11 +157,11 @@ func unauthenticated(format string, args ...any) error {
 	return &UnauthenticatedError{fmt.Sprintf(format, args...)}
 }
 
-// Authenticate returns the caller, an *UnauthenticatedError, ErrUndecided or ErrStaleVoucher. A
+// Authenticate returns the caller, an *UnauthenticatedError, ErrUndecided or ErrWrongPeerSecret. A
 // token counts before a certificate, and a wrong one is never excused by a certificate.
 func (g *Guard) Authenticate(c Credentials) (*Principal, error) {
-	if c.Voucher != "" {
-		return g.vouchedFor(c.Voucher)
+	if c.ForwardedIdentity != "" {
+		return g.forwardedCaller(c.ForwardedIdentity)
 	}
 	if !g.Authenticates() {
 		return Anonymous, nil

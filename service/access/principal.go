@@ -93,8 +93,10 @@ type Rule struct {
 	AllNamespaces bool
 }
 
-// The rules for what is served beside the API's own calls.
+// Rules that RPCs and pages share.
 var (
+	// AdminsOnly admits nobody else.
+	AdminsOnly = Rule{}
 	// Anyone admits every caller that has a role.
 	Anyone = Rule{Roles: []Role{Viewer, Scheduler, User, Agent}}
 	// ReadAll admits those who may read the whole fleet.

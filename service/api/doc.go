@@ -1,10 +1,9 @@
-// Package api serves the placement service over gRPC and REST.
+// Package api holds the handlers of the placement service.
 //
-// Service turns requests into calls on the ledger. Gate stands before it on
-// both transports, and takes every call through the same steps: authenticate,
-// check the role, take a slot or shed the call, and only then read the request.
-// A REST call is handed to the Service in-process, without a second hop.
+// A handler checks its request, converts it to the nouns of package fleet, and
+// keeps the caller to its own namespaces, reservations or node. Authentication,
+// roles and load limits come before it, in package server/middleware.
 //
-// Handlers return plain errors. statusOf, and nothing else, turns one into a
-// status with its ErrorInfo.
+// Handlers return plain errors. StatusOf, and nothing else, turns one into a
+// gRPC status with its ErrorInfo.
 package api

@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"strconv"
 	"strings"
 
-	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -90,7 +88,7 @@ func classify(err error) *failure {
 		f.reason, f.metadata = pb.ErrorReason_TOO_LARGE, map[string]string{"field": limit.What, "limit": itoa(limit.Limit)}
 	case is[*access.UnauthenticatedError](err):
 		f.reason = pb.ErrorReason_UNAUTHENTICATED
-	case errors.Is(err, access.ErrUndecided), errors.Is(err, access.ErrStaleVoucher):
+	case errors.Is(err, access.ErrUndecided), errors.Is(err, access.ErrWrongPeerSecret):
 		f.reason = pb.ErrorReason_NOT_READY
 	case is[*access.DeniedError](err):
 		f.reason = pb.ErrorReason_FORBIDDEN
@@ -117,13 +115,13 @@ func (f *failure) addLedgerFacts(err error) {
 	f.noFit = noFitOf(err, func(string) bool { return false })
 }
 
-// statusOf returns an error's status and reason. One that is already a status
+// StatusOf returns an error's status and reason. One that is already a status
 // with an ErrorInfo, as from another replica, passes unchanged.
-func statusOf(err error) (*status.Status, string) {
+func StatusOf(err error) (*status.Status, pb.ErrorReason) {
 	if st, ok := status.FromError(err); ok {
 		for _, detail := range st.Details() {
 			if info, ok := detail.(*errdetails.ErrorInfo); ok {
-				return st, info.GetReason()
+				return st, pb.ErrorReason(pb.ErrorReason_value[info.GetReason()])
 			}
 		}
 		err = transportFailure(st)
@@ -143,7 +141,7 @@ func statusOf(err error) (*status.Status, string) {
 	if detailed, err := st.WithDetails(details...); err == nil {
 		st = detailed
 	}
-	return st, f.reason.String()
+	return st, f.reason
 }
 
 var reasonOfTransportCode = map[codes.Code]pb.ErrorReason{
@@ -162,35 +160,4 @@ func transportFailure(st *status.Status) error {
 		return &failure{reason: reason, message: st.Message()}
 	}
 	return errors.New(st.Message())
-}
-
-// httpStatus keeps "wait for room" apart from bad input, which the gateway reports alike.
-func httpStatus(code codes.Code) int {
-	if code == codes.FailedPrecondition {
-		return http.StatusConflict
-	}
-	return runtime.HTTPStatusFromCode(code)
-}
-
-// WriteError answers an HTTP request with an error, in the form that the REST API uses.
-func WriteError(w http.ResponseWriter, err error) {
-	st, reason := statusOf(err)
-	writeStatus(w, httpStatus(st.Code()), st, reason)
-}
-
-func writeStatus(w http.ResponseWriter, code int, st *status.Status, reason string) {
-	switch reason {
-	case pb.ErrorReason_UNAUTHENTICATED.String():
-		w.Header()["Www-Authenticate"] = []string{`Bearer realm="topoplace"`, `Basic realm="topoplace: any user name, and a token as the password"`}
-	case pb.ErrorReason_OVERLOADED.String(), pb.ErrorReason_NOT_READY.String():
-		w.Header().Set("Retry-After", "1")
-	}
-	body, err := restJSON.Marshal(st.Proto())
-	if err != nil {
-		http.Error(w, st.Message(), code)
-		return
-	}
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(code)
-	_, _ = w.Write(append(body, '\n')) // A caller that has gone cannot be told.
 }

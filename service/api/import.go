@@ -53,7 +53,7 @@ func (s *Service) readChunk(ctx context.Context, r *pb.ImportRequest) (ledger.Im
 	for _, bound := range dump.Pods {
 		pod, err := importedPod(bound)
 		if err != nil {
-			return chunk, nil, fleet.Under("manifest", fleet.Under(fmt.Sprintf("[Pod %s]", clip(pod.String())), err))
+			return chunk, nil, fleet.Under("manifest", fleet.Under(fmt.Sprintf("[Pod %.300s]", pod.String()), err))
 		}
 		chunk.Pods = append(chunk.Pods, pod)
 	}

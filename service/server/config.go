@@ -12,8 +12,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/topoplace/topoplace/service/access"
-	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/server/middleware"
 	"github.com/topoplace/topoplace/store"
 	"github.com/topoplace/topoplace/store/etcd"
 )
@@ -42,7 +42,7 @@ type Config struct {
 	Access access.Config
 	// Insecure allows an address beyond loopback without TLS or without authentication.
 	Insecure bool
-	Limits   api.Limits
+	Limits   middleware.Limits
 	Ledger   ledger.Options
 	// Extensions are built once the ledger has loaded. A replica builds them each time that it becomes the leader.
 	Extensions []func(*ledger.Ledger) (Extension, error)

@@ -8,8 +8,8 @@ import (
 	"github.com/topoplace/topoplace/web"
 )
 
-func (s *Server) dashboard(o *office) Extension {
-	config := web.Config{Backend: o.ledger, Analyzer: o.analyzer, Version: s.config.Version, Logger: s.config.Logger}
+func (s *Server) dashboard(services *leaderServices) Extension {
+	config := web.Config{Backend: services.ledger, Analyzer: services.analyzer, Version: s.config.Version, Logger: s.config.Logger}
 	if s.config.Data != "" {
 		config.TrendFile = filepath.Join(s.config.Data, "trend.json")
 	}

@@ -11,20 +11,20 @@ import (
 // lifetime collects the parts that were started, to stop them in the opposite order.
 type lifetime struct {
 	// fail is told of a part that stops by itself.
-	fail context.CancelCauseFunc
-	undo []func() error
+	fail  context.CancelCauseFunc
+	stops []func() error
 }
 
-func (l *lifetime) onStop(undo func() error) { l.undo = append(l.undo, undo) }
+func (l *lifetime) onStop(stop func() error) { l.stops = append(l.stops, stop) }
 
-func (l *lifetime) unwind() (err error) {
-	for _, undo := range slices.Backward(l.undo) {
-		err = errors.Join(err, undo())
+func (l *lifetime) stopAll() (err error) {
+	for _, stop := range slices.Backward(l.stops) {
+		err = errors.Join(err, stop())
 	}
 	return err
 }
 
-// spawn runs work until the steps that came after it have been undone.
+// spawn runs work in a goroutine. stopAll cancels it, in its turn, and waits for it.
 func (l *lifetime) spawn(name string, work func(context.Context) error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup

@@ -3,6 +3,7 @@ package server
 import (
 	"errors"
 	"log/slog"
+	"net/http"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -10,23 +11,21 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	dto "github.com/prometheus/client_model/go"
 
-	"github.com/topoplace/topoplace/service/access"
-	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/server/middleware"
 )
 
-// metrics serves /metrics, which are each replica's own. Only the leader has the fleet's.
-func (s *Server) metrics() Extension {
+// metricsHandler serves this process's own metrics. Only the leader adds the fleet's.
+func (s *Server) metricsHandler() http.Handler {
 	all := []prometheus.Collector{
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "topoplace_build_info", Help: "Always 1, with the server's version.", ConstLabels: prometheus.Labels{"version": s.config.Version},
 		}, func() float64 { return 1 }),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "topoplace_ready", Help: "1 while /readyz answers 200."}, func() float64 {
-			_, err := s.unready()
-			return oneIf(err == nil)
+			return oneIf(s.unready() == "")
 		}),
 	}
 	if s.guard.Certificate() != nil {
@@ -35,18 +34,17 @@ func (s *Server) metrics() Extension {
 		}, func() float64 { return float64(s.guard.Certificate().NotAfter.Unix()) }))
 	}
 	if s.replica != nil {
-		all = append(all, s.replica.collectors()...)
+		all = append(all, s.replica.Collectors()...)
 	}
 	s.registry.MustRegister(all...)
-	handler := promhttp.HandlerFor(prometheus.GathererFunc(s.gather), promhttp.HandlerOpts{
+	return promhttp.HandlerFor(prometheus.GathererFunc(s.gather), promhttp.HandlerOpts{
 		ErrorHandling: promhttp.ContinueOnError, ErrorLog: slog.NewLogLogger(s.config.Logger.Handler(), slog.LevelWarn), MaxRequestsInFlight: 8,
 	})
-	return Extension{Name: "metrics", Pattern: "GET /metrics", Handler: handler, Rule: access.ReadAll}
 }
 
 func (s *Server) gather() ([]*dto.MetricFamily, error) {
-	if o := s.currentOffice(); o != nil {
-		return prometheus.Gatherers{s.registry, o.registry}.Gather()
+	if services := s.currentServices(); services != nil {
+		return prometheus.Gatherers{s.registry, services.registry}.Gather()
 	}
 	return s.registry.Gather()
 }
@@ -62,7 +60,7 @@ func oneIf(holds bool) float64 {
 func instrumentLedger(registry prometheus.Registerer, options *ledger.Options) {
 	metrics := promauto.With(registry)
 	latency := metrics.NewHistogram(prometheus.HistogramOpts{
-		Name: "topoplace_commit_duration_seconds", Help: "Time to make one batch of changes durable.", Buckets: api.LatencyBuckets,
+		Name: "topoplace_commit_duration_seconds", Help: "Time to make one batch of changes durable.", Buckets: middleware.LatencyBuckets,
 	})
 	changes := metrics.NewCounter(prometheus.CounterOpts{Name: "topoplace_committed_changes_total", Help: "Changes made durable."})
 	failures := metrics.NewCounter(prometheus.CounterOpts{Name: "topoplace_commit_failures_total", Help: "Commits that failed."})

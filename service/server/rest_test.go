@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
-	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/client"
+	"github.com/topoplace/topoplace/service/server/middleware"
 	"github.com/topoplace/topoplace/service/server/servertest"
 )
 
@@ -72,8 +72,8 @@ func TestErrorsOverREST(t *testing.T) {
 		{place, `{"workload": `, "400 INVALID_FIELD"},
 		{place, `{} {}`, "400 INVALID_FIELD"},
 		{place, `{"workload": {"groups": [{"count": 99999, "resources": {"cpu": "1"}}]}}`, "429 TOO_LARGE workload.groups[0].count"},
-		{place, `{"manifest": "` + strings.Repeat("x", api.MaxRequestBytes) + `"}`, "429 TOO_LARGE request bytes"},
-		{place, `{"nodes": [` + strings.Repeat(`"",`, api.MaxRequestElements) + `""]}`, "429 TOO_LARGE request elements"},
+		{place, `{"manifest": "` + strings.Repeat("x", middleware.MaxRequestBytes) + `"}`, "429 TOO_LARGE request bytes"},
+		{place, `{"nodes": [` + strings.Repeat(`"",`, middleware.MaxRequestElements) + `""]}`, "429 TOO_LARGE request elements"},
 		{"PUT /v1/nodes/n1", `{"name": "n2"}`, "400 INVALID_FIELD name"},
 		{"PATCH /v1/nodes/n1", `{"cordoned": true, "ifRevision": "999"}`, "409 GUARD_MISMATCH"},
 		{"DELETE /v1/nodes/n1", "", "409 NODE_IN_USE"},
@@ -106,6 +106,18 @@ func TestRefusalCarriesItsExplanation(t *testing.T) {
 	n := client.NoFit(r.call("POST /v1/reservations", `{"name": "b", `+job("3")+`}`).err())
 	if got := fmt.Sprintln(n.GetNearest().GetName(), n.GetNearest().GetReason(), n.GetNearest().GetNeed(), n.GetNearest().GetFree()); got != "n1 ALIGNMENT 3 2\n" {
 		t.Errorf("got %v", n)
+	}
+}
+
+func TestBodyIsJSONInUTF8(t *testing.T) {
+	_, r := oneNode(t)
+	body := "{\r\n" + job("1") + "\r\n}\r\n"
+	r.ok("POST /v1/place", body)
+	wide := "\xff\xfe" + strings.Join(strings.Split(body, ""), "\x00") + "\x00"
+	for _, saved := range []string{"\ufeff" + body, wide} {
+		if got := r.call("POST /v1/place", saved); got.code != http.StatusBadRequest || !strings.Contains(got.body, "UTF-8 without a byte order mark") {
+			t.Errorf("got %v", got)
+		}
 	}
 }
 

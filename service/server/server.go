@@ -25,11 +25,16 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
+	"k8s.io/apimachinery/pkg/util/wait"
 
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/server/middleware"
+	"github.com/topoplace/topoplace/service/server/replica"
 	"github.com/topoplace/topoplace/store/bolt"
+	"github.com/topoplace/topoplace/store/etcd"
 )
 
 // Server is a running server.
@@ -38,10 +43,13 @@ type Server struct {
 	config   Config
 	guard    *access.Guard
 	registry *prometheus.Registry
-	gate     *api.Gate
-	// A server has either an office of its own, or a part in an election.
-	office  *office
-	replica *replica
+	gate     *middleware.Gate
+	// services is nil on a replica that does not lead.
+	services atomic.Pointer[leaderServices]
+	// These are set only with etcd.
+	cluster    *etcd.Cluster
+	peerSecret *access.PeerSecret
+	replica    *replica.Replica
 
 	grpcListener, httpListener net.Listener
 	grpc                       *grpc.Server
@@ -62,32 +70,36 @@ type Server struct {
 // It runs until ctx ends or Close is called.
 func Start(ctx context.Context, config Config) (*Server, error) {
 	config.Logger = cmp.Or(config.Logger, slog.Default())
-	s := &Server{config: config, registry: prometheus.NewRegistry(), done: make(chan struct{})}
+	s := &Server{config: config, registry: prometheus.NewRegistry(), health: health.NewServer(), done: make(chan struct{})}
 	s.stopping, s.stop = context.WithCancelCause(context.WithoutCancel(ctx))
 	s.fail = s.stop
 	instrumentLedger(s.registry, &s.config.Ledger)
 	detach := context.AfterFunc(ctx, func() { s.stop(nil) })
-	s.onStop(func() error { detach(); return nil })
+	s.onStop(func() error {
+		detach()
+		return nil
+	})
 	if err := s.start(); err != nil {
 		s.stop(nil)
-		return nil, errors.Join(err, s.unwind())
+		return nil, errors.Join(err, s.stopAll())
 	}
 	go func() {
 		defer close(s.done)
 		<-s.stopping.Done()
 		config.Logger.Info("stopping")
-		if s.err = context.Cause(s.stopping); errors.Is(s.err, context.Canceled) {
-			s.err = nil
+		cause := context.Cause(s.stopping)
+		if errors.Is(cause, context.Canceled) {
+			cause = nil
 		}
-		s.err = errors.Join(s.err, s.unwind())
+		s.err = errors.Join(cause, s.stopAll())
 	}()
 	return s, nil
 }
 
 func (s *Server) start() error {
-	steps := []func() error{s.secure, s.openStore, s.listen, s.load, s.serve}
+	steps := []func() error{s.openGate, s.openStore, s.listen, s.load, s.serve}
 	if s.config.Etcd != nil {
-		steps = []func() error{s.secure, s.joinEtcd, s.listen, s.serve}
+		steps = []func() error{s.openGate, s.connectEtcd, s.listen, s.joinElection, s.serve}
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {
@@ -98,15 +110,29 @@ func (s *Server) start() error {
 	return nil
 }
 
-func (s *Server) secure() (err error) {
-	if s.guard, err = access.NewGuard(s.config.Access); err != nil {
+func (s *Server) openGate() (err error) {
+	s.guard, err = access.NewGuard(s.config.Access)
+	if err != nil {
 		return err
 	}
 	s.spawn("reloading credentials", func(ctx context.Context) error {
 		s.guard.Run(ctx, s.config.Logger)
 		return nil
 	})
+	s.gate = middleware.NewGate(middleware.Config{Guard: s.guard, Handler: s.handle, Limits: s.config.Limits, Logger: s.config.Logger, Metrics: s.registry})
 	return nil
+}
+
+// handle answers an RPC that the gate has admitted.
+func (s *Server) handle(m *middleware.Method, stream grpc.ServerStream) error {
+	if s.replica != nil {
+		return s.replica.Handle(m, stream)
+	}
+	services := s.services.Load()
+	if services == nil {
+		return api.Errorf(pb.ErrorReason_NOT_READY, "the server is stopping")
+	}
+	return m.Serve(services.api, stream)
 }
 
 // openStore comes before listen, so that a second server is told of the folder rather than the port.
@@ -127,21 +153,23 @@ func (s *Server) openStore() error {
 }
 
 func (s *Server) listen() (err error) {
-	if s.grpcListener, err = s.config.listen("gRPC", cmp.Or(s.config.GRPCAddr, DefaultGRPCAddr)); err != nil {
+	s.grpcListener, err = s.config.listen("gRPC", cmp.Or(s.config.GRPCAddr, DefaultGRPCAddr))
+	if err != nil {
 		return err
 	}
 	s.onStop(func() error {
 		_ = s.grpcListener.Close() // The gRPC server has closed it, if it ever started.
 		return nil
 	})
-	if s.httpListener, err = s.config.listen("HTTP", cmp.Or(s.config.HTTPAddr, DefaultHTTPAddr)); err != nil {
+	s.httpListener, err = s.config.listen("HTTP", cmp.Or(s.config.HTTPAddr, DefaultHTTPAddr))
+	if err != nil {
 		return err
 	}
 	if config := s.guard.TLS(); config != nil {
 		s.httpListener = tls.NewListener(s.httpListener, config)
 	}
 	s.http = &http.Server{
-		Handler: http.HandlerFunc(s.route), MaxHeaderBytes: api.MaxHeaderBytes,
+		Handler: http.HandlerFunc(s.serveHTTP), MaxHeaderBytes: middleware.MaxHeaderBytes,
 		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, WriteTimeout: 5 * time.Minute, IdleTimeout: 5 * time.Minute,
 		// These are failed handshakes and the like, which anyone can cause at will.
 		ErrorLog: slog.NewLogLogger(s.config.Logger.Handler(), slog.LevelDebug),
@@ -156,38 +184,26 @@ func (s *Server) load() error {
 	if err != nil {
 		return err
 	}
-	if s.office, err = s.openOffice(l); err != nil {
-		return err
-	}
-	s.onStop(s.office.unwind)
-	return nil
-}
-
-func (s *Server) serve() (err error) {
-	options := api.GateOptions{Guard: s.guard, Limits: s.config.Limits, Logger: s.config.Logger, Metrics: s.registry}
-	if s.replica != nil {
-		options.Router = s.replica
-		s.gate, err = api.NewGate(nil, options)
-	} else {
-		s.gate, err = api.NewGate(s.office.service, options)
-	}
+	services, err := s.startServices(l)
 	if err != nil {
 		return err
 	}
+	s.onStop(services.stopAll)
+	return nil
+}
+
+func (s *Server) serve() error {
 	routes, err := s.newRoutes()
 	if err != nil {
 		return err
 	}
-	s.health = health.NewServer()
 	s.grpc = s.gate.GRPC(s.health)
-	if s.replica != nil {
-		if err := s.replica.start(); err != nil {
-			return err
-		}
-	}
 	s.routes.Store(routes)
 	s.publishHealth()
-	s.spawn("health", s.followHealth)
+	s.spawn("health", func(ctx context.Context) error {
+		wait.Until(s.publishHealth, time.Second, ctx.Done())
+		return nil
+	})
 	s.spawn("gRPC", func(context.Context) error { return s.grpc.Serve(s.grpcListener) })
 	s.onStop(s.drain)
 	return nil
@@ -202,7 +218,8 @@ func (s *Server) drain() error {
 	var draining sync.WaitGroup
 	draining.Go(s.grpc.GracefulStop)
 	err := s.http.Shutdown(ctx)
-	if draining.Wait(); err != nil || ctx.Err() != nil {
+	draining.Wait()
+	if err != nil || ctx.Err() != nil {
 		s.config.Logger.Warn("some calls did not finish in time, and were cut off")
 	}
 	return nil
@@ -222,20 +239,18 @@ func (s *Server) Close() error {
 
 // Ledger returns the ledger, for callers in the same process. It is nil on a replica that does not lead.
 func (s *Server) Ledger() *ledger.Ledger {
-	if o := s.currentOffice(); o != nil {
-		return o.ledger
+	if services := s.currentServices(); services != nil {
+		return services.ledger
 	}
 	return nil
 }
 
-func (s *Server) currentOffice() *office {
-	if s.replica == nil {
-		return s.office
+// currentServices returns nil on a replica that does not lead, even if its services have yet to stop.
+func (s *Server) currentServices() *leaderServices {
+	if s.replica != nil && !s.replica.Leads() {
+		return nil
 	}
-	if p := s.replica.post.Load(); p.leads() {
-		return p.office
-	}
-	return nil
+	return s.services.Load()
 }
 
 // GRPCAddr returns the HOST:PORT that gRPC listens on.

@@ -94,14 +94,14 @@ func TestCallersStayThemselvesThroughAFollower(t *testing.T) {
 	s.expect(follower, "GET /", "", http.StatusUnauthorized, "")
 	s.expect(follower, "GET /", "", http.StatusForbidden, "refused", append(viewer, "Origin", "https://elsewhere.example")...)
 
-	homemade := (&access.Pass{Secret: "not the secret"}).Vouch(&access.Principal{Name: "root", Role: access.Admin})
+	homemade := (&access.PeerSecret{Secret: "not the secret"}).ForwardIdentity(&access.Principal{Name: "root", Role: access.Admin})
 	for _, r := range s.replicas {
-		ctx := metadata.AppendToOutgoingContext(t.Context(), access.VoucherHeader, homemade)
+		ctx := metadata.AppendToOutgoingContext(t.Context(), access.ForwardedIdentityHeader, homemade)
 		if _, err := r.dial(t, p.caller("alice", access.User, "default")).Release(ctx, &pb.ReleaseRequest{Name: "his"}); err == nil {
-			t.Errorf("%s took a client's own voucher", r.grpc)
+			t.Errorf("%s took a client's own forwarded identity", r.grpc)
 		}
-		s.expect(r, "GET /", "", http.StatusServiceUnavailable, "not this server", access.VoucherHeader, homemade)
-		s.expect(r, "GET /v1/status", "", http.StatusServiceUnavailable, "not this server", access.VoucherHeader, homemade)
+		s.expect(r, "GET /", "", http.StatusServiceUnavailable, "not this server", access.ForwardedIdentityHeader, homemade)
+		s.expect(r, "GET /v1/status", "", http.StatusServiceUnavailable, "not this server", access.ForwardedIdentityHeader, homemade)
 	}
 
 	open := s.add(client.Options{})

@@ -17,12 +17,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/topoplace/topoplace/cmd/topoplace/cli"
-	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
 	"github.com/topoplace/topoplace/service/server"
+	"github.com/topoplace/topoplace/service/server/middleware"
 )
 
 // serveOption adds some flags to serve. What it returns checks and applies them, once they are parsed.
@@ -179,9 +179,9 @@ func parseRetention(text string) (time.Duration, error) {
 
 func limitFlags(_ *cli.App, cmd *cobra.Command, config *server.Config) func() error {
 	flags, l := cmd.Flags(), &config.Limits
-	flags.IntVar(&l.InFlight, "max-in-flight", api.DefaultInFlight, "the most ordinary `calls` in progress; agents' calls have as many again")
-	flags.IntVar(&l.Bulk, "max-bulk-in-flight", api.DefaultBulk, "the most `calls` in progress that go through the whole fleet")
-	flags.IntVar(&l.Watchers, "max-watchers", api.DefaultWatchers, "the most open `watches`")
+	flags.IntVar(&l.InFlight, "max-in-flight", middleware.DefaultInFlight, "the most ordinary `calls` in progress; agents' calls have as many again")
+	flags.IntVar(&l.Bulk, "max-bulk-in-flight", middleware.DefaultBulk, "the most `calls` in progress that go through the whole fleet")
+	flags.IntVar(&l.Watchers, "max-watchers", middleware.DefaultWatchers, "the most open `watches`")
 	return func() error {
 		return cmp.Or(positive("--max-in-flight", l.InFlight), positive("--max-bulk-in-flight", l.Bulk), positive("--max-watchers", l.Watchers))
 	}

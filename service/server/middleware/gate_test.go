@@ -1,4 +1,4 @@
-package api_test
+package middleware_test
 
 import (
 	"context"
@@ -24,6 +24,7 @@ import (
 	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/client"
+	"github.com/topoplace/topoplace/service/server/middleware"
 )
 
 // scripted is a service whose Place does what the request's namespace says.
@@ -79,12 +80,12 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func start(t *testing.T, limits api.Limits) rig {
+func start(t *testing.T, limits middleware.Limits) rig {
 	service := &scripted{entered: make(chan struct{}, 1), left: make(chan struct{}, 1)}
 	guard, err := access.NewGuard(access.Config{})
 	must(t, err)
-	gate, err := api.NewGate(service, api.GateOptions{Guard: guard, Limits: limits, Logger: slog.New(slog.DiscardHandler)})
-	must(t, err)
+	handle := func(m *middleware.Method, stream grpc.ServerStream) error { return m.Serve(service, stream) }
+	gate := middleware.NewGate(middleware.Config{Guard: guard, Handler: handle, Limits: limits, Logger: slog.New(slog.DiscardHandler)})
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	server := gate.GRPC(health.NewServer())
@@ -145,7 +146,7 @@ func (r rig) eventuallyAdmits(call func() error) {
 }
 
 func TestEveryReasonHasACode(t *testing.T) {
-	r := start(t, api.Limits{})
+	r := start(t, middleware.Limits{})
 	for word, number := range pb.ErrorReason_value {
 		if err := r.place(word); number != 0 && (status.Code(err) == codes.OK || client.ErrorReason(err) != pb.ErrorReason(number)) {
 			t.Errorf("%s: got %v", word, err)
@@ -156,7 +157,7 @@ func TestEveryReasonHasACode(t *testing.T) {
 }
 
 func TestPanicFailsOnlyItsOwnCall(t *testing.T) {
-	r := start(t, api.Limits{InFlight: 1, Watchers: 1})
+	r := start(t, middleware.Limits{InFlight: 1, Watchers: 1})
 	for _, err := range []error{r.place("panic"), r.place("fault"), r.watch(t.Context(), "panic")} {
 		if client.ErrorReason(err) != pb.ErrorReason_INTERNAL || strings.Contains(err.Error(), "secret") {
 			t.Errorf("got %v", err)
@@ -171,7 +172,7 @@ func TestPanicFailsOnlyItsOwnCall(t *testing.T) {
 }
 
 func TestOverloadIsShedAndCancellingFreesTheSlot(t *testing.T) {
-	r := start(t, api.Limits{InFlight: 1})
+	r := start(t, middleware.Limits{InFlight: 1})
 	for transport, call := range map[string]func(context.Context){
 		"gRPC": func(ctx context.Context) { _, _ = r.Place(ctx, &pb.PlaceRequest{Namespace: "wait"}) },
 		"REST": func(ctx context.Context) {
@@ -195,7 +196,7 @@ func TestOverloadIsShedAndCancellingFreesTheSlot(t *testing.T) {
 }
 
 func TestWatchersAreLimited(t *testing.T) {
-	r := start(t, api.Limits{Watchers: 1})
+	r := start(t, middleware.Limits{Watchers: 1})
 	ctx, cancel := context.WithCancel(t.Context())
 	must(t, r.watch(ctx, ""))
 	r.wantReason("a second watcher", r.watch(t.Context(), ""), pb.ErrorReason_OVERLOADED)
@@ -204,12 +205,12 @@ func TestWatchersAreLimited(t *testing.T) {
 }
 
 func TestLargeRequests(t *testing.T) {
-	r := start(t, api.Limits{RequestBytes: 2 << 20})
+	r := start(t, middleware.Limits{RequestBytes: 2 << 20})
 	send := func(request *pb.PlaceRequest) error { _, err := r.Place(t.Context(), request); return err }
 	sized := func(bytes int) *pb.PlaceRequest { return &pb.PlaceRequest{Manifest: strings.Repeat("x", bytes)} }
-	r.wantReason("over the size limit", send(sized(api.MaxRequestBytes)), pb.ErrorReason_TOO_LARGE)
+	r.wantReason("over the size limit", send(sized(middleware.MaxRequestBytes)), pb.ErrorReason_TOO_LARGE)
 	r.wantReason("over the bytes in flight", send(sized(3<<20)), pb.ErrorReason_OVERLOADED)
-	r.wantReason("many empty items", send(&pb.PlaceRequest{Nodes: make([]string, api.MaxRequestElements+1)}), pb.ErrorReason_TOO_LARGE)
+	r.wantReason("many empty items", send(&pb.PlaceRequest{Nodes: make([]string, middleware.MaxRequestElements+1)}), pb.ErrorReason_TOO_LARGE)
 	// A reader of unknown length is sent in chunks, with no length to refuse it by.
 	chunked := io.MultiReader(strings.NewReader(strings.Repeat(" ", 2<<20+1)))
 	if got := r.rest(t.Context(), http.MethodPost, "/v1/place", chunked); !strings.Contains(got, "OVERLOADED") {
@@ -226,7 +227,7 @@ func withUnknownField[M proto.Message](m M) M {
 }
 
 func TestUnknownFieldsOverGRPC(t *testing.T) {
-	r := start(t, api.Limits{})
+	r := start(t, middleware.Limits{})
 	_, err := r.Place(t.Context(), &pb.PlaceRequest{Workload: &pb.Workload{Groups: []*pb.Group{withUnknownField(&pb.Group{})}}})
 	if client.ErrorMetadata(err)["field"] != "workload.groups" || !strings.Contains(err.Error(), "99") {
 		t.Errorf("got %v", err)
