@@ -7,17 +7,56 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// Add returns the node's state with one more member.
-func Add(n *fleet.NodeState, m *fleet.Member) *fleet.NodeState {
-	return n.With(m, kubelet.Admit(n, m))
+// Add returns the node's state with more members, which arrive in the order given.
+func Add(n *fleet.NodeState, members ...*fleet.Member) *fleet.NodeState {
+	for i, m := range members {
+		if i == 0 {
+			n = n.With(m, kubelet.Admit(n, m))
+		} else {
+			n = Append(n, m)
+		}
+	}
+	return n
 }
 
-// Remove returns the node's state without a member. If the node does not have it, nothing changes.
-func Remove(n *fleet.NodeState, m *fleet.Member) *fleet.NodeState {
-	if !slices.Contains(n.Members, m) {
-		return n
+// Append is Add without copying the list of members. Like the built-in append it
+// overwrites whatever was appended to n before, so n must be the caller's own:
+// the result of its Add or Append.
+func Append(n *fleet.NodeState, m *fleet.Member) *fleet.NodeState {
+	return n.Append(m, kubelet.Admit(n, m))
+}
+
+// Remove returns the node's state without some members. Those that it does not have are ignored.
+func Remove(n *fleet.NodeState, members ...*fleet.Member) *fleet.NodeState {
+	if len(members) > 1 && n.MemoryGroups == nil {
+		gone := make(map[*fleet.Member]bool, len(members))
+		for _, m := range members {
+			gone[m] = true
+		}
+		left := slices.DeleteFunc(slices.Clone(n.Members), func(m *fleet.Member) bool { return gone[m] })
+		if len(left) == len(n.Members) {
+			return n
+		}
+		return fleet.NewNodeState(n.Node, left, nil)
 	}
-	return n.Without(m, kubelet.Release(n, m))
+	for _, m := range members {
+		if slices.Contains(n.Members, m) {
+			n = n.Without(m, kubelet.Release(n, m))
+		}
+	}
+	return n
+}
+
+// ReplaceAll is Replace for many members, where next is parallel to old.
+func ReplaceAll(n *fleet.NodeState, old, next []*fleet.Member) *fleet.NodeState {
+	if n.MemoryGroups == nil {
+		return Add(Remove(n, old...), next...)
+	}
+	// A kubelet's memory groups depend on each step, and its pods are few.
+	for i := range old {
+		n = Replace(n, old[i], next[i])
+	}
+	return n
 }
 
 // Replace swaps a member for its next version: confirmed, degraded, terminating or observed.

@@ -55,6 +55,13 @@ func (s *NodeState) With(m *Member, groups MemoryGroups) *NodeState {
 	return next
 }
 
+// Append is With, but shares the list of members with s as the built-in append does.
+func (s *NodeState) Append(m *Member, groups MemoryGroups) *NodeState {
+	next := s.successor(append(s.Members, m), groups)
+	next.hold(m)
+	return next
+}
+
 // Without returns the state less one of its members, with the given memory groups.
 func (s *NodeState) Without(m *Member, groups MemoryGroups) *NodeState {
 	at := slices.Index(s.Members, m)

@@ -125,17 +125,27 @@ func (f *Fleet) set(slot int, state *fleet.NodeState) {
 	f.pods.Put(slot, state)
 }
 
-// Add puts a member on its node. It does nothing where the node is unknown.
-func (f *Fleet) Add(m *fleet.Member) {
-	if slot, ok := f.slots[m.Node]; ok {
-		f.set(slot, fit.Add(f.states[slot], m))
-	}
-}
+// Add puts members on their nodes, in order. It skips those whose node is unknown.
+func (f *Fleet) Add(members ...*fleet.Member) { f.edit(members, fit.Add) }
 
-// Remove takes a member off its node. It does nothing where the node is unknown.
-func (f *Fleet) Remove(m *fleet.Member) {
-	if slot, ok := f.slots[m.Node]; ok {
-		f.set(slot, fit.Remove(f.states[slot], m))
+// Remove takes members off their nodes. It skips those whose node is unknown.
+func (f *Fleet) Remove(members ...*fleet.Member) { f.edit(members, fit.Remove) }
+
+// edit changes each node once, however many of the members it has.
+func (f *Fleet) edit(members []*fleet.Member, change func(*fleet.NodeState, ...*fleet.Member) *fleet.NodeState) {
+	byNode := func(a, b *fleet.Member) int { return strings.Compare(a.Node, b.Node) }
+	if !slices.IsSortedFunc(members, byNode) {
+		members = slices.SortedStableFunc(slices.Values(members), byNode)
+	}
+	for len(members) > 0 {
+		run := 1
+		for run < len(members) && members[run].Node == members[0].Node {
+			run++
+		}
+		if slot, ok := f.slots[members[0].Node]; ok {
+			f.set(slot, change(f.states[slot], members[:run]...))
+		}
+		members = members[run:]
 	}
 }
 
