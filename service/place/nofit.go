@@ -167,6 +167,7 @@ var causePhrases = map[fleet.Cause]string{
 	fleet.CauseHoldOrder:      "waiting for earlier pods to arrive",
 	fleet.CauseNoTopology:     "of unknown topology",
 	fleet.CauseTaken:          "with the named CPUs or devices taken",
+	fleet.CauseAssignment:     "not matching the assignment",
 	fleet.CausePodAffinity:    "ruled out by pod affinity",
 	fleet.CauseAntiAffinity:   "ruled out by pod anti-affinity",
 	fleet.CauseSpread:         "ruled out by topology spread",

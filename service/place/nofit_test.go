@@ -3,6 +3,9 @@ package place
 import (
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -82,10 +85,31 @@ func TestNamespaceSelectorsFollowNamespaceLabels(t *testing.T) {
 	}
 }
 
+// The causes are read from their declarations, so that one which this package does not list fails the test.
 func TestEveryCauseHasAPhrase(t *testing.T) {
-	for _, cause := range causes {
+	files, err := filepath.Glob("../fleet/*.go")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var declared []fleet.Cause
+	for _, file := range files {
+		source, err := os.ReadFile(file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, match := range regexp.MustCompile(`\sCause = "(\w+)"`).FindAllSubmatch(source, -1) {
+			declared = append(declared, fleet.Cause(match[1]))
+		}
+	}
+	if len(declared) != len(causes) {
+		t.Errorf("%d causes are declared, and %d have a number", len(declared), len(causes))
+	}
+	for _, cause := range declared {
 		if (CauseCount{Cause: cause}).Phrase() == "" {
 			t.Errorf("%s has no phrase", cause)
+		}
+		if got := causes[causeCode(cause)]; got != cause {
+			t.Errorf("%s would be counted as %s", cause, got)
 		}
 	}
 }
