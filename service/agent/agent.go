@@ -11,6 +11,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math"
 	"math/rand/v2"
 	"os"
 	"strings"
@@ -18,10 +19,11 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
-	"github.com/topoplace/topoplace/service/agent/discover"
-	"github.com/topoplace/topoplace/service/agent/job"
+	"github.com/topoplace/topoplace/service/agent/enforce"
+	"github.com/topoplace/topoplace/service/agent/enforce/job"
 	"github.com/topoplace/topoplace/service/agent/observe"
 	"github.com/topoplace/topoplace/service/fleet"
 )
@@ -39,7 +41,7 @@ type Agent struct {
 	// Observer, on a kubelet node, supplies the devices and the allocations.
 	Observer Observer
 	// GPUs, on a direct node, is asked for the processes on GPUs.
-	GPUs GPUs
+	GPUs enforce.GPUs
 	Log  *slog.Logger
 }
 
@@ -48,11 +50,6 @@ type Observer interface {
 	Read(context.Context) (*observe.State, error)
 	// Changes signals whenever a Read may give something new, until the context ends.
 	Changes(context.Context) <-chan struct{}
-}
-
-// GPUs lists the processes that compute on the node's GPUs.
-type GPUs interface {
-	Processes(context.Context) ([]discover.GPUProcess, error)
 }
 
 // Hostname returns the name that a node has unless given another. It is the kubelet's default too.
@@ -81,8 +78,11 @@ func (a *Agent) Run(ctx context.Context) error {
 	}
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	failures := 0
-	trouble := troubleLog{log: a.Log, what: "reporting"}
+	// The delay grows to at most one interval, jitter included, since a restarted
+	// server soon marks a node stale that it has not heard from.
+	backoff := wait.Backoff{Duration: min(100*time.Millisecond, a.Interval/2), Factor: 2, Jitter: 1, Steps: math.MaxInt, Cap: a.Interval / 2}
+	retryDelay, failing := backoff.DelayFunc(), false
+	failures := failureLog{log: a.Log, what: "reporting"}
 	for {
 		due := false
 		select {
@@ -95,34 +95,35 @@ func (a *Agent) Run(ctx context.Context) error {
 			s.foreignKnown = true
 		case <-changes:
 		}
-		if !due && failures > 0 && !s.blind {
-			continue // The back-off holds, however much changes.
+		if !due && failing && !s.kubeletDown {
+			continue // A change does not cut the back-off short, unless it is the kubelet that is awaited.
 		}
-		err := s.sync(ctx, due || failures > 0)
+		err := s.sync(ctx, due || failing)
 		if ctx.Err() != nil {
 			continue
 		}
-		if !s.accepted && hopeless(err) {
+		if !s.accepted && isPermanent(err) {
 			return fmt.Errorf("reporting node %s: %w", a.Node, err)
 		}
-		trouble.note(err)
+		failures.record(err)
 		switch {
 		case err != nil:
-			failures++
-			timer.Reset(backOff(failures, a.Interval))
-		case due || failures > 0:
-			failures = 0
-			// A little early, and at random, so that a fleet does not beat in step.
+			failing = true
+			timer.Reset(retryDelay())
+		case due || failing:
+			retryDelay, failing = backoff.DelayFunc(), false
+			// Each heartbeat is a little early at random, so that a fleet's do not all arrive together.
 			timer.Reset(a.Interval - rand.N(a.Interval/10+1))
 		}
 		if foreign == nil && s.accepted && report.Kubelet == nil {
-			t := &tender{Agent: a, processes: job.Processes()}
-			foreign = poll(ctx, a.Log, "checking commands and GPUs", 0, a.Interval, t.tend)
+			reconciler := &enforce.Reconciler{Client: a.Client, Node: a.Node, Processes: job.Processes(), GPUs: a.GPUs, Log: a.Log}
+			foreign = poll(ctx, a.Log, "checking commands and GPUs", 0, a.Interval, reconciler.Reconcile)
 		}
 	}
 }
 
-func hopeless(err error) bool {
+// isPermanent reports whether the server would refuse the same call again.
+func isPermanent(err error) bool {
 	switch status.Code(err) {
 	case codes.InvalidArgument, codes.Unauthenticated, codes.PermissionDenied, codes.Unimplemented:
 		return true
@@ -131,18 +132,11 @@ func hopeless(err error) bool {
 	}
 }
 
-// backOff doubles with each failure, up to one interval: a restarted server
-// gives each node only so long to be heard again.
-func backOff(failures int, interval time.Duration) time.Duration {
-	ceiling := min(100*time.Millisecond<<min(failures, 20), interval)
-	return ceiling/2 + rand.N(ceiling/2+1)
-}
-
 // poll sends the results of read, first after a delay and then at an interval, until ctx ends.
 func poll[T any](ctx context.Context, log *slog.Logger, what string, delay, interval time.Duration, read func(context.Context) (T, error)) <-chan T {
 	results := make(chan T)
 	go func() {
-		trouble := troubleLog{log: log, what: what}
+		failures := failureLog{log: log, what: what}
 		for ; ; delay = interval {
 			select {
 			case <-ctx.Done():
@@ -153,7 +147,8 @@ func poll[T any](ctx context.Context, log *slog.Logger, what string, delay, inte
 			if ctx.Err() != nil {
 				return
 			}
-			if trouble.note(err); err == nil {
+			failures.record(err)
+			if err == nil {
 				select {
 				case results <- result:
 				case <-ctx.Done():
@@ -164,13 +159,13 @@ func poll[T any](ctx context.Context, log *slog.Logger, what string, delay, inte
 	return results
 }
 
-// troubleLog logs a lasting failure when it starts, changes and ends, rather than at every retry.
-type troubleLog struct {
+// failureLog logs a lasting failure when it starts, changes and ends, rather than at every retry.
+type failureLog struct {
 	log        *slog.Logger
 	what, last string
 }
 
-func (t *troubleLog) note(err error) {
+func (t *failureLog) record(err error) {
 	switch {
 	case err == nil && t.last != "":
 		t.log.Info(t.what + " works again")

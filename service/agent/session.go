@@ -32,9 +32,9 @@ type session struct {
 	sentAllocations *pb.ReportAllocationsRequest
 	// accepted is set once the server has taken a report.
 	accepted bool
-	// blind is set while the kubelet cannot be read.
-	blind    bool
-	warnings []string
+	// kubeletDown is set while the kubelet cannot be read.
+	kubeletDown bool
+	warnings    []string
 }
 
 // sync sends what has changed. When a heartbeat is due it is sent too, unless
@@ -46,7 +46,8 @@ func (s *session) sync(ctx context.Context, due bool) error {
 	if s.Observer != nil {
 		var err error
 		state, err = s.Observer.Read(ctx)
-		if s.blind = err != nil; s.blind {
+		s.kubeletDown = err != nil
+		if err != nil {
 			return fmt.Errorf("reading the kubelet: %w", err)
 		}
 	}
@@ -58,7 +59,8 @@ func (s *session) sync(ctx context.Context, due bool) error {
 	if err := s.sendNode(ctx, state); err != nil {
 		return err
 	}
-	// Repeating an observation settles predictions for pods that never arrived, and writes nothing otherwise.
+	// An unchanged observation is sent with each heartbeat, so that the server can drop
+	// its predictions for pods that never arrived. Otherwise it writes nothing.
 	return s.sendAllocations(ctx, state, due && state != nil)
 }
 

@@ -23,8 +23,8 @@ var (
 	userLine     = regexp.MustCompile(`(?m)^SlurmUser *= .*\((\d+)\)$`)
 )
 
-// ask runs one of Slurm's commands and returns what it printed.
-func ask(ctx context.Context, program string, args ...string) (string, error) {
+// runCommand runs one of Slurm's commands and returns what it printed.
+func runCommand(ctx context.Context, program string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, program, args...)
@@ -51,8 +51,8 @@ type controller struct {
 	uid     string
 }
 
-func askController(ctx context.Context) (controller, error) {
-	text, err := ask(ctx, "scontrol", "show", "config")
+func readController(ctx context.Context) (controller, error) {
+	text, err := runCommand(ctx, "scontrol", "show", "config")
 	if err != nil {
 		return controller{}, err
 	}
@@ -69,7 +69,7 @@ func askController(ctx context.Context) (controller, error) {
 
 // usableNodes returns the nodes of some partitions, or of the default one, that can start a job now or once others end.
 func usableNodes(ctx context.Context, partitions string) ([]string, error) {
-	text, err := ask(ctx, "sinfo", "--all", "--noheader", "--Node", "--format=%N %P %T")
+	text, err := runCommand(ctx, "sinfo", "--all", "--noheader", "--Node", "--format=%N %P %T")
 	if err != nil {
 		return nil, err
 	}

@@ -18,13 +18,13 @@ import (
 const (
 	mebibyte = 1 << 20
 	header   = "# Written by \"topoplace slurm config\". Run it again instead of editing this file.\n"
-	// rootSwitch cannot come out of escaped.
+	// rootSwitch cannot clash with a name made from a label, in which "_" is followed by two hex digits.
 	rootSwitch = "all_nodes"
 )
 
 var (
-	plainPath     = regexp.MustCompile(`^/[A-Za-z0-9._/-]*$`)
-	unfitForModel = regexp.MustCompile(`[^a-z0-9]+`)
+	plainPath = regexp.MustCompile(`^/[A-Za-z0-9._/-]*$`)
+	notInType = regexp.MustCompile(`[^a-z0-9]+`)
 )
 
 // ConfigOptions shape the generated configuration.
@@ -50,10 +50,11 @@ type Config struct {
 	Warnings []string
 }
 
-// NewConfig describes nodes, which must come with their machines. Even with an error it has warnings.
+// NewConfig describes nodes, which must come with their machines. The warnings are set even with an error.
 func NewConfig(nodes []*pb.Node, o ConfigOptions) (Config, error) {
 	var c Config
-	if o.DeviceDir = cmp.Or(o.DeviceDir, "/dev"); !plainPath.MatchString(o.DeviceDir) {
+	o.DeviceDir = cmp.Or(o.DeviceDir, "/dev")
+	if !plainPath.MatchString(o.DeviceDir) {
 		return c, fleet.Invalid("device folder", "%q must be an absolute path of letters, digits, '.', '_' and '-'", o.DeviceDir)
 	}
 	var nodeLines, gresLines []string
@@ -116,7 +117,7 @@ func describeNode(n *pb.Node, o ConfigOptions) (line string, gres []string, err 
 		setting("Features", features(n, o.Features)), gres, nil
 }
 
-// setting is empty without a value.
+// setting returns " KEY=VALUE", or nothing for an empty value.
 func setting(key, value string) string {
 	if value == "" {
 		return ""
@@ -137,7 +138,7 @@ func keptCPUs(n *pb.Node) (fleet.CPUSet, error) {
 // gpuType is never empty, since Slurm refuses a mixture of GPUs with and without a
 // type. It starts with a letter, or "gpu:4090" would be a count.
 func gpuType(g gpu) string {
-	name := strings.Trim(unfitForModel.ReplaceAllString(strings.ToLower(g.GetAttributes()[fleet.AttributeModel]), "_"), "_")
+	name := strings.Trim(notInType.ReplaceAllString(strings.ToLower(g.GetAttributes()[fleet.AttributeModel]), "_"), "_")
 	if name == "" || name[0] <= '9' {
 		vendor, _, _ := strings.Cut(g.GetResource(), ".")
 		name = strings.TrimSuffix(vendor+"_"+name, "_")
@@ -149,7 +150,8 @@ func gresCounts(gpus []gpu) string {
 	var types []string
 	counts := map[string]int{}
 	for _, g := range gpus {
-		if counts[gpuType(g)]++; counts[gpuType(g)] == 1 {
+		counts[gpuType(g)]++
+		if counts[gpuType(g)] == 1 {
 			types = append(types, gpuType(g))
 		}
 	}

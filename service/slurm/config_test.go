@@ -96,23 +96,23 @@ func TestGPUsKeepTheDriversNumbers(t *testing.T) {
 
 func TestObservedWorkloadsAreValid(t *testing.T) {
 	m := testNode("n", "cpu=100 gpu=1", "").GetMachine()
-	var places []place
+	var assignments []assignment
 	for n := range 100 {
-		p, err := share{node: "n", cpus: fleet.NewCPUSet(n), mebibytes: int64(n)}.translate(m)
+		p, err := allocation{node: "n", cpus: fleet.NewCPUSet(n), mebibytes: int64(n)}.translate(m)
 		if err != nil {
 			t.Fatal(err)
 		}
-		places = append(places, p)
+		assignments = append(assignments, p)
 	}
-	workload, assignments := observed(nil, places)
+	workload, protos := observedWorkload(nil, assignments)
 	w, err := convert.Workload("default", workload)
 	if err == nil {
-		_, err = convert.Assignments(w, assignments)
+		_, err = convert.Assignments(w, protos)
 	}
 	if err != nil {
 		t.Errorf("more sizes than a workload has groups: %v", err)
 	}
-	p, err := share{node: "n", cpus: fleet.NewCPUSet(99, 100)}.translate(m)
+	p, err := allocation{node: "n", cpus: fleet.NewCPUSet(99, 100)}.translate(m)
 	if err == nil || p.GetCpus() != "" || p.amounts["cpu"] != 2*fleet.Whole {
 		t.Errorf("a CPU that the node lacks gave %v, %v, want an error and two unnamed CPUs", p, err)
 	}

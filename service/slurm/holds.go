@@ -17,38 +17,38 @@ import (
 // DefaultHoldTTL is how long a hold outlasts the last Sync that saw its job waiting.
 const DefaultHoldTTL = 10 * time.Minute
 
-// keepPlace renews a waiting job's hold, or takes it again if it ran out or the
+// keepHold renews a waiting job's hold, or takes it again if it ran out or the
 // job was requeued. Where that fails, the job's comment says so.
-func (k *Keeper) keepPlace(ctx context.Context, j job, requeued bool) error {
-	t, ok := j.ticket()
+func (s *Syncer) keepHold(ctx context.Context, j job, requeued bool) error {
+	t, ok := j.holdComment()
 	if !ok {
 		return nil
 	}
-	r, err := k.get(ctx, t.Key)
+	r, err := s.get(ctx, t.Key)
 	switch {
 	case err != nil:
 		return err
-	case !j.owns(r, k.cluster):
-		return k.tell(ctx, j, errors.New("the comment names no reservation of this job"))
+	case !j.owns(r, s.cluster):
+		return s.markComment(ctx, j, errors.New("the comment names no reservation of this job"))
 	case isHeld(r):
-		return errors.Join(k.renew(ctx, r), k.tell(ctx, j, damage(r)))
+		return errors.Join(s.renew(ctx, r), s.markComment(ctx, j, degradation(r)))
 	case isLive(r) && !requeued:
 		return nil // The job has started since the queue was read.
 	}
-	refusal := k.holdAgain(ctx, r)
+	refusal := s.holdAgain(ctx, r)
 	switch {
 	case refusal == nil:
-		k.Log.Info("held again", "job", j.id, "reservation", t.Key.String())
-	case unless(refusal, noRoom...) != nil:
-		return unless(refusal, overtaken...)
+		s.Log.Info("held again", "job", j.id, "reservation", t.Key.String())
+	case ignoring(refusal, noRoom...) != nil:
+		return ignoring(refusal, alreadyEnded...)
 	case isLive(r):
-		err = k.release(ctx, r, "the job was requeued")
+		err = s.release(ctx, r, "the job was requeued")
 	}
-	return errors.Join(err, k.tell(ctx, j, refusal))
+	return errors.Join(err, s.markComment(ctx, j, refusal))
 }
 
-// damage says why a hold is degraded, or is nil.
-func damage(r *pb.Reservation) error {
+// degradation says why a hold is degraded, or is nil.
+func degradation(r *pb.Reservation) error {
 	for _, m := range r.GetMembers() {
 		if reasons := m.GetDegraded(); len(reasons) > 0 {
 			return fmt.Errorf("on %s: %s", m.GetNode(), reasons[0])
@@ -57,28 +57,29 @@ func damage(r *pb.Reservation) error {
 	return nil
 }
 
-// tell marks a job's comment with the loss of its place, or removes the mark if loss is nil.
-func (k *Keeper) tell(ctx context.Context, j job, loss error) error {
-	t, ok := j.ticket()
+// markComment adds lostMark to a job's comment and logs the loss, or removes the mark if loss is nil.
+func (s *Syncer) markComment(ctx context.Context, j job, loss error) error {
+	t, ok := j.holdComment()
 	if !ok || t.lost == (loss != nil) {
 		return nil
 	}
-	if t.lost = loss != nil; t.lost {
-		k.Log.Warn("a waiting job has no place held", "job", j.id, "reservation", t.Key.String(), "why", loss)
+	t.lost = loss != nil
+	if t.lost {
+		s.Log.Warn("a waiting job has no place held", "job", j.id, "reservation", t.Key.String(), "why", loss)
 	}
-	_, err := ask(ctx, "scontrol", "update", "JobId="+j.id, "Comment="+t.String())
+	_, err := runCommand(ctx, "scontrol", "update", "JobId="+j.id, "Comment="+t.String())
 	return err
 }
 
-func (k *Keeper) renew(ctx context.Context, r *pb.Reservation) error {
-	_, err := k.Client.Renew(ctx, &pb.RenewRequest{Namespace: r.GetNamespace(), Name: r.GetName(), Uid: r.GetUid()})
-	return unless(err, overtaken...)
+func (s *Syncer) renew(ctx context.Context, r *pb.Reservation) error {
+	_, err := s.Client.Renew(ctx, &pb.RenewRequest{Namespace: r.GetNamespace(), Name: r.GetName(), Uid: r.GetUid()})
+	return ignoring(err, alreadyEnded...)
 }
 
 // holdAgain holds a reservation's workload on the same nodes, which the job names.
 // A live one is replaced in the same commit, and stays if there is no room.
-func (k *Keeper) holdAgain(ctx context.Context, r *pb.Reservation) error {
-	ttl, err := time.ParseDuration(r.GetAnnotations()[noteTTL])
+func (s *Syncer) holdAgain(ctx context.Context, r *pb.Reservation) error {
+	ttl, err := time.ParseDuration(r.GetAnnotations()[annotationTTL])
 	if err != nil {
 		ttl = DefaultHoldTTL
 	}
@@ -90,35 +91,35 @@ func (k *Keeper) holdAgain(ctx context.Context, r *pb.Reservation) error {
 	if isLive(r) {
 		request.Replace = []*pb.ReservationRef{{Namespace: r.GetNamespace(), Name: r.GetName(), Uid: r.GetUid()}}
 	}
-	_, err = k.Client.Reserve(ctx, request)
+	_, err = s.Client.Reserve(ctx, request)
 	return err
 }
 
 func nodesOf(r *pb.Reservation) []string { return convert.Map(r.GetMembers(), (*pb.Member).GetNode) }
 
-// moveDisplacedHolds finds other cores and GPUs for the holds whose own Slurm gave to
-// a job. While the two overlap, the node looks emptier than it is. Without room
+// moveDisplacedHolds moves each hold whose cores or GPUs Slurm has given to a
+// job. While the two overlap, the node looks emptier than it is. Without room
 // a hold stays, degraded, and its job waits in Slurm for the other to end.
-func (k *Keeper) moveDisplacedHolds(ctx context.Context) error {
-	holds, err := k.list(ctx, ",!"+LabelJob)
+func (s *Syncer) moveDisplacedHolds(ctx context.Context) error {
+	holds, err := s.list(ctx, ",!"+LabelJob)
 	for _, r := range holds {
 		if isHeld(r) && r.GetDegraded() {
-			err = errors.Join(err, k.move(ctx, r))
+			err = errors.Join(err, s.move(ctx, r))
 		}
 	}
 	return err
 }
 
-func (k *Keeper) move(ctx context.Context, hold *pb.Reservation) error {
-	if err := k.holdAgain(ctx, hold); err != nil {
-		return unless(unless(err, noRoom...), overtaken...)
+func (s *Syncer) move(ctx context.Context, hold *pb.Reservation) error {
+	if err := s.holdAgain(ctx, hold); err != nil {
+		return ignoring(ignoring(err, noRoom...), alreadyEnded...)
 	}
 	// The hold's own job may have started a moment ago, and its record be what was replaced.
 	jobs, err := queue(ctx, "--user="+hold.GetLabels()[LabelUID])
 	for _, j := range jobs {
-		if t, _ := j.ticket(); t.Key == keyOf(hold) && j.owns(hold, k.cluster) && j.phase() == running && !j.inArray() {
-			_, failure := k.record(ctx, j, nil)
-			err = errors.Join(err, j.blame(failure))
+		if t, _ := j.holdComment(); t.Key == keyOf(hold) && j.owns(hold, s.cluster) && j.phase() == running && !j.inArray() {
+			_, failure := s.record(ctx, j, nil)
+			err = errors.Join(err, j.wrapError(failure))
 		}
 	}
 	return err
@@ -126,22 +127,22 @@ func (k *Keeper) move(ctx context.Context, hold *pb.Reservation) error {
 
 // dropAbandonedHolds releases the holds for which no job waits any more. One that no
 // job names is left to expire, since its job may be on the way to Slurm.
-func (k *Keeper) dropAbandonedHolds(ctx context.Context, jobs []job, live []*pb.Reservation) (err error) {
+func (s *Syncer) dropAbandonedHolds(ctx context.Context, jobs []job, live []*pb.Reservation) (err error) {
 	naming := map[fleet.Key][]job{}
 	for _, j := range jobs {
-		if t, ok := j.ticket(); ok {
+		if t, ok := j.holdComment(); ok {
 			naming[t.Key] = append(naming[t.Key], j)
 		}
 	}
 	for _, r := range live {
 		named, wanted := false, false
 		for _, j := range naming[keyOf(r)] {
-			if isHeld(r) && j.owns(r, k.cluster) {
-				named, wanted = true, wanted || j.phase() != over && (j.phase() != running || !j.inArray())
+			if isHeld(r) && j.owns(r, s.cluster) {
+				named, wanted = true, wanted || j.phase() != ended && (j.phase() != running || !j.inArray())
 			}
 		}
 		if named && !wanted {
-			err = errors.Join(err, k.release(ctx, r, "no job waits for it"))
+			err = errors.Join(err, s.release(ctx, r, "no job waits for it"))
 		}
 	}
 	return err

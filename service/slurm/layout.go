@@ -20,17 +20,17 @@ type layout struct {
 	sockets, coresPerSocket, threads int
 }
 
-// tier is the CPUs that share a socket, NUMA node, cache or core.
-type tier struct{ first, size int32 }
+// cpuGroup is the CPUs that share a socket, NUMA node, cache or core.
+type cpuGroup struct{ first, size int32 }
 
-func tiers(cpus []*pb.CPU, idOf func(*pb.CPU) int32) map[int32]tier {
-	found := map[int32]tier{}
+func cpuGroups(cpus []*pb.CPU, idOf func(*pb.CPU) int32) map[int32]cpuGroup {
+	found := map[int32]cpuGroup{}
 	for _, cpu := range cpus {
 		t, seen := found[idOf(cpu)]
 		if !seen {
 			t.first = cpu.GetId()
 		}
-		found[idOf(cpu)] = tier{min(t.first, cpu.GetId()), t.size + 1}
+		found[idOf(cpu)] = cpuGroup{min(t.first, cpu.GetId()), t.size + 1}
 	}
 	return found
 }
@@ -42,8 +42,8 @@ func layoutOf(m *pb.Machine) (layout, error) {
 	if len(cpus) == 0 {
 		return layout{}, errors.New("its CPUs are not known")
 	}
-	sockets, cores := tiers(cpus, (*pb.CPU).GetSocket), tiers(cpus, (*pb.CPU).GetCore)
-	numa, caches := tiers(cpus, (*pb.CPU).GetNuma), tiers(cpus, (*pb.CPU).GetL3)
+	sockets, cores := cpuGroups(cpus, (*pb.CPU).GetSocket), cpuGroups(cpus, (*pb.CPU).GetCore)
+	numa, caches := cpuGroups(cpus, (*pb.CPU).GetNuma), cpuGroups(cpus, (*pb.CPU).GetL3)
 	path := func(cpu *pb.CPU) []int32 {
 		outer, inner := numa[cpu.GetNuma()], caches[cpu.GetL3()]
 		if inner.size > outer.size {
@@ -127,7 +127,8 @@ func gpusNamed(m *pb.Machine, resource, prefix string, first int) []gpu {
 		// Discovery also counts the GPUs that the node does not offer, and skips those without a driver.
 		if numbered {
 			var err error
-			if index, err = strconv.Atoi(d.GetAttributes()[discover.AttributeIndex]); err != nil {
+			index, err = strconv.Atoi(d.GetAttributes()[discover.AttributeIndex])
+			if err != nil {
 				continue
 			}
 		}

@@ -46,7 +46,8 @@ func expandHosts(list string) ([]string, error) {
 	var names []string
 	for _, entry := range hostEntry.FindAllString(list, -1) {
 		var err error
-		if names, err = appendHosts(names, "", entry); err != nil {
+		names, err = appendHosts(names, "", entry)
+		if err != nil {
 			return nil, fmt.Errorf("host list %.100q: %w", list, err)
 		}
 	}
@@ -71,7 +72,8 @@ func appendHosts(names []string, done, rest string) ([]string, error) {
 		}
 		for n := first; n <= last; n++ {
 			var err error
-			if names, err = appendHosts(names, fmt.Sprintf("%s%s%0*d", done, prefix, len(from), n), rest); err != nil {
+			names, err = appendHosts(names, fmt.Sprintf("%s%s%0*d", done, prefix, len(from), n), rest)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -46,7 +46,7 @@ func TestParseQueue(t *testing.T) {
 	}
 }
 
-func TestParseShares(t *testing.T) {
+func TestParseAllocations(t *testing.T) {
 	const (
 		other = "JobId=71 ArrayJobId=7 ArrayTaskId=1 JobName=a\n   JOB_GRES=(null)\n     Nodes=n9 CPU_IDs=9 Mem=9 GRES=\n\n"
 		own   = "JobId=7 ArrayJobId=7 ArrayTaskId=2 JobName=a\n   NumNodes=3\n"
@@ -57,9 +57,9 @@ func TestParseShares(t *testing.T) {
 		own + "\n" + other: "error: no cores",
 		own + "   JOB_GRES=\n     Nodes=n1 CPU_IDs=0-3,... Mem=1 GRES=\n": "error: scontrol printed",
 	} {
-		shares, err := job{id: "7", name: "a"}.parseShares(text)
+		allocations, err := job{id: "7", name: "a"}.parseAllocations(text)
 		var got strings.Builder
-		for _, s := range shares {
+		for _, s := range allocations {
 			fmt.Fprintf(&got, "%s %s %s %d; ", s.node, s.cpus, s.gpus, s.mebibytes)
 		}
 		check(t, text, got.String(), err, want)
@@ -73,17 +73,17 @@ func TestUsableNodes(t *testing.T) {
 	}
 }
 
-func TestTicketsSurviveAComment(t *testing.T) {
-	for _, want := range []ticket{
+func TestHoldCommentsRoundTrip(t *testing.T) {
+	for _, want := range []holdComment{
 		{Key: fleet.Key{Namespace: "a b%", Name: "n"}},
 		{Key: fleet.Key{Namespace: "d", Name: "n"}, lost: true, words: " two\nlines"},
 	} {
-		if got, ok := (job{comment: want.String()}).ticket(); !ok || got != want {
+		if got, ok := (job{comment: want.String()}).holdComment(); !ok || got != want {
 			t.Errorf("%q was read as %#v", want.String(), got)
 		}
 	}
 	for _, comment := range []string{"", "(null)", "a/b", "topoplace=a", "topoplace=%/b"} {
-		if got, ok := (job{comment: comment}).ticket(); ok {
+		if got, ok := (job{comment: comment}).holdComment(); ok {
 			t.Errorf("%q was read as %#v", comment, got)
 		}
 	}

@@ -24,13 +24,13 @@ var queueFields = []string{"JobID", "State", "UserID", "UserName", "RestartCnt",
 type phase int
 
 const (
-	// unsettled is any state that is passing or not known, in which a job keeps what it has.
-	unsettled phase = iota
+	// transient is any state that is brief or unknown, in which a job keeps what it has.
+	transient phase = iota
 	waiting
 	running
-	// completing leads to over, or to waiting if the job was requeued.
+	// completing leads to ended, or to waiting if the job was requeued.
 	completing
-	over
+	ended
 )
 
 func (j job) phase() phase {
@@ -42,9 +42,9 @@ func (j job) phase() phase {
 	case "COMPLETING":
 		return completing
 	case "COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY", "REVOKED":
-		return over
+		return ended
 	default:
-		return unsettled
+		return transient
 	}
 }
 
@@ -55,7 +55,7 @@ func queue(ctx context.Context, filters ...string) ([]job, error) {
 	// A name or comment can hold any separator that is known beforehand.
 	separator := "|" + rand.Text() + "|"
 	format := "--Format=" + strings.Join(queueFields, ":"+separator+",") + ":" + separator
-	text, err := ask(ctx, "squeue", append(filters, "--all", "--local", "--states=all", "--noheader", format)...)
+	text, err := runCommand(ctx, "squeue", append(filters, "--all", "--local", "--states=all", "--noheader", format)...)
 	if err != nil {
 		return nil, err
 	}
@@ -79,52 +79,52 @@ func parseQueue(text, separator string) ([]job, error) {
 	return jobs, nil
 }
 
-// share is what a job has on one node, in Slurm's own numbers.
-type share struct {
+// allocation is what a job has on one node, in Slurm's own numbers.
+type allocation struct {
 	node       string
 	cpus, gpus fleet.CPUSet
 	mebibytes  int64
 }
 
 var (
-	shareLine  = regexp.MustCompile(`^ +Nodes=(\S+) CPU_IDs=(\S*) Mem=(\d+) GRES=(\S*)`)
-	gpuIndexes = regexp.MustCompile(`(?:^|,)gpu(?::[^(,]*)?\(IDX:([0-9,-]+)\)`)
+	allocationLine = regexp.MustCompile(`^ +Nodes=(\S+) CPU_IDs=(\S*) Mem=(\d+) GRES=(\S*)`)
+	gpuIndexes     = regexp.MustCompile(`(?:^|,)gpu(?::[^(,]*)?\(IDX:([0-9,-]+)\)`)
 )
 
-func (j job) shares(ctx context.Context) ([]share, error) {
-	text, err := ask(ctx, "scontrol", "--details", "show", "job", j.id)
+func (j job) allocations(ctx context.Context) ([]allocation, error) {
+	text, err := runCommand(ctx, "scontrol", "--details", "show", "job", j.id)
 	if err != nil {
 		return nil, err
 	}
-	return j.parseShares(text)
+	return j.parseAllocations(text)
 }
 
-// parseShares reads the first list of nodes after the job's own heading. The text
+// parseAllocations reads the first list of nodes after the job's own heading. The text
 // may show a whole array, and a name or comment may look like such a list.
-func (j job) parseShares(text string) ([]share, error) {
+func (j job) parseAllocations(text string) ([]allocation, error) {
 	_, text, _ = strings.Cut("\n"+text, "\nJobId="+j.id+" ")
 	_, text, _ = strings.Cut(text, "JobName="+j.name+"\n")
 	before, text, _ := strings.Cut(text, "\n   JOB_GRES=")
 	_, text, _ = strings.Cut(text, "\n")
-	var shares []share
+	var allocations []allocation
 	for line := range strings.Lines(text) {
-		match := shareLine.FindStringSubmatch(line)
+		match := allocationLine.FindStringSubmatch(line)
 		if match == nil {
 			break
 		}
-		alike, err := parseShareLine(match[1], match[2], match[3], match[4])
+		alike, err := parseAllocationLine(match[1], match[2], match[3], match[4])
 		if err != nil {
 			return nil, fmt.Errorf("scontrol printed %.200q: %w", strings.TrimSpace(line), err)
 		}
-		shares = append(shares, alike...)
+		allocations = append(allocations, alike...)
 	}
-	if len(shares) == 0 || strings.Contains(before, "\nJobId=") {
+	if len(allocations) == 0 || strings.Contains(before, "\nJobId=") {
 		return nil, fmt.Errorf("scontrol shows no cores for job %s", j.id)
 	}
-	return shares, nil
+	return allocations, nil
 }
 
-func parseShareLine(hosts, cpuIDs, memory, gres string) ([]share, error) {
+func parseAllocationLine(hosts, cpuIDs, memory, gres string) ([]allocation, error) {
 	var indexes []string
 	for _, match := range gpuIndexes.FindAllStringSubmatch(gres, -1) {
 		indexes = append(indexes, match[1])
@@ -133,9 +133,9 @@ func parseShareLine(hosts, cpuIDs, memory, gres string) ([]share, error) {
 	cpus, errCPUs := fleet.ParseCPUSet(cpuIDs)
 	gpus, errGPUs := fleet.ParseCPUSet(strings.Join(indexes, ","))
 	mebibytes, errMemory := strconv.ParseInt(memory, 10, 64)
-	shares := make([]share, len(nodes))
+	allocations := make([]allocation, len(nodes))
 	for i, node := range nodes {
-		shares[i] = share{node: node, cpus: cpus, gpus: gpus, mebibytes: mebibytes}
+		allocations[i] = allocation{node: node, cpus: cpus, gpus: gpus, mebibytes: mebibytes}
 	}
-	return shares, cmp.Or(errNodes, errCPUs, errGPUs, errMemory)
+	return allocations, cmp.Or(errNodes, errCPUs, errGPUs, errMemory)
 }

@@ -19,73 +19,76 @@ import (
 
 // isRecordedIn reports whether r describes this run of the job, at its present size.
 func (j job) isRecordedIn(r *pb.Reservation) bool {
-	return r.GetAnnotations()[noteRestarts] == j.restarts && r.GetAnnotations()[noteNodes] == abridged(j.nodes)
+	return r.GetAnnotations()[annotationRestarts] == j.restarts && r.GetAnnotations()[annotationNodes] == annotationText(j.nodes)
 }
 
-// abridged makes any text fit for an annotation.
-func abridged(text string) string { return fmt.Sprintf("%.4096s", strings.ToValidUTF8(text, "?")) }
+// annotationText makes any text fit for an annotation.
+func annotationText(text string) string {
+	return fmt.Sprintf("%.4096s", strings.ToValidUTF8(text, "?"))
+}
 
 // record tells the ledger what a running job has, in place of an earlier record if
 // there is one. It returns nil for a job on nodes that the ledger does not know.
-func (k *Keeper) record(ctx context.Context, j job, earlier *pb.Reservation) (*pb.Reservation, error) {
-	machines, err := k.machines(ctx, j.nodes)
+func (s *Syncer) record(ctx context.Context, j job, earlier *pb.Reservation) (*pb.Reservation, error) {
+	machines, err := s.machines(ctx, j.nodes)
 	if err != nil {
 		return nil, err
 	}
 	if len(machines) == 0 {
-		return nil, k.forget(ctx, j, earlier)
+		return nil, s.releaseMoved(ctx, j, earlier)
 	}
-	shares, err := j.shares(ctx)
+	allocations, err := j.allocations(ctx)
 	if err != nil {
 		return nil, err
 	}
-	key, base, err := k.recordFor(ctx, j, earlier)
+	key, base, err := s.recordFor(ctx, j, earlier)
 	if err != nil {
 		return nil, err
 	}
 	request := &pb.ObserveRequest{
 		Namespace: key.Namespace, Name: key.Name, Source: Source,
-		Labels:      map[string]string{LabelCluster: k.cluster, LabelJob: j.id, LabelUID: j.uid},
-		Annotations: map[string]string{noteName: abridged(j.name), noteUser: abridged(j.user), noteNodes: abridged(j.nodes), noteRestarts: j.restarts},
+		Labels:      map[string]string{LabelCluster: s.cluster, LabelJob: j.id, LabelUID: j.uid},
+		Annotations: map[string]string{annotationName: annotationText(j.name), annotationUser: annotationText(j.user), annotationNodes: annotationText(j.nodes), annotationRestarts: j.restarts},
 	}
-	var places []place
-	for _, s := range shares {
-		if m, known := machines[s.node]; known {
-			p, err := s.translate(m)
+	var assignments []assignment
+	for _, a := range allocations {
+		if m, known := machines[a.node]; known {
+			p, err := a.translate(m)
 			if err != nil {
-				k.Log.Warn("a node differs from Slurm's description, so only amounts are recorded", "job", j.id, "node", s.node, "why", err)
+				s.Log.Warn("a node differs from Slurm's description, so only amounts are recorded", "job", j.id, "node", a.node, "why", err)
 			}
-			places = append(places, p)
+			assignments = append(assignments, p)
 		}
 	}
-	request.Workload, request.Assignments = observed(base.GetWorkload(), places)
-	r, err := k.Client.Observe(ctx, request)
+	request.Workload, request.Assignments = observedWorkload(base.GetWorkload(), assignments)
+	r, err := s.Client.Observe(ctx, request)
 	if err != nil {
 		return nil, err
 	}
-	k.Log.Info("recorded", "job", j.id, "reservation", key.String(), "nodes", j.nodes, "degraded", r.GetDegraded())
-	return r, k.tell(ctx, j, nil)
+	s.Log.Info("recorded", "job", j.id, "reservation", key.String(), "nodes", j.nodes, "degraded", r.GetDegraded())
+	return r, s.markComment(ctx, j, nil)
 }
 
-func (k *Keeper) forget(ctx context.Context, j job, earlier *pb.Reservation) error {
+// releaseMoved releases the earlier record, if any, of a job that has left the known nodes.
+func (s *Syncer) releaseMoved(ctx context.Context, j job, earlier *pb.Reservation) error {
 	if earlier == nil {
 		return nil
 	}
-	return k.release(ctx, earlier, "the job has moved to "+j.nodes)
+	return s.release(ctx, earlier, "the job has moved to "+j.nodes)
 }
 
 // machines returns the hardware of those nodes in a host list that the ledger knows.
-func (k *Keeper) machines(ctx context.Context, hosts string) (map[string]*pb.Machine, error) {
+func (s *Syncer) machines(ctx context.Context, hosts string) (map[string]*pb.Machine, error) {
 	names, err := expandHosts(hosts)
 	if err != nil {
 		return nil, err
 	}
 	machines := map[string]*pb.Machine{}
 	for _, name := range names {
-		n, err := k.Client.GetNode(ctx, &pb.GetNodeRequest{Name: name})
+		n, err := s.Client.GetNode(ctx, &pb.GetNodeRequest{Name: name})
 		if err == nil {
 			machines[name] = n.GetMachine()
-		} else if unless(err, pb.ErrorReason_NOT_FOUND) != nil {
+		} else if ignoring(err, pb.ErrorReason_NOT_FOUND) != nil {
 			return nil, err
 		}
 	}
@@ -93,19 +96,19 @@ func (k *Keeper) machines(ctx context.Context, hosts string) (map[string]*pb.Mac
 }
 
 // recordFor chooses the name of a job's record, and returns the reservation that it continues, if any.
-func (k *Keeper) recordFor(ctx context.Context, j job, earlier *pb.Reservation) (fleet.Key, *pb.Reservation, error) {
+func (s *Syncer) recordFor(ctx context.Context, j job, earlier *pb.Reservation) (fleet.Key, *pb.Reservation, error) {
 	if earlier != nil {
 		return keyOf(earlier), earlier, nil
 	}
 	// The tasks of an array share a comment, and each needs a record of its own.
-	if t, ok := j.ticket(); ok && !j.inArray() {
-		if r, err := k.get(ctx, t.Key); err != nil || j.owns(r, k.cluster) {
+	if t, ok := j.holdComment(); ok && !j.inArray() {
+		if r, err := s.get(ctx, t.Key); err != nil || j.owns(r, s.cluster) {
 			return t.Key, r, err
 		}
 	}
-	key := fleet.Key{Namespace: k.Namespace, Name: k.cluster + "-" + j.id}
-	r, err := k.get(ctx, key)
-	if isLive(r) && !j.owns(r, k.cluster) {
+	key := fleet.Key{Namespace: s.Namespace, Name: s.cluster + "-" + j.id}
+	r, err := s.get(ctx, key)
+	if isLive(r) && !j.owns(r, s.cluster) {
 		key.Name += "-" + randomWord()
 	}
 	return key, nil, err
@@ -113,27 +116,27 @@ func (k *Keeper) recordFor(ctx context.Context, j job, earlier *pb.Reservation) 
 
 func randomWord() string { return strings.ToLower(rand.Text()[:10]) }
 
-// place is a share in the ledger's terms.
-type place struct {
+// assignment is an allocation in the ledger's terms.
+type assignment struct {
 	*pb.Assignment
 	amounts map[string]int64
 }
 
 // translate returns a usable place even with an error: it then lacks the CPUs or GPUs that could not be named.
-func (s share) translate(m *pb.Machine) (place, error) {
-	p := place{&pb.Assignment{Node: s.node}, map[string]int64{fleet.ResourceCPU: int64(s.cpus.Len()) * fleet.Whole}}
+func (a allocation) translate(m *pb.Machine) (assignment, error) {
+	p := assignment{&pb.Assignment{Node: a.node}, map[string]int64{fleet.ResourceCPU: int64(a.cpus.Len()) * fleet.Whole}}
 	// Where memory is not a resource that Slurm tracks, a job has none.
-	if s.mebibytes > 0 {
-		p.amounts[fleet.ResourceMemory] = s.mebibytes * mebibyte
+	if a.mebibytes > 0 {
+		p.amounts[fleet.ResourceMemory] = a.mebibytes * mebibyte
 	}
 	l, errCPUs := layoutOf(m)
 	if errCPUs == nil {
 		var cpus fleet.CPUSet
-		cpus, errCPUs = l.kernelCPUs(s.cpus)
+		cpus, errCPUs = l.kernelCPUs(a.cpus)
 		p.Cpus = cpus.String()
 	}
 	gpus := gpusOf(m)
-	for index := range s.gpus.All() {
+	for index := range a.gpus.All() {
 		if index >= len(gpus) {
 			return p, fmt.Errorf("there is no GPU %d among its %d", index, len(gpus))
 		}
@@ -144,9 +147,9 @@ func (s share) translate(m *pb.Machine) (place, error) {
 	return p, errCPUs
 }
 
-// observed returns a workload with a group for each size of place. It keeps the rules
+// observedWorkload returns a workload with a group for each size of place. It keeps the rules
 // of the workload that was asked for, if any, for a hold after a requeue.
-func observed(asked *pb.Workload, places []place) (*pb.Workload, []*pb.Assignment) {
+func observedWorkload(asked *pb.Workload, assignments []assignment) (*pb.Workload, []*pb.Assignment) {
 	w := proto.CloneOf(cmp.Or(asked, &pb.Workload{Unmovable: true, Groups: []*pb.Group{{}}}))
 	rules := w.GetGroups()[0]
 	w.Groups, rules.MinCount, rules.Slices = nil, nil, nil
@@ -155,7 +158,7 @@ func observed(asked *pb.Workload, places []place) (*pb.Workload, []*pb.Assignmen
 		ports = append(ports, c.GetPorts()...)
 	}
 	var sizes []map[string]int64
-	for _, p := range places {
+	for _, p := range assignments {
 		i := slices.IndexFunc(sizes, func(size map[string]int64) bool { return maps.Equal(size, p.amounts) })
 		switch {
 		case i < 0 && len(sizes) < fleet.MaxGroups:
@@ -174,5 +177,5 @@ func observed(asked *pb.Workload, places []place) (*pb.Workload, []*pb.Assignmen
 	for i, size := range sizes {
 		setSize(w.Groups[i], convert.AmountsProto(size), ports)
 	}
-	return w, convert.Map(places, func(p place) *pb.Assignment { return p.Assignment })
+	return w, convert.Map(assignments, func(p assignment) *pb.Assignment { return p.Assignment })
 }

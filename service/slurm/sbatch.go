@@ -118,7 +118,8 @@ func parseBatch(args []string, getenv func(string) string) (batch, error) {
 	b := batch{options: args[:words], script: args[words:], values: map[string]string{}}
 	if i := slices.IndexFunc(b.script, func(word string) bool { return word != "--" }); i >= 0 {
 		for _, o := range directives(scriptStart(b.script[i])) {
-			if b.values[o.name] = o.value; slices.Contains(sizingOptions, o.name) {
+			b.values[o.name] = o.value
+			if slices.Contains(sizingOptions, o.name) {
 				b.warnings = append(b.warnings, fmt.Sprintf("the script's #SBATCH --%s plays no part in the reservation; remove it", o.name))
 			}
 		}
@@ -129,7 +130,8 @@ func parseBatch(args []string, getenv func(string) string) (batch, error) {
 		}
 	}
 	for _, o := range given {
-		if b.values[o.name] = o.value; slices.Contains(sizingOptions, o.name) {
+		b.values[o.name] = o.value
+		if slices.Contains(sizingOptions, o.name) {
 			return b, fleet.Invalid("sbatch --"+o.name, "the reservation decides the job's size and place; use --count, --cpu, --memory, --gpu and --selector before the --")
 		}
 	}

@@ -50,9 +50,9 @@ func sizeOptions(w *pb.Workload, tasksPerNode int) ([]string, error) {
 	return options, nil
 }
 
-// asSlurmRunsIt adds Slurm's own rules to a workload: a job has whole cores, and
+// withSlurmRules adds Slurm's own rules to a workload: a job has whole cores, and
 // each of its members is a node.
-func asSlurmRunsIt(w *pb.Workload, name string) *pb.Workload {
+func withSlurmRules(w *pb.Workload, name string) *pb.Workload {
 	w = proto.CloneOf(w)
 	group := w.GetGroups()[0]
 	group.WholeCores = true

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
+	"math"
 	"os"
 	"os/exec"
 	"slices"
@@ -17,12 +17,13 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/client"
 )
 
-const tidyTimeout = 30 * time.Second
+const cleanupTimeout = 30 * time.Second
 
 // Submission is a job for sbatch, with the workload to reserve for it.
 type Submission struct {
@@ -54,14 +55,14 @@ func (s *Submission) Submit(ctx context.Context) error {
 	for _, warning := range b.warnings {
 		s.Warn(warning)
 	}
-	c, err := askController(ctx)
+	c, err := readController(ctx)
 	if err != nil {
 		return err
 	}
 	uid, name := strconv.Itoa(os.Getuid()), shortened(c.cluster+"-"+randomWord())
 	hold, err := s.reserve(ctx, b, &pb.ReserveRequest{
-		Namespace: s.Namespace, Name: name, Workload: asSlurmRunsIt(s.Workload, name), Ttl: durationpb.New(s.HoldTTL), Source: Source,
-		Labels: map[string]string{LabelCluster: c.cluster, LabelUID: uid}, Annotations: map[string]string{noteTTL: s.HoldTTL.String()},
+		Namespace: s.Namespace, Name: name, Workload: withSlurmRules(s.Workload, name), Ttl: durationpb.New(s.HoldTTL), Source: Source,
+		Labels: map[string]string{LabelCluster: c.cluster, LabelUID: uid}, Annotations: map[string]string{annotationTTL: s.HoldTTL.String()},
 	})
 	if err != nil {
 		return err
@@ -73,7 +74,7 @@ func (s *Submission) Submit(ctx context.Context) error {
 	s.Inform(fmt.Sprintf("Reserved %s on %s", keyOf(hold), nodes))
 
 	// Of an option given twice, sbatch takes the last.
-	ours := []string{"--nodelist=" + nodes, "--comment=" + ticket{Key: keyOf(hold), words: b.values["comment"]}.String()}
+	ours := []string{"--nodelist=" + nodes, "--comment=" + holdComment{Key: keyOf(hold), words: b.values["comment"]}.String()}
 	cmd := exec.CommandContext(ctx, "sbatch", slices.Concat(b.options, size, ours, b.script)...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = s.Stdin, s.Stdout, s.Stderr
 	err = cmd.Run()
@@ -84,11 +85,11 @@ func (s *Submission) Submit(ctx context.Context) error {
 // releaseIfUnused asks the queue, since sbatch's status does not say whether there
 // is a job: --test-only succeeds without one, and --wait fails with one.
 func (s *Submission) releaseIfUnused(ctx context.Context, hold *pb.Reservation, uid string) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), tidyTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
 	jobs, err := queue(ctx, "--user="+uid)
 	if err == nil && !slices.ContainsFunc(jobs, func(j job) bool {
-		t, _ := j.ticket()
+		t, _ := j.holdComment()
 		return t.Key == keyOf(hold)
 	}) {
 		err = release(ctx, s.Client, hold)
@@ -99,28 +100,29 @@ func (s *Submission) releaseIfUnused(ctx context.Context, hold *pb.Reservation, 
 }
 
 func (s *Submission) reserve(ctx context.Context, b batch, request *pb.ReserveRequest) (*pb.Reservation, error) {
+	// A long wait asks less often, to spare slurmctld.
+	backoff := wait.Backoff{Duration: 250 * time.Millisecond, Factor: 1.05, Jitter: 1, Steps: math.MaxInt, Cap: 5 * time.Second}
 	said := false
 	for started := time.Now(); ; {
 		// Nodes come and go while a job waits.
 		var err error
-		if request.Nodes, err = candidates(ctx, b); err != nil {
+		request.Nodes, err = candidates(ctx, b)
+		if err != nil {
 			return nil, err
 		}
 		hold, err := s.Client.Reserve(ctx, request)
-		curable := unless(err, noRoom...) == nil || client.Retryable(err) || status.Code(err) == codes.DeadlineExceeded
-		if err == nil || !s.Wait || !curable || s.WaitTimeout > 0 && time.Since(started) >= s.WaitTimeout {
+		temporary := ignoring(err, noRoom...) == nil || client.Retryable(err) || status.Code(err) == codes.DeadlineExceeded
+		if err == nil || !s.Wait || !temporary || s.WaitTimeout > 0 && time.Since(started) >= s.WaitTimeout {
 			return hold, err
 		}
 		if !said {
 			s.Inform("Waiting: " + status.Convert(err).Message())
 			said = true
 		}
-		// A long wait asks less often, to spare slurmctld.
-		pause := min(500*time.Millisecond+time.Since(started)/20, 10*time.Second)
 		select {
 		case <-ctx.Done():
 			return nil, ctx.Err()
-		case <-time.After(pause/2 + rand.N(pause/2)):
+		case <-time.After(backoff.Step()):
 		}
 	}
 }

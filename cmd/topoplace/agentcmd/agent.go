@@ -13,10 +13,9 @@ import (
 
 	"github.com/topoplace/topoplace/cmd/topoplace/cli"
 	"github.com/topoplace/topoplace/cmd/topoplace/output"
-	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/agent"
 	"github.com/topoplace/topoplace/service/agent/discover"
-	"github.com/topoplace/topoplace/service/agent/job"
+	"github.com/topoplace/topoplace/service/agent/enforce/job"
 	"github.com/topoplace/topoplace/service/agent/kubeletconfig"
 	"github.com/topoplace/topoplace/service/agent/observe"
 	"github.com/topoplace/topoplace/service/api/convert"
@@ -165,8 +164,8 @@ func reportOnce(ctx context.Context, a *cli.App, reporter *agent.Agent) error {
 		return err
 	}
 	a.Warn(report.Warnings...)
-	var reply *pb.ReportNodeResponse
-	if reply, err = reporter.Client.ReportNode(ctx, convert.ReportProto(reporter.Node, report)); err != nil {
+	reply, err := reporter.Client.ReportNode(ctx, convert.ReportProto(reporter.Node, report))
+	if err != nil {
 		return err
 	}
 	a.Warn(reply.GetWarnings()...)

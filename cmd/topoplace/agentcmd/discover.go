@@ -65,7 +65,8 @@ func (s *sourceFlags) sources() (discover.Sources, error) {
 	case s.smi == "off":
 	case s.smi != "":
 		var err error
-		if sources.SMI, err = discover.NewSMI(s.smi); err != nil {
+		sources.SMI, err = discover.NewSMI(s.smi)
+		if err != nil {
 			return sources, cli.UsageErrorf("--nvidia-smi: %w", err)
 		}
 	case s.Root == "/" && s.HwlocXML == "":

@@ -46,7 +46,7 @@ func ForEach[T any](ctx context.Context, a *App, items []T, do func(T) error) er
 }
 
 // ExitError ends the process with a given status. Without an Err it prints
-// nothing, for a command that has said its piece or passes on a child's status.
+// nothing, for a command that has printed its own answer or passes on a child's status.
 type ExitError struct {
 	Status int
 	Err    error
@@ -116,7 +116,7 @@ func (a *App) Explain(err error) string {
 	fromServer := client.ErrorReason(rpc) != pb.ErrorReason_ERROR_REASON_UNSPECIFIED
 	switch {
 	case !fromServer && (st.Code() == codes.Unavailable || strings.Contains(message, "unexpected content-type")):
-		message = fmt.Sprintf("cannot reach the server at %s: %s", a.Connection.Server, connectionTrouble(message))
+		message = fmt.Sprintf("cannot reach the server at %s: %s", a.Connection.Server, connectionProblem(message))
 	case st.Code() == codes.DeadlineExceeded && !fromServer:
 		message = fmt.Sprintf("the server at %s did not answer in time; a change may still have been made", a.Connection.Server)
 	case client.NoFit(rpc) != nil:
@@ -129,9 +129,9 @@ func (a *App) Explain(err error) string {
 	return strings.Replace(err.Error(), rpc.Error(), message, 1)
 }
 
-// connectionTrouble turns gRPC's nested transport errors into a cause and a next step.
+// connectionProblem turns gRPC's nested transport errors into a cause and a next step.
 // Their text is all that gRPC passes on.
-func connectionTrouble(message string) string {
+func connectionProblem(message string) string {
 	has := func(part string) bool { return strings.Contains(message, part) }
 	cause := strings.TrimRight(message, `"\`)
 	for _, wrapper := range []string{`desc = "`, "transport: ", "while dialing: ", "handshake failed: ", "failed to verify certificate: "} {

@@ -61,7 +61,7 @@ func fetchBackup(ctx context.Context, a *cli.App, c *client.Client, w io.Writer)
 	}
 	stalled := &cli.ExitError{Status: cli.ExitUnavailable, Err: fmt.Errorf("the server at %s sent nothing for %s", a.Connection.Server, a.Connection.Timeout)}
 	if a.Connection.Timeout > 0 {
-		stream = impatientReader{stream, a.Connection.Timeout, func() { cancel(stalled) }}
+		stream = timeoutReader{stream, a.Connection.Timeout, func() { cancel(stalled) }}
 	}
 	info, err := backup.Check(io.TeeReader(stream, w))
 	if err != nil && errors.Is(context.Cause(ctx), stalled) {
@@ -70,15 +70,15 @@ func fetchBackup(ctx context.Context, a *cli.App, c *client.Client, w io.Writer)
 	return info, err
 }
 
-// impatientReader calls giveUp when one read takes too long.
-type impatientReader struct {
+// timeoutReader calls onTimeout when one read takes too long.
+type timeoutReader struct {
 	io.Reader
-	patience time.Duration
-	giveUp   func()
+	timeout   time.Duration
+	onTimeout func()
 }
 
-func (r impatientReader) Read(into []byte) (int, error) {
-	defer time.AfterFunc(r.patience, r.giveUp).Stop()
+func (r timeoutReader) Read(into []byte) (int, error) {
+	defer time.AfterFunc(r.timeout, r.onTimeout).Stop()
 	return r.Reader.Read(into)
 }
 
@@ -108,7 +108,7 @@ func saveBackup(path string, fetch func(io.Writer) error) error {
 	return errors.Join(folder.Sync(), folder.Close())
 }
 
-// checkReplaceable keeps a slip of the hand from costing a file, such as the store itself.
+// checkReplaceable refuses any file but an earlier backup, so that a mistyped name cannot destroy the store itself.
 func checkReplaceable(path string) error {
 	switch info, err := os.Stat(path); {
 	case errors.Is(err, fs.ErrNotExist):

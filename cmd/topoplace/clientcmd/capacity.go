@@ -11,6 +11,7 @@ import (
 	"github.com/topoplace/topoplace/cmd/topoplace/cli"
 	"github.com/topoplace/topoplace/cmd/topoplace/output"
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/client"
 )
 
 func Capacity(a *cli.App) *cobra.Command {
@@ -32,13 +33,13 @@ of what is free that the fleet's recent workloads could not use.`,
 	by := cmd.Flags().String("by", "", "break down by node or socket; with a workload also by any node `label`, without one also by numa")
 	cli.CompleteFlag(cmd, "by", "node", "socket", "numa", "rack")
 	format := cli.AddOutputFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	cmd.RunE = a.Online(func(ctx context.Context, c *client.Client, args []string) error {
 		// A selector alone picks nodes, and describes no workload.
 		selectorFlag := cmd.Flags().Lookup("selector")
 		selectorFlag.Changed = false
 		if !workload.given() {
 			request := &pb.GetFragmentationRequest{LabelSelector: workload.selector, Node: strings.Join(args, "")}
-			return showFragmentation(cmd.Context(), a, request, *by, *format)
+			return showFragmentation(ctx, a, c, request, *by, *format)
 		}
 		if len(args) > 0 {
 			return cli.UsageErrorf("a workload's slots are not counted for one node by name: use --by node, or a selector with -l")
@@ -47,18 +48,14 @@ of what is free that the fleet's recent workloads could not use.`,
 		if err != nil {
 			return err
 		}
-		return showSlots(cmd.Context(), a, &pb.GetCapacityRequest{Workload: in.Workload, Namespace: in.Namespace, By: *by}, *format)
-	}
+		return showSlots(ctx, a, c, &pb.GetCapacityRequest{Workload: in.Workload, Namespace: in.Namespace, By: *by}, *format)
+	})
 	return cmd
 }
 
-func showSlots(ctx context.Context, a *cli.App, request *pb.GetCapacityRequest, format output.Format) error {
+func showSlots(ctx context.Context, a *cli.App, c *client.Client, request *pb.GetCapacityRequest, format output.Format) error {
 	if request.By == "numa" {
 		return cli.UsageErrorf("slots are broken down by node, socket or a node label, not by numa")
-	}
-	c, err := a.Client()
-	if err != nil {
-		return err
 	}
 	reply, err := c.GetCapacity(ctx, request)
 	if err != nil {
@@ -79,14 +76,14 @@ func showSlots(ctx context.Context, a *cli.App, request *pb.GetCapacityRequest, 
 	})
 }
 
-func showFragmentation(ctx context.Context, a *cli.App, request *pb.GetFragmentationRequest, by string, format output.Format) error {
+func showFragmentation(ctx context.Context, a *cli.App, c *client.Client, request *pb.GetFragmentationRequest, by string, format output.Format) error {
 	if by == "" && request.Node != "" {
 		by = "numa"
 	}
 	if !slices.Contains([]string{"", "node", "socket", "numa"}, by) {
 		return cli.UsageErrorf("without a workload, --by takes node, socket or numa; to see one domain, use -l %s=VALUE", by)
 	}
-	reply, err := fetchFragmentation(ctx, a, request, by != "" || format != output.FormatTable)
+	reply, err := fetchFragmentation(ctx, c, request, by != "" || format != output.FormatTable)
 	if err != nil {
 		return err
 	}
@@ -103,11 +100,7 @@ func showFragmentation(ctx context.Context, a *cli.App, request *pb.GetFragmenta
 }
 
 // fetchFragmentation returns the totals, and if asked every page of nodes.
-func fetchFragmentation(ctx context.Context, a *cli.App, request *pb.GetFragmentationRequest, withNodes bool) (*pb.GetFragmentationResponse, error) {
-	c, err := a.Client()
-	if err != nil {
-		return nil, err
-	}
+func fetchFragmentation(ctx context.Context, c *client.Client, request *pb.GetFragmentationRequest, withNodes bool) (*pb.GetFragmentationResponse, error) {
 	if !withNodes {
 		request.PageSize = 1
 	}

@@ -1,10 +1,13 @@
 package clientcmd
 
 import (
+	"context"
+
 	"github.com/spf13/cobra"
 
 	"github.com/topoplace/topoplace/cmd/topoplace/cli"
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/client"
 )
 
 func Defrag(a *cli.App) *cobra.Command {
@@ -26,7 +29,7 @@ It changes nothing. The exit status is 3 if the plan falls short.`,
 	cmd.Flags().Int32Var(&request.Slots, "slots", 1, "how many slots there should be afterwards")
 	cmd.Flags().Int32Var(&request.MaxMoves, "max-moves", 0, "the most moves (default 20)")
 	format := cli.AddOutputFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	cmd.RunE = a.Online(func(ctx context.Context, c *client.Client, _ []string) error {
 		if request.Slots < 1 {
 			return cli.UsageErrorf("--slots must be at least 1")
 		}
@@ -34,12 +37,8 @@ It changes nothing. The exit status is 3 if the plan falls short.`,
 		if err != nil {
 			return err
 		}
-		c, err := a.Client()
-		if err != nil {
-			return err
-		}
 		request.Workload, request.Namespace = in.Workload, in.Namespace
-		plan, err := c.PlanRepack(cmd.Context(), request)
+		plan, err := c.PlanRepack(ctx, request)
 		if err != nil {
 			return err
 		}
@@ -47,6 +46,6 @@ It changes nothing. The exit status is 3 if the plan falls short.`,
 			return err
 		}
 		return &cli.ExitError{Status: cli.ExitNoFit}
-	}
+	})
 	return cmd
 }

@@ -106,7 +106,8 @@ func (g *getter) nodes(ctx context.Context, c *client.Client, names []string) er
 	})
 	if len(names) == 0 {
 		var err error
-		if list, err = c.AllNodes(ctx, &pb.ListNodesRequest{LabelSelector: g.selector, Full: g.full}); err != nil {
+		list, err = c.AllNodes(ctx, &pb.ListNodesRequest{LabelSelector: g.selector, Full: g.full})
+		if err != nil {
 			return err
 		}
 	}
@@ -146,7 +147,8 @@ func (g *getter) reservations(ctx context.Context, c *client.Client, names []str
 	if len(names) == 0 {
 		request := &pb.ListReservationsRequest{Namespace: namespace, LabelSelector: g.selector, Node: g.node, Source: g.source, IncludeEnded: g.ended}
 		var err error
-		if list, err = c.AllReservations(ctx, request); err != nil {
+		list, err = c.AllReservations(ctx, request)
+		if err != nil {
 			return err
 		}
 	}

@@ -101,7 +101,8 @@ func changingNodes(a *cli.App, cmd *cobra.Command, done string, parse func(chang
 		if flags.Changed("if-revision") {
 			change.IfRevision = ifRevision
 		}
-		if names, err = chosenNodes(ctx, a, c, names, *selector); err != nil {
+		names, err = chosenNodes(ctx, a, c, names, *selector)
+		if err != nil {
 			return err
 		}
 		return cli.ForEach(ctx, a, names, func(name string) error {

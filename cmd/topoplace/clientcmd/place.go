@@ -45,7 +45,8 @@ The exit status is 0 if it fits, 3 if it does not, and 4 if the search gave up.`
 			return err
 		}
 		request.Workload, request.Namespace = in.Workload, in.Namespace
-		if request.WhatIfKubelet, err = readWhatIfKubelet(a, *kubeletConfig, *dropIns); err != nil {
+		request.WhatIfKubelet, err = readWhatIfKubelet(a, *kubeletConfig, *dropIns)
+		if err != nil {
 			return err
 		}
 		answer, err := c.Place(ctx, request)

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/topoplace/topoplace/cmd/topoplace/cli"
-	"github.com/topoplace/topoplace/service/agent/wrapper"
+	"github.com/topoplace/topoplace/service/agent/enforce/wrapper"
 )
 
 // A shell's statuses for a program that cannot be run, and for one that is not there.
@@ -50,7 +50,8 @@ afterwards. Signals and the exit status pass through. The machine needs an agent
 		if err != nil {
 			return err
 		}
-		if c.Client, err = a.Client(); err != nil {
+		c.Client, err = a.Client()
+		if err != nil {
 			return err
 		}
 		c.Namespace, c.Workload, c.Wait = in.Namespace, in.Workload, c.Wait || c.WaitTimeout > 0

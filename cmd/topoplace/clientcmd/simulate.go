@@ -7,6 +7,7 @@ import (
 
 	"github.com/topoplace/topoplace/cmd/topoplace/cli"
 	"github.com/topoplace/topoplace/cmd/topoplace/output"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/simulate"
 )
@@ -39,6 +40,7 @@ arrive until they ask for --load of the fleet's GPUs. A pod that does not start 
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd, a) },
 	}
 	flags := cmd.Flags()
+	policyNames := convert.Map(simulate.Policies, func(p simulate.Policy) string { return string(p) })
 	flags.StringVar(&f.podFile, "pods", "", "CSV `file` with cpu_milli, memory_mib, num_gpu and gpu_milli")
 	flags.StringVar(&f.nodeFile, "nodes", "", "CSV `file` with sn, cpu_milli, memory_mib and gpu")
 	flags.IntVar(&f.podCount, "pod-count", 20000, "pods to generate")
@@ -48,19 +50,11 @@ arrive until they ask for --load of the fleet's GPUs. A pod that does not start 
 	flags.BoolVar(&f.departures, "departures", false, "replay in order of creation_time, with pods leaving at deletion_time")
 	flags.IntVar(&f.loadPercent, "load", 0, "GPUs asked for, in `percent` of the fleet's (default 130, or 95 with --departures)")
 	flags.IntVar(&f.seeds, "seeds", 1, "runs to average")
-	flags.StringSliceVar(&f.policies, "policies", policyNames(), "policies to compare")
+	flags.StringSliceVar(&f.policies, "policies", policyNames, "policies to compare")
 	flags.StringVar(&f.chartFile, "chart", "", "write an SVG chart to this `file`")
-	cli.CompleteFlag(cmd, "policies", policyNames()...)
+	cli.CompleteFlag(cmd, "policies", policyNames...)
 	cli.CompleteFlag(cmd, "topology-policy", fleet.TopologyNone, fleet.TopologyBestEffort, fleet.TopologyRestricted, fleet.TopologySingleNUMANode)
 	return cmd
-}
-
-func policyNames() []string {
-	var names []string
-	for _, policy := range simulate.Policies {
-		names = append(names, string(policy))
-	}
-	return names
 }
 
 func (f *simulateFlags) run(cmd *cobra.Command, a *cli.App) error {
@@ -68,10 +62,7 @@ func (f *simulateFlags) run(cmd *cobra.Command, a *cli.App) error {
 	if err != nil {
 		return err
 	}
-	var policies []simulate.Policy
-	for _, name := range f.policies {
-		policies = append(policies, simulate.Policy(name))
-	}
+	policies := convert.Map(f.policies, func(name string) simulate.Policy { return simulate.Policy(name) })
 	progress := output.NewProgress(a.Stderr)
 	results, err := scenario.Run(cmd.Context(), policies, f.seeds, func(done float64) {
 		progress.Show("Simulated %.0f%%", 100*done)
@@ -125,7 +116,10 @@ func (f *simulateFlags) scenario(a *cli.App) (*simulate.Scenario, error) {
 		if s.Sockets == 0 {
 			s.Sockets = 2
 		}
-	} else if s.Nodes, err = readTraceFile(a, f.nodeFile, simulate.ReadNodes); err != nil {
+	} else {
+		s.Nodes, err = readTraceFile(a, f.nodeFile, simulate.ReadNodes)
+	}
+	if err != nil {
 		return nil, err
 	}
 	if f.podFile == "" {

@@ -20,15 +20,12 @@ func Slurm(a *cli.App) *cobra.Command {
 		Short: "Configure Slurm, submit jobs to it, and record what it gives them",
 		Long: `Work with a Slurm cluster. topoplace chooses a job's nodes. Slurm picks the cores
 and GPUs on them, and topoplace records what it picked.`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(newSlurmConfigCommand(a), newSlurmSubmitCommand(a), newSlurmHookCommand(a), newSlurmSyncCommand(a))
-	return cmd
+	return withSubcommands(cmd, newSlurmConfigCommand(a), newSlurmSubmitCommand(a), newSlurmHookCommand(a), newSlurmSyncCommand(a))
 }
 
-func slurmKeeper(a *cli.App, c *client.Client) *slurm.Keeper {
-	return &slurm.Keeper{Client: c, Namespace: a.Namespace(), Log: slog.New(slog.NewTextHandler(a.Stderr, nil))}
+func newSyncer(a *cli.App, c *client.Client) *slurm.Syncer {
+	return &slurm.Syncer{Client: c, Namespace: a.Namespace(), Log: slog.New(slog.NewTextHandler(a.Stderr, nil))}
 }
 
 func newSlurmHookCommand(a *cli.App) *cobra.Command {
@@ -44,7 +41,7 @@ the script deploy/slurm/topoplace-hook, which keeps a failure from reaching the 
 		if _, err := strconv.ParseUint(id, 10, 32); err != nil {
 			return cli.UsageErrorf("SLURM_JOB_ID is %q, not a job id; this command is for PrologSlurmctld and EpilogSlurmctld", id)
 		}
-		return slurmKeeper(a, c).Hook(ctx, id)
+		return newSyncer(a, c).Hook(ctx, id)
 	})
 	return cmd
 }
@@ -64,32 +61,33 @@ slurmctld, as SlurmUser.`,
 		if *interval <= 0 {
 			return cli.UsageErrorf("--interval must be more than zero")
 		}
-		keeper := slurmKeeper(a, c)
+		syncer := newSyncer(a, c)
 		if *once {
-			return keeper.Sync(ctx)
+			return syncer.Sync(ctx)
 		}
-		return keepInStep(ctx, a, keeper, *interval)
+		return syncForever(ctx, a, syncer, *interval)
 	})
 	return cmd
 }
 
-// keepInStep logs a trouble when it begins and when it ends, not at every look.
-func keepInStep(ctx context.Context, a *cli.App, keeper *slurm.Keeper, interval time.Duration) error {
+// syncForever logs a failure when it begins and when it ends, not at every interval.
+func syncForever(ctx context.Context, a *cli.App, syncer *slurm.Syncer, interval time.Duration) error {
 	for last := "starting"; ; {
-		err, trouble := keeper.Sync(ctx), ""
+		err, failure := syncer.Sync(ctx), ""
 		switch {
 		case ctx.Err() != nil:
 			return nil //nolint:nilerr // Being told to stop is how it ends.
 		case errors.Is(err, slurm.ErrUnprivileged):
 			return err
 		case err != nil:
-			if trouble = a.Explain(err); trouble != last {
-				keeper.Log.Warn("not in step with Slurm", "why", trouble)
+			failure = a.Explain(err)
+			if failure != last {
+				syncer.Log.Warn("not in step with Slurm", "why", failure)
 			}
 		case last != "":
-			keeper.Log.Info("in step with Slurm")
+			syncer.Log.Info("in step with Slurm")
 		}
-		last = trouble
+		last = failure
 		select {
 		case <-ctx.Done():
 			return nil

@@ -12,8 +12,8 @@ import (
 	"github.com/topoplace/topoplace/service/slurm"
 )
 
-// beyondSlurmFlags are the workload flags that sbatch cannot be made to follow.
-var beyondSlurmFlags = []string{"filename", "resource", "min-count", "pair", "device-selector"}
+// nonSlurmFlags are the workload flags that sbatch cannot be made to follow.
+var nonSlurmFlags = []string{"filename", "resource", "min-count", "pair", "device-selector"}
 
 func newSlurmSubmitCommand(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
@@ -35,7 +35,7 @@ status is 3 if the job does not fit, and nothing is submitted then.`,
 	f.DurationVar(&s.WaitTimeout, "wait-timeout", 0, "wait, but for at most this long")
 	f.DurationVar(&s.HoldTTL, "hold-ttl", slurm.DefaultHoldTTL, "how long the place outlasts the last look by 'topoplace slurm sync'")
 	f.Lookup("whole-cores").Hidden = true // It always holds.
-	for _, name := range beyondSlurmFlags {
+	for _, name := range nonSlurmFlags {
 		f.Lookup(name).Hidden = true
 	}
 	cmd.RunE = a.Online(func(ctx context.Context, c *client.Client, args []string) error {
@@ -60,7 +60,7 @@ status is 3 if the job does not fit, and nothing is submitted then.`,
 }
 
 func checkSlurmSubmitFlags(workload *workloadFlags, s *slurm.Submission) error {
-	for _, name := range beyondSlurmFlags {
+	for _, name := range nonSlurmFlags {
 		if workload.flags.Changed(name) {
 			return cli.UsageErrorf("--%s does not apply to Slurm, which takes a number of nodes with equal CPUs, memory and GPUs", name)
 		}

@@ -91,7 +91,8 @@ func (w *watcher) handle(event *pb.Event) error {
 	if err := w.PrintEvent(*w.format, event, w.shown == 0); err != nil {
 		return err
 	}
-	if w.shown++; w.shown == w.limit {
+	w.shown++
+	if w.shown == w.limit {
 		return errSeenEnough
 	}
 	return nil

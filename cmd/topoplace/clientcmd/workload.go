@@ -97,7 +97,8 @@ func (w *workloadFlags) read(a *cli.App) (workloadInput, error) {
 	case w.file != "" && len(resources) > 0:
 		return in, cli.UsageErrorf("-f cannot be combined with --cpu, --memory, --gpu or --resource")
 	case w.file != "":
-		if in, err = readWorkloadFile(a, w.file); err != nil {
+		in, err = readWorkloadFile(a, w.file)
+		if err != nil {
 			return in, err
 		}
 	}
@@ -190,7 +191,8 @@ func (w *workloadFlags) applyNodeRules(group *pb.Group) error {
 		group.Tolerations = append(group.Tolerations, parseToleration(text))
 	}
 	if w.slices != "" {
-		if group.Slices, err = parseSlices(w.slices); err != nil {
+		group.Slices, err = parseSlices(w.slices)
+		if err != nil {
 			return err
 		}
 	}

@@ -79,8 +79,8 @@ func MachineTree(m *fleet.Machine) *branch {
 		}
 		parent.child("L3: " + coresAndCPUs(m, l3.CPUs))
 	}
-	hangDevices(m, root, cells)
-	hangLinks(m, root)
+	addDevices(m, root, cells)
+	addLinks(m, root)
 	if !m.Isolated.IsEmpty() {
 		root.child("Isolated CPUs: " + m.Isolated.String())
 	}
@@ -140,7 +140,7 @@ func numaLabel(m *fleet.Machine, cell int) string {
 	return fmt.Sprintf("NUMA %d: %s", node.ID, strings.Join(parts, ", "))
 }
 
-func hangDevices(m *fleet.Machine, root *branch, cells []*branch) {
+func addDevices(m *fleet.Machine, root *branch, cells []*branch) {
 	for i, device := range m.Devices {
 		var parent *branch
 		switch local := m.DeviceCells[i]; {
@@ -181,8 +181,8 @@ func deviceLabel(d fleet.Device) string {
 	return strings.Join(slices.DeleteFunc(facts, func(fact string) bool { return fact == "" }), "  ")
 }
 
-// hangLinks lists the links by kind and speed, as a count where every pair is alike.
-func hangLinks(m *fleet.Machine, root *branch) {
+// addLinks lists the links by kind and speed, as a count where every pair is alike.
+func addLinks(m *fleet.Machine, root *branch) {
 	byLabel := map[string][]fleet.Link{}
 	for _, link := range m.Links {
 		label := "Links by " + string(link.Kind)

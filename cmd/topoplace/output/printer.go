@@ -42,7 +42,7 @@ func (f *Format) Set(text string) error {
 	case FormatTable, FormatJSON, FormatYAML:
 		*f = format
 	case "wide":
-		// kubectl's habit. Tables always have every column.
+		// kubectl's users type this. Tables always have every column.
 		*f = FormatTable
 	default:
 		return errors.New("choose table, json or yaml")

@@ -1,7 +1,6 @@
 package servercmd
 
 import (
-	"regexp"
 	"strings"
 	"time"
 
@@ -127,10 +126,8 @@ Each key lies beside its certificate. Only this command needs ca.key; keep it pr
 
 // pathWord spells a path so that a shell reads it as one word.
 func pathWord(path string) string {
-	if plainPath.MatchString(path) {
+	if !strings.ContainsAny(path, " \t\n'\"$`\\;&|<>()*?[]{}~#!") {
 		return path
 	}
 	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
 }
-
-var plainPath = regexp.MustCompile(`^[\w./-]+$`)

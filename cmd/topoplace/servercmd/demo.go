@@ -54,7 +54,8 @@ keeps a changing workload on the synthetic nodes. Nothing is really run.`,
 }
 
 func runDemo(ctx context.Context, a *cli.App, o demoOptions) (err error) {
-	if o.config.Data, err = os.MkdirTemp("", "topoplace-demo-"); err != nil {
+	o.config.Data, err = os.MkdirTemp("", "topoplace-demo-")
+	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(o.config.Data)
@@ -122,11 +123,8 @@ func welcome(a *cli.App, s *server.Server, syntheticNodes int, thisMachine strin
 
 // invocation returns what a user types to run this program again.
 func invocation(program string) string {
-	switch {
-	case strings.Contains(program, "go-build"): // go run builds in a folder, or a cache, of that name.
+	if strings.Contains(program, "go-build") { // go run builds in a folder, or a cache, of that name.
 		return "go run ./cmd/topoplace"
-	case strings.ContainsAny(program, " \t'\"$`\\;&|<>()*?"):
-		return "'" + strings.ReplaceAll(program, "'", `'\''`) + "'"
 	}
-	return program
+	return pathWord(program)
 }

@@ -68,7 +68,8 @@ func restore(ctx context.Context, a *cli.App, path, target string, openTarget fu
 		return err
 	}
 	epoch, err := ledger.Restore(ctx, from, into, localCaller())
-	if err = errors.Join(err, into.Close()); errors.Is(err, ledger.ErrNotEmpty) {
+	err = errors.Join(err, into.Close())
+	if errors.Is(err, ledger.ErrNotEmpty) {
 		return cli.UsageErrorf("%s already holds a store, which is left alone: restore to another place", target)
 	}
 	if err != nil {

@@ -19,7 +19,8 @@ func replicaFlags(_ *cli.App, cmd *cobra.Command, config *server.Config) func() 
 	compact := flags.Duration("etcd-compact-interval", etcd.DefaultCompactInterval, "how often to drop etcd's own history, of every prefix; 0 leaves that to others")
 	flags.StringVar(&config.AdvertiseHost, "advertise-host", "", "the `host` by which other replicas reach this one (default: the address listened on, or else the host name)")
 	return func() (err error) {
-		if config.Etcd, err = parsed(); err != nil || config.Etcd == nil {
+		config.Etcd, err = parsed()
+		if err != nil || config.Etcd == nil {
 			return cmp.Or(err, needEtcd(cmd, "etcd-lease", "etcd-compact-interval", "advertise-host"))
 		}
 		if flags.Changed("advertise-host") {

@@ -184,7 +184,8 @@ func (h *hwloc) addLinks(m matrix, kind fleet.LinkKind) {
 	var gpus, switches []int
 	units := make([]*unit, len(m.indexes))
 	for i, index := range m.indexes {
-		if units[i] = h.byIndex[index[strings.Index(index, ":")+1:]]; units[i] == nil {
+		units[i] = h.byIndex[index[strings.Index(index, ":")+1:]]
+		if units[i] == nil {
 			continue // A processor package.
 		}
 		if _, deviceKind := units[i].defaultResource(); deviceKind == fleet.DeviceGPU {

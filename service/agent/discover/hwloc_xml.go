@@ -35,7 +35,8 @@ func parseXML(text string) (*element, error) {
 		}
 		switch token := token.(type) {
 		case xml.StartElement:
-			if depth, count = depth+1, count+1; depth > maxDepth || count > maxElements {
+			depth, count = depth+1, count+1
+			if depth > maxDepth || count > maxElements {
 				return nil, fmt.Errorf("the XML is over the limit of %d levels or %d elements", maxDepth, maxElements)
 			}
 			child := &element{name: token.Name.Local, attributes: token.Attr, parent: at}

@@ -63,7 +63,8 @@ func newUnit(address string) *unit {
 
 // set records an attribute, unless its value is empty.
 func (u *unit) set(key, value string) {
-	if value = printable(value); value != "" {
+	value = printable(value)
+	if value != "" {
 		u.Attributes[key] = value
 	}
 }

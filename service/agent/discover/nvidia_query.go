@@ -50,7 +50,8 @@ func parseTable(text string, columns []string) ([]map[string]string, error) {
 		row := map[string]string{}
 		for i, cell := range cells {
 			// Missing values read "[N/A]", "[Not Supported]" and the like.
-			if cell = strings.TrimSpace(cell); cell != "N/A" && !strings.HasPrefix(cell, "[") {
+			cell = strings.TrimSpace(cell)
+			if cell != "N/A" && !strings.HasPrefix(cell, "[") {
 				row[columns[i]] = cell
 			}
 		}

@@ -189,7 +189,8 @@ func (inv *inventory) addAffinity(u *unit, row topoRow) {
 		return
 	}
 	// With unknown locality, nvidia-smi names every node.
-	if u.NUMA = row.numa.List(); len(u.NUMA) != 1 {
+	u.NUMA = row.numa.List()
+	if len(u.NUMA) != 1 {
 		u.NUMA = inv.nodesNear(row.cpus)
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
-	"github.com/topoplace/topoplace/service/agent/job"
+	"github.com/topoplace/topoplace/service/agent/enforce/job"
 	"github.com/topoplace/topoplace/service/client"
 	"github.com/topoplace/topoplace/service/server/servertest"
 )

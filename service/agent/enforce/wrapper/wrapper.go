@@ -23,8 +23,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
-	"github.com/topoplace/topoplace/service/agent/job"
-	"github.com/topoplace/topoplace/service/agent/pin"
+	"github.com/topoplace/topoplace/service/agent/enforce/job"
+	"github.com/topoplace/topoplace/service/agent/enforce/pin"
 	"github.com/topoplace/topoplace/service/client"
 )
 
@@ -161,19 +161,21 @@ func (c *Command) supervise(ctx context.Context, process *pin.Process, limits pi
 	}
 }
 
-// leftovers gives the command's other processes a moment to follow it. Only
+// leftovers returns the command's processes that still run a second after it ended. Only
 // two empty scans in a row count, since one can miss a process that forks and exits.
 func (c *Command) leftovers() []int {
-	var pids []int
-	for empty, deadline := 0, time.Now().Add(time.Second); empty < 2; time.Sleep(10 * time.Millisecond) {
-		pids, _ = c.processes.Marked(c.mark) // The table was readable when the job was reserved.
-		if empty++; len(pids) > 0 {
-			if empty = 0; time.Now().After(deadline) {
-				break
-			}
+	deadline := time.Now().Add(time.Second)
+	for emptyScans := 0; emptyScans < 2; emptyScans++ {
+		time.Sleep(10 * time.Millisecond)
+		pids, _ := c.processes.Marked(c.mark) // The table was readable when the job was reserved.
+		if len(pids) > 0 && time.Now().After(deadline) {
+			return pids
+		}
+		if len(pids) > 0 {
+			emptyScans = -1
 		}
 	}
-	return pids
+	return nil
 }
 
 func (c *Command) release(ctx context.Context, r *pb.Reservation) {
@@ -184,15 +186,15 @@ func (c *Command) release(ctx context.Context, r *pb.Reservation) {
 		if err == nil || status.Code(err) == codes.NotFound || client.ErrorReason(err) == pb.ErrorReason_GUARD_MISMATCH {
 			return
 		}
-		if !client.Retryable(err) || !pause(ctx, 250*time.Millisecond) {
+		if !client.Retryable(err) || !sleep(ctx, 250*time.Millisecond) {
 			c.Warn(fmt.Sprintf("could not release %s, which is left to the agent: %s", r.GetName(), reason(err)))
 			return
 		}
 	}
 }
 
-// pause reports whether ctx outlasted it.
-func pause(ctx context.Context, d time.Duration) bool {
+// sleep waits, and returns false if ctx ends first.
+func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():
 		return false

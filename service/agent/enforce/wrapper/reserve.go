@@ -5,22 +5,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"path/filepath"
 	"regexp"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
-	"github.com/topoplace/topoplace/service/agent/job"
+	"github.com/topoplace/topoplace/service/agent/enforce/job"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/client"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-var unfitForName = regexp.MustCompile(`[^A-Za-z0-9._-]+`)
+var notInName = regexp.MustCompile(`[^A-Za-z0-9._-]+`)
 
 // reserve returns the node as it was just before the reservation was granted.
 func (c *Command) reserve(ctx context.Context) (*pb.Node, *pb.Reservation, error) {
@@ -28,7 +28,7 @@ func (c *Command) reserve(ctx context.Context) (*pb.Node, *pb.Reservation, error
 	if err != nil {
 		return nil, nil, err
 	}
-	program := unfitForName.ReplaceAllString(filepath.Base(c.Args[0]), "-")
+	program := notInName.ReplaceAllString(filepath.Base(c.Args[0]), "-")
 	request := &pb.ReserveRequest{
 		Name:      cmp.Or(c.Name, fmt.Sprintf("run-%.32s-%08x", program, uint32(c.mark))),
 		Namespace: c.Namespace, Workload: c.Workload, Nodes: []string{c.Node},
@@ -44,13 +44,13 @@ func (c *Command) reserve(ctx context.Context) (*pb.Node, *pb.Reservation, error
 			c.Inform("Waiting: " + reason(err))
 			said = true
 		}
-		if !pause(ctx, 500*time.Millisecond+rand.N(500*time.Millisecond)) {
+		if !sleep(ctx, wait.Jitter(500*time.Millisecond, 1)) {
 			return nil, nil, ctx.Err()
 		}
 	}
 }
 
-// errOtherBoot guards the agent's rule that a reservation from another boot has no processes.
+// errOtherBoot refuses a node with another boot id, whose agent would release the reservation at once.
 var errOtherBoot = errors.New("it is another machine, or its agent has not reported since this one started")
 
 func (c *Command) attempt(ctx context.Context, request *pb.ReserveRequest) (*pb.Node, *pb.Reservation, error) {

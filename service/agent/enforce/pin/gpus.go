@@ -51,7 +51,8 @@ func indexes(devices []*pb.Device, grants []*pb.DeviceGrant, vendor, resource st
 		// Discovery's numbers also count the GPUs that the node does not offer.
 		if numbered {
 			var err error
-			if index, err = strconv.Atoi(gpu.GetAttributes()[discover.AttributeIndex]); err != nil {
+			index, err = strconv.Atoi(gpu.GetAttributes()[discover.AttributeIndex])
+			if err != nil {
 				return nil, fmt.Errorf("GPU %s is not one that its vendor's driver sees; leave it out in the agent's configuration", gpu.GetId())
 			}
 		}

@@ -11,7 +11,7 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/agent/discover"
-	"github.com/topoplace/topoplace/service/agent/job"
+	"github.com/topoplace/topoplace/service/agent/enforce/job"
 )
 
 // reserve takes one GPU, and returns its address.

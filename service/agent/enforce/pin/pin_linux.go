@@ -44,7 +44,8 @@ func (p *Process) startOnThread(command func() *exec.Cmd, limits Limits) error {
 		p.NoMemoryPolicy = bindMemory(limits.MemoryNodes)
 	}
 	if p.Cgroup != "" {
-		if p.NoCgroup = p.startInCgroup(command()); p.NoCgroup == nil {
+		p.NoCgroup = p.startInCgroup(command())
+		if p.NoCgroup == nil {
 			return nil
 		}
 		p.Close()

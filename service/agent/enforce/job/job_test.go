@@ -25,7 +25,8 @@ func table(t *testing.T, namespace string, changes ...string) *Table {
 	}
 	for _, change := range changes {
 		name, text, _ := strings.Cut(change, "=")
-		if files[name] = (&fstest.MapFile{Data: []byte(text)}); text == "" {
+		files[name] = (&fstest.MapFile{Data: []byte(text)})
+		if text == "" {
 			delete(files, name)
 		}
 	}

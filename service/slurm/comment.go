@@ -20,29 +20,29 @@ const (
 
 // Their annotations.
 const (
-	noteName     = "slurm/name"
-	noteUser     = "slurm/user"
-	noteNodes    = "slurm/nodes"
-	noteRestarts = "slurm/restarts"
-	// noteTTL lets a hold that is taken again last as long as the first.
-	noteTTL = "slurm/hold-ttl"
+	annotationName     = "slurm/name"
+	annotationUser     = "slurm/user"
+	annotationNodes    = "slurm/nodes"
+	annotationRestarts = "slurm/restarts"
+	// annotationTTL lets a hold that is taken again last as long as the first.
+	annotationTTL = "slurm/hold-ttl"
 )
 
 const (
-	ticketPrefix = "topoplace="
-	lostMark     = " [no place held]"
+	commentPrefix = "topoplace="
+	lostMark      = " [no place held]"
 )
 
-// ticket is a job's comment that names a reservation: "topoplace=NAMESPACE/NAME",
+// holdComment is a job's comment that names a reservation: "topoplace=NAMESPACE/NAME",
 // then lostMark while that place is not held, then the user's own words.
-type ticket struct {
+type holdComment struct {
 	fleet.Key
 	lost  bool
 	words string
 }
 
-func (t ticket) String() string {
-	text := ticketPrefix + url.PathEscape(t.Namespace) + "/" + url.PathEscape(t.Name)
+func (t holdComment) String() string {
+	text := commentPrefix + url.PathEscape(t.Namespace) + "/" + url.PathEscape(t.Name)
 	if t.lost {
 		text += lostMark
 	}
@@ -52,9 +52,9 @@ func (t ticket) String() string {
 	return text
 }
 
-func (j job) ticket() (t ticket, ok bool) {
+func (j job) holdComment() (t holdComment, ok bool) {
 	first, _, _ := strings.Cut(j.comment, " ")
-	path, marked := strings.CutPrefix(first, ticketPrefix)
+	path, marked := strings.CutPrefix(first, commentPrefix)
 	namespace, name, _ := strings.Cut(path, "/")
 	t.Namespace, _ = url.PathUnescape(namespace) // A failure leaves it empty.
 	t.Name, _ = url.PathUnescape(name)

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
-	"github.com/topoplace/topoplace/service/agent/pin"
+	"github.com/topoplace/topoplace/service/agent/enforce/pin"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 )
@@ -25,7 +25,8 @@ func (c *Command) limits(ctx context.Context, member *pb.Member) (pin.Limits, er
 	}
 	var errCPUs, errMemory error
 	limits.MemoryBytes, errMemory = convert.Quantity(fleet.ResourceMemory, cmp.Or(c.Workload.GetGroups()[0].GetResources()[fleet.ResourceMemory], "0"))
-	if limits.Shared = container.GetCpus() == ""; limits.Shared {
+	limits.Shared = container.GetCpus() == ""
+	if limits.Shared {
 		limits.CPUs, errCPUs = c.pool(ctx, member)
 	} else {
 		limits.CPUs, errCPUs = fleet.ParseCPUSet(container.GetCpus())
@@ -45,7 +46,8 @@ func (c *Command) pool(ctx context.Context, member *pb.Member) (fleet.CPUSet, er
 		if err != nil {
 			return all, err
 		}
-		if all = all.Union(free); slices.Contains(member.GetNuma(), numa.GetId()) {
+		all = all.Union(free)
+		if slices.Contains(member.GetNuma(), numa.GetId()) {
 			near = near.Union(free)
 		}
 	}
@@ -61,7 +63,7 @@ func (c *Command) pool(ctx context.Context, member *pb.Member) (fleet.CPUSet, er
 
 // followPool keeps a command without CPUs of its own off those that others are granted later.
 func (c *Command) followPool(ctx context.Context, process *pin.Process, member *pb.Member, current fleet.CPUSet) {
-	for pause(ctx, time.Second) {
+	for sleep(ctx, time.Second) {
 		pool, err := c.pool(ctx, member)
 		if err != nil || pool.Equal(current) {
 			continue // While the server is away nothing is granted.
@@ -71,7 +73,8 @@ func (c *Command) followPool(ctx context.Context, process *pin.Process, member *
 		for _, pid := range pids {
 			threads = append(threads, c.processes.Threads(pid)...)
 		}
-		if current = pool; ctx.Err() == nil {
+		current = pool
+		if ctx.Err() == nil {
 			if err := process.Move(threads, pool); err != nil {
 				c.Warn(fmt.Sprintf("cannot move the command to the shared CPUs %s: %v", pool, err))
 			}

@@ -11,14 +11,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/topoplace/topoplace/service/agent/job"
+	"github.com/topoplace/topoplace/service/agent/enforce/job"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
 const cgroupMount = "/sys/fs/cgroup"
 
 // makeCgroup makes the cgroup as close to the caller's own as it may. A cgroup
-// with processes cannot hand controllers down, so that is mostly beside it.
+// with processes cannot hand controllers down, so the new one is usually its sibling.
 func (p *Process) makeCgroup(limits Limits) error {
 	own, err := ownCgroup()
 	if err != nil {
@@ -31,9 +31,9 @@ func (p *Process) makeCgroup(limits Limits) error {
 	}
 	for _, controllers := range choices {
 		for parent := own; strings.HasPrefix(parent, cgroupMount); parent = filepath.Dir(parent) {
-			if mayDivide(parent, controllers) {
-				sweep(parent)
-				return p.fill(filepath.Join(parent, limits.Cgroup), slices.Contains(controllers, "cpuset"), limits)
+			if enableControllers(parent, controllers) {
+				removeAbandoned(parent)
+				return p.createCgroup(filepath.Join(parent, limits.Cgroup), slices.Contains(controllers, "cpuset"), limits)
 			}
 		}
 	}
@@ -52,8 +52,8 @@ func ownCgroup() (string, error) {
 	return "", errors.New("this process is in no cgroup v2")
 }
 
-// mayDivide reports whether the caller can start a process in a new child of dir, with controllers, which it enables.
-func mayDivide(dir string, controllers []string) bool {
+// enableControllers enables controllers for dir's children, and reports whether the caller can start a process in a new one.
+func enableControllers(dir string, controllers []string) bool {
 	if unix.Access(dir, unix.W_OK) != nil || unix.Access(filepath.Join(dir, "cgroup.procs"), unix.W_OK) != nil {
 		return false
 	}
@@ -66,7 +66,7 @@ func mayDivide(dir string, controllers []string) bool {
 	return len(missing) == 0 || writeControl(dir, "cgroup.subtree_control", "+"+strings.Join(missing, " +")) == nil
 }
 
-func (p *Process) fill(dir string, cpuset bool, limits Limits) error {
+func (p *Process) createCgroup(dir string, cpuset bool, limits Limits) error {
 	if err := os.Mkdir(dir, 0o755); err != nil {
 		return err
 	}
@@ -85,9 +85,9 @@ func (p *Process) fill(dir string, cpuset bool, limits Limits) error {
 	return nil
 }
 
-// sweep removes the cgroups that killed wrappers left behind. The kernel refuses
+// removeAbandoned removes the cgroups that killed wrappers left behind. The kernel refuses
 // for one that has processes, and a young one may be about to get its first.
-func sweep(parent string) {
+func removeAbandoned(parent string) {
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
 		number, ok := strings.CutPrefix(entry.Name(), job.CgroupPrefix)
@@ -116,7 +116,7 @@ func (p *Process) OutOfMemory() bool {
 // Close removes the cgroup, unless processes are left in it.
 func (p *Process) Close() {
 	if p.Cgroup != "" {
-		_ = unix.Rmdir(p.Cgroup) // A later sweep takes what is still in use.
+		_ = unix.Rmdir(p.Cgroup) // If it is still in use, a later command removes it.
 	}
 }
 
