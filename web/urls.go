@@ -1,10 +1,11 @@
 package web
 
 import (
-	"cmp"
 	"encoding/base64"
 	"maps"
 	"net/url"
+
+	"google.golang.org/protobuf/proto"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/api/convert"
@@ -82,11 +83,12 @@ func (a address) workload() (*fleet.Workload, error) {
 	if a.get("workload") == "" {
 		return nil, nil
 	}
-	source, err := base64.RawURLEncoding.DecodeString(a.get("workload"))
-	if err != nil {
+	request := &pb.Workload{}
+	encoded, err := base64.RawURLEncoding.DecodeString(a.get("workload"))
+	if err != nil || proto.Unmarshal(encoded, request) != nil {
 		return nil, fleet.Invalid("workload", "the link is damaged or cut short")
 	}
-	w, err := convert.DecodeWorkload(cmp.Or(a.get("namespace"), fleet.DefaultNamespace), string(source))
+	w, err := convert.Workload(a.get("namespace"), request)
 	return w, fleet.Under("workload", err)
 }
 

@@ -58,13 +58,19 @@ func NewMachine(h Hardware) (*Machine, error) {
 	if err := h.check(); err != nil {
 		return nil, err
 	}
+	return IndexMachine(h), nil
+}
+
+// IndexMachine indexes hardware without checking it. It is for stored hardware,
+// which NewMachine accepted when it was reported and must load under any later rules.
+func IndexMachine(h Hardware) *Machine {
 	h.CPUs = slices.SortedFunc(slices.Values(h.CPUs), func(a, b CPU) int { return cmp.Compare(a.ID, b.ID) })
 	h.NUMANodes = slices.SortedFunc(slices.Values(h.NUMANodes), func(a, b NUMANode) int { return cmp.Compare(a.ID, b.ID) })
 	m := &Machine{Hardware: h}
 	m.indexCPUs()
 	m.indexCells()
 	m.indexDevices()
-	return m, nil
+	return m
 }
 
 func (m *Machine) indexCPUs() {

@@ -1,67 +1,59 @@
 package convert
 
 import (
-	"sync"
+	"sync/atomic"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// recent holds the workloads that were compiled last. A fleet is asked for the
-// same few again and again, so it saves the compiling, and lets the
-// reservations of one workload share its memory.
-var recent workloadCache
+const cacheBytes = 16 << 20
 
-type workloadKey struct{ namespace, source string }
+// recent holds the workloads that were compiled last. A fleet is asked for the same few again and
+// again, so this saves compiling them, and lets the reservations of one workload share its memory.
+var recent = newWorkloadCache()
+
+type workloadKey struct {
+	namespace, encoded string
+	// checked marks a request that passed the checks. A stored workload is never checked, so it must not answer for one.
+	checked bool
+}
 
 type compiled struct {
 	workload   *fleet.Workload
 	normalized *pb.Workload
 }
 
-// workloadCache has two generations. Entries that are used move to the young
-// one, and when that is full the old one is dropped.
+// workloadCache is bounded by bytes, because one workload can be a thousand times as large as another.
 type workloadCache struct {
-	mu         sync.Mutex
-	young, old map[workloadKey]*compiled
-	youngBytes int
+	*lru.Cache[workloadKey, compiled]
+	bytes atomic.Int64
 }
 
-const generationBytes = 8 << 20
+const entryBytes = 1024
 
-func (c *workloadCache) get(key workloadKey) *compiled {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.find(key)
+// cost is about what an entry takes in memory.
+func cost(key workloadKey, c compiled) int64 {
+	return int64(entryBytes + 16*max(len(key.encoded), len(c.workload.Encoded)))
 }
 
-// add returns the key's entry, which is the given one unless another came first.
-func (c *workloadCache) add(key workloadKey, entry *compiled) *compiled {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if first := c.find(key); first != nil {
+func newWorkloadCache() *workloadCache {
+	c := &workloadCache{}
+	// It fails only for a size that is not positive.
+	c.Cache, _ = lru.NewWithEvict(cacheBytes/entryBytes, func(key workloadKey, entry compiled) { c.bytes.Add(-cost(key, entry)) })
+	return c
+}
+
+// keep returns the key's entry, which is the given one unless another came first.
+func (c *workloadCache) keep(key workloadKey, entry compiled) compiled {
+	if first, found, _ := c.PeekOrAdd(key, entry); found {
 		return first
 	}
-	c.keep(key, entry)
-	return entry
-}
-
-func (c *workloadCache) find(key workloadKey) *compiled {
-	entry := c.young[key]
-	if entry == nil {
-		if entry = c.old[key]; entry != nil {
-			c.keep(key, entry)
-		}
+	c.bytes.Add(cost(key, entry))
+	for c.bytes.Load() > cacheBytes && c.Len() > 0 {
+		c.RemoveOldest()
 	}
 	return entry
-}
-
-func (c *workloadCache) keep(key workloadKey, entry *compiled) {
-	// Decoded and compiled, a workload takes about this much.
-	bytes := 1024 + 16*max(len(key.source), len(entry.workload.Encoded))
-	if c.young == nil || c.youngBytes+bytes > generationBytes {
-		c.young, c.old, c.youngBytes = map[workloadKey]*compiled{}, c.young, 0
-	}
-	c.young[key] = entry
-	c.youngBytes += bytes
 }

@@ -1,10 +1,14 @@
 // Package convert converts between the API's messages and the nouns of package
 // fleet.
 //
-// Conversions toward fleet validate. Their errors are a *fleet.FieldError or a
-// *fleet.LimitError with the field's JSON path below the value that was passed
-// in; callers add the rest with fleet.Under. Conversions toward protobuf
-// cannot fail.
+// A request is checked and normalized once, as it arrives, by the files named
+// check_*. Their errors are a *fleet.FieldError or a *fleet.LimitError with the
+// field's JSON path below the value that was passed in; callers add the rest
+// with fleet.Under.
+//
+// Building the nouns is a separate step that cannot fail. DecodeWorkload,
+// DecodeMachine and ReportOn do only that, so what was stored under an older
+// release's checks still loads under stricter ones.
 //
 // Results share maps and slices with their inputs, and compiled workloads are
 // shared between callers. Treat both sides as immutable.
@@ -32,6 +36,24 @@ func Each[In, Out any](field string, list []In, limit int, convert func(In) (Out
 		}
 	}
 	return out, nil
+}
+
+// checkEach is Each for a list that is only checked.
+func checkEach[T any](field string, list []T, limit int, check func(T) error) error {
+	return errorOf(Each(field, list, limit, func(item T) (struct{}, error) { return struct{}{}, check(item) }))
+}
+
+// errorOf keeps only a parser's error, for a check. valueOf keeps only its value, for input that was checked before.
+func errorOf[T any](_ T, err error) error { return err }
+func valueOf[T any](value T, _ error) T   { return value }
+
+type set[T comparable] map[T]bool
+
+// add reports whether the item is new.
+func (s set[T]) add(item T) bool {
+	isNew := !s[item]
+	s[item] = true
+	return isNew
 }
 
 // Map converts each element of a list. An empty list gives nil.

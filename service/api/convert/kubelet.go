@@ -11,56 +11,34 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// Kubelet reads a kubelet's settings; nil gives nil. Whether a kubelet would
-// start with them depends on the machine, and is for package fit to say.
+// Kubelet checks and builds a kubelet's settings. Nil gives nil.
 func Kubelet(k *pb.KubeletSettings) (*fleet.KubeletConfig, error) {
+	if err := checkKubelet(k); err != nil {
+		return nil, err
+	}
+	return kubeletOf(k), nil
+}
+
+func kubeletOf(k *pb.KubeletSettings) *fleet.KubeletConfig {
 	if k == nil {
-		return nil, nil
+		return nil
 	}
 	c := &fleet.KubeletConfig{
 		TopologyManagerPolicy: k.GetTopologyManagerPolicy(), TopologyManagerScope: k.GetTopologyManagerScope(),
 		TopologyManagerPolicyOptions: k.GetTopologyManagerPolicyOptions(),
 		CPUManagerPolicy:             k.GetCpuManagerPolicy(), CPUManagerPolicyOptions: k.GetCpuManagerPolicyOptions(),
-		MemoryManagerPolicy: k.GetMemoryManagerPolicy(),
-		MaxPods:             int(k.GetMaxPods()), PodsPerCore: int(k.GetPodsPerCore()), Unmodelled: k.GetUnmodelled(),
+		MemoryManagerPolicy: k.GetMemoryManagerPolicy(), ReservedSystemCPUs: valueOf(fleet.ParseCPUSet(k.GetReservedSystemCpus())),
+		SystemReserved: resourcesOf(k.GetSystemReserved()), KubeReserved: resourcesOf(k.GetKubeReserved()),
+		MaxPods: int(k.GetMaxPods()), PodsPerCore: int(k.GetPodsPerCore()), Unmodelled: k.GetUnmodelled(),
 	}
-	var errCPUs, errSystem, errKube, errEviction, errMemory error
-	c.ReservedSystemCPUs, errCPUs = CPUSet("reservedSystemCPUs", k.GetReservedSystemCpus())
-	c.SystemReserved, errSystem = Resources(k.GetSystemReserved())
-	c.KubeReserved, errKube = Resources(k.GetKubeReserved())
-	c.EvictionHard, errEviction = thresholds(k.GetEvictionHard())
-	c.ReservedMemory, errMemory = reservedMemory(k.GetReservedMemory())
-	if err := cmp.Or(errCPUs, fleet.Under("systemReserved", errSystem), fleet.Under("kubeReserved", errKube),
-		fleet.Under("evictionHard", errEviction), errMemory,
-		attributes("topologyManagerPolicyOptions", c.TopologyManagerPolicyOptions), attributes("cpuManagerPolicyOptions", c.CPUManagerPolicyOptions),
-		NotNegative("maxPods", c.MaxPods), NotNegative("podsPerCore", c.PodsPerCore), notes("unmodelled", c.Unmodelled),
-	); err != nil {
-		return nil, err
+	for signal, text := range k.GetEvictionHard() {
+		put(&c.EvictionHard, signal, valueOf(threshold(text)))
 	}
-	return c, nil
-}
-
-// NotNegative refuses a count or revision below zero.
-func NotNegative[N int | int32 | int64](field string, n N) error {
-	if n < 0 {
-		return fleet.Invalid(field, "must not be negative")
+	for _, reserved := range k.GetReservedMemory() {
+		id := int(reserved.GetNumaNode())
+		put(&c.ReservedMemory, id, c.ReservedMemory[id].Plus(resourcesOf(reserved.GetLimits())))
 	}
-	return nil
-}
-
-func thresholds(bySignal map[string]string) (map[string]fleet.Threshold, error) {
-	if err := attributes("", bySignal); err != nil {
-		return nil, err
-	}
-	var out map[string]fleet.Threshold
-	for _, signal := range sortedKeys(bySignal) {
-		t, err := threshold(bySignal[signal])
-		if err != nil {
-			return nil, fleet.Under(signal, err)
-		}
-		put(&out, signal, t)
-	}
-	return out, nil
+	return c
 }
 
 func threshold(text string) (fleet.Threshold, error) {
@@ -73,28 +51,6 @@ func threshold(text string) (fleet.Threshold, error) {
 		return fleet.Threshold{Percent: percent}, nil
 	}
 	return fleet.Threshold{}, fleet.Invalid("", "%s is not a percentage from 0 to 100", quoted(text))
-}
-
-// reservedMemory lets one NUMA node appear in several entries, as the kubelet does, but not one resource of it.
-func reservedMemory(list []*pb.MemoryReservation) (map[int]fleet.Resources, error) {
-	var out map[int]fleet.Resources
-	_, err := Each("reservedMemory", list, MaxTerms, func(m *pb.MemoryReservation) (int, error) {
-		id := int(m.GetNumaNode())
-		amounts, err := Amounts(m.GetLimits())
-		for _, name := range sortedKeys(amounts) {
-			switch {
-			case !fleet.IsMemory(name):
-				err = fleet.Invalid(name, "is not memory or huge pages")
-			case amounts[name] == 0:
-				err = fleet.Invalid(name, "must not be zero")
-			case out[id].Get(name) != 0:
-				err = fleet.Invalid(name, "is given twice for NUMA node %d", id)
-			}
-		}
-		put(&out, id, out[id].Plus(fleet.NewResources(amounts)))
-		return id, cmp.Or(NotNegative("numaNode", id), fleet.Under("limits", err))
-	})
-	return out, err
 }
 
 // KubeletProto is the inverse of Kubelet.
@@ -129,13 +85,12 @@ func KubeletProto(c *fleet.KubeletConfig) *pb.KubeletSettings {
 
 // MemoryGroups reads the Memory Manager's state.
 func MemoryGroups(list []*pb.MemoryGroup) (fleet.MemoryGroups, error) {
-	seen := map[int]bool{}
+	seen := set[int]{}
 	groups, err := Each("memoryGroups", list, fleet.MaxNUMANodes, func(g *pb.MemoryGroup) (fleet.MemoryGroup, error) {
 		id := int(g.GetNuma())
-		if seen[id] {
+		if !seen.add(id) {
 			return fleet.MemoryGroup{}, fleet.Invalid("numa", "NUMA node %d is listed twice", id)
 		}
-		seen[id] = true
 		used, errUsed := Resources(g.GetUsed())
 		group, errGroup := numaIDs("group", g.GetGroup())
 		return fleet.MemoryGroup{NUMA: id, Group: group, Assignments: int(g.GetAssignments()), Used: used},

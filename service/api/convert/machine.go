@@ -10,57 +10,45 @@ import (
 
 // Machine checks and indexes a machine.
 func Machine(m *pb.Machine) (*fleet.Machine, error) {
-	if m == nil {
-		return nil, fleet.Invalid("", "is required")
-	}
-	h := fleet.Hardware{CPUModel: m.GetCpuModel(), Links: Map(m.GetLinks(), link)}
-	var errCPUs, errNUMA, errDevices, errOffline, errIsolated error
-	h.CPUs, errCPUs = Each("cpus", m.GetCpus(), fleet.MaxCPUID+1, cpu)
-	h.NUMANodes, errNUMA = Each("numaNodes", m.GetNumaNodes(), fleet.MaxNUMANodes, numaNode)
-	h.Devices, errDevices = Each("devices", m.GetDevices(), fleet.MaxDevices, device)
-	h.Offline, errOffline = CPUSet("offlineCpus", m.GetOfflineCpus())
-	h.Isolated, errIsolated = CPUSet("isolatedCpus", m.GetIsolatedCpus())
-	if err := cmp.Or(errCPUs, errNUMA, errDevices, errOffline, errIsolated, Text("cpuModel", h.CPUModel)); err != nil {
+	if err := checkMachine(m); err != nil {
 		return nil, err
 	}
-	return fleet.NewMachine(h)
+	return fleet.NewMachine(hardwareOf(m))
 }
 
-// cpu takes a thread without a core to be a core of its own.
-func cpu(c *pb.CPU) (fleet.CPU, error) {
+// DecodeMachine indexes a machine that was once accepted. It checks nothing, so it is not for a caller's input.
+func DecodeMachine(m *pb.Machine) *fleet.Machine { return fleet.IndexMachine(hardwareOf(m)) }
+
+func hardwareOf(m *pb.Machine) fleet.Hardware {
+	return fleet.Hardware{
+		CPUModel: m.GetCpuModel(), CPUs: Map(m.GetCpus(), cpuOf), NUMANodes: Map(m.GetNumaNodes(), numaNodeOf),
+		Devices: Map(m.GetDevices(), deviceOf), Links: Map(m.GetLinks(), linkOf),
+		Offline: valueOf(fleet.ParseCPUSet(m.GetOfflineCpus())), Isolated: valueOf(fleet.ParseCPUSet(m.GetIsolatedCpus())),
+	}
+}
+
+// cpuOf takes a thread without a core to be a core of its own.
+func cpuOf(c *pb.CPU) fleet.CPU {
 	c = cmp.Or(c, &pb.CPU{})
 	out := fleet.CPU{ID: int(c.GetId()), Core: int(c.GetId()), Socket: int(c.GetSocket()), NUMA: int(c.GetNuma()), L3: fleet.NoL3}
 	if c.Core != nil {
 		out.Core = int(c.GetCore())
 	}
 	if c.L3 != nil {
-		if out.L3 = int(c.GetL3()); out.L3 < 0 {
-			return out, fleet.Invalid("l3", "must not be negative; leave it out where there is none")
-		}
+		out.L3 = int(c.GetL3())
 	}
-	return out, nil
+	return out
 }
 
-func numaNode(n *pb.NUMANode) (fleet.NUMANode, error) {
+func numaNodeOf(n *pb.NUMANode) fleet.NUMANode {
 	out := fleet.NUMANode{ID: int(n.GetId()), Kind: fleet.MemoryKind(n.GetKind()), MemoryBytes: n.GetMemoryBytes()}
-	if err := cmp.Or(fleet.CheckLimit("hugepages", len(n.GetHugepages()), MaxResources),
-		fleet.CheckLimit("distances", len(n.GetDistances()), fleet.MaxNUMAID+1)); err != nil {
-		return out, err
-	}
-	for _, size := range sortedKeys(n.GetHugepages()) {
-		bytes, err := pageSize(size)
-		if err != nil {
-			return out, fleet.Under("hugepages", err)
-		}
-		if _, twice := out.Hugepages[bytes]; twice {
-			return out, fleet.Invalid("hugepages", "%s is given twice", fleet.FormatBytes(bytes))
-		}
-		put(&out.Hugepages, bytes, int64(n.GetHugepages()[size]))
+	for size, pages := range n.GetHugepages() {
+		put(&out.Hugepages, amountOf(fleet.ResourceMemory, size), int64(pages))
 	}
 	for to, distance := range n.GetDistances() {
 		put(&out.Distances, int(to), int(distance))
 	}
-	return out, nil
+	return out
 }
 
 // put makes a map only when it gets an entry, so that an empty one stays nil both ways.
@@ -71,46 +59,31 @@ func put[K comparable, V any](m *map[K]V, key K, value V) {
 	(*m)[key] = value
 }
 
-func device(d *pb.Device) (fleet.Device, error) {
-	const deepestPCIPath = 64
-	out := fleet.Device{
+func deviceOf(d *pb.Device) fleet.Device {
+	return fleet.Device{
 		DeviceRef: fleet.DeviceRef{Resource: d.GetResource(), ID: d.GetId()},
 		Kind:      fleet.DeviceKind(d.GetKind()), NUMA: idSet(d.GetNuma()),
-		PCIAddress: d.GetPciAddress(), PhysicalFunction: d.GetPhysicalFunction(),
+		PCIAddress: d.GetPciAddress(), PCIPath: d.GetPciPath(), PhysicalFunction: d.GetPhysicalFunction(),
 		Attributes: d.GetAttributes(), Unhealthy: d.GetUnhealthy(),
 	}
-	var errPath error
-	out.PCIPath, errPath = Each("pciPath", d.GetPciPath(), deepestPCIPath, func(hop string) (string, error) { return hop, Text("", hop) })
-	return out, cmp.Or(checkRef(out.DeviceRef), errPath,
-		OneOf("kind", cmp.Or(out.Kind, fleet.DeviceGPU), fleet.DeviceGPU, fleet.DeviceNIC, fleet.DeviceAccelerator),
-		Text("pciAddress", out.PCIAddress), Text("physicalFunction", out.PhysicalFunction), attributes("attributes", out.Attributes))
 }
 
 // idSet returns NUMA ids in ascending order, without repeats.
 func idSet(ids []int32) []int {
-	set := ints(ids)
-	slices.Sort(set)
-	return slices.Compact(set)
+	return slices.Compact(slices.Sorted(slices.Values(ints(ids))))
 }
 
-func link(l *pb.DeviceLink) fleet.Link {
-	return fleet.Link{A: ref(l.GetA()), B: ref(l.GetB()), Kind: fleet.LinkKind(l.GetKind()), Lanes: int(l.GetLanes()), MBPerSecond: l.GetMegabytesPerSecond()}
+func linkOf(l *pb.DeviceLink) fleet.Link {
+	return fleet.Link{A: deviceRefOf(l.GetA()), B: deviceRefOf(l.GetB()), Kind: fleet.LinkKind(l.GetKind()), Lanes: int(l.GetLanes()), MBPerSecond: l.GetMegabytesPerSecond()}
 }
 
-func ref(r *pb.DeviceRef) fleet.DeviceRef {
+func deviceRefOf(r *pb.DeviceRef) fleet.DeviceRef {
 	return fleet.DeviceRef{Resource: r.GetResource(), ID: r.GetId()}
-}
-
-func checkRef(r fleet.DeviceRef) error {
-	if r.ID == "" {
-		return fleet.Invalid("id", "is required")
-	}
-	return cmp.Or(deviceResource("resource", r.Resource), Text("id", r.ID))
 }
 
 // DeviceRefs reads a list of device names.
 func DeviceRefs(field string, refs []*pb.DeviceRef) ([]fleet.DeviceRef, error) {
-	return Each(field, refs, fleet.MaxDevices, func(r *pb.DeviceRef) (fleet.DeviceRef, error) { return ref(r), checkRef(ref(r)) })
+	return Each(field, refs, fleet.MaxDevices, func(r *pb.DeviceRef) (fleet.DeviceRef, error) { return deviceRefOf(r), checkDeviceRef(deviceRefOf(r)) })
 }
 
 // DeviceRefProto names a device.

@@ -52,11 +52,11 @@ func Containers(list []*pb.ContainerAllocation) ([]fleet.ContainerAllocation, er
 }
 
 func numaIDs(field string, ids []int32) ([]int, error) {
-	set := idSet(ids)
-	if len(set) > 0 && (set[0] < 0 || set[len(set)-1] > fleet.MaxNUMAID) {
+	sorted := idSet(ids)
+	if len(sorted) > 0 && (sorted[0] < 0 || sorted[len(sorted)-1] > fleet.MaxNUMAID) {
 		return nil, fleet.Invalid(field, "NUMA ids run from 0 to %d", fleet.MaxNUMAID)
 	}
-	return set, nil
+	return sorted, nil
 }
 
 // GrantsProto is the inverse of Grants.
@@ -76,7 +76,7 @@ func Grants(list []*pb.DeviceGrant) ([]fleet.DeviceGrant, error) {
 	return Each("devices", list, fleet.MaxDevices, func(g *pb.DeviceGrant) (fleet.DeviceGrant, error) {
 		device := fleet.DeviceRef{Resource: g.GetResource(), ID: g.GetId()}
 		milli, errShare := Quantity(device.Resource, cmp.Or(g.GetShare(), "1"))
-		err := cmp.Or(checkRef(device), fleet.Under("share", errShare))
+		err := cmp.Or(checkDeviceRef(device), fleet.Under("share", errShare))
 		switch {
 		case err != nil:
 		case milli == 0 || milli > fleet.Whole:

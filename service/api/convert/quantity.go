@@ -17,9 +17,9 @@ func Quantity(name, text string) (int64, error) {
 	if !ok {
 		return 0, fleet.Invalid("", "%s is not a quantity such as 4, 250m or 8Gi", quoted(text))
 	}
-	scale, most := resource.Scale(0), int64(fleet.MaxAmount)
+	most := int64(fleet.MaxAmount)
 	if !fleet.InBytes(name) {
-		scale, most = resource.Milli, most/fleet.Whole
+		most /= fleet.Whole
 	}
 	switch {
 	case q.Sign() < 0:
@@ -27,7 +27,35 @@ func Quantity(name, text string) (int64, error) {
 	case q.CmpInt64(most) > 0:
 		return 0, fleet.Invalid("", "%s is more than the largest quantity, %s", text, fleet.FormatBytes(most))
 	}
-	return q.ScaledValue(scale), nil
+	return inUnits(name, q), nil
+}
+
+func inUnits(name string, q resource.Quantity) int64 {
+	if fleet.InBytes(name) {
+		return q.Value()
+	}
+	return q.MilliValue()
+}
+
+// amountOf, amountsOf and resourcesOf read quantities that were checked before.
+func amountOf(name, text string) int64 {
+	q, _ := parseQuantity(text)
+	return inUnits(name, q)
+}
+
+func amountsOf(quantities map[string]string) map[string]int64 {
+	amounts := make(map[string]int64, len(quantities))
+	for name, text := range quantities {
+		amounts[valueOf(canonicalResource(name))] = amountOf(name, text)
+	}
+	return amounts
+}
+
+func resourcesOf(quantities map[string]string) fleet.Resources {
+	if len(quantities) == 0 {
+		return nil
+	}
+	return fleet.NewResources(amountsOf(quantities))
 }
 
 // parseQuantity keeps huge exponents from the library, which would expand them digit by digit.
@@ -55,7 +83,7 @@ func Resources(quantities map[string]string) (fleet.Resources, error) {
 
 // Amounts reads quantities of resources that a workload can ask for, and keeps zeros.
 func Amounts(quantities map[string]string) (map[string]int64, error) {
-	return readAmounts(quantities, func(name string, _ int64) error { return resourceName(name) })
+	return readAmounts(quantities, func(name string, _ int64) error { return checkResourceName(name) })
 }
 
 func readAmounts(quantities map[string]string, check func(name string, value int64) error) (map[string]int64, error) {
@@ -64,6 +92,9 @@ func readAmounts(quantities map[string]string, check func(name string, value int
 	}
 	amounts := make(map[string]int64, len(quantities))
 	for _, given := range sortedKeys(quantities) {
+		if len(validation.IsQualifiedName(given)) > 0 {
+			return nil, fleet.Invalid("", "%s is not a resource name", quoted(given))
+		}
 		name, err := canonicalResource(given)
 		if err != nil {
 			return nil, err
@@ -85,15 +116,15 @@ func readAmounts(quantities map[string]string, check func(name string, value int
 
 // canonicalResource gives each huge page size one spelling.
 func canonicalResource(name string) (string, error) {
-	if len(validation.IsQualifiedName(name)) > 0 {
-		return "", fleet.Invalid("", "%s is not a resource name", quoted(name))
-	}
 	size, ok := strings.CutPrefix(name, fleet.HugepagesPrefix)
 	if !ok {
 		return name, nil
 	}
 	bytes, err := pageSize(size)
-	return fleet.HugepagesResource(bytes), fleet.Under(name, err)
+	if err != nil {
+		return name, fleet.Under(name, err)
+	}
+	return fleet.HugepagesResource(bytes), nil
 }
 
 func pageSize(text string) (int64, error) {
@@ -104,8 +135,8 @@ func pageSize(text string) (int64, error) {
 	return bytes, nil
 }
 
-// resourceName catches "cpus" and "gpu", which would otherwise be devices that no node has.
-func resourceName(name string) error {
+// checkResourceName catches "cpus" and "gpu", which would otherwise be devices that no node has.
+func checkResourceName(name string) error {
 	if fleet.IsExtended(name) && !strings.Contains(name, "/") {
 		return fleet.Invalid("", "is not cpu, memory, ephemeral-storage, hugepages-SIZE or a name with a domain, such as nvidia.com/gpu")
 	}
@@ -116,7 +147,7 @@ func resourceName(name string) error {
 	return nil
 }
 
-func deviceResource(field, name string) error {
+func checkDeviceResource(field, name string) error {
 	if !strings.Contains(name, "/") || !fleet.IsExtended(name) || len(validation.IsQualifiedName(name)) > 0 {
 		return fleet.Invalid(field, "%s is not a device resource such as nvidia.com/gpu", quoted(name))
 	}
@@ -136,7 +167,7 @@ func containerAmounts(quantities map[string]string) (map[string]int64, error) {
 		if device && value > fleet.Whole && value%fleet.Whole != 0 {
 			return fleet.Invalid("", "%s is neither whole devices nor a share below 1", fleet.FormatQuantity(name, value))
 		}
-		return resourceName(name)
+		return checkResourceName(name)
 	})
 }
 

@@ -10,39 +10,30 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// Report reads the agent's layer of a node. It does not look at the node's name.
+// Report checks and builds the agent's layer of a node. It does not look at the node's name.
 func Report(r *pb.ReportNodeRequest) (*fleet.Report, error) {
 	machine, err := Machine(r.GetMachine())
 	if err != nil {
 		return nil, fleet.Under("machine", err)
 	}
+	if err := checkReport(r); err != nil {
+		return nil, err
+	}
 	return ReportOn(machine, r)
 }
 
-// ReportOn is Report for a machine that is already compiled. It ignores the request's own.
+// ReportOn builds a report that was once accepted, on its machine. It checks nothing, and ignores the request's own machine.
 func ReportOn(machine *fleet.Machine, r *pb.ReportNodeRequest) (*fleet.Report, error) {
-	out := &fleet.Report{
-		Labels: r.GetLabels(), Machine: machine, MaxPods: int(r.GetMaxPods()),
+	reserve := r.GetSystemReserve()
+	return &fleet.Report{
+		Labels: r.GetLabels(), Taints: Map(r.GetTaints(), taintOf), Machine: machine, Kubelet: kubeletOf(r.GetKubelet()),
+		MaxPods: int(r.GetMaxPods()), Interval: r.GetReportInterval().AsDuration(),
 		BootID: r.GetBootId(), Observes: r.GetObservesKubelet(), Warnings: r.GetWarnings(),
-	}
-	var errTaints, errKubelet, errSystem, errInterval error
-	out.Taints, errTaints = Taints(r.GetTaints())
-	out.Kubelet, errKubelet = Kubelet(r.GetKubelet())
-	out.System, errSystem = systemReserve(r.GetSystemReserve())
-	out.Interval, errInterval = Duration("reportInterval", r.GetReportInterval())
-	if err := cmp.Or(Labels("labels", out.Labels), fleet.Under("taints", errTaints), fleet.Under("kubelet", errKubelet),
-		fleet.Under("systemReserve", errSystem), errInterval,
-		NotNegative("maxPods", out.MaxPods), Text("bootId", out.BootID), notes("warnings", out.Warnings),
-	); err != nil {
-		return nil, err
-	}
-	return out, nil
-}
-
-func systemReserve(s *pb.SystemReserve) (fleet.SystemReserve, error) {
-	cpus, errCPUs := CPUSet("cpus", s.GetCpus())
-	memory, errMemory := Quantity(fleet.ResourceMemory, cmp.Or(s.GetMemory(), "0"))
-	return fleet.SystemReserve{CPUs: cpus, Memory: memory, GrantIsolated: s.GetGrantIsolatedCpus()}, cmp.Or(errCPUs, fleet.Under("memory", errMemory))
+		System: fleet.SystemReserve{
+			CPUs: valueOf(fleet.ParseCPUSet(reserve.GetCpus())), Memory: amountOf(fleet.ResourceMemory, reserve.GetMemory()),
+			GrantIsolated: reserve.GetGrantIsolatedCpus(),
+		},
+	}, nil
 }
 
 // MaxDuration bounds a hold's ttl and an agent's interval.
@@ -95,9 +86,9 @@ func SystemReserveProto(s fleet.SystemReserve) *pb.SystemReserve {
 // ForeignUses reads the devices that an agent sees in use outside any reservation.
 func ForeignUses(list []*pb.ForeignUse) ([]fleet.ForeignUse, error) {
 	return Each("foreignUses", list, fleet.MaxDevices, func(u *pb.ForeignUse) (fleet.ForeignUse, error) {
-		use := fleet.ForeignUse{DeviceRef: ref(u.GetDevice()), User: u.GetUser(), Command: u.GetCommand(), PID: int(u.GetPid())}
+		use := fleet.ForeignUse{DeviceRef: deviceRefOf(u.GetDevice()), User: u.GetUser(), Command: u.GetCommand(), PID: int(u.GetPid())}
 		// A process chooses its own name, and must not be able to get its node's reports refused.
-		return use, cmp.Or(fleet.Under("device", checkRef(use.DeviceRef)),
+		return use, cmp.Or(fleet.Under("device", checkDeviceRef(use.DeviceRef)),
 			fleet.CheckLimit("user", len(use.User), MaxTextBytes), fleet.CheckLimit("command", len(use.Command), MaxTextBytes))
 	})
 }

@@ -53,6 +53,33 @@ func TestReportRoundTrip(t *testing.T) {
 	}
 }
 
+// ReportProto shows every field of the nouns, so a round trip shows that none was lost or altered.
+func TestStoredReportIsNotCheckedAgain(t *testing.T) {
+	for _, tc := range []struct{ old, new string }{
+		{"rack: r1", "rack: r 1"},
+		{"effect: NoSchedule", "effect: Never"},
+		{"x.io/gpu", "gpu"},
+		{"kind: gpu", "kind: toaster"},
+		{"kind: nvlink", "kind: string"},
+		{"limits: {memory: 100Mi", "limits: {cpu: 100m"},
+		{`pid: "100"`, `"p id": "100"`},
+		{"10s", "99999999s"},
+		{"bootId: boot", `bootId: "bo\tot"`},
+	} {
+		stored := parse(t, &pb.ReportNodeRequest{}, strings.ReplaceAll(fullReport, tc.old, tc.new))
+		if _, err := convert.Report(stored); err == nil {
+			t.Errorf("%s: accepted as a request", tc.new)
+		}
+		report, err := convert.ReportOn(convert.DecodeMachine(stored.GetMachine()), stored)
+		if err != nil {
+			t.Fatalf("%s: %v", tc.new, err)
+		}
+		if diff := cmp.Diff(stored, convert.ReportProto("n1", report), protocmp.Transform()); diff != "" {
+			t.Errorf("%s: %s", tc.new, diff)
+		}
+	}
+}
+
 func TestBadReportsNameTheField(t *testing.T) {
 	for _, tc := range []struct{ old, new, field string }{
 		{"id: 1, core", "id: 0, core", "machine.cpus[1].id"},

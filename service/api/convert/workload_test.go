@@ -3,6 +3,8 @@ package convert_test
 import (
 	"errors"
 	"fmt"
+	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -45,7 +47,7 @@ func mustCompile(t testing.TB, group string) *fleet.Workload {
 
 const oneCPU = `resources: {cpu: "1", memory: 1Gi}`
 
-func TestSpellingsOfOneWorkloadShareASource(t *testing.T) {
+func TestSpellingsOfOneWorkloadAreEncodedAlike(t *testing.T) {
 	want := mustCompile(t, oneCPU).Encoded
 	for _, group := range []string{
 		`resources: {cpu: 1000m, memory: 1024Mi}`,
@@ -68,9 +70,9 @@ func TestSpellingsOfOneWorkloadShareASource(t *testing.T) {
 	}
 }
 
-// A stored Source must come back as the workload that was granted. Another
+// A stored workload must come back as the workload that was granted. Another
 // namespace keeps the cache from answering.
-func TestSourceCompilesToTheSameWorkload(t *testing.T) {
+func TestEncodedCompilesToTheSameWorkload(t *testing.T) {
 	for _, group := range []string{
 		`resources: {cpu: "4"}`, `resources: {cpu: "0"}`, `resources: {cpu: "2", hugepages-2048Ki: 4Mi}, overhead: {cpu: 100m}`,
 		`containers: [{name: a, resources: {requests: {cpu: "0"}, limits: {cpu: "2", memory: 1Gi}}}]`,
@@ -82,6 +84,67 @@ func TestSourceCompilesToTheSameWorkload(t *testing.T) {
 		again, err := convert.DecodeWorkload("other", first.Encoded)
 		if err != nil || again.Encoded != first.Encoded || again.Groups[0].Shape.Key != first.Groups[0].Shape.Key {
 			t.Errorf("%s does not survive being stored: %v", group, err)
+		}
+	}
+}
+
+// Each row changes an accepted workload into one that today's checks refuse, and says what that changes in the nouns.
+func TestStoredWorkloadIsNotCheckedAgain(t *testing.T) {
+	const base = `resources: {cpu: "1", x.io/gpu: "1"}, labels: {app: web}, count: 4, slices: {size: 2, topologyKey: rack},
+ tolerations: [{key: a, operator: Equal}], nodeSelector: {zone: a}`
+	for _, tc := range []struct {
+		name   string
+		stored func(*pb.Group)
+		want   func(*fleet.Group)
+	}{
+		{"a label with a space", func(g *pb.Group) { g.Labels["app"] = "a b" }, func(g *fleet.Group) { g.Labels = map[string]string{"app": "a b"} }},
+		{"too many members", func(g *pb.Group) { g.Count = new(int32(1 << 20)) }, func(g *fleet.Group) { g.Count = 1 << 20 }},
+		{"slices that do not divide", func(g *pb.Group) { g.Slices.Size = 3 }, func(g *fleet.Group) { g.Slices.Size = 3 }},
+		{"a name with a slash", func(g *pb.Group) { g.Name = "a/b" }, func(g *fleet.Group) { g.Name = "a/b" }},
+		{"a toleration of no key", func(g *pb.Group) { g.Tolerations[0].Key = "" }, func(g *fleet.Group) { g.NodeRules.Tolerations = []fleet.Toleration{{}} }},
+		{"a device and a half", func(g *pb.Group) { g.Resources["x.io/gpu"] = "1500m" }, func(g *fleet.Group) {
+			amounts := fleet.NewResources(map[string]int64{"cpu": 1000, "x.io/gpu": 1500})
+			spec := g.Shape.ShapeSpec
+			spec.Containers = []fleet.Container{{Name: "main", Requests: amounts, Limits: amounts}}
+			g.Shape = fleet.NewShape(spec)
+		}},
+	} {
+		accepted := mustCompile(t, base)
+		stored := convert.WorkloadProto(accepted)
+		tc.stored(stored.GetGroups()[0])
+		want := accepted.Groups[0]
+		tc.want(&want)
+		encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(stored)
+		if err != nil {
+			t.Fatal(err)
+		}
+		got, err := convert.DecodeWorkload("ns", string(encoded))
+		if err != nil || !reflect.DeepEqual(got.Groups, []fleet.Group{want}) {
+			t.Errorf("%s: got %+v, %v; want %+v", tc.name, got, err, want)
+		}
+		if _, err := convert.Workload("ns", stored); err == nil {
+			t.Errorf("%s: accepted as a request, once it had been decoded", tc.name)
+		}
+	}
+	if _, err := convert.DecodeWorkload("ns", "\xff"); err == nil {
+		t.Error("bytes that are not protobuf were decoded")
+	}
+}
+
+func TestWorkloadProtoHasThePresentCounts(t *testing.T) {
+	asked := mustCompile(t, oneCPU+`, count: 8, minCount: 2`)
+	for _, tc := range []struct {
+		count, minCount int
+		want            string
+	}{{8, 2, `count: 8, minCount: 2`}, {4, 2, `count: 4, minCount: 2`}, {2, 2, `count: 2`}, {1, 2, `count: 1`}, {9, 0, `count: 9`}} {
+		resized := *asked
+		resized.Groups = slices.Clone(asked.Groups)
+		resized.Groups[0].Count, resized.Groups[0].MinCount = tc.count, tc.minCount
+		want := convert.WorkloadProto(mustCompile(t, oneCPU+", "+tc.want))
+		for _, got := range []*pb.Workload{convert.WorkloadProto(&resized), convert.SharedWorkloadProto(&resized)} {
+			if !proto.Equal(got, want) {
+				t.Errorf("got %v, want %s", got, tc.want)
+			}
 		}
 	}
 }

@@ -70,7 +70,7 @@ func LabelKey(field, key string) error {
 
 const labelRule = "up to 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
 
-func labelValue(field, value string) error {
+func checkLabelValue(field, value string) error {
 	if len(validation.IsValidLabelValue(value)) > 0 {
 		return fleet.Invalid(field, "%s is not a label value: %s", quoted(value), labelRule)
 	}
@@ -83,7 +83,7 @@ func Labels(field string, labels map[string]string) error {
 		return err
 	}
 	for _, key := range sortedKeys(labels) {
-		if err := cmp.Or(LabelKey("", key), labelValue(key, labels[key])); err != nil {
+		if err := cmp.Or(LabelKey("", key), checkLabelValue(key, labels[key])); err != nil {
 			return fleet.Under(field, err)
 		}
 	}
@@ -105,10 +105,24 @@ func Annotations(field string, annotations map[string]string) error {
 	return fleet.CheckLimit(field+" (bytes)", size, MaxAnnotationBytes)
 }
 
-// notes checks a list of messages, such as warnings.
-func notes(field string, lines []string) error {
-	_, err := Each(field, lines, MaxTerms, func(line string) (string, error) {
-		return line, fleet.CheckLimit("", len(line), MaxTextBytes)
-	})
-	return err
+// checkNotes checks a list of messages, such as warnings.
+func checkNotes(field string, lines []string) error {
+	return checkEach(field, lines, MaxTerms, func(line string) error { return fleet.CheckLimit("", len(line), MaxTextBytes) })
+}
+
+// checkAttributes is like Labels, but the values are free text such as a GPU's model name.
+func checkAttributes(field string, pairs map[string]string) error {
+	err := fleet.CheckLimit("", len(pairs), fleet.MaxLabels)
+	for _, key := range sortedKeys(pairs) {
+		err = cmp.Or(err, LabelKey("", key), Text(key, pairs[key]))
+	}
+	return fleet.Under(field, err)
+}
+
+// NotNegative refuses a count or revision below zero.
+func NotNegative[N int | int32 | int64](field string, n N) error {
+	if n < 0 {
+		return fleet.Invalid(field, "must not be negative")
+	}
+	return nil
 }
