@@ -30,7 +30,7 @@ func shapeOf(g *pb.Group) *fleet.Shape {
 		spec.Containers = append(spec.Containers, containerOf(c, i < len(g.GetInitContainers())))
 		spec.HostPorts = append(spec.HostPorts, Map(c.GetPorts(), hostPortOf)...)
 	}
-	return shared(fleet.NewShape(spec))
+	return fleet.NewShape(spec)
 }
 
 func containerOf(c *pb.Container, isInit bool) fleet.Container {
