@@ -2,11 +2,13 @@ package server_test
 
 import (
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/server/servertest"
 )
 
 func TestPlaceExplainsAndRanks(t *testing.T) {
@@ -144,10 +146,14 @@ func TestNodeHistory(t *testing.T) {
 }
 
 func TestMetrics(t *testing.T) {
-	_, r := oneNode(t)
+	r := restOf(t, servertest.Start(t))
+	before := r.ok("GET /metrics", "")
+	r.ok("PUT /v1/nodes/n1", fourCPUs)
 	r.ok("POST /v1/reservations", `{"name": "a", `+job("1")+`}`)
 	r.call("POST /v1/reservations", `{"name": "b", `+job("3")+`}`)
 	r.call("GET /v1/made-up-by-a-caller", "")
+	r.call("GET /made-up-page", "")
+	r.call("GET /v1/nodes/made-up-node", "")
 	text := r.ok("GET /metrics", "")
 	for _, want := range []string{
 		`topoplace_request_duration_seconds_count{method="Reserve"} 2`,
@@ -160,14 +166,33 @@ func TestMetrics(t *testing.T) {
 		`topoplace_reservations{state="active"} 1`,
 		`topoplace_predictions_total{outcome="exact"} 0`,
 		`topoplace_ready 1`,
+		`topoplace_revision 2`,
+		`topoplace_commit_failures_total 0`,
 	} {
-		if !strings.Contains(text, want+"\n") {
+		if !strings.Contains(text, "\n"+want+"\n") {
 			t.Errorf("no line %s", want)
 		}
 	}
-	if strings.Contains(text, "topoplace_commit_duration_seconds_count 0\n") || strings.Contains(text, "made-up") {
-		t.Errorf("commits are not counted, or a caller made a series:\n%s", text)
+	// The report and the reservation were each a commit, so these have risen by two.
+	for _, name := range []string{"topoplace_commit_duration_seconds_count", "topoplace_committed_changes_total"} {
+		if rise := metricValue(t, text, name) - metricValue(t, before, name); rise != 2 {
+			t.Errorf("%s rose by %v, want 2", name, rise)
+		}
 	}
+	if strings.Contains(text, "made-up") {
+		t.Errorf("a caller made a series:\n%s", text)
+	}
+}
+
+func metricValue(t *testing.T, page, name string) float64 {
+	t.Helper()
+	found := regexp.MustCompile(`(?m)^` + name + ` (\S+)$`).FindStringSubmatch(page)
+	if found == nil {
+		t.Fatalf("there is no metric %s", name)
+	}
+	value, err := strconv.ParseFloat(found[1], 64)
+	must(t, err)
+	return value
 }
 
 func TestMetricsKeepToFewResources(t *testing.T) {
