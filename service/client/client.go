@@ -77,7 +77,7 @@ func Dial(o Options) (*Client, error) {
 		}),
 		// A frozen replica keeps its connections open, and only a ping finds it out.
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 10 * time.Second}),
-		grpc.WithChainUnaryInterceptor(addresses.unary, bounded(o.Timeout)), grpc.WithStreamInterceptor(addresses.stream),
+		grpc.WithChainUnaryInterceptor(addresses.unary, withTimeout(o.Timeout)), grpc.WithStreamInterceptor(addresses.stream),
 	)...)
 	if err != nil {
 		return nil, fmt.Errorf("server address %q: %w", o.Server, err)
@@ -98,10 +98,11 @@ func securityOptions(o Options, servers serverList) ([]grpc.DialOption, error) {
 		if servers.http {
 			return nil, errors.New("an http:// address cannot be combined with TLS")
 		}
-		var err error
-		if transport, err = newFileTLS(o); err != nil {
+		secure, err := newFileTLS(o)
+		if err != nil {
 			return nil, err
 		}
+		transport = secure
 	}
 	options := []grpc.DialOption{grpc.WithTransportCredentials(transport)}
 	if o.TokenFile == "" {
@@ -117,7 +118,7 @@ func securityOptions(o Options, servers serverList) ([]grpc.DialOption, error) {
 	return append(options, grpc.WithPerRPCCredentials(token)), nil
 }
 
-func bounded(timeout time.Duration) grpc.UnaryClientInterceptor {
+func withTimeout(timeout time.Duration) grpc.UnaryClientInterceptor {
 	return func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
 		if timeout > 0 {
 			var cancel context.CancelFunc

@@ -5,18 +5,17 @@ import (
 	"context"
 	"errors"
 	"io"
-	"math/rand/v2"
+	"math"
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 )
 
-const (
-	firstPause   = 100 * time.Millisecond
-	longestPause = 3 * time.Second
-)
+// reconnectBackoff spaces the attempts to resume a watch.
+var reconnectBackoff = wait.Backoff{Duration: 50 * time.Millisecond, Factor: 2, Jitter: 1, Cap: 1500 * time.Millisecond, Steps: math.MaxInt}
 
 // Follow is a watch that outlasts restarts, failovers and falling behind: it
 // resumes after the last event, so none is lost or repeated. Bookmarks are passed
@@ -35,10 +34,12 @@ func (c *Client) Follow(ctx context.Context, request *pb.WatchRequest, handle fu
 	request.FromRevision = cmp.Or(request.FromRevision, new(now.GetRevision()))
 	request.Epoch = cmp.Or(request.GetEpoch(), now.GetEpoch())
 
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+	backoff := reconnectBackoff
+	for {
 		var failed error
 		err := c.stream(ctx, request, func(event *pb.Event) bool {
-			request.FromRevision, pause = new(event.GetRevision()), firstPause
+			request.FromRevision = new(event.GetRevision())
+			backoff = reconnectBackoff
 			failed = handle(event)
 			return failed == nil
 		})
@@ -52,7 +53,7 @@ func (c *Client) Follow(ctx context.Context, request *pb.WatchRequest, handle fu
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(pause/2 + rand.N(pause/2)):
+		case <-time.After(backoff.Step()):
 		}
 	}
 }

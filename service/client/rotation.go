@@ -16,7 +16,7 @@ import (
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 )
 
-// minStay keeps an outage of every replica from costing a connection for each call.
+// minStay is the least time between moves. Without it, every call would open a connection while all replicas are down.
 const minStay = time.Second
 
 // rotation moves on from a replica that keeps its connection but does not
@@ -47,8 +47,8 @@ func (r *rotation) state() (state resolver.State) {
 	return state
 }
 
-// judge is told how a call ended.
-func (r *rotation) judge(began time.Time, err error) {
+// noteResult moves to the next address if a call found the replica not ready or timed out.
+func (r *rotation) noteResult(began time.Time, err error) {
 	if err == nil || len(r.addresses) == 1 || status.Code(err) != codes.DeadlineExceeded && ErrorReason(err) != pb.ErrorReason_NOT_READY {
 		return
 	}
@@ -63,7 +63,7 @@ func (r *rotation) judge(began time.Time, err error) {
 func (r *rotation) unary(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
 	began := time.Now()
 	err := invoke(ctx, method, request, reply, conn, options...)
-	r.judge(began, err)
+	r.noteResult(began, err)
 	return err
 }
 
@@ -73,17 +73,17 @@ func (r *rotation) stream(ctx context.Context, desc *grpc.StreamDesc, conn *grpc
 	if err != nil {
 		return nil, err
 	}
-	return &judgedStream{stream, r, began}, nil
+	return &rotatingStream{stream, r, began}, nil
 }
 
-type judgedStream struct {
+type rotatingStream struct {
 	grpc.ClientStream
 	rotation *rotation
 	began    time.Time
 }
 
-func (s *judgedStream) RecvMsg(reply any) error {
+func (s *rotatingStream) RecvMsg(reply any) error {
 	err := s.ClientStream.RecvMsg(reply)
-	s.rotation.judge(s.began, err)
+	s.rotation.noteResult(s.began, err)
 	return err
 }

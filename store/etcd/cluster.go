@@ -25,17 +25,18 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const (
 	// connectTimeout bounds signing in, and Open's first contact.
 	connectTimeout = 10 * time.Second
-	// firstAttempt doubles with each repeat. A frozen member keeps its
-	// connections open, and only a time-out moves a request on to the next.
-	firstAttempt = time.Second
-	lastAttempt  = 16 * time.Second
-	retryPause   = 50 * time.Millisecond
+	retryPause     = 50 * time.Millisecond
 )
+
+// attemptTimeouts bound the attempts at one request. A frozen member keeps its
+// connections open, so only a time-out moves the request on to the next member.
+var attemptTimeouts = wait.Backoff{Duration: time.Second, Factor: 2, Steps: 4}
 
 // Cluster is a connection to etcd. It is safe for concurrent use.
 type Cluster struct {
@@ -99,12 +100,14 @@ func noteFailure(ctx context.Context, method string, request, reply any, conn *g
 	return err
 }
 
-// persist repeats a request, which must be safe to repeat, until etcd answers it or ctx ends.
-func persist[T any](ctx context.Context, request func(context.Context) (T, error)) (reply T, err error) {
+// retry repeats a request, which must be safe to repeat, until etcd answers it or ctx ends.
+func retry[T any](ctx context.Context, request func(context.Context) (T, error)) (reply T, err error) {
 	var last atomic.Pointer[error]
 	ctx = context.WithValue(ctx, failureKey{}, &last)
-	for patience := firstAttempt; ctx.Err() == nil; {
-		attempt, cancel := context.WithTimeout(ctx, patience)
+	timeouts := attemptTimeouts
+	timeout := timeouts.Step()
+	for ctx.Err() == nil {
+		attempt, cancel := context.WithTimeout(ctx, timeout)
 		reply, err = request(attempt)
 		timedOut := attempt.Err() != nil
 		cancel()
@@ -112,11 +115,11 @@ func persist[T any](ctx context.Context, request func(context.Context) (T, error
 		case err == nil:
 			return reply, nil
 		case timedOut:
-			patience = min(2*patience, lastAttempt)
+			timeout = timeouts.Step()
 		case !transient(err):
 			return reply, fmt.Errorf("etcd: %w", err)
 		}
-		pause(ctx, retryPause)
+		sleep(ctx, retryPause)
 	}
 	if failure := last.Load(); failure != nil {
 		return reply, fmt.Errorf("etcd: %w (%s)", context.Cause(ctx), status.Convert(*failure).Message())
@@ -134,7 +137,7 @@ func transient(err error) bool {
 		code == codes.DeadlineExceeded || code == codes.Canceled || code == codes.Unknown && strings.Contains(err.Error(), "context ")
 }
 
-func pause(ctx context.Context, d time.Duration) {
+func sleep(ctx context.Context, d time.Duration) {
 	select {
 	case <-ctx.Done():
 	case <-time.After(d):
@@ -142,11 +145,11 @@ func pause(ctx context.Context, d time.Duration) {
 }
 
 func (c *Cluster) get(ctx context.Context, key string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
-	return persist(ctx, func(ctx context.Context) (*clientv3.GetResponse, error) { return c.client.Get(ctx, key, options...) })
+	return retry(ctx, func(ctx context.Context) (*clientv3.GetResponse, error) { return c.client.Get(ctx, key, options...) })
 }
 
 func (c *Cluster) txn(ctx context.Context, conditions []clientv3.Cmp, then []clientv3.Op, otherwise ...clientv3.Op) (*clientv3.TxnResponse, error) {
-	return persist(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
+	return retry(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
 		return c.client.Txn(ctx).If(conditions...).Then(then...).Else(otherwise...).Commit()
 	})
 }

@@ -14,9 +14,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 // The defaults.
@@ -111,11 +108,12 @@ func (c Config) loadTLS() (*tls.Config, error) {
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if c.CAFile != "" {
-		authorities, err := readText(c.CAFile)
+		authorities, err := os.ReadFile(c.CAFile)
 		if err != nil {
 			return nil, fmt.Errorf("etcd CA: %w", err)
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(authorities) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(authorities) {
 			return nil, fmt.Errorf("etcd CA %s holds no PEM certificate", c.CAFile)
 		}
 	}
@@ -128,8 +126,8 @@ func (c Config) loadTLS() (*tls.Config, error) {
 }
 
 func (c Config) loadCertificate() (*tls.Certificate, error) {
-	certificate, errCertificate := readText(c.CertFile)
-	key, errKey := readText(c.KeyFile)
+	certificate, errCertificate := os.ReadFile(c.CertFile)
+	key, errKey := os.ReadFile(c.KeyFile)
 	if err := errors.Join(errCertificate, errKey); err != nil {
 		return nil, fmt.Errorf("certificate for etcd: %w", err)
 	}
@@ -144,22 +142,13 @@ func (c Config) password() (string, error) {
 	if c.PasswordFile == "" {
 		return "", nil
 	}
-	text, err := readText(c.PasswordFile)
+	text, err := os.ReadFile(c.PasswordFile)
 	if err != nil {
 		return "", fmt.Errorf("etcd password: %w", err)
 	}
-	if text = bytes.TrimRight(text, "\r\n"); len(text) == 0 {
+	text = bytes.TrimRight(text, "\r\n")
+	if len(text) == 0 {
 		return "", fmt.Errorf("etcd password file %s is empty", c.PasswordFile)
 	}
 	return string(text), nil
-}
-
-// readText also reads a file that an editor saved with a byte order mark.
-func readText(path string) ([]byte, error) {
-	raw, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
-	return text, err
 }

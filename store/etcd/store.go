@@ -25,8 +25,8 @@ var errHeadMoved = fmt.Errorf("%w: an earlier write arrived late", store.ErrConf
 // and every call fails with ErrNotLeader once the term has ended.
 type Store struct {
 	*term
-	// turn admits one writer, which owns head.
-	turn chan struct{}
+	// writer is a lock that a context can give up on. Its holder owns head.
+	writer chan struct{}
 	// head is nil where it must be read again.
 	head *head
 	// release closes a connection that the store made for itself.
@@ -64,18 +64,18 @@ func (s *Store) Close() error {
 }
 
 // during runs work with a context that also ends with the term.
-func (s *Store) during(ctx context.Context, work func(context.Context) error) error {
+func (s *Store) duringTerm(ctx context.Context, work func(context.Context) error) error {
 	if err := errors.Join(ctx.Err(), s.Err()); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(s.lasting, func() { cancel(context.Cause(s.lasting)) })()
+	defer context.AfterFunc(s.ctx, func() { cancel(context.Cause(s.ctx)) })()
 	return work(ctx)
 }
 
 func (s *Store) reading(ctx context.Context, read func(context.Context, *View) error) error {
-	return s.during(ctx, func(ctx context.Context) error {
+	return s.duringTerm(ctx, func(ctx context.Context) error {
 		v, err := s.cluster.View(ctx)
 		if err != nil {
 			return err
@@ -109,15 +109,15 @@ func (s *Store) Scan(ctx context.Context, keys store.Range, visit store.Visitor)
 
 // writing runs write as the only writer, with the head known and nothing staged.
 func (s *Store) writing(ctx context.Context, write func(context.Context) error) error {
-	return s.during(ctx, func(ctx context.Context) (err error) {
+	return s.duringTerm(ctx, func(ctx context.Context) (err error) {
 		select {
-		case s.turn <- struct{}{}:
-			defer func() { <-s.turn }()
+		case s.writer <- struct{}{}:
+			defer func() { <-s.writer }()
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
 		if s.head == nil {
-			err = s.settle(ctx)
+			err = s.recoverHead(ctx)
 		}
 		if err == nil {
 			err = write(ctx)
@@ -129,13 +129,14 @@ func (s *Store) writing(ctx context.Context, write func(context.Context) error) 
 	})
 }
 
-// settle reads the head, and finishes whatever batch a writer left behind.
-func (s *Store) settle(ctx context.Context) error {
+// recoverHead reads the head, and finishes whatever batch a writer left behind.
+func (s *Store) recoverHead(ctx context.Context) error {
 	v, err := s.cluster.View(ctx)
 	if err != nil {
 		return err
 	}
-	if s.head = &v.head; !v.head.Staged {
+	s.head = &v.head
+	if !v.head.Staged {
 		return s.fenced(ctx, nil, under(s.cluster.keys.stage()).delete())
 	}
 	writes := make([]store.Record, len(v.staged))
@@ -157,7 +158,7 @@ func (s *Store) Append(ctx context.Context, batch store.Batch) error {
 		if !next.Staged {
 			return s.fenced(ctx, &next, slices.Concat(runs...)...)
 		}
-		if err := s.conclude(ctx, transactions(keys.staging(next.Write, batch.Writes)), next); err != nil {
+		if err := s.commitRuns(ctx, transactions(keys.staging(next.Write, batch.Writes)), next); err != nil {
 			return err
 		}
 		return s.copyStaged(ctx, runs)
@@ -168,11 +169,11 @@ func (s *Store) Append(ctx context.Context, batch store.Batch) error {
 func (s *Store) copyStaged(ctx context.Context, runs [][]clientv3.Op) error {
 	next := *s.head
 	next.Staged = false
-	return s.conclude(ctx, runs, next, under(s.cluster.keys.stage()).delete())
+	return s.commitRuns(ctx, runs, next, under(s.cluster.keys.stage()).delete())
 }
 
-// conclude writes all runs but the last in any order, and then the last together with a new head.
-func (s *Store) conclude(ctx context.Context, runs [][]clientv3.Op, next head, finally ...clientv3.Op) error {
+// commitRuns writes all runs but the last in any order, and then the last together with a new head.
+func (s *Store) commitRuns(ctx context.Context, runs [][]clientv3.Op, next head, finally ...clientv3.Op) error {
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelWrites)
 	last := len(runs) - 1
@@ -224,13 +225,13 @@ func found(reply *clientv3.TxnResponse, op int) []*mvccpb.KeyValue {
 
 // Compact implements store.Store.
 func (s *Store) Compact(ctx context.Context, keys store.Range) error {
-	doomed := s.cluster.keys.span(keys)
-	if doomed.from == doomed.to {
+	deleted := s.cluster.keys.span(keys)
+	if deleted.from == deleted.to {
 		return nil
 	}
 	return s.writing(ctx, func(ctx context.Context) error {
 		// A new head keeps a delayed copy of the deletion from taking later records.
 		next := head{Format: store.FormatVersion, Revision: s.head.Revision, Write: rand.Text()}
-		return s.fenced(ctx, &next, doomed.delete())
+		return s.fenced(ctx, &next, deleted.delete())
 	})
 }

@@ -26,7 +26,7 @@ var (
 )
 
 const (
-	// A lease is renewed this many times in its length, and trusted for one such part less.
+	// A lease is renewed every tenth of its length, and trusted for nine tenths.
 	leaseParts    = 10
 	resignTimeout = 2 * time.Second
 )
@@ -70,7 +70,7 @@ func (c *Cluster) Leader(ctx context.Context) (*Leader, error) {
 }
 
 func (c *Cluster) revoke(ctx context.Context, lease clientv3.LeaseID) error {
-	_, err := persist(ctx, func(ctx context.Context) (*clientv3.LeaseRevokeResponse, error) { return c.client.Revoke(ctx, lease) })
+	_, err := retry(ctx, func(ctx context.Context) (*clientv3.LeaseRevokeResponse, error) { return c.client.Revoke(ctx, lease) })
 	if errors.Is(err, rpctypes.ErrLeaseNotFound) {
 		return nil
 	}
@@ -106,16 +106,16 @@ func (c *Cluster) Lead(ctx context.Context, announcement Announcement) (*Store, 
 		return nil, err
 	}
 	t := &term{cluster: c}
-	t.lasting, t.end = context.WithCancelCause(context.Background())
+	t.ctx, t.end = context.WithCancelCause(context.Background())
 	if err := t.claim(ctx, string(value)); err != nil {
 		t.resign()
 		return nil, err
 	}
-	t.workers.Go(t.keep)
+	t.workers.Go(t.keepLease)
 	if c.config.CompactInterval > 0 {
 		t.workers.Go(t.compactHistory)
 	}
-	return &Store{term: t, turn: make(chan struct{}, 1)}, nil
+	return &Store{term: t, writer: make(chan struct{}, 1)}, nil
 }
 
 // term is one leadership.
@@ -127,14 +127,15 @@ type term struct {
 	// until is a moment before which etcd cannot have let the lease expire.
 	until atomic.Pointer[time.Time]
 
-	lasting context.Context
+	// ctx ends with the term.
+	ctx     context.Context
 	end     context.CancelCauseFunc
 	workers sync.WaitGroup
 }
 
 func (t *term) claim(ctx context.Context, announcement string) error {
 	c, key := t.cluster, t.cluster.keys.leader()
-	granted, err := persist(ctx, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) {
+	granted, err := retry(ctx, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) {
 		t.trustFrom(time.Now())
 		return c.client.Grant(ctx, int64(c.config.Lease/time.Second))
 	})
@@ -147,7 +148,8 @@ func (t *term) claim(ctx context.Context, announcement string) error {
 	if err != nil {
 		return err
 	}
-	if t.since = reply.Header.Revision; !reply.Succeeded {
+	t.since = reply.Header.Revision
+	if !reply.Succeeded {
 		holder := found(reply, 0)[0]
 		if clientv3.LeaseID(holder.Lease) != t.lease {
 			return fmt.Errorf("%w: %s leads", store.ErrLocked, decodeLeader(holder).Name)
@@ -157,7 +159,7 @@ func (t *term) claim(ctx context.Context, announcement string) error {
 	return nil
 }
 
-// trustFrom is given the time at which a renewal was sent: etcd counts from a later one.
+// trustFrom counts the lease from when its renewal was sent. That is safe, because etcd counts from when it arrived.
 func (t *term) trustFrom(sent time.Time) {
 	lease := t.cluster.config.Lease
 	t.until.Store(new(sent.Add(lease - lease/leaseParts)))
@@ -170,11 +172,11 @@ func (t *term) Err() error {
 	if now, until := time.Now(), *t.until.Load(); now.After(until) || now.Round(0).After(until.Round(0)) {
 		t.end(errLapsed)
 	}
-	return context.Cause(t.lasting)
+	return context.Cause(t.ctx)
 }
 
 // Done is closed when the term ends.
-func (t *term) Done() <-chan struct{} { return t.lasting.Done() }
+func (t *term) Done() <-chan struct{} { return t.ctx.Done() }
 
 // confirm ends the term unless etcd's leader key is still its own.
 func (t *term) confirm(leader []*mvccpb.KeyValue) error {
@@ -185,14 +187,14 @@ func (t *term) confirm(leader []*mvccpb.KeyValue) error {
 	return errDeposed
 }
 
-func (t *term) keep() {
+func (t *term) keepLease() {
 	for t.Err() == nil {
 		if err := t.renew(); errors.Is(err, rpctypes.ErrLeaseNotFound) {
 			t.end(errDeposed)
 		} else if err != nil {
-			pause(t.lasting, retryPause)
+			sleep(t.ctx, retryPause)
 		} else {
-			t.cluster.awaitEnd(t.lasting, t.since)
+			t.cluster.awaitEnd(t.ctx, t.since)
 		}
 	}
 }
@@ -201,13 +203,13 @@ func (t *term) renew() error {
 	c := t.cluster
 	sent := time.Now()
 	// A member that hangs must leave time to ask the others.
-	ctx, cancel := context.WithTimeout(t.lasting, min(time.Until(*t.until.Load()), 2*c.config.Lease/leaseParts))
+	ctx, cancel := context.WithTimeout(t.ctx, min(time.Until(*t.until.Load()), 2*c.config.Lease/leaseParts))
 	defer cancel()
 	if _, err := c.client.KeepAliveOnce(ctx, t.lease); err != nil {
 		return err
 	}
 	// etcd's own leader renews a lease without asking its peers. A read shows that it still has them.
-	confirming, cancel := context.WithDeadline(t.lasting, *t.until.Load())
+	confirming, cancel := context.WithDeadline(t.ctx, *t.until.Load())
 	defer cancel()
 	reply, err := c.get(confirming, c.keys.leader())
 	if err == nil {
@@ -223,14 +225,14 @@ func (t *term) renew() error {
 func (t *term) compactHistory() {
 	c := t.cluster
 	for upTo := t.since; ; {
-		if pause(t.lasting, c.config.CompactInterval); t.Err() != nil {
+		if sleep(t.ctx, c.config.CompactInterval); t.Err() != nil {
 			return
 		}
-		_, err := persist(t.lasting, func(ctx context.Context) (*clientv3.CompactResponse, error) { return c.client.Compact(ctx, upTo) })
+		_, err := retry(t.ctx, func(ctx context.Context) (*clientv3.CompactResponse, error) { return c.client.Compact(ctx, upTo) })
 		if err != nil && !errors.Is(err, rpctypes.ErrCompacted) && t.Err() == nil {
 			c.config.Logger.Warn("cannot compact etcd's history, so its database grows", "error", err)
 		}
-		if reply, err := c.get(t.lasting, c.keys.head()); err == nil {
+		if reply, err := c.get(t.ctx, c.keys.head()); err == nil {
 			upTo = reply.Header.Revision
 		}
 	}

@@ -228,7 +228,7 @@ func TestStoreWithTLSAndAUser(t *testing.T) {
 	files := p.caller("replica", access.Admin)
 	config := etcd.Config{
 		Endpoints: cluster.Endpoints, Lease: time.Minute, CAFile: files.CAFile, CertFile: files.CertFile, KeyFile: files.KeyFile,
-		User: "topoplace", PasswordFile: writeFile(t, "\ufeffits password\r\n"),
+		User: "topoplace", PasswordFile: writeFile(t, "its password\r\n"),
 	}
 	enableUsers(t, p, config)
 	s := open(t, config)

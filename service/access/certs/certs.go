@@ -24,6 +24,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/renameio/v2"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/topoplace/topoplace/service/access"
@@ -211,13 +212,13 @@ func (a *Authority) write(pair *Pair, template *x509.Certificate) error {
 
 // writePEM replaces a file in one step, since a running server may be reading it.
 func writePEM(path, kind string, der []byte, mode fs.FileMode) error {
-	file, err := os.CreateTemp(filepath.Dir(path), ".new-")
+	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(mode))
 	if err != nil {
 		return err
 	}
-	defer os.Remove(file.Name())
-	if err := errors.Join(pem.Encode(file, &pem.Block{Type: kind, Bytes: der}), file.Chmod(mode), file.Sync(), file.Close()); err != nil {
+	defer file.Cleanup() //nolint:errcheck // It only removes a file that was never put in place.
+	if err := pem.Encode(file, &pem.Block{Type: kind, Bytes: der}); err != nil {
 		return err
 	}
-	return os.Rename(file.Name(), path)
+	return file.CloseAtomicallyReplace()
 }
