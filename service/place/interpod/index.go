@@ -16,8 +16,8 @@ import (
 
 // Bounds on what is kept for requests that may never come again.
 const (
-	mostCensuses = 2048
-	spareKeys    = 64
+	mostCounts = 2048
+	spareKeys  = 64
 )
 
 // Index follows the nodes of one fleet. It is not safe for concurrent use.
@@ -28,9 +28,9 @@ type Index struct {
 	domains map[string]*Domains
 	// keyLimit is the size of domains at which unused keys are cleared out.
 	keyLimit int
-	// stances and population are nil until they are first needed.
-	stances    *stances
-	population *population
+	// terms and members are nil until they are first needed.
+	terms   *termIndex
+	members *memberIndex
 }
 
 // New returns an index of an empty fleet.
@@ -41,14 +41,14 @@ func New() *Index {
 }
 
 func (x *Index) reset() {
-	x.domains, x.stances, x.population, x.keyLimit = map[string]*Domains{}, nil, nil, spareKeys
+	x.domains, x.terms, x.members, x.keyLimit = map[string]*Domains{}, nil, nil, spareKeys
 }
 
 // SetNamespaces replaces the namespaces' labels. The map must not change afterwards.
 func (x *Index) SetNamespaces(namespaces map[string]map[string]string) {
 	x.namespaces = namespaces
-	if x.population != nil {
-		x.population.forgetCensuses()
+	if x.members != nil {
+		x.members.forgetCounts()
 	}
 }
 
@@ -90,6 +90,9 @@ func sameIdentity(a, b *fleet.Node) bool {
 // difference strips the members that both lists begin and end with. One
 // change leaves little between; anything left in both is harmlessly recounted.
 func difference(old, next []*fleet.Member) (left, joined []*fleet.Member) {
+	if shared := min(len(old), len(next)); shared > 0 && &old[0] == &next[0] {
+		return old[shared:], next[shared:] // One list was appended to the other.
+	}
 	for len(old) > 0 && len(next) > 0 && old[0] == next[0] {
 		old, next = old[1:], next[1:]
 	}
@@ -100,8 +103,8 @@ func difference(old, next []*fleet.Member) (left, joined []*fleet.Member) {
 }
 
 func (x *Index) relabel(slot int, n *fleet.NodeState) {
-	if x.population != nil {
-		clear(x.population.domainCounts)
+	if x.members != nil {
+		clear(x.members.spreadDomains)
 	}
 	for _, d := range x.domains {
 		d.set(slot, n)
@@ -115,11 +118,11 @@ func (x *Index) relabel(slot int, n *fleet.NodeState) {
 
 func (x *Index) count(slot int, members []*fleet.Member, delta int32) {
 	for _, m := range members {
-		if x.stances != nil {
-			x.stances.count(x, slot, m, delta)
+		if x.terms != nil {
+			x.terms.count(x, slot, m, delta)
 		}
-		if x.population != nil {
-			x.population.count(x, slot, m, delta)
+		if x.members != nil {
+			x.members.count(x, slot, m, delta)
 		}
 	}
 }
@@ -140,15 +143,25 @@ func (x *Index) Trim() {
 	if len(x.domains) > x.keyLimit {
 		x.reset()
 	}
-	if x.population != nil && len(x.population.censuses) > mostCensuses {
-		x.population.forgetCensuses()
+	if x.members != nil && len(x.members.counts) > mostCounts {
+		x.members.forgetCounts()
 	}
 }
 
-// termPicks reports whether a term picks a member with these labels in this namespace.
-func (x *Index) termPicks(t *fleet.PodTerm, namespace string, labels map[string]string) bool {
+// termMatches reports whether a term matches a member with these labels in this namespace.
+func (x *Index) termMatches(t *fleet.PodTerm, namespace string, labels map[string]string) bool {
 	return t.Selector.Matches(labels) && (slices.Contains(t.Namespaces, namespace) ||
 		!t.NamespaceSelector.Nothing && t.NamespaceSelector.Matches(x.namespaceLabels(namespace)))
+}
+
+// AllMatch reports whether every term matches a member with these labels in this namespace.
+func (x *Index) AllMatch(terms []fleet.PodTerm, namespace string, labels map[string]string) bool {
+	for i := range terms {
+		if !x.termMatches(&terms[i], namespace, labels) {
+			return false
+		}
+	}
+	return true
 }
 
 func identifyTerm(k *fleet.Identity, t *fleet.PodTerm) {

@@ -34,7 +34,7 @@ func (s *spreadNodes) includes(n *fleet.Node) bool {
 		}
 	}
 	if s.taints {
-		if _, barred := s.rules.Untolerated(n); barred {
+		if _, untolerated := s.rules.Untolerated(n); untolerated {
 			return false
 		}
 	}
@@ -43,7 +43,7 @@ func (s *spreadNodes) includes(n *fleet.Node) bool {
 
 // spreadCount is one constraint's counts at one moment.
 type spreadCount struct {
-	*tally
+	*domainCounts
 	constraint *fleet.Spread
 	// floor is the count that skew is measured from.
 	floor int
@@ -53,10 +53,10 @@ type spreadCount struct {
 
 func (x *Index) spreadCount(namespace string, g *fleet.Group, c *fleet.Spread) spreadCount {
 	term := fleet.PodTerm{Selector: c.Selector, Namespaces: []string{namespace}, NamespaceSelector: fleet.Selector{Nothing: true}}
-	// kube-scheduler counts no existing pod for an empty selector, though it picks them all.
+	// kube-scheduler counts no existing pod for an empty selector, though it matches them all.
 	term.Selector.Nothing = c.Selector.Nothing || c.Selector.IsEverything()
 	nodes := newSpreadNodes(g, c)
-	s := spreadCount{tally: x.census([]fleet.PodTerm{term}, c.TopologyKey, nodes), constraint: c}
+	s := spreadCount{domainCounts: x.countMatching([]fleet.PodTerm{term}, c.TopologyKey, nodes), constraint: c}
 	if domains := x.domainCount(s.domains, nodes); domains >= c.MinDomains {
 		s.floor = s.least(domains)
 	}
@@ -67,7 +67,7 @@ func (x *Index) spreadCount(namespace string, g *fleet.Group, c *fleet.Spread) s
 }
 
 func (x *Index) domainCount(d *Domains, nodes *spreadNodes) int {
-	count, known := x.population.domainCounts[nodes.identity]
+	count, known := x.members.spreadDomains[nodes.identity]
 	if known {
 		return count
 	}
@@ -78,7 +78,7 @@ func (x *Index) domainCount(d *Domains, nodes *spreadNodes) int {
 			count++
 		}
 	}
-	x.population.domainCounts[nodes.identity] = count
+	x.members.spreadDomains[nodes.identity] = count
 	return count
 }
 

@@ -14,64 +14,58 @@ const WorstPenalty = 100
 // A nil View passes every node without penalty.
 type View struct {
 	rules *fleet.PodRules
-	// near and apart are parallel to the newcomer's required terms.
-	near, apart []*tally
-	// first is set where the newcomer would be the first member that its own affinity picks.
+	// affinity and antiAffinity are parallel to the newcomer's required terms.
+	affinity     []*domainCounts
+	antiAffinity []netCounts
+	// first is set where the newcomer would be the first member that its own affinity matches.
 	first bool
-	// shunnedBy are the anti-affinities of others that pick the newcomer.
-	shunnedBy  []*stance
+	// excludedBy are the required anti-affinities of others that match the newcomer.
+	excludedBy []matchedTerm
 	hardSpread []spreadCount
 
-	pulls []pull
-	// bestPull and worstPull bound the sum of the pulls on any node.
-	bestPull, worstPull int
-	softSpread          []spreadCount
+	preferences []preference
+	// bestScore and worstScore bound the weighted sum of the preferences on any node.
+	bestScore, worstScore int
+	softSpread            []spreadCount
 }
 
-// pull draws the newcomer toward domains, or with a negative weight pushes it away.
-type pull struct {
-	*tally
+// A preference draws the newcomer toward the members counted, or with a negative weight pushes it away.
+type preference struct {
+	netCounts
 	weight int
 }
 
 // View returns the rules that bear on a member of g, or nil where none does.
 func (x *Index) View(namespace string, g *fleet.Group) *View {
-	stances := x.heldStances()
-	if g.PodRules.IsEmpty() && len(stances.byIdentity) == 0 {
+	var existing []matchedTerm
+	if terms := x.termIndex(); len(terms.byIdentity) > 0 {
+		existing = slices.DeleteFunc(terms.matching(x, namespace, g.Labels), func(m matchedTerm) bool { return m.isEmpty() })
+	}
+	r := &g.PodRules
+	if r.IsEmpty() && len(existing) == 0 {
 		return nil
 	}
-	v := View{rules: &g.PodRules}
-	for s := range stances.mayPick(g.Labels) {
-		switch {
-		case s.occupied == 0 || !x.termPicks(&s.term, namespace, g.Labels):
-		case s.pull == 0:
-			v.shunnedBy = append(v.shunnedBy, s)
-		default:
-			v.addPull(&s.tally, s.pull)
+	v := &View{rules: r}
+	for _, m := range existing {
+		if m.term.weight == 0 {
+			v.excludedBy = append(v.excludedBy, m)
+		} else {
+			v.prefer(m.netCounts, m.term.weight)
 		}
 	}
-	if g.PodRules.IsEmpty() && len(v.shunnedBy)+len(v.pulls) == 0 {
-		return nil
-	}
-	return v.withOwnRules(x, namespace, g)
-}
-
-func (v View) withOwnRules(x *Index, namespace string, g *fleet.Group) *View {
-	r := v.rules
 	for _, t := range r.Affinity {
 		// One member must satisfy all the required terms at once.
-		v.near = append(v.near, x.census(r.Affinity, t.TopologyKey, nil))
+		v.affinity = append(v.affinity, x.countMatching(r.Affinity, t.TopologyKey, nil))
 	}
-	v.first = !slices.ContainsFunc(v.near, func(t *tally) bool { return t.occupied > 0 }) &&
-		x.allPick(r.Affinity, namespace, g.Labels)
-	for i, t := range r.AntiAffinity {
-		v.apart = append(v.apart, x.census(r.AntiAffinity[i:i+1], t.TopologyKey, nil))
+	v.first = !v.HasAffinityMatch() && x.AllMatch(r.Affinity, namespace, g.Labels)
+	for i := range r.AntiAffinity {
+		v.antiAffinity = append(v.antiAffinity, x.countTerm(&r.AntiAffinity[i]))
 	}
 	for i, t := range r.PreferredAffinity {
-		v.addPull(x.census(r.PreferredAffinity[i:i+1], t.TopologyKey, nil), t.Weight)
+		v.prefer(x.countTerm(&r.PreferredAffinity[i]), t.Weight)
 	}
 	for i, t := range r.PreferredAntiAffinity {
-		v.addPull(x.census(r.PreferredAntiAffinity[i:i+1], t.TopologyKey, nil), -t.Weight)
+		v.prefer(x.countTerm(&r.PreferredAntiAffinity[i]), -t.Weight)
 	}
 	for i := range r.Spread {
 		if count := x.spreadCount(namespace, g, &r.Spread[i]); count.constraint.Required {
@@ -80,21 +74,26 @@ func (v View) withOwnRules(x *Index, namespace string, g *fleet.Group) *View {
 			v.softSpread = append(v.softSpread, count)
 		}
 	}
-	return &v
+	return v
 }
 
-func (v *View) addPull(t *tally, weight int) {
-	if t.occupied == 0 {
+func (v *View) prefer(counts netCounts, weight int) {
+	if counts.isEmpty() {
 		return
 	}
-	v.pulls = append(v.pulls, pull{t, weight})
-	v.bestPull += max(0, weight*t.most())
-	v.worstPull += min(0, weight*t.most())
+	v.preferences = append(v.preferences, preference{counts, weight})
+	v.bestScore += max(0, weight*counts.most())
+	v.worstScore += min(0, weight*counts.most())
+}
+
+// HasAffinityMatch reports whether some member in the fleet meets the newcomer's required affinity.
+func (v *View) HasAffinityMatch() bool {
+	return v != nil && slices.ContainsFunc(v.affinity, func(c *domainCounts) bool { return c.occupied > 0 })
 }
 
 // CanRefuse reports whether any required rule bears on the newcomer.
 func (v *View) CanRefuse() bool {
-	return v != nil && len(v.near)+len(v.apart)+len(v.shunnedBy)+len(v.hardSpread) > 0
+	return v != nil && len(v.affinity)+len(v.antiAffinity)+len(v.excludedBy)+len(v.hardSpread) > 0
 }
 
 // Cause returns why the node in a slot is ruled out, or "" if it is not.
@@ -106,7 +105,7 @@ func (v *View) Cause(slot int) fleet.Cause {
 		return fleet.CauseSpread
 	case v.unmetAffinity(slot) >= 0:
 		return fleet.CausePodAffinity
-	case v.brokenAntiAffinity(slot) >= 0 || v.shunned(slot):
+	case v.brokenAntiAffinity(slot) >= 0 || v.excluded(slot):
 		return fleet.CauseAntiAffinity
 	}
 	return ""
@@ -122,7 +121,7 @@ func (v *View) brokenSpread(slot int) int {
 }
 
 func (v *View) unmetAffinity(slot int) int {
-	for i, t := range v.near {
+	for i, t := range v.affinity {
 		if count, inDomain := t.at(slot); !inDomain || count == 0 && !v.first {
 			return i
 		}
@@ -131,17 +130,17 @@ func (v *View) unmetAffinity(slot int) int {
 }
 
 func (v *View) brokenAntiAffinity(slot int) int {
-	for i, t := range v.apart {
-		if count, _ := t.at(slot); count > 0 {
+	for i := range v.antiAffinity {
+		if v.antiAffinity[i].in(slot) > 0 {
 			return i
 		}
 	}
 	return -1
 }
 
-func (v *View) shunned(slot int) bool {
-	for _, s := range v.shunnedBy {
-		if count, _ := s.at(slot); count > 0 {
+func (v *View) excluded(slot int) bool {
+	for i := range v.excludedBy {
+		if v.excludedBy[i].in(slot) > 0 {
 			return true
 		}
 	}
@@ -160,26 +159,30 @@ func (v *View) Message(slot int) string {
 			s.domainName(slot), count, s.constraint.Selector, s.floor, s.constraint.MaxSkew)
 	}
 	if i := v.unmetAffinity(slot); i >= 0 {
-		if _, inDomain := v.near[i].at(slot); !inDomain {
-			return fmt.Sprintf("has no %s label, which pod affinity needs", v.near[i].domains.key)
+		if _, inDomain := v.affinity[i].at(slot); !inDomain {
+			return fmt.Sprintf("has no %s label, which pod affinity needs", v.affinity[i].domains.key)
 		}
-		return fmt.Sprintf("%s has no pod matching %s", v.near[i].domainName(slot), v.rules.Affinity[i].Selector)
+		return fmt.Sprintf("%s has no pod matching %s", v.affinity[i].domainName(slot), v.rules.Affinity[i].Selector)
 	}
 	if i := v.brokenAntiAffinity(slot); i >= 0 {
-		return fmt.Sprintf("%s already has a pod matching %s", v.apart[i].domainName(slot), v.rules.AntiAffinity[i].Selector)
+		return fmt.Sprintf("%s already has a pod matching %s", v.antiAffinity[i].domainName(slot), v.rules.AntiAffinity[i].Selector)
 	}
 	var messages []string
-	for _, s := range v.shunnedBy {
-		if count, _ := s.at(slot); count > 0 {
-			messages = append(messages, fmt.Sprintf("%s has a pod whose anti-affinity keeps out %s", s.domainName(slot), s.term.Selector))
+	for _, m := range v.excludedBy {
+		whom := m.term.Selector.String()
+		if m.term.partial {
+			whom = "this one"
+		}
+		if m.in(slot) > 0 {
+			messages = append(messages, fmt.Sprintf("%s has a pod whose anti-affinity keeps out %s", m.domainName(slot), whom))
 		}
 	}
-	// shunnedBy is in no order, and the answer must not vary.
+	// excludedBy is in no order, and the answer must not vary.
 	return slices.Min(messages)
 }
 
-func (t *tally) domainName(slot int) string {
-	return t.domains.key + "=" + t.domains.Value(t.domains.Of(slot))
+func (c *domainCounts) domainName(slot int) string {
+	return c.domains.key + "=" + c.domains.Value(c.domains.Of(slot))
 }
 
 // Penalties returns how far a node is, from 0 to WorstPenalty, from the best
@@ -189,11 +192,10 @@ func (v *View) Penalties(slot int) (affinity, spread int) {
 		return 0, 0
 	}
 	sum := 0
-	for _, p := range v.pulls {
-		count, _ := p.at(slot)
-		sum += p.weight * count
+	for i := range v.preferences {
+		sum += v.preferences[i].weight * v.preferences[i].in(slot)
 	}
-	return scaled(v.bestPull-sum, v.bestPull-v.worstPull), v.spreadPenalty(slot)
+	return scaled(v.bestScore-sum, v.bestScore-v.worstScore), v.spreadPenalty(slot)
 }
 
 func (v *View) spreadPenalty(slot int) int {
