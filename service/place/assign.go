@@ -7,13 +7,14 @@ import (
 
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/place/index"
 	"github.com/topoplace/topoplace/service/place/interpod"
 )
 
 // assign gives each member exactly the place that the request names.
 func (f *Fleet) assign(ctx context.Context, request *Request) (placed []*fleet.Member, noFit *NoFit) {
-	t := trial{f: f}
-	defer t.undoTo(0)
+	t := f.index.Trial()
+	defer t.UndoTo(0)
 	w := request.Workload
 	domains := sharedDomains{}
 	views := map[int]*interpod.View{}
@@ -24,7 +25,7 @@ func (f *Fleet) assign(ctx context.Context, request *Request) (placed []*fleet.M
 			return nil, gaveUp(ctx, request)
 		}
 		a := queue[0]
-		slot, known := f.slots[a.Node]
+		slot, known := f.index.Slot(a.Node)
 		if !known {
 			return nil, refusedAssignment(request, a, len(placed), &fleet.Refusal{Cause: fleet.CauseNodeName, Message: "is not in the fleet"})
 		}
@@ -32,7 +33,7 @@ func (f *Fleet) assign(ctx context.Context, request *Request) (placed []*fleet.M
 		var refusal *fleet.Refusal
 		if !request.Running {
 			if views[a.Group] == nil {
-				views[a.Group] = f.pods.View(w.Namespace, m.Spec())
+				views[a.Group] = f.index.Pods.View(w.Namespace, m.Spec())
 			}
 			if cause := views[a.Group].Cause(slot); cause != "" {
 				postponed++
@@ -42,15 +43,15 @@ func (f *Fleet) assign(ctx context.Context, request *Request) (placed []*fleet.M
 				}
 				return nil, refusedAssignment(request, a, len(placed), &fleet.Refusal{Cause: cause, Message: views[a.Group].Message(slot)})
 			}
-			refusal = domains.join(m, f.states[slot].Node)
+			refusal = domains.join(m, f.index.At(slot).Node)
 		}
 		if refusal == nil {
-			m.Allocation, refusal = fit.Assign(f.states[slot], m.Shape(), a)
+			m.Allocation, refusal = fit.Assign(f.index.At(slot), m.Shape(), a)
 		}
 		if refusal != nil {
 			return nil, refusedAssignment(request, a, len(placed), refusal)
 		}
-		t.add(m)
+		t.Add(m)
 		placed = append(placed, m)
 		postponed = 0
 		clear(views)
@@ -96,8 +97,8 @@ type sharedDomains map[domainRule]string
 
 // join records a member's domains, or says which node rule or domain keeps it off a node.
 func (d sharedDomains) join(m *fleet.Member, n *fleet.Node) *fleet.Refusal {
-	if cause := ruleCause(&m.Spec().NodeRules, n); cause != "" {
-		return &fleet.Refusal{Cause: cause, Message: ruleMessage(cause, &m.Spec().NodeRules, n)}
+	if refusal := index.RuleRefusal(&m.Spec().NodeRules, n); refusal != nil {
+		return refusal
 	}
 	for _, rule := range domainRules(m) {
 		value, labelled := n.Labels[rule.key]

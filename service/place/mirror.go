@@ -30,38 +30,24 @@ type versions struct {
 func (f *Fleet) ChangesSince(position int) (c Changes, next int) {
 	c = Changes{everything: position == 0, namespaces: f.namespaces, mix: f.learning.Mix, versions: f.versions}
 	f.namespacesShared = true
-	for slot := range f.changes.since(position) {
-		c.nodes = append(c.nodes, nodeChange{slot, f.states[slot]})
+	for slot := range f.index.ChangedSince(position) {
+		c.nodes = append(c.nodes, nodeChange{slot, f.index.At(slot)})
 	}
-	return c, f.changes.end()
+	return c, f.index.Position()
 }
 
 // Apply brings a mirror up to date, and keeps what its caches know of the other
 // nodes. A mirror starts as New with its source's levels, and nothing else may change it.
 func (f *Fleet) Apply(c Changes) {
 	if c.everything {
-		*f = *New(f.levels)
+		*f = *New(f.Levels())
 	}
 	for _, change := range c.nodes {
-		f.states = grown(f.states, change.slot+1)
-		old, next := f.states[change.slot], change.state
-		if old == nil || next == nil || old.Name != next.Name {
-			// A node that was deleted and added again may be in its new slot already.
-			if old != nil && f.slots[old.Name] == change.slot {
-				delete(f.slots, old.Name)
-			}
-			f.unordered = true
-		}
-		if next != nil {
-			f.slots[next.Name] = change.slot
-		}
-		if old != next || next == nil {
-			f.set(change.slot, next)
-		}
+		f.index.Set(change.slot, change.state)
 	}
 	if c.versions.namespaces != f.versions.namespaces {
 		f.namespaces, f.namespacesShared, f.snapshot = c.namespaces, true, nil
-		f.pods.SetNamespaces(c.namespaces)
+		f.index.Pods.SetNamespaces(c.namespaces)
 	}
 	if c.versions.mix != f.versions.mix {
 		f.setMix(c.mix)

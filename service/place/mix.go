@@ -15,8 +15,6 @@ const (
 	leastWindow = 4096
 	// mostDemands bounds a frozen mix. The rarest kinds are left out.
 	mostDemands = 512
-	// weightScale keeps a weight's fraction.
-	weightScale = 256
 )
 
 // Learning is what the fleet has learned of its demand. It is part of the stored state.
@@ -91,7 +89,8 @@ func (f *Fleet) Learning() Learning {
 }
 
 func (f *Fleet) setMix(mix fleet.Mix) {
-	f.learning.Mix, f.models, f.roomsAt, f.snapshot = mix, newModels(mix), 0, nil
+	f.learning.Mix, f.snapshot = mix, nil
+	f.index.SetMix(mix)
 	f.versions.mix++
 }
 
@@ -102,35 +101,7 @@ func (f *Fleet) freeze() fleet.Mix {
 	mix := make(fleet.Mix, min(len(keys), mostDemands))
 	for i := range mix {
 		mix[i] = *f.tally[keys[i]]
-		mix[i].Weight = mix[i].Count * weightScale
 	}
-	f.weighByScarcity(mix)
+	f.index.Weigh(mix)
 	return mix
-}
-
-// weighByScarcity raises the weight of each kind that few devices suit, since it presses harder on those few.
-func (f *Fleet) weighByScarcity(mix fleet.Mix) {
-	m := newModels(mix)
-	nodes := map[nodeClass]int64{}
-	for _, state := range f.states {
-		if state != nil {
-			if lead := leadResource(state.Node); lead != "" {
-				nodes[m.classOf(state.Node, lead)]++
-			}
-		}
-	}
-	for i := range mix {
-		var all, suitable int64
-		for class, count := range nodes {
-			if mix[i].Example().Shape.Peak.Get(class.lead) > 0 {
-				all += count * class.deviceMilli
-				if m.suits(class, i) {
-					suitable += count * class.deviceMilli
-				}
-			}
-		}
-		if suitable > 0 {
-			mix[i].Weight = int64(float64(mix[i].Weight) * (float64(all) / float64(suitable)))
-		}
-	}
 }

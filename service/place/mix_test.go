@@ -16,8 +16,8 @@ func TestMixFreezesAtDoublingsThenOnceAWindow(t *testing.T) {
 		if grant >= leastWindow {
 			w = recent
 		}
-		if lesson := f.Learn(w); lesson.Mix != nil {
-			frozenAt = append(frozenAt, lesson.Grants)
+		if delta := f.Learn(w); delta.Mix != nil {
+			frozenAt = append(frozenAt, delta.Grants)
 		}
 	}
 	if want := []int64{1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192}; !slices.Equal(frozenAt, want) {

@@ -1,7 +1,6 @@
 package place
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/place/gang"
+	"github.com/topoplace/topoplace/service/place/index"
 )
 
 // NoFit says why a workload does not fit. It is an error, for callers that need one.
@@ -51,141 +52,102 @@ func (n *NoFit) Text(visible func(namespace string) bool) string {
 	return n.Message + n.Nearest.Refusal.Obstacle(visible)
 }
 
-// CauseCount is how many nodes refuse for one cause.
-type CauseCount struct {
-	Cause fleet.Cause
-	// Resource is the one that is short, where there is one.
-	Resource string
-	Nodes    int
+// overLimit refuses so many members of each group if they request more than the limit.
+func overLimit(p *gang.Problem, counts []int) *NoFit {
+	amount := p.OverLimit(counts)
+	if amount == nil {
+		return nil
+	}
+	return &NoFit{
+		Message: "needs " + fleet.Describe(amount.Resource, amount.Value) + ", which is more than its quota leaves",
+		Wanted:  p.Template.Workload.Size(), OverLimit: amount,
+	}
 }
 
-// DomainMiss is the best that one topology level offers a gang.
-type DomainMiss struct {
-	TopologyKey string
-	// Best is the domain with the most room. It is empty where no node has the label.
-	Best string
-	// Need members must share a domain, and Best has Room for so many.
-	Need, Room int
-}
-
-// noFit explains why pick found nothing in a scope, after so many members had fitted.
-func (p *picker) noFit(ctx context.Context, in scope, fitting int) *NoFit {
-	n := &NoFit{Group: p.spec.Name, Wanted: p.request.Workload.Size(), Fitting: fitting}
-	if err := ctx.Err(); err != nil {
-		n.GaveUp, n.Message = true, "the search was stopped: "+err.Error()
-		return n
+// refusals counts what the nodes of a scope have against a picker's member. The caller words the message.
+func (f *Fleet) refusals(p *index.Picker, in index.Scope) *NoFit {
+	n := &NoFit{Group: p.Spec.Name, Wanted: 1}
+	causes, nearest := p.Refusals(in)
+	n.Causes = causes
+	n.GaveUp = slices.ContainsFunc(causes, func(c CauseCount) bool { return c.Cause == fleet.CauseSearchLimit })
+	if nearest >= 0 {
+		n.Nearest = &Verdict{Node: f.index.At(nearest).Name, Refusal: p.Refusal(nearest)}
 	}
-	p.look(p.narrow(in))
-	slots := p.f.listed(in)
-	var counts refusalCounts
-	nearest := choice{key: noNode, slot: -1}
-	for _, slot := range slots {
-		k := p.refusal(slot)
-		if !k.refused() {
-			continue
-		}
-		counts.add(k)
-		if c := (choice{k, slot}); k <= nearest.key && p.better(c, nearest) {
-			nearest = c
-		}
-	}
-	n.Causes = counts.list(p.spec.Shape)
-	n.GaveUp = slices.ContainsFunc(n.Causes, func(c CauseCount) bool { return c.Cause == fleet.CauseSearchLimit })
-	if nearest.slot >= 0 {
-		verdict := p.verdict(nearest.slot)
-		n.Nearest = &verdict
-	}
-	n.Message = n.describe(len(slots), p.request)
 	return n
 }
 
-// refusal returns the key that a node is counted under. Pod rules come before
-// the solver, so that the count does not depend on which nodes were ever solved.
-func (p *picker) refusal(slot int) key {
-	k := p.key(slot)
-	if k.refused() && k.stage() != stageSolver {
-		return k
+// explainGang says why a solver has just failed.
+func (f *Fleet) explainGang(ctx context.Context, request *Request, solver *gang.Solver) *NoFit {
+	defer solver.Take()
+	short := solver.Shortfall()
+	if ctx.Err() != nil {
+		return gaveUp(ctx, request)
 	}
-	if cause := p.view.Cause(slot); cause != "" {
-		return refusalKey(stageSolver, causeCode(cause), noResource, worstShortfall)
+	n, nodes := f.refusals(short.Next, short.Scope), len(f.index.Listed(short.Scope))
+	if v := n.Nearest; v != nil && v.Refusal != nil && solver.Uses(v.Node) {
+		// Otherwise a node that the reader knows to be idle would seem full.
+		v.Refusal.Message += ", counting this gang's members"
 	}
-	if !k.refused() {
-		k, _ = p.solve(slot)
-	}
-	return k
-}
-
-// refusalCounts counts keys by cause and resource. There are few kinds, so a list beats a map.
-type refusalCounts []refusalCount
-
-type refusalCount struct {
-	kind  key
-	nodes int
-}
-
-func (c *refusalCounts) add(k key) {
-	kind := k & (1<<shortfallShift - 1)
-	for i := range *c {
-		if (*c)[i].kind == kind {
-			(*c)[i].nodes++
-			return
+	n.Wanted, n.Fitting, n.Domain = short.Wanted, short.Fitting, short.Domain
+	if miss := short.Domain; miss == nil {
+		if n.Wanted > 1 && nodes > 0 {
+			n.Message = fmt.Sprintf("%d of %d members fit; for the next%s, ", n.Fitting, n.Wanted, groupPhrase(", of", n, request))
+		}
+		n.Message += n.describe(nodes, request)
+	} else {
+		n.Message = describeMiss(&short, groupPhrase(" for", n, request))
+		if nodes > 0 && miss.Room < miss.Need {
+			n.Message += ". For one more there, " + n.describe(nodes, request)
+		}
+		if outside := len(f.index.Listed(solver.Scope)) - nodes; outside > 0 {
+			at := slices.IndexFunc(append(n.Causes, CauseCount{}), func(count CauseCount) bool { return count.Nodes < outside })
+			n.Causes = slices.Insert(n.Causes, at, CauseCount{Cause: fleet.CauseDomain, Nodes: outside})
 		}
 	}
-	*c = append(*c, refusalCount{kind, 1})
-}
-
-func (c refusalCounts) list(s *fleet.Shape) []CauseCount {
-	list := make([]CauseCount, len(c))
-	for i, count := range c {
-		list[i] = CauseCount{Cause: count.kind.cause(), Nodes: count.nodes}
-		if at := count.kind.resource(); at < min(noResource, len(s.Peak)) {
-			list[i].Resource = s.Peak[at].Resource
-		}
+	if short.GaveUp {
+		n.GaveUp, n.Message = true, "the search gave up, so the gang may yet fit. The best that it found: "+n.Message
 	}
-	slices.SortFunc(list, func(a, b CauseCount) int {
-		return cmp.Or(b.Nodes-a.Nodes, cmp.Compare(a.Cause, b.Cause), cmp.Compare(a.Resource, b.Resource))
-	})
-	return list
+	return n
 }
 
-var causePhrases = map[fleet.Cause]string{
-	fleet.CauseStale:          "stale",
-	fleet.CauseUnobserved:     "not observed since booting",
-	fleet.CauseCordoned:       "cordoned",
-	fleet.CauseNodeName:       "not the named node",
-	fleet.CauseTaint:          "tainted",
-	fleet.CauseNodeAffinity:   "not selected by node affinity",
-	fleet.CauseHostPort:       "with the host port in use",
-	fleet.CausePodLimit:       "at the pod limit",
-	fleet.CauseInsufficient:   "short of resources",
-	fleet.CauseAlignment:      "unable to align the resources",
-	fleet.CauseWholeCores:     "without enough whole cores",
-	fleet.CauseDeviceShare:    "with no suitable device free",
-	fleet.CauseDeviceSelector: "without enough matching devices",
-	fleet.CausePairing:        "unable to pair the devices",
-	fleet.CauseMemoryGroup:    "blocked by a memory group",
-	fleet.CauseHoldOrder:      "waiting for earlier pods to arrive",
-	fleet.CauseNoTopology:     "of unknown topology",
-	fleet.CauseTaken:          "with the named CPUs or devices taken",
-	fleet.CauseAssignment:     "not matching the assignment",
-	fleet.CausePodAffinity:    "ruled out by pod affinity",
-	fleet.CauseAntiAffinity:   "ruled out by pod anti-affinity",
-	fleet.CauseSpread:         "ruled out by topology spread",
-	fleet.CauseDomain:         "outside the required domain",
-	fleet.CauseSearchLimit:    "where the search gave up",
+// groupPhrase names the group that found no place, where the workload has several.
+func groupPhrase(preposition string, n *NoFit, request *Request) string {
+	if len(request.Workload.Groups) == 1 {
+		return ""
+	}
+	return preposition + " group " + n.Group
 }
 
-// Phrase says what the counted nodes are: "short of cpu".
-func (c CauseCount) Phrase() string {
+func describeMiss(short *gang.Shortfall, forGroup string) string {
+	miss := short.Domain
+	level := miss.TopologyKey[strings.LastIndex(miss.TopologyKey, "/")+1:]
+	need, room := counted(miss.Need, "member"), fmt.Sprint("room for ", miss.Room)
+	if short.WholeNodes {
+		need, room = counted(miss.Need, "node"), fmt.Sprint(miss.Room)
+	}
+	if short.OneGroup {
+		need += forGroup
+	}
 	switch {
-	case c.Resource != "" && c.Cause == fleet.CauseInsufficient:
-		return "short of " + c.Resource
-	case c.Resource != "" && c.Cause == fleet.CauseAlignment:
-		return "unable to align " + c.Resource
+	case short.Fixed:
+		return fmt.Sprintf("needs %s in %s %s, beside the members that stay; it has %s", need, level, miss.Best, room)
+	case miss.Best == "":
+		return fmt.Sprintf("needs %s in one %s; no node has the label %s", need, level, miss.TopologyKey)
+	case short.Slice:
+		return fmt.Sprintf("needs %s in one %s for each slice; after %s, the best is %s, which has %s",
+			need, level, counted(short.Fitting, "member"), miss.Best, room)
 	}
-	return causePhrases[c.Cause]
+	return fmt.Sprintf("needs %s in one %s; %s has %s", need, level, miss.Best, room)
 }
 
+func counted(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// describe says what so many nodes have against one member.
 func (n *NoFit) describe(nodes int, request *Request) string {
 	switch {
 	case nodes == 0 && len(request.Nodes) > 0:
@@ -194,13 +156,6 @@ func (n *NoFit) describe(nodes int, request *Request) string {
 		return "the fleet has no nodes"
 	}
 	var b strings.Builder
-	if n.Wanted > 1 {
-		fmt.Fprintf(&b, "%d of %d members fit; for the next", n.Fitting, n.Wanted)
-		if len(request.Workload.Groups) > 1 {
-			fmt.Fprintf(&b, ", of group %s", n.Group)
-		}
-		b.WriteString(", ")
-	}
 	b.WriteString("0 of " + strconv.Itoa(nodes) + " nodes fit")
 	separator := ": "
 	for _, c := range n.Causes {

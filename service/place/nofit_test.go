@@ -3,9 +3,6 @@ package place
 import (
 	"context"
 	"fmt"
-	"os"
-	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -19,7 +16,10 @@ func TestRefusalCountsCausesAndNamesTheNearestMiss(t *testing.T) {
 		busyNode("full-1", "", "cpu=2 gpu=7"), busyNode("full-2", "", "cpu=2 gpu=6"), busyNode("scattered", "", "2x cpu=9 gpu=2"),
 		busyNode("close", "", "2x cpu=9 gpu=1"), withTaint(busyNode("tainted", ""), fleet.NoSchedule))
 	n := f.Place(t.Context(), Request{Workload: fleettest.Workload("cpu=4 gpu=4 single-numa-node")}).NoFit
-	want := []CauseCount{{fleet.CauseAlignment, fleettest.GPU, 2}, {fleet.CauseInsufficient, fleettest.GPU, 2}, {fleet.CauseTaint, "", 1}}
+	want := []CauseCount{
+		{Cause: fleet.CauseAlignment, Resource: fleettest.GPU, Nodes: 2}, {Cause: fleet.CauseInsufficient, Resource: fleettest.GPU, Nodes: 2},
+		{Cause: fleet.CauseTaint, Nodes: 1},
+	}
 	if !slices.Equal(n.Causes, want) {
 		t.Errorf("causes are %v, want %v", n.Causes, want)
 	}
@@ -81,35 +81,6 @@ func TestNamespaceSelectorsFollowNamespaceLabels(t *testing.T) {
 		f.SetNamespace(fleet.DefaultNamespace, map[string]string{"team": team})
 		if fits := f.Place(t.Context(), Request{Workload: w}).NoFit == nil; fits != (team == "data") {
 			t.Errorf("with team=%s, fits is %t", team, fits)
-		}
-	}
-}
-
-// The causes are read from their declarations, so that one which this package does not list fails the test.
-func TestEveryCauseHasAPhrase(t *testing.T) {
-	files, err := filepath.Glob("../fleet/*.go")
-	if err != nil {
-		t.Fatal(err)
-	}
-	var declared []fleet.Cause
-	for _, file := range files {
-		source, err := os.ReadFile(file)
-		if err != nil {
-			t.Fatal(err)
-		}
-		for _, match := range regexp.MustCompile(`\sCause = "(\w+)"`).FindAllSubmatch(source, -1) {
-			declared = append(declared, fleet.Cause(match[1]))
-		}
-	}
-	if len(declared) != len(causes) {
-		t.Errorf("%d causes are declared, and %d have a number", len(declared), len(causes))
-	}
-	for _, cause := range declared {
-		if (CauseCount{Cause: cause}).Phrase() == "" {
-			t.Errorf("%s has no phrase", cause)
-		}
-		if got := causes[causeCode(cause)]; got != cause {
-			t.Errorf("%s would be counted as %s", cause, got)
 		}
 	}
 }

@@ -5,6 +5,8 @@ import (
 
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/place/gang"
+	"github.com/topoplace/topoplace/service/place/index"
 )
 
 // A plan is what an Answer remembers of how it was made.
@@ -47,7 +49,7 @@ func (f *Fleet) Recheck(a Answer) (members []*fleet.Member, ok bool) {
 	if len(displaced) > 0 {
 		return nil, false
 	}
-	slices.SortFunc(holding, byRank)
+	slices.SortFunc(holding, gang.ByRank)
 	return holding, true
 }
 
@@ -74,7 +76,7 @@ func sameDomains(m *fleet.Member, old, now *fleet.NodeState) bool {
 func (f *Fleet) podRulesBear(request *Request) bool {
 	w := request.Workload
 	for i := range w.Groups {
-		if !request.Running && f.pods.View(w.Namespace, &w.Groups[i]).CanRefuse() {
+		if !request.Running && f.index.Pods.View(w.Namespace, &w.Groups[i]).CanRefuse() {
 			return true
 		}
 	}
@@ -91,22 +93,22 @@ func (f *Fleet) replay(p *plan, removed []*fleet.Member) (holding, displaced []*
 		}
 	}
 	gone := f.without(p.request.Without, removed)
-	defer gone.undoTo(0)
+	defer gone.UndoTo(0)
 	checkPods := f.podRulesBear(&p.request)
 	assignments := map[[2]int]fleet.Assignment{}
 	for _, a := range p.request.Assignments {
 		assignments[[2]int{a.Group, a.Index}] = a
 	}
-	t := trial{f: f}
+	t := f.index.Trial()
 	var refitted []*fleet.Member
 	for _, m := range p.placed {
 		next := m
-		slot, exists := f.slots[m.Node]
+		slot, exists := f.index.Slot(m.Node)
 		switch {
-		case !exists, checkPods && f.pods.View(m.Workload.Namespace, m.Spec()).Cause(slot) != "":
+		case !exists, checkPods && f.index.Pods.View(m.Workload.Namespace, m.Spec()).Cause(slot) != "":
 			next = nil
 		case changed[m.Node]:
-			next = p.refit(m, f.states[slot], assignments[[2]int{m.Group, m.Index}])
+			next = p.refit(m, f.index.At(slot), assignments[[2]int{m.Group, m.Index}])
 		}
 		if next == nil {
 			// The members after it on this node were fitted around it.
@@ -117,13 +119,13 @@ func (f *Fleet) replay(p *plan, removed []*fleet.Member) (holding, displaced []*
 			refitted = append(refitted, next)
 		}
 		if checkPods || changed[m.Node] {
-			t.add(next)
+			t.Add(next)
 		}
 		holding = append(holding, next)
 	}
-	t.undoTo(0)
+	t.UndoTo(0)
 	if len(assignments) == 0 {
-		f.noteArrivalOrder(refitted)
+		gang.NoteArrivalOrder(f.index, refitted)
 	}
 	return holding, displaced
 }
@@ -154,9 +156,7 @@ func (p *plan) refit(m *fleet.Member, n *fleet.NodeState, assigned fleet.Assignm
 	if refusal != nil || fit.Room(n, shape) == 0 {
 		return nil
 	}
-	need := newNeed(shape, m.Workload.Strategy)
-	if alignmentPenalty(need, &next.Allocation) > alignmentPenalty(need, &m.Allocation) ||
-		pairingPenalty(shape, &next.Allocation) > pairingPenalty(shape, &m.Allocation) {
+	if !index.AsGood(shape, &next.Allocation, &m.Allocation) {
 		return nil
 	}
 	return &next

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/place/gang"
 )
 
 // Replan repairs an answer that Recheck has refused. It keeps the members that
@@ -19,11 +20,10 @@ func (f *Fleet) Replan(ctx context.Context, lost Answer) Answer {
 		return lost
 	}
 	request := p.request
-	if request.Budget.Spent() {
+	if !request.Budget.Retry() {
 		return Answer{NoFit: gaveUp(ctx, &request)}
 	}
-	request.Budget.left -= replanSteps
-	f.pods.Trim()
+	f.index.Pods.Trim()
 	if len(p.placed) > 1 && len(request.Assignments) == 0 && !f.keptMoved(p) {
 		if placed := f.repair(ctx, p, lost.Removed); placed != nil {
 			return f.answer(plan{request: request, change: p.change, kept: p.kept, placed: placed}, lost.Removed, nil)
@@ -72,31 +72,33 @@ func (f *Fleet) repair(ctx context.Context, p *plan, removed []*fleet.Member) []
 func (f *Fleet) complete(ctx context.Context, p *plan, removed, holding, displaced []*fleet.Member, mayShrink bool) []*fleet.Member {
 	w := p.request.Workload
 	t := f.without(p.request.Without, removed)
-	defer t.undoTo(0)
-	mark := len(t.before)
-	placed, have := make([]*fleet.Member, len(holding)), make([]int, len(w.Groups))
+	defer t.UndoTo(0)
+	mark := t.Len()
+	placed := make([]*fleet.Member, len(holding))
 	for i, m := range holding {
 		placed[i] = new(*m) // Ranks may change, and the lost answer keeps its own.
-		have[m.Group]++
-		t.add(placed[i])
+		t.Add(placed[i])
 	}
 	ranks := make([][]int, len(w.Groups))
-	for _, m := range slices.SortedFunc(slices.Values(displaced), byRank) {
+	for _, m := range slices.SortedFunc(slices.Values(displaced), gang.ByRank) {
 		ranks[m.Group] = append(ranks[m.Group], m.Index)
 	}
-	g := f.newGang(ctx, &p.request, f.scopeFor(&p.request, p.change), ranks, slices.Concat(p.kept, placed))
-	found := g.solve()
-	if !found && mayShrink {
-		found = g.solveLeast(have) && g.grow(func(c *crew) int { return len(c.ranks) })
+	problem := f.problem(&p.request, p.change)
+	problem.Ranks, problem.Kept = ranks, slices.Concat(p.kept, placed)
+	solver := gang.New(ctx, f.index, problem)
+	solve := solver.PlaceAll
+	if mayShrink {
+		solve = solver.PlaceMost
 	}
-	placed = append(placed, g.take()...)
+	found := solve()
+	placed = append(placed, solver.Take()...)
 	if !found {
 		return nil
 	}
-	t.undoTo(mark)
+	t.UndoTo(mark)
 	if p.change == nil {
-		f.renumber(placed)
+		gang.Renumber(f.index, placed)
 	}
-	f.noteArrivalOrder(placed)
+	gang.NoteArrivalOrder(f.index, placed)
 	return placed
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/place/gang"
 )
 
 // Change is what to alter in a gang that is on the fleet.
@@ -27,24 +28,20 @@ func (f *Fleet) Resize(ctx context.Context, request Request, change Change) Answ
 	f.begin(&request)
 	kept, removed, ranks := change.plan(len(request.Workload.Groups))
 	gone := f.without(request.Without, removed)
-	g := f.newGang(ctx, &request, f.scopeFor(&request, &change), ranks, kept)
-	noFit := request.checkLimit(g.wanted())
-	if noFit == nil && !g.solve() {
-		noFit = g.explain()
+	problem := f.problem(&request, &change)
+	problem.Ranks, problem.Kept = ranks, kept
+	counts := make([]int, len(ranks))
+	for group := range ranks {
+		counts[group] = len(ranks[group])
 	}
-	placed := g.take()
-	f.noteArrivalOrder(placed)
-	gone.undoTo(0)
+	solver, noFit := gang.New(ctx, f.index, problem), overLimit(&problem, counts)
+	if noFit == nil && !solver.PlaceAll() {
+		noFit = f.explainGang(ctx, &request, solver)
+	}
+	placed := solver.Take()
+	gang.NoteArrivalOrder(f.index, placed)
+	gone.UndoTo(0)
 	return f.answer(plan{request: request, change: &change, kept: kept, placed: placed}, removed, noFit)
-}
-
-// scopeFor returns the nodes that a request may use, less those that a change avoids.
-func (f *Fleet) scopeFor(request *Request, change *Change) scope {
-	in := f.scopeOf(request)
-	if change == nil || len(change.Avoid) == 0 {
-		return in
-	}
-	return where(f.listed(in), func(slot int) bool { return !slices.Contains(change.Avoid, f.states[slot].Name) })
 }
 
 // plan sorts the members into those that stay and those that go, and lists each group's ranks to fill.
@@ -55,12 +52,13 @@ func (c *Change) plan(groups int) (kept, removed []*fleet.Member, ranks [][]int)
 	for group := range taken {
 		taken[group] = map[int]bool{}
 	}
-	for _, m := range slices.SortedFunc(slices.Values(c.Members), byRank) {
+	for _, m := range slices.SortedFunc(slices.Values(c.Members), gang.ByRank) {
 		if count, resized := c.Counts[m.Group]; dropped[m] || resized && len(taken[m.Group]) >= count {
 			removed = append(removed, m)
 			continue
 		}
-		if taken[m.Group][m.Index] = true; replaced[m] {
+		taken[m.Group][m.Index] = true
+		if replaced[m] {
 			removed, ranks[m.Group] = append(removed, m), append(ranks[m.Group], m.Index)
 		} else {
 			kept = append(kept, m)
@@ -77,10 +75,10 @@ func (c *Change) plan(groups int) (kept, removed []*fleet.Member, ranks [][]int)
 	return kept, removed, ranks
 }
 
-func setOf(members []*fleet.Member) map[*fleet.Member]bool {
-	set := make(map[*fleet.Member]bool, len(members))
-	for _, m := range members {
-		set[m] = true
+func setOf[T comparable](items []T) map[T]bool {
+	set := make(map[T]bool, len(items))
+	for _, item := range items {
+		set[item] = true
 	}
 	return set
 }

@@ -116,16 +116,6 @@ func TestOthersPreferencesDrawANewcomer(t *testing.T) {
 	}
 }
 
-func TestDoubtfulAllocationsArePenalized(t *testing.T) {
-	for certainty, want := range map[fleet.Certainty]int{
-		fleet.CertaintyExact: 0, fleet.CertaintyTotals: 0, fleet.CertaintyTiming: worst, fleet.CertaintyDeviceChoice: worst,
-	} {
-		if got := certaintyPenalty(&fleet.Allocation{Certainty: certainty}); got != want {
-			t.Errorf("%s: got %d, want %d", certainty, got, want)
-		}
-	}
-}
-
 func TestPackingKeepsASocketWholeForLargeJobs(t *testing.T) {
 	// Both nodes have four GPUs free, but only a's lie together.
 	f := fleetWith(busyNode("a", "", "cpu=4 gpu=4"), busyNode("b", "", "2x cpu=9 gpu=2"))

@@ -19,13 +19,13 @@ type Snapshot struct {
 
 // Snapshot copies one pointer for each node, and nothing if the fleet is unchanged.
 func (f *Fleet) Snapshot() *Snapshot {
-	if f.snapshot == nil {
-		f.sort()
-		nodes := make([]*fleet.NodeState, len(f.order))
-		for rank, slot := range f.order {
-			nodes[rank] = f.states[slot]
+	if f.snapshot == nil || f.snapshotAt != f.index.Position() {
+		nodes := make([]*fleet.NodeState, f.Len())
+		for i, slot := range f.index.Listed(nil) {
+			nodes[i] = f.index.At(slot)
 		}
-		f.snapshot = &Snapshot{Nodes: nodes, Namespaces: f.namespaces, Mix: f.learning.Mix, Levels: f.levels}
+		f.snapshotAt = f.index.Position()
+		f.snapshot = &Snapshot{Nodes: nodes, Namespaces: f.namespaces, Mix: f.learning.Mix, Levels: f.Levels()}
 		f.namespacesShared = true
 	}
 	return f.snapshot
@@ -46,7 +46,7 @@ func (s *Snapshot) Node(name string) *fleet.NodeState {
 func (s *Snapshot) Fork() *Fleet {
 	f := New(s.Levels)
 	f.namespaces, f.namespacesShared = s.Namespaces, true
-	f.pods.SetNamespaces(s.Namespaces)
+	f.index.Pods.SetNamespaces(s.Namespaces)
 	f.setMix(s.Mix)
 	for _, state := range s.Nodes {
 		f.Put(state)

@@ -1,4 +1,4 @@
-package place
+package index
 
 import (
 	"unique"
@@ -23,8 +23,8 @@ type need struct {
 	// perUnit turns a shortfall of each resource of the peak into a share of the need.
 	perUnit []float64
 
-	// outline is nil where rough keys do not apply.
-	outline *outline
+	// totals is nil where rough keys do not apply.
+	totals *freeTotals
 
 	// direct and kubelet are the least that must lie in the member's NUMA
 	// nodes, where a node of that kind pins the resource at all.
@@ -49,7 +49,7 @@ type local struct {
 	milliCPU, memory int64
 }
 
-// resourceBit spreads resource names over a word, so that a room can tell at
+// resourceBit spreads resource names over a word, so that a summary can tell at
 // once that it lacks one. Names that collide only cost a look-up.
 func resourceBit(name string) uint64 {
 	var hash uint
@@ -84,7 +84,7 @@ func newNeed(s *fleet.Shape, strategy fleet.Strategy) *need {
 	n.aligns = s.Alignment != fleet.AlignNone && (n.pinned || wantsDevices)
 	n.plain = !s.WholeCores && len(s.DeviceSelectors)+len(s.Pairings) == 0 && len(s.Containers) == 1
 	if len(n.others) == 0 && !n.spread {
-		n.outline = new(newOutline(n.milliCPU, n.memory))
+		n.totals = new(newFreeTotals(n.milliCPU, n.memory))
 	}
 	n.findLocals()
 	return n

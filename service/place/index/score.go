@@ -1,4 +1,4 @@
-package place
+package index
 
 import (
 	"github.com/topoplace/topoplace/service/fleet"
@@ -22,7 +22,7 @@ const (
 	weightCertainty    = 1
 )
 
-// Score is one named part of a candidate's standing.
+// Score is one named part of a candidate's score.
 type Score struct {
 	Name    string
 	Penalty int64
@@ -91,6 +91,12 @@ func pairingPenalty(s *fleet.Shape, a *fleet.Allocation) int {
 	return steps * worst / int(fleet.SameMachine)
 }
 
+// AsGood reports whether an allocation is aligned and paired at least as well as another.
+func AsGood(s *fleet.Shape, a, other *fleet.Allocation) bool {
+	n := newNeed(s, fleet.StrategyPack)
+	return alignmentPenalty(n, a) <= alignmentPenalty(n, other) && pairingPenalty(s, a) <= pairingPenalty(s, other)
+}
+
 // certaintyPenalty steers away from nodes where the kubelet might yet decide otherwise.
 func certaintyPenalty(a *fleet.Allocation) int {
 	if a.Certainty == fleet.CertaintyTiming || a.Certainty == fleet.CertaintyDeviceChoice {
@@ -130,7 +136,7 @@ const spreadScale = 10000
 
 // spreadScores returns the mean share of the node that would be allocated, and
 // half the gap between its fullest and its emptiest resource.
-func (r *room) spreadScores(n *need, deviceMilli int64) (leastAllocated, balanced int64) {
+func (r *summary) spreadScores(n *need, deviceMilli int64) (leastAllocated, balanced int64) {
 	var sum, count, low, high int64 = 0, 0, spreadScale, 0
 	include := func(free, total int64) {
 		if total > 0 {
@@ -150,7 +156,7 @@ func (r *room) spreadScores(n *need, deviceMilli int64) (leastAllocated, balance
 }
 
 // spreadOrder prefers the emptiest and most even node, then the one with the fewest members.
-func (r *room) spreadOrder(n *need, deviceMilli int64) uint64 {
+func (r *summary) spreadOrder(n *need, deviceMilli int64) uint64 {
 	const memberBits = 16
 	leastAllocated, balanced := r.spreadScores(n, deviceMilli)
 	return uint64(max(0, leastAllocated+balanced))<<memberBits | field(int64(r.members), memberBits)

@@ -1,4 +1,4 @@
-package place
+package index
 
 import (
 	"fmt"
@@ -15,31 +15,30 @@ import (
 )
 
 // plainScan solves every node of a fleet that has no caches yet, and returns the best member.
-func plainScan(t *testing.T, s *Snapshot, request Request) *fleet.Member {
+func plainScan(t *testing.T, x *Index, template fleet.Member, nodes []string) *fleet.Member {
 	t.Helper()
-	f := s.Fork()
-	p := f.newPicker(&request, 0)
-	p.look(scope{})
+	p := x.Picker(template)
+	p.Refresh(Scope{})
 	var best *fleet.Member
 	bestKey := refusedBit
-	for _, slot := range f.order {
-		state := f.states[slot]
-		if len(request.Nodes) > 0 && !slices.Contains(request.Nodes, state.Name) {
+	for _, slot := range x.order {
+		state := x.states[slot]
+		if len(nodes) > 0 && !slices.Contains(nodes, state.Name) {
 			continue
 		}
-		_, refusal := fit.Member(state, p.spec.Shape, fit.Preference{})
-		if refusal != nil || !Eligible(&p.spec.NodeRules, state.Node) || lacksResource(state, p.spec.Shape) {
+		_, refusal := fit.Member(state, p.Spec.Shape, fit.Preference{})
+		if refusal != nil || !Eligible(&p.Spec.NodeRules, state.Node) || lacksResource(state, p.Spec.Shape) {
 			continue
 		}
 		if k := p.estimate(slot).key; k.refused() {
-			t.Fatalf("the estimate refuses %s on %s for %s, but the solver accepts it", request.Workload.Encoded, state.Name, k.cause())
+			t.Fatalf("the estimate refuses %s on %s for %s, but the solver accepts it", template.Workload.Encoded, state.Name, k.cause())
 		}
 		k, allocation := p.solve(slot)
 		if k.refused() {
-			t.Fatalf("a preference changed the verdict on %s for %s", state.Name, request.Workload.Encoded)
+			t.Fatalf("a preference changed the verdict on %s for %s", state.Name, template.Workload.Encoded)
 		}
 		if k = p.withPodRules(slot, k); k < bestKey {
-			bestKey, best = k, p.member(slot, 0, allocation)
+			bestKey, best = k, p.Member(slot, 0, allocation)
 		}
 	}
 	return best
@@ -117,43 +116,50 @@ func TestFastPathGivesThePlainScansAnswer(t *testing.T) {
 	granted, refused := 0, 0
 	for seed := range 12 {
 		r := fleettest.Rand(seed)
-		f := New(nil)
+		x, mix := New(nil), fleet.Mix(nil)
 		size := fleettest.OneOf(r, 6, 20, 90)
 		name := func() string { return fmt.Sprint("n", r.IntN(size)) }
 		for range size {
-			f.Put(randomNode(r, name()))
+			x.Put(randomNode(r, name()))
 		}
 		shapes := make([]string, 12)
 		for i := range shapes {
 			shapes[i] = fleettest.RandomShape(r)
 		}
 		for step := range 200 {
-			disturb(r, f, name())
-			request := Request{Workload: randomWorkload(r, shapes), Owner: fleet.Key{Name: fmt.Sprint(step)}, Held: r.IntN(20) == 0}
+			disturb(r, x, name())
+			w := randomWorkload(r, shapes)
+			template := fleet.Member{Workload: w, Owner: fleet.Key{Name: fmt.Sprint(step)}, Held: r.IntN(20) == 0}
+			var nodes []string
 			for range fleettest.OneOf(r, 0, 0, 0, 0, size/3, 2*size) {
-				request.Nodes = append(request.Nodes, name())
+				nodes = append(nodes, name())
 			}
-			answer, want := f.Place(t.Context(), request), plainScan(t, f.Snapshot(), request)
+			cold, p := coldCopy(x, mix), x.Picker(template)
+			got, want := p.Pick(t.Context(), x.ScopeOf(nodes), 0), plainScan(t, cold, template, nodes)
+			if (got == nil) != (want == nil) {
+				t.Fatalf("seed %d step %d: %s got %+v, want %+v", seed, step, w.Encoded, got, want)
+			}
 			if want == nil {
 				refused++
-				if diff := cmp.Diff(f.Snapshot().Fork().Place(t.Context(), request).NoFit, answer.NoFit); answer.NoFit == nil || diff != "" {
-					t.Fatalf("seed %d step %d: %s was placed, or refused differently (-cold +warm):\n%s", seed, step, request.Workload.Encoded, diff)
+				warmCauses, _ := p.Refusals(x.ScopeOf(nodes))
+				if coldCauses, _ := cold.Picker(template).Refusals(cold.ScopeOf(nodes)); !slices.Equal(warmCauses, coldCauses) {
+					t.Fatalf("seed %d step %d: %s is refused for %v, want %v", seed, step, w.Encoded, warmCauses, coldCauses)
 				}
 				continue
 			}
 			granted++
-			if answer.NoFit != nil {
-				t.Fatalf("seed %d step %d: %s fits on %s, but got: %v", seed, step, request.Workload.Encoded, want.Node, answer.NoFit)
+			if got.Node != want.Node || !cmp.Equal(got.Allocation, want.Allocation) {
+				t.Fatalf("seed %d step %d: %s went to %s, want %s:\n%s", seed, step, w.Encoded, got.Node, want.Node, cmp.Diff(want.Allocation, got.Allocation))
 			}
-			if got := answer.Members[0]; got.Node != want.Node || !cmp.Equal(got.Allocation, want.Allocation) {
-				t.Fatalf("seed %d step %d: %s went to %s, want %s:\n%s", seed, step, request.Workload.Encoded, got.Node, want.Node,
-					cmp.Diff(want.Allocation, got.Allocation))
-			}
-			if best := f.Candidates(t.Context(), request, 2); best[0].Member.Node != want.Node {
+			if best := p.Candidates(t.Context(), x.ScopeOf(nodes), 2); best[0].Member.Node != want.Node {
 				t.Fatalf("seed %d step %d: the first candidate is %s, want %s", seed, step, best[0].Member.Node, want.Node)
 			}
-			f.Add(answer.Members[0])
-			f.Learn(request.Workload)
+			x.Add(got)
+			if step%25 == 0 {
+				mix = append(slices.Clone(mix), fleet.Demand{Workload: w, Count: 1})
+				x.Weigh(mix)
+				x.SetMix(mix)
+			}
 		}
 	}
 	if granted < 500 || refused < 200 {
@@ -161,36 +167,46 @@ func TestFastPathGivesThePlainScansAnswer(t *testing.T) {
 	}
 }
 
+// coldCopy returns an index without caches that has the same nodes, in name order.
+func coldCopy(x *Index, mix fleet.Mix) *Index {
+	cold := New(nil)
+	cold.SetMix(mix)
+	for _, slot := range x.Listed(nil) {
+		cold.Put(x.At(slot))
+	}
+	return cold
+}
+
 // disturb now and then removes a member, or replaces, relabels or deletes a node.
-func disturb(r *rand.Rand, f *Fleet, name string) {
-	state := f.Node(name)
+func disturb(r *rand.Rand, x *Index, name string) {
+	state := x.Node(name)
 	switch event := r.IntN(20); {
 	case event == 0:
-		f.Put(randomNode(r, name))
+		x.Put(randomNode(r, name))
 	case state == nil:
 	case event == 1:
-		f.Delete(name)
+		x.Delete(name)
 	case event == 2:
 		layers := state.Layers
 		layers.Operator.Labels = map[string]string{"zone": fleettest.OneOf(r, "a", "d")}
-		f.Put(fleet.NewNodeState(fleettest.State(layers).Node, state.Members, state.MemoryGroups))
+		x.Put(fleet.NewNodeState(fleettest.State(layers).Node, state.Members, state.MemoryGroups))
 	case len(state.Members) > 0:
-		f.Remove(fleettest.OneOf(r, state.Members...))
+		x.Remove(fleettest.OneOf(r, state.Members...))
 	}
 }
 
 func TestCachesStayBounded(t *testing.T) {
-	f := New(nil)
-	f.Put(fleettest.Node("n", "cpu=64 memory=1Ti", "zone=a"))
+	x := New(nil)
+	x.Put(fleettest.Node("n", "cpu=64 memory=1Ti", "zone=a"))
 	for i := range 3 * mostRankings {
 		w := fleettest.Workload(fmt.Sprintf("cpu=1 memory=%dMi on=zone=a,z%d", i+1, i))
-		m := f.Place(t.Context(), Request{Workload: w}).Members[0]
-		f.Add(m)
-		f.Remove(m)
+		m := x.Picker(fleet.Member{Workload: w}).Pick(t.Context(), nil, 0)
+		x.Add(m)
+		x.Remove(m)
 	}
-	if rankings, rules, log := len(f.rankings.entries), len(f.eligibility.entries), len(f.changes.slots); rankings > mostRankings ||
-		rules > mostEligibilities || log > 2048 {
-		t.Errorf("kept %d rankings, %d eligibilities and %d changes", rankings, rules, log)
+	if rankings, rules, log := x.rankings.Len(), x.ruleScores.Len(), len(x.changes.slots); rankings > mostRankings ||
+		rules > mostRuleScores || log > 2048 {
+		t.Errorf("kept %d rankings, %d sets of rule scores and %d changes", rankings, rules, log)
 	}
 }
 

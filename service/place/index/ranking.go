@@ -1,4 +1,4 @@
-package place
+package index
 
 import "github.com/topoplace/topoplace/service/fleet"
 
@@ -17,8 +17,8 @@ type ranking struct {
 	blocks []block
 	// dirty lists the blocks whose best may be out of date.
 	dirty []int
-	// bar is about the best key. A node whose rough key is worse is not estimated until it matters.
-	bar key
+	// threshold is close to the best key. A node whose rough key is worse is not estimated until it matters.
+	threshold key
 	// at is the position in the change log that keys reflects, under these models.
 	at     int
 	models *models
@@ -31,62 +31,64 @@ type block struct {
 }
 
 // rankingFor returns the ranking of a shape, reusing the memory of the one that it displaces.
-func (f *Fleet) rankingFor(s *fleet.Shape, rulesKey string, strategy fleet.Strategy) *ranking {
+func (x *Index) rankingFor(s *fleet.Shape, rulesKey string, strategy fleet.Strategy) *ranking {
 	id := s.Key + rulesKey + string(strategy)
-	r, ok := f.rankings.get(id)
-	if !ok {
-		r = &ranking{need: newNeed(s, strategy)}
-		if old, evicted := f.rankings.makeRoom(mostRankings); evicted {
-			// Whoever still holds the old one will fill it afresh.
-			r.keys, r.blocks, old.keys, old.blocks, old.models = old.keys, old.blocks, nil, nil, nil
-		}
-		f.rankings.put(id, r)
+	if r, ok := x.rankings.Get(id); ok {
+		return r
 	}
+	r := &ranking{need: newNeed(s, strategy)}
+	if x.rankings.Len() == mostRankings {
+		_, old, _ := x.rankings.RemoveOldest()
+		r.keys, r.blocks = old.keys, old.blocks
+		// A picker that still holds the old ranking will fill it afresh.
+		old.keys, old.blocks, old.models = nil, nil, nil
+	}
+	x.rankings.Add(id, r)
 	return r
 }
 
 // catchUp redoes the keys of the nodes that have changed.
-func (r *ranking) catchUp(f *Fleet, e *eligibility) {
+func (r *ranking) catchUp(x *Index, e *ruleScores) {
 	known := len(r.keys)
-	r.keys = grown(r.keys, len(f.states))
+	r.keys = grown(r.keys, len(x.states))
 	r.blocks = grown(r.blocks, (len(r.keys)+blockSize-1)/blockSize)
-	if r.models != f.models {
-		r.fill(f, e)
+	if r.models != x.models {
+		r.fill(x, e)
 	} else {
-		for slot := range f.changes.since(r.at) {
-			k := r.rough(&f.outlines[slot], e.bySlot[slot])
-			if k <= r.bar {
-				k = f.rooms[slot].estimate(r.need, e.bySlot[slot]).key
+		for slot := range x.changes.since(r.at) {
+			k := r.rough(&x.totals[slot], e.bySlot[slot])
+			if k <= r.threshold {
+				k = x.summaries[slot].estimate(r.need, e.bySlot[slot]).key
 			}
 			r.set(slot, k, slot >= known)
 		}
 	}
-	r.at = f.changes.end()
+	r.at = x.changes.end()
 }
 
-func (r *ranking) fill(f *Fleet, e *eligibility) {
-	keys, outlines, standings := r.keys, f.outlines[:len(r.keys)], e.bySlot[:len(r.keys)]
-	bar := refusedBit
+func (r *ranking) fill(x *Index, e *ruleScores) {
+	keys, totals, ruleScores := r.keys, x.totals[:len(r.keys)], e.bySlot[:len(r.keys)]
+	threshold := refusedBit
 	for slot := range keys {
-		k := r.rough(&outlines[slot], standings[slot])
-		if k <= bar {
-			k = f.rooms[slot].estimate(r.need, standings[slot]).key
-			bar = min(bar, k)
+		k := r.rough(&totals[slot], ruleScores[slot])
+		if k <= threshold {
+			k = x.summaries[slot].estimate(r.need, ruleScores[slot]).key
+			threshold = min(threshold, k)
 		}
 		keys[slot] = k
 	}
-	r.bar, r.dirty, r.models = bar, r.dirty[:0], f.models
+	r.threshold, r.dirty, r.models = threshold, r.dirty[:0], x.models
 	for b := range r.blocks {
-		r.rescan(b, f.rank)
+		r.rescan(b, x.rank)
 	}
 }
 
-// rough returns a node's rough key, or for a shape that has none a key that is below every bar.
-func (r *ranking) rough(o *outline, s standing) key {
-	if r.need.outline == nil {
+// rough returns a node's rough key, or for a shape that has none a key that is below every threshold.
+func (r *ranking) rough(o *freeTotals, s ruleScore) key {
+	if r.need.totals == nil {
 		return 0
 	}
-	return o.roughKey(r.need.outline, s)
+	return o.roughKey(r.need.totals, s)
 }
 
 func (r *ranking) set(slot int, k key, isNew bool) {
@@ -97,7 +99,7 @@ func (r *ranking) set(slot int, k key, isNew bool) {
 	}
 }
 
-func (r *ranking) settle(rank []int32) {
+func (r *ranking) rescanDirty(rank []int32) {
 	for _, b := range r.dirty {
 		r.rescan(b, rank)
 	}

@@ -7,6 +7,8 @@ import (
 
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/place/gang"
+	"github.com/topoplace/topoplace/service/place/index"
 )
 
 // Request asks where a workload would go.
@@ -53,11 +55,33 @@ func (f *Fleet) Place(ctx context.Context, request Request) Answer {
 
 // begin prepares the fleet and a request for a call.
 func (f *Fleet) begin(request *Request) {
-	f.pods.Trim()
+	f.index.Pods.Trim()
 	request.Running = request.Running && len(request.Assignments) > 0
 	if request.Budget == nil {
 		request.Budget = NewBudget()
 	}
+}
+
+// template returns what all members of a request share.
+func (r *Request) template() fleet.Member {
+	return fleet.Member{Owner: r.Owner, Workload: r.Workload, Held: r.Held}
+}
+
+// problem asks for all of a request's members, on its nodes less those that a change avoids.
+func (f *Fleet) problem(request *Request, change *Change) gang.Problem {
+	in := f.index.ScopeOf(request.Nodes)
+	if change != nil && len(change.Avoid) > 0 {
+		avoided := setOf(change.Avoid)
+		in = f.index.Listed(in).Where(func(slot int) bool { return !avoided[f.index.At(slot).Name] })
+	}
+	return gang.Problem{Template: request.template(), Scope: in, Limit: request.Limit, Budget: request.Budget}
+}
+
+// without starts a trial in which some members are gone.
+func (f *Fleet) without(members ...[]*fleet.Member) *index.Trial {
+	t := f.index.Trial()
+	t.Remove(slices.Concat(members...))
+	return t
 }
 
 // solve returns a request's members in the order of placing.
@@ -70,18 +94,19 @@ func (f *Fleet) solve(ctx context.Context, request *Request) ([]*fleet.Member, *
 	for i := 0; i < len(least) && len(request.Assignments) == 0; i++ {
 		least[i] = w.Groups[i].Least()
 	}
-	if noFit := request.checkLimit(least); noFit != nil {
+	problem := f.problem(request, nil)
+	if noFit := overLimit(&problem, least); noFit != nil {
 		return nil, noFit
 	}
 	gone := f.without(request.Without)
-	defer gone.undoTo(0)
+	defer gone.UndoTo(0)
 	switch {
 	case len(request.Assignments) > 0:
 		return f.assign(ctx, request)
 	case isLone(w):
-		return f.placeLone(ctx, request)
+		return f.placeLone(ctx, request, problem.Scope)
 	}
-	return f.placeGang(ctx, request)
+	return f.placeGang(ctx, request, problem)
 }
 
 // answer completes a plan. The fleet must be as the request found it.
@@ -94,31 +119,11 @@ func (f *Fleet) answer(p plan, removed []*fleet.Member, noFit *NoFit) Answer {
 	for _, m := range slices.Concat(p.kept, p.placed) {
 		p.basis[m.Node] = f.Node(m.Node)
 	}
-	a := Answer{Members: slices.SortedFunc(slices.Values(p.placed), byRank), Removed: removed, plan: &p}
+	a := Answer{Members: slices.SortedFunc(slices.Values(p.placed), gang.ByRank), Removed: removed, plan: &p}
 	if !p.request.Running {
 		a.Warnings = f.warnings(w, a.Members)
 	}
 	return a
-}
-
-// checkLimit refuses so many members of each group if they request more than the limit.
-func (r *Request) checkLimit(counts []int) *NoFit {
-	if len(r.Limit) == 0 {
-		return nil
-	}
-	var sum fleet.Resources
-	for group, count := range counts {
-		sum = sum.Plus(r.Workload.Groups[group].Shape.Peak.Times(count))
-	}
-	for _, amount := range sum {
-		if limit, listed := r.Limit[amount.Resource]; listed && amount.Value > max(0, limit) {
-			return &NoFit{
-				Message: "needs " + fleet.Describe(amount.Resource, amount.Value) + ", which is more than its quota leaves",
-				Wanted:  r.Workload.Size(), OverLimit: &amount,
-			}
-		}
-	}
-	return nil
 }
 
 // isLone reports whether a workload is one member with no domain to choose.
@@ -127,12 +132,28 @@ func isLone(w *fleet.Workload) bool {
 		len(w.Within)+len(w.Groups[0].Within)+w.Groups[0].Slices.Size == 0
 }
 
-func (f *Fleet) placeLone(ctx context.Context, request *Request) ([]*fleet.Member, *NoFit) {
-	p, in := f.newPicker(request, 0), f.scopeOf(request)
-	if m := p.pick(ctx, p.narrow(in), 0); m != nil {
+func (f *Fleet) placeLone(ctx context.Context, request *Request, in index.Scope) ([]*fleet.Member, *NoFit) {
+	p := f.index.Picker(request.template())
+	if m := p.Pick(ctx, p.Narrow(in), 0); m != nil {
 		return []*fleet.Member{m}, nil
 	}
-	return nil, p.noFit(ctx, in, 0)
+	if ctx.Err() != nil {
+		return nil, gaveUp(ctx, request)
+	}
+	n := f.refusals(p, in)
+	n.Message = n.describe(len(f.index.Listed(in)), request)
+	return nil, n
+}
+
+func (f *Fleet) placeGang(ctx context.Context, request *Request, problem gang.Problem) ([]*fleet.Member, *NoFit) {
+	solver := gang.New(ctx, f.index, problem)
+	if !solver.PlaceMost() {
+		return nil, f.explainGang(ctx, request, solver)
+	}
+	placed := solver.Take()
+	gang.Renumber(f.index, placed)
+	gang.NoteArrivalOrder(f.index, placed)
+	return placed, nil
 }
 
 // warnings names labels that a workload's rules need and some nodes lack, and
@@ -144,8 +165,8 @@ func (f *Fleet) warnings(w *fleet.Workload, members []*fleet.Member) []string {
 			warnings = append(warnings, warning)
 		}
 	}
-	for _, key := range topologyKeys(w) {
-		if missing := f.Len() - f.pods.Domains(key).Labelled(); missing > 0 {
+	for _, key := range gang.TopologyKeys(w) {
+		if missing := f.Len() - f.index.Pods.Domains(key).Labelled(); missing > 0 {
 			add(fmt.Sprintf("the topology key %q is missing on %d of %d nodes, which are therefore in no domain", key, missing, f.Len()))
 		}
 	}
@@ -157,28 +178,4 @@ func (f *Fleet) warnings(w *fleet.Workload, members []*fleet.Member) []string {
 		}
 	}
 	return warnings
-}
-
-func topologyKeys(w *fleet.Workload) []string {
-	var keys []string
-	for _, within := range w.Within {
-		keys = append(keys, within.TopologyKey)
-	}
-	for i := range w.Groups {
-		g := &w.Groups[i]
-		for _, within := range g.Within {
-			keys = append(keys, within.TopologyKey)
-		}
-		if g.Slices.Size > 0 {
-			keys = append(keys, g.Slices.TopologyKey)
-		}
-		r := &g.PodRules
-		for _, term := range slices.Concat(r.Affinity, r.AntiAffinity, r.PreferredAffinity, r.PreferredAntiAffinity) {
-			keys = append(keys, term.TopologyKey)
-		}
-		for _, spread := range r.Spread {
-			keys = append(keys, spread.TopologyKey)
-		}
-	}
-	return keys
 }

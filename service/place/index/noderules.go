@@ -1,4 +1,4 @@
-package place
+package index
 
 import (
 	"fmt"
@@ -6,13 +6,13 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// mostEligibilities bounds the sets of node rules whose verdicts are kept.
-const mostEligibilities = 256
+// mostRuleScores bounds the sets of node rules whose verdicts are kept.
+const mostRuleScores = 256
 
-// A standing is a node's verdict under node rules: a penalty, or barred with a cause's code.
-type standing uint16
+// A ruleScore is a node's verdict under node rules: a penalty, or the ruledOut bit with a cause's code.
+type ruleScore uint16
 
-const barred standing = 1 << 15
+const ruledOut ruleScore = 1 << 15
 
 // ruleCause returns why a node's name, labels, taints or state rule it out, or "".
 func ruleCause(rules *fleet.NodeRules, n *fleet.Node) fleet.Cause {
@@ -37,6 +37,15 @@ func ruleCause(rules *fleet.NodeRules, n *fleet.Node) fleet.Cause {
 // Eligible reports whether a node's name, labels, taints and state let a member go there.
 func Eligible(rules *fleet.NodeRules, n *fleet.Node) bool { return ruleCause(rules, n) == "" }
 
+// RuleRefusal says why a node's name, labels, taints or state rule it out. It is nil where they do not.
+func RuleRefusal(rules *fleet.NodeRules, n *fleet.Node) *fleet.Refusal {
+	cause := ruleCause(rules, n)
+	if cause == "" {
+		return nil
+	}
+	return &fleet.Refusal{Cause: cause, Message: ruleMessage(cause, rules, n)}
+}
+
 func ruleMessage(cause fleet.Cause, rules *fleet.NodeRules, n *fleet.Node) string {
 	switch cause {
 	case fleet.CauseNodeName:
@@ -57,35 +66,34 @@ func ruleMessage(cause fleet.Cause, rules *fleet.NodeRules, n *fleet.Node) strin
 	return "does not match the required node affinity"
 }
 
-func standingOf(rules *fleet.NodeRules, n *fleet.Node) standing {
+func ruleScoreOf(rules *fleet.NodeRules, n *fleet.Node) ruleScore {
 	if cause := ruleCause(rules, n); cause != "" {
-		return barred | standing(causeCode(cause))
+		return ruledOut | ruleScore(causeCode(cause))
 	}
-	return standing(weightTaints*taintPenalty(rules, n) + weightNodeAffinity*nodeAffinityPenalty(rules, n))
+	return ruleScore(weightTaints*taintPenalty(rules, n) + weightNodeAffinity*nodeAffinityPenalty(rules, n))
 }
 
-// eligibility is every node's standing under one set of node rules. Many
+// ruleScores is every node's score under one set of node rules. Many
 // shapes share one, and it changes only when a node itself does.
-type eligibility struct {
-	bySlot []standing
+type ruleScores struct {
+	bySlot []ruleScore
 	at     int // The position in the change log that it reflects.
 }
 
-func (f *Fleet) eligibilityFor(rules *fleet.NodeRules, rulesKey string) *eligibility {
-	e, ok := f.eligibility.get(rulesKey)
+func (x *Index) ruleScoresFor(rules *fleet.NodeRules, rulesKey string) *ruleScores {
+	e, ok := x.ruleScores.Get(rulesKey)
 	if !ok {
-		f.eligibility.makeRoom(mostEligibilities)
-		e = &eligibility{}
-		f.eligibility.put(rulesKey, e)
+		e = &ruleScores{}
+		x.ruleScores.Add(rulesKey, e)
 	}
-	if e.at < f.changes.lastRespecify {
-		e.bySlot = grown(e.bySlot, len(f.states))
-		for slot, at := range f.changes.respecified {
-			if at > e.at && f.states[slot] != nil {
-				e.bySlot[slot] = standingOf(rules, f.states[slot].Node)
+	if e.at < x.changes.lastNodeChange {
+		e.bySlot = grown(e.bySlot, len(x.states))
+		for slot, at := range x.changes.nodeChanged {
+			if at > e.at && x.states[slot] != nil {
+				e.bySlot[slot] = ruleScoreOf(rules, x.states[slot].Node)
 			}
 		}
-		e.at = f.changes.end()
+		e.at = x.changes.end()
 	}
 	return e
 }

@@ -1,4 +1,4 @@
-package place
+package index
 
 import (
 	"math"
@@ -7,7 +7,7 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// A key is one node's standing for one shape. Lower is better, and every
+// A key is one node's score for one shape. Lower is better, and every
 // refusal is above every fit.
 //
 //	fit:     0 | penalty (11 bits) | the strategy's order (51 bits) | estimated (1 bit)
@@ -17,7 +17,7 @@ type key uint64
 const (
 	refusedBit   key = 1 << 63
 	penaltyShift     = 52
-	// A rough key comes from a node's outline: a refusal without a cause, or a
+	// A rough key comes from a node's free totals: a refusal without a cause, or a
 	// fit without the estimated bit, which the estimate can only make worse.
 	roughRefusal key = refusedBit | 1<<32
 	estimatedBit key = 1

@@ -1,17 +1,18 @@
-package place
+package gang
 
 import (
 	"slices"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/place/index"
 )
 
-// renumber ranks each group of a new gang so that the members in one domain, and on one node, are adjacent.
-func (f *Fleet) renumber(placed []*fleet.Member) {
-	members := slices.SortedFunc(slices.Values(placed), byRank)
+// Renumber ranks each group of a new gang so that the members in one domain, and on one node, are adjacent.
+func Renumber(x *index.Index, placed []*fleet.Member) {
+	members := slices.SortedFunc(slices.Values(placed), ByRank)
 	for start, i := 0, 1; i <= len(members); i++ {
 		if i == len(members) || members[i].Group != members[start].Group {
-			f.renumberGroup(members[start:i])
+			renumberGroup(x, members[start:i])
 			start = i
 		}
 	}
@@ -23,15 +24,15 @@ type addressed struct {
 	address []string
 }
 
-func (f *Fleet) renumberGroup(members []*fleet.Member) {
+func renumberGroup(x *index.Index, members []*fleet.Member) {
 	if len(members) == 1 {
 		members[0].Index = 0
 		return
 	}
-	keys := f.addressKeys(members)
+	keys := addressKeys(x, members)
 	all, store := make([]addressed, len(members)), make([]string, 0, len(members)*(len(keys)+1))
 	for i, m := range members {
-		start, labels := len(store), f.Node(m.Node).Labels
+		start, labels := len(store), x.Node(m.Node).Labels
 		for _, key := range keys {
 			store = append(store, labels[key])
 		}
@@ -65,12 +66,12 @@ func keepsSlices(members []addressed, size, at int) bool {
 }
 
 // addressKeys returns the levels, with the workload's other topology keys put in by how many domains the members span.
-func (f *Fleet) addressKeys(members []*fleet.Member) []string {
-	spec, keys := members[0].Spec(), slices.Clone(f.levels)
+func addressKeys(x *index.Index, members []*fleet.Member) []string {
+	spec, keys := members[0].Spec(), slices.Clone(x.Levels)
 	span := func(key string) int {
 		values := map[string]bool{}
 		for _, m := range members {
-			values[f.Node(m.Node).Labels[key]] = true
+			values[x.Node(m.Node).Labels[key]] = true
 		}
 		return len(values)
 	}

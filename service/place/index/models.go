@@ -1,4 +1,4 @@
-package place
+package index
 
 import (
 	"slices"
@@ -10,6 +10,9 @@ import (
 // mostRuleSets bounds the node rules that models tell apart. Demands with
 // rarer rules are taken to accept every node.
 const mostRuleSets = 32
+
+// weightScale keeps a weight's fraction.
+const weightScale = 256
 
 // models holds a packing model for each class of node under one frozen mix.
 type models struct {
@@ -26,7 +29,7 @@ type models struct {
 
 // A nodeClass is all that decides which demands a node suits.
 type nodeClass struct {
-	lead string
+	main string
 	// Memory is in whole GiB, since equal machines report slightly different totals.
 	milliCPU, memoryGiB, deviceMilli int64
 	// refusedBy has a bit for each rule set.
@@ -55,10 +58,10 @@ func newModels(mix fleet.Mix) *models {
 }
 
 // classOf ignores what is likely to pass, such as a cordon.
-func (m *models) classOf(n *fleet.Node, lead string) nodeClass {
+func (m *models) classOf(n *fleet.Node, main string) nodeClass {
 	totals := n.Supply.Totals
 	class := nodeClass{
-		lead: lead, deviceMilli: totals.Get(lead),
+		main: main, deviceMilli: totals.Get(main),
 		milliCPU: totals.Get(fleet.ResourceCPU), memoryGiB: totals.Get(fleet.ResourceMemory) >> 30,
 	}
 	for i, rules := range m.ruleSets {
@@ -69,32 +72,32 @@ func (m *models) classOf(n *fleet.Node, lead string) nodeClass {
 	return class
 }
 
-// suits reports whether a demand wants a class's lead device, and could have it on an empty node.
+// suits reports whether a demand wants a class's main device, and could have it on an empty node.
 func (m *models) suits(class nodeClass, demand int) bool {
 	peak := m.mix[demand].Example().Shape.Peak
-	devices := peak.Get(class.lead)
+	devices := peak.Get(class.main)
 	return devices > 0 && devices <= class.deviceMilli && m.ruleSetOf[demand]&class.refusedBy == 0 &&
 		peak.Get(fleet.ResourceCPU) <= class.milliCPU && peak.Get(fleet.ResourceMemory)>>30 <= class.memoryGiB
 }
 
-func (m *models) forNode(n *fleet.Node, lead string) *packing.Model {
-	class := m.classOf(n, lead)
+func (m *models) forNode(n *fleet.Node, main string) *packing.Model {
+	class := m.classOf(n, main)
 	if model := m.byClass[class]; model != nil {
 		return model
 	}
 	var requests []packing.Request
 	var demands fleet.Identity
-	demands.Text(lead)
+	demands.Text(main)
 	var average int64
 	for i, d := range m.mix {
 		peak := d.Example().Shape.Peak
-		if peak.Get(lead) > 0 {
+		if peak.Get(main) > 0 {
 			average += d.Count * weightScale
 		}
 		if m.suits(class, i) {
 			demands.Int(int64(i))
 			requests = append(requests, packing.Request{
-				Weight: d.Weight, DeviceMilli: peak.Get(lead),
+				Weight: d.Weight, DeviceMilli: peak.Get(main),
 				MilliCPU: peak.Get(fleet.ResourceCPU), MemoryMiB: peak.Get(fleet.ResourceMemory) >> 20,
 			})
 		}
@@ -104,4 +107,37 @@ func (m *models) forNode(n *fleet.Node, lead string) *packing.Model {
 	}
 	m.byClass[class] = m.byDemands[string(demands)]
 	return m.byClass[class]
+}
+
+// SetMix makes packing judge by a new mix, which voids every summary and ranking.
+func (x *Index) SetMix(mix fleet.Mix) {
+	x.models, x.summariesAt = newModels(mix), 0
+}
+
+// Weigh sets the weights of a mix from its counts. It raises the weight of each kind that few devices suit, since it presses harder on those few.
+func (x *Index) Weigh(mix fleet.Mix) {
+	m := newModels(mix)
+	nodes := map[nodeClass]int64{}
+	for _, state := range x.states {
+		if state != nil {
+			if main := mainResource(state.Node); main != "" {
+				nodes[m.classOf(state.Node, main)]++
+			}
+		}
+	}
+	for i := range mix {
+		mix[i].Weight = mix[i].Count * weightScale
+		var all, suitable int64
+		for class, count := range nodes {
+			if mix[i].Example().Shape.Peak.Get(class.main) > 0 {
+				all += count * class.deviceMilli
+				if m.suits(class, i) {
+					suitable += count * class.deviceMilli
+				}
+			}
+		}
+		if suitable > 0 {
+			mix[i].Weight = int64(float64(mix[i].Weight) * (float64(all) / float64(suitable)))
+		}
+	}
 }

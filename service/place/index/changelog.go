@@ -1,4 +1,4 @@
-package place
+package index
 
 import "iter"
 
@@ -10,15 +10,15 @@ type changeLog struct {
 	start int
 	// latest is, by slot, the position after its last change.
 	latest []int
-	// respecified is the same for changes of the node itself rather than of its members.
-	respecified   []int
-	lastRespecify int
+	// nodeChanged is the same for changes of the node itself rather than of its members, and lastNodeChange is its highest.
+	nodeChanged    []int
+	lastNodeChange int
 }
 
 func (l *changeLog) end() int { return l.start + len(l.slots) }
 
-func (l *changeLog) add(slot int, respecified bool) {
-	l.latest, l.respecified = grown(l.latest, slot+1), grown(l.respecified, slot+1)
+func (l *changeLog) add(slot int, nodeChanged bool) {
+	l.latest, l.nodeChanged = grown(l.latest, slot+1), grown(l.nodeChanged, slot+1)
 	// A cache further behind than this does as well by looking at every slot.
 	if keep := max(1024, len(l.latest)); len(l.slots) >= 2*keep {
 		l.start += len(l.slots) - keep
@@ -26,8 +26,8 @@ func (l *changeLog) add(slot int, respecified bool) {
 	}
 	l.slots = append(l.slots, int32(slot))
 	l.latest[slot] = l.end()
-	if respecified {
-		l.respecified[slot], l.lastRespecify = l.end(), l.end()
+	if nodeChanged {
+		l.nodeChanged[slot], l.lastNodeChange = l.end(), l.end()
 	}
 }
 

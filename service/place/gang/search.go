@@ -1,4 +1,4 @@
-package place
+package gang
 
 import (
 	"hash/fnv"
@@ -6,13 +6,14 @@ import (
 
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/place/index"
 )
 
 // backtracking tries every node, NUMA node and shared device for every member,
-// until its steps run out. It keeps required bonds only.
+// until its steps run out. It keeps required constraints only.
 type backtracking struct {
-	*gang
-	in scope
+	*Solver
+	in index.Scope
 	// searchFloor is the value of searchLeft at which this search gives up.
 	searchFloor int
 	// orderMatters is set where one member can make a place possible for another.
@@ -23,11 +24,11 @@ type backtracking struct {
 }
 
 // search may use half of the steps that are left, so that later domains get theirs.
-func (g *gang) search(in scope) bool {
-	b := &backtracking{gang: g, in: in, searchFloor: g.searchLeft / 2, seen: map[uint64]bool{}, keys: topologyKeys(g.request.Workload)}
-	b.orderMatters = slices.ContainsFunc(g.order, func(c *crew) bool {
-		rules := &c.spec.PodRules
-		return len(rules.Affinity) > 0 || slices.ContainsFunc(rules.Spread, func(s fleet.Spread) bool { return s.Required })
+func (s *Solver) search(in index.Scope) bool {
+	b := &backtracking{Solver: s, in: in, searchFloor: s.searchLeft / 2, seen: map[uint64]bool{}, keys: TopologyKeys(s.workload)}
+	b.orderMatters = slices.ContainsFunc(s.order, func(g *groupState) bool {
+		rules := &g.Spec.PodRules
+		return len(rules.Affinity) > 0 || slices.ContainsFunc(rules.Spread, func(spread fleet.Spread) bool { return spread.Required })
 	})
 	return b.extend(0, 0)
 }
@@ -48,21 +49,21 @@ func (b *backtracking) exhausted() bool {
 // extend places the remaining members. Equal members take nodes in the scope's
 // order where theirs is of no matter, so the next starts at position from.
 func (b *backtracking) extend(sum uint64, from int) bool {
-	if !slices.ContainsFunc(b.order, func(c *crew) bool { return c.left() > 0 }) {
+	if !slices.ContainsFunc(b.order, func(g *groupState) bool { return g.left() > 0 }) {
 		return true
 	}
 	if !b.mayFit(b.in) {
 		return false
 	}
 	b.charge(len(b.in) * len(b.order) / 16)
-	for _, c := range b.order {
-		if c.left() == 0 {
+	for _, g := range b.order {
+		if g.left() == 0 {
 			continue
 		}
-		if b.orderMatters || c.done == 0 || c.sliceBond(c.ranks[c.done]) != c.sliceBond(c.ranks[c.done-1]) {
+		if b.orderMatters || g.done == 0 || g.sliceConstraint(g.ranks[g.done]) != g.sliceConstraint(g.ranks[g.done-1]) {
 			from = 0
 		}
-		if b.extendWith(c, sum, from) {
+		if b.extendWith(g, sum, from) {
 			return true
 		}
 		if !b.orderMatters {
@@ -72,28 +73,28 @@ func (b *backtracking) extend(sum uint64, from int) bool {
 	return false
 }
 
-func (b *backtracking) extendWith(c *crew, sum uint64, from int) bool {
-	rank := c.ranks[c.done]
-	bonds := requiredOf(c.bonds)
-	if slice := c.sliceBond(rank); slice != nil {
-		bonds = append(bonds, slice)
+func (b *backtracking) extendWith(g *groupState, sum uint64, from int) bool {
+	rank := g.ranks[g.done]
+	constraints := requiredOf(g.constraints)
+	if slice := g.sliceConstraint(rank); slice != nil {
+		constraints = append(constraints, slice)
 	}
-	unbound := slices.DeleteFunc(slices.Clone(bonds), func(bd *bond) bool { return len(bd.home) > 0 })
+	unbound := slices.DeleteFunc(slices.Clone(constraints), func(rule *constraint) bool { return len(rule.occupied) > 0 })
 	defer func() {
-		for _, bd := range unbound {
-			bd.home = nil
+		for _, rule := range unbound {
+			rule.occupied = nil
 		}
 	}()
-	for _, at := range b.candidates(c, bonds, from) {
+	for _, at := range b.candidates(g, constraints, from) {
 		slot := b.in[at]
-		for _, bd := range unbound {
-			bd.home = []int{bd.domains.Of(slot)}
+		for _, rule := range unbound {
+			rule.occupied = []int{rule.domains.Of(slot)}
 		}
-		for _, prefer := range preferences(b.f.states[slot], c.spec.Shape) {
+		for _, prefer := range preferences(b.x.At(slot), g.Spec.Shape) {
 			if b.exhausted() {
 				return false
 			}
-			if b.descend(c, rank, at, prefer, sum) {
+			if b.descend(g, rank, at, prefer, sum) {
 				return true
 			}
 		}
@@ -102,20 +103,20 @@ func (b *backtracking) extendWith(c *crew, sum uint64, from int) bool {
 }
 
 // descend places one member and then the rest, unless that leads where the search has been.
-func (b *backtracking) descend(c *crew, rank, at int, prefer fit.Preference, sum uint64) bool {
+func (b *backtracking) descend(g *groupState, rank, at int, prefer fit.Preference, sum uint64) bool {
 	slot := b.in[at]
 	b.charge(1)
-	a, refusal := fit.Member(b.f.states[slot], c.spec.Shape, prefer)
+	a, refusal := fit.Member(b.x.At(slot), g.Spec.Shape, prefer)
 	if refusal != nil {
 		b.gaveUp = b.gaveUp || refusal.Cause == fleet.CauseSearchLimit
 		return false
 	}
-	if sum += mark(c, rank, at, &a); b.seen[sum] {
+	if sum += mark(g, rank, at, &a); b.seen[sum] {
 		return false
 	}
 	b.seen[sum] = true
 	placed := len(b.placed)
-	b.add(c.member(slot, rank, a), slot)
+	b.add(g.Member(slot, rank, a))
 	if b.extend(sum, at) {
 		return true
 	}
@@ -124,13 +125,13 @@ func (b *backtracking) descend(c *crew, rank, at int, prefer fit.Preference, sum
 }
 
 // mark hashes what matters of a placement. Sums of marks do not depend on order.
-func mark(c *crew, rank, at int, a *fleet.Allocation) uint64 {
+func mark(g *groupState, rank, at int, a *fleet.Allocation) uint64 {
 	slice := 0
-	if size := c.spec.Slices.Size; size > 0 {
+	if size := g.Spec.Slices.Size; size > 0 {
 		slice = rank / size
 	}
 	var k fleet.Identity
-	for _, n := range append([]int{c.group, slice, at}, a.NUMA...) {
+	for _, n := range append([]int{g.group, slice, at}, a.NUMA...) {
 		k.Int(int64(n))
 	}
 	for _, grant := range a.Devices {
@@ -146,16 +147,16 @@ func mark(c *crew, rank, at int, a *fleet.Allocation) uint64 {
 	return x ^ x>>29
 }
 
-// candidates lists the positions in the scope of the nodes worth trying for a crew's next member.
-func (b *backtracking) candidates(c *crew, bonds []*bond, from int) (positions []int) {
-	c.look(b.in)
+// candidates lists the positions in the scope of the nodes worth trying for a group's next member.
+func (b *backtracking) candidates(g *groupState, constraints []*constraint, from int) (positions []int) {
+	g.Refresh(b.in)
 	var unused []int
 	for at := from; at < len(b.in); at++ {
 		slot := b.in[at]
-		if c.room(slot) == 0 || c.view.Cause(slot) != "" || slices.ContainsFunc(bonds, func(bd *bond) bool { return !bd.allows(slot) }) {
+		if g.room(slot) == 0 || g.View.Cause(slot) != "" || slices.ContainsFunc(constraints, func(rule *constraint) bool { return !rule.allows(slot) }) {
 			continue
 		}
-		if len(b.f.states[slot].Members) == 0 && c.view == nil && len(unused) < 16 {
+		if len(b.x.At(slot).Members) == 0 && g.View == nil && len(unused) < 16 {
 			if slices.ContainsFunc(unused, func(other int) bool { return b.alike(slot, other) }) {
 				continue
 			}
@@ -168,12 +169,12 @@ func (b *backtracking) candidates(c *crew, bonds []*bond, from int) (positions [
 
 // alike reports whether two empty nodes can stand in for each other.
 func (b *backtracking) alike(x, y int) bool {
-	m, n := b.f.states[x], b.f.states[y]
+	m, n := b.x.At(x), b.x.At(y)
 	return m.Kind == n.Kind && (m.Kind == fleet.KindDirect || m.Kind == fleet.KindTotals) && m.Machine == n.Machine &&
 		m.Supply.MaxPods == n.Supply.MaxPods && m.Supply.CPUs.Equal(n.Supply.CPUs) &&
 		slices.Equal(m.Supply.Totals, n.Supply.Totals) && slices.Equal(m.Supply.Usable, n.Supply.Usable) &&
-		!slices.ContainsFunc(b.order, func(c *crew) bool { return c.room(x) != c.room(y) }) &&
-		!slices.ContainsFunc(b.keys, func(key string) bool { return b.f.pods.Domains(key).Of(x) != b.f.pods.Domains(key).Of(y) })
+		!slices.ContainsFunc(b.order, func(g *groupState) bool { return g.room(x) != g.room(y) }) &&
+		!slices.ContainsFunc(b.keys, func(key string) bool { return b.x.Pods.Domains(key).Of(x) != b.x.Pods.Domains(key).Of(y) })
 }
 
 // preferences lists the ways to steer a member on a node: best fit, then each

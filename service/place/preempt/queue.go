@@ -1,4 +1,4 @@
-package place
+package preempt
 
 import (
 	"cmp"
@@ -6,33 +6,35 @@ import (
 
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/place/gang"
+	"github.com/topoplace/topoplace/service/place/index"
 )
 
-// A clearance is tenants to evict together.
+// A clearance is victims to evict together.
 type clearance struct {
-	tenants []*tenant
+	victims []*victim
 	// class is the highest of theirs, and members the number of members that they lose.
-	class   tenantClass
+	class   victimClass
 	members int
 }
 
-// queue lists every tenant once, in batches to evict in order. Class by class,
+// queue lists every victim once, in batches to evict in order. Class by class,
 // it has first the cheapest clearances that each make room on one node, then
 // the rest of the class, for what takes several members on a node or other nodes.
-func (e *eviction) queue() (batches [][]*tenant) {
+func (e *eviction) queue() (batches [][]*victim) {
 	clearances := e.clearances()
-	queued := map[*tenant]bool{}
-	add := func(tenants ...*tenant) {
-		if tenants = slices.DeleteFunc(tenants, func(t *tenant) bool { return queued[t] }); len(tenants) > 0 {
-			batches = append(batches, tenants)
+	queued := map[*victim]bool{}
+	add := func(victims ...*victim) {
+		if victims = slices.DeleteFunc(victims, func(t *victim) bool { return queued[t] }); len(victims) > 0 {
+			batches = append(batches, victims)
 		}
-		for _, t := range tenants {
+		for _, t := range victims {
 			queued[t] = true
 		}
 	}
-	for _, t := range e.tenants {
+	for _, t := range e.victims {
 		for ; len(clearances) > 0 && clearances[0].class.compare(t.class) <= 0; clearances = clearances[1:] {
-			add(clearances[0].tenants...)
+			add(clearances[0].victims...)
 		}
 		add(t)
 	}
@@ -41,40 +43,39 @@ func (e *eviction) queue() (batches [][]*tenant) {
 
 // clearances returns each node's clearance for the hardest group, cheapest first.
 func (e *eviction) clearances() (all []clearance) {
-	g := e.f.newWholeGang(e.ctx, e.request)
-	spec := g.order[0].spec
-	for _, slot := range e.f.listed(g.in) {
-		if e.ctx.Err() == nil && Eligible(&spec.NodeRules, e.before[slot].Node) {
-			if c := e.clear(slot, spec.Shape); len(c.tenants) > 0 {
+	spec := gang.New(e.ctx, e.x, e.problem).Hardest()
+	for _, slot := range e.x.Listed(e.problem.Scope) {
+		if e.ctx.Err() == nil && index.Eligible(&spec.NodeRules, e.before[slot].Node) {
+			if c := e.clear(slot, spec.Shape); len(c.victims) > 0 {
 				all = append(all, c)
 			}
 		}
 	}
 	slices.SortFunc(all, func(a, b clearance) int {
-		return cmp.Or(a.class.compare(b.class), a.members-b.members, slices.CompareFunc(a.tenants, b.tenants, (*tenant).compare))
+		return cmp.Or(a.class.compare(b.class), a.members-b.members, slices.CompareFunc(a.victims, b.victims, (*victim).compare))
 	})
 	return all
 }
 
 // clear finds who must leave a node for it to take one more member. It empties
-// the node and lets tenants back in, those with most claim first.
+// the node and lets victims back in, those with most claim first.
 func (e *eviction) clear(slot int, shape *fleet.Shape) (c clearance) {
 	members := e.before[slot].Members
-	var tenants []*tenant
+	var victims []*victim
 	for _, m := range members {
-		if t := e.byOwner[m.Owner]; t != nil && !slices.Contains(tenants, t) {
-			tenants = append(tenants, t)
+		if t := e.byOwner[m.Owner]; t != nil && !slices.Contains(victims, t) {
+			victims = append(victims, t)
 		}
 	}
-	if len(tenants) == 0 {
+	if len(victims) == 0 {
 		return c
 	}
-	had, state := roomAbove(0, e.before[slot], shape), e.vacated(slot, func(*tenant) bool { return true })
+	had, state := roomAbove(0, e.before[slot], shape), e.vacated(slot, func(*victim) bool { return true })
 	if roomAbove(had, state, shape) == 0 {
 		return c
 	}
-	slices.SortFunc(tenants, func(a, b *tenant) int { return b.compare(a) })
-	for _, t := range tenants {
+	slices.SortFunc(victims, func(a, b *victim) int { return b.compare(a) })
+	for _, t := range victims {
 		with := state
 		for _, m := range members {
 			if m.Owner == t.owner {
@@ -84,11 +85,11 @@ func (e *eviction) clear(slot int, shape *fleet.Shape) (c clearance) {
 		if roomAbove(had, with, shape) > 0 {
 			state = with
 		} else {
-			c.tenants, c.members = append(c.tenants, t), c.members+len(t.members)
+			c.victims, c.members = append(c.victims, t), c.members+len(t.members)
 		}
 	}
-	if len(c.tenants) > 0 {
-		c.class = c.tenants[0].class
+	if len(c.victims) > 0 {
+		c.class = c.victims[0].class
 	}
 	return c
 }

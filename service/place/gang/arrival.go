@@ -1,4 +1,4 @@
-package place
+package gang
 
 import (
 	"slices"
@@ -7,23 +7,24 @@ import (
 
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/place/index"
 )
 
-// noteArrivalOrder marks the members whose kubelet would choose otherwise, or
+// NoteArrivalOrder marks the members whose kubelet would choose otherwise, or
 // reject one, if they reached it in another order than they were placed in.
 // They must be off the fleet, and have their final ranks.
 //
 // The prediction covers holds by itself. It takes active members to be running,
 // which those of one new gang cannot yet be.
-func (f *Fleet) noteArrivalOrder(placed []*fleet.Member) {
+func NoteArrivalOrder(x *index.Index, placed []*fleet.Member) {
 	bySlot := map[int][]*fleet.Member{}
 	for _, m := range placed {
-		if slot := f.slots[m.Node]; !m.Held && f.states[slot].Kind == fleet.KindKubelet {
+		if slot, _ := x.Slot(m.Node); !m.Held && x.At(slot).Kind == fleet.KindKubelet {
 			bySlot[slot] = append(bySlot[slot], m)
 		}
 	}
 	for slot, members := range bySlot {
-		if !orderMatters(f.states[slot], members) {
+		if !orderMatters(x.At(slot), members) {
 			continue
 		}
 		names := make([]string, len(members))

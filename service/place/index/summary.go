@@ -1,4 +1,4 @@
-package place
+package index
 
 import (
 	"strings"
@@ -8,17 +8,17 @@ import (
 	"github.com/topoplace/topoplace/service/place/packing"
 )
 
-// A room is a flat summary of what a node has free. It follows one device
-// resource closely, the lead, and errs only toward having room.
-type room struct {
+// A summary is what a node has free, in the form that estimates read fastest. It
+// follows one device resource closely, the main one, and errs only toward having room.
+type summary struct {
 	kind                 roomKind
 	pinsCPU, pinsMemory  bool
 	podsInOne, loneInOne bool // The kubelet keeps every pod, or a pod of one container, in one NUMA node.
 	full                 bool // At its pod limit.
 	members              int32
 	resources            uint64 // The resourceBit of all that it has.
-	lead                 unique.Handle[string]
-	model                *packing.Model // Nil without a lead.
+	main                 unique.Handle[string]
+	model                *packing.Model // Nil without a main device.
 	space                               // The whole node.
 	cells                []space        // Empty on a machine of one NUMA node.
 	shares               []share
@@ -47,13 +47,13 @@ type space struct {
 	worth            int64
 }
 
-// share is a lead device that is partly used.
+// share is a main device that is partly used.
 type share struct {
 	free  int64
 	cells fleet.CellMask
 }
 
-// layout is the part of a room that members do not change.
+// layout is the part of a summary that members do not change.
 type layout struct {
 	node   *fleet.Node
 	models *models
@@ -63,10 +63,10 @@ type layout struct {
 	sockets []fleet.CellMask
 }
 
-// leadResource chooses the device resource that packing protects on a node:
+// mainResource chooses the device resource that packing protects on a node:
 // its GPUs, or else any other device but a NIC.
-func leadResource(n *fleet.Node) string {
-	lead := ""
+func mainResource(n *fleet.Node) string {
+	main := ""
 	for _, amount := range n.Supply.Totals {
 		if !fleet.IsExtended(amount.Resource) {
 			continue
@@ -81,20 +81,20 @@ func leadResource(n *fleet.Node) string {
 		if kind == fleet.DeviceGPU || strings.HasSuffix(amount.Resource, "gpu") {
 			return amount.Resource
 		}
-		if lead == "" && pool != nil && kind != fleet.DeviceNIC {
-			lead = amount.Resource
+		if main == "" && pool != nil && kind != fleet.DeviceNIC {
+			main = amount.Resource
 		}
 	}
-	return lead
+	return main
 }
 
-func (r *room) fill(s *fleet.NodeState, m *models) {
+func (r *summary) fill(s *fleet.NodeState, m *models) {
 	if s == nil {
-		*r = room{}
+		*r = summary{}
 		return
 	}
 	if r.layout == nil || r.layout.node != s.Node || r.layout.models != m {
-		r.lay(s.Node, m)
+		r.setNode(s.Node, m)
 	}
 	r.state, r.members, r.full = s, int32(len(s.Members)), len(s.Members) >= s.Supply.MaxPods
 	r.space = space{milliCPU: s.Free(fleet.ResourceCPU), memory: s.Free(fleet.ResourceMemory)}
@@ -112,17 +112,17 @@ func (r *room) fill(s *fleet.NodeState, m *models) {
 	}
 }
 
-func (r *room) lay(n *fleet.Node, m *models) {
-	*r = room{
+func (r *summary) setNode(n *fleet.Node, m *models) {
+	*r = summary{
 		layout: &layout{node: n, models: m}, cells: r.cells[:0], shares: r.shares,
 		totalMilliCPU: n.Supply.Totals.Get(fleet.ResourceCPU), totalMemory: n.Supply.Totals.Get(fleet.ResourceMemory),
 	}
 	for _, amount := range n.Supply.Totals {
 		r.resources |= resourceBit(amount.Resource)
 	}
-	lead := leadResource(n)
-	if lead != "" {
-		r.lead, r.model, r.totalDeviceMilli = unique.Make(lead), m.forNode(n, lead), n.Supply.Totals.Get(lead)
+	main := mainResource(n)
+	if main != "" {
+		r.main, r.model, r.totalDeviceMilli = unique.Make(main), m.forNode(n, main), n.Supply.Totals.Get(main)
 	}
 	switch n.Kind {
 	case fleet.KindDirect:
@@ -138,18 +138,18 @@ func (r *room) lay(n *fleet.Node, m *models) {
 	}
 	if n.Machine != nil && len(n.Machine.Cells) > 1 {
 		r.cells = grown(r.cells, len(n.Machine.Cells))
-		r.layout.layCells(lead)
+		r.layout.fillCells(main)
 	}
 }
 
-func (l *layout) layCells(lead string) {
+func (l *layout) fillCells(main string) {
 	machine, supply := l.node.Machine, &l.node.Supply
 	l.empty = make([]space, len(machine.Cells))
 	for cell := range l.empty {
 		l.empty[cell].milliCPU = int64(supply.CPUs.Overlap(machine.Cells[cell].CPUs)) * fleet.Whole
 		l.empty[cell].memory = supply.Memory[cell].Get(fleet.ResourceMemory)
 	}
-	for _, device := range machine.Pool(lead) {
+	for _, device := range machine.Pool(main) {
 		if cells := machine.DeviceCells[device]; cells.Len() == 1 && supply.Usable[device] {
 			l.empty[cells.First()].deviceMilli += fleet.Whole
 		}
@@ -163,7 +163,7 @@ func (l *layout) layCells(lead string) {
 	}
 }
 
-func (r *room) cellSpace(cell int) space {
+func (r *summary) cellSpace(cell int) space {
 	s := r.state
 	free := space{milliCPU: r.layout.empty[cell].milliCPU, memory: s.FreeMemory(cell, fleet.ResourceMemory)}
 	cpus := s.Machine.Cells[cell].CPUs
@@ -178,15 +178,15 @@ func (r *room) cellSpace(cell int) space {
 	return free
 }
 
-func (r *room) fillDevices() {
-	s, lead := r.state, r.lead.Value()
-	r.deviceMilli = s.Free(lead)
+func (r *summary) fillDevices() {
+	s, main := r.state, r.main.Value()
+	r.deviceMilli = s.Free(main)
 	var pool []int
 	if s.Machine != nil {
-		pool = s.Machine.Pool(lead)
+		pool = s.Machine.Pool(main)
 	}
 	if pool == nil {
-		// The lead is only counted here, so any NUMA node may have all of it.
+		// The main device is only counted here, so any NUMA node may have all of it.
 		whole := r.deviceMilli / fleet.Whole
 		r.whole, r.usable = whole, whole*r.model.Usable(fleet.Whole)
 		for cell := range r.cells {
