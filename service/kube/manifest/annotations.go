@@ -25,15 +25,15 @@ var (
 	alignments     = []string{"none", "best-effort", "restricted", "single-socket", "single-numa-node"}
 )
 
-// wishes is what a pod's annotations ask for.
-type wishes struct {
+// podAnnotations is what a pod's annotations ask for.
+type podAnnotations struct {
 	alignment string
 	unmovable bool
 }
 
 // readAnnotations returns what it could read even where it also returns an error.
-func readAnnotations(annotations map[string]string) (wishes, error) {
-	var w wishes
+func readAnnotations(annotations map[string]string) (podAnnotations, error) {
+	var w podAnnotations
 	var badAlignment, badUnmovable error
 	if annotations[tutorialAnnotation] == tutorialValue {
 		w.alignment = "best-effort"
@@ -44,8 +44,9 @@ func readAnnotations(annotations map[string]string) (wishes, error) {
 		badAlignment = fleet.Invalid("annotation "+AlignmentAnnotation, "%q is not one of %s", shorten(text), strings.Join(alignments, ", "))
 	}
 	if text := strings.TrimSpace(annotations[UnmovableAnnotation]); text != "" {
-		var ok bool
-		if w.unmovable, ok = parseBool(text); !ok {
+		unmovable, ok := parseBool(text)
+		w.unmovable = unmovable
+		if !ok {
 			badUnmovable = fleet.Invalid("annotation "+UnmovableAnnotation, "%q is not true or false", shorten(text))
 		}
 	}

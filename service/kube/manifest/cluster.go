@@ -2,6 +2,8 @@ package manifest
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -45,11 +47,11 @@ func Cluster(text []byte) (*Dump, error) {
 		Zones:      map[string]*fleet.Zones{},
 		Namespaces: map[string]map[string]string{},
 	}
-	var remarks notes
+	var warnings warningSet
 	positions := map[fleet.Key]int{}
 	err := eachObject(text, func(o object) error {
-		r, err := readResident(o)
-		remarks.add(r.notes...)
+		r, err := readClusterObject(o)
+		warnings.add(r.warnings...)
 		switch {
 		case err != nil:
 			return err
@@ -73,7 +75,7 @@ func Cluster(text []byte) (*Dump, error) {
 	if err != nil {
 		return nil, err
 	}
-	dump.Warnings = remarks.warnings()
+	dump.Warnings = warnings.list()
 	return dump, nil
 }
 
@@ -92,85 +94,103 @@ func boundPod(pod *corev1.Pod) BoundPod {
 	}
 }
 
-// resident is one object of a cluster, checked. At most one of its first four
+// clusterObject is one object of a cluster, checked. At most one of its first four
 // fields is set, and none where the object is skipped.
-type resident struct {
+type clusterObject struct {
 	node      *fleet.ClusterNode
 	zones     *fleet.Zones
 	namespace map[string]string
 	pod       *corev1.Pod
 
-	// essence marshals to the object less everything that placement does not need.
-	essence any
-	notes   []note
+	// trimmed marshals to the object less everything that placement does not need.
+	trimmed  any
+	warnings []warning
 }
 
-var residentReaders = map[string]func(object) (resident, error){
+var clusterReaders = map[string]func(object) (clusterObject, error){
 	kindNode: readNode, kindTopology: readTopology, kindNamespace: readNamespace, kindPod: readPod,
 }
 
-func readResident(o object) (resident, error) {
-	read, wanted := residentReaders[o.kind]
+func readClusterObject(o object) (clusterObject, error) {
+	read, wanted := clusterReaders[o.kind]
 	if !wanted {
-		return resident{notes: []note{skipNote(o, misspeltKind(o.kind))}}, nil
+		return clusterObject{warnings: []warning{skipped(o, misspeltKind(o.kind))}}, nil
 	}
 	if lookupText(lookup(o.tree, "metadata"), "name") == "" {
-		return resident{}, o.in(fleet.Invalid("metadata.name", "missing%s", atLine(o.tree, o.firstLine)))
+		return clusterObject{}, o.wrap(fleet.Invalid("metadata.name", "missing%s", atLine(o.tree, o.firstLine)))
 	}
 	return read(o)
 }
 
-func readNode(o object) (resident, error) {
-	node, notes, err := decode[corev1.Node](o)
+func readNode(o object) (clusterObject, error) {
+	node, warnings, err := decode[corev1.Node](o)
 	if err != nil {
-		return resident{}, err
+		return clusterObject{}, err
 	}
 	converted, err := Node(node)
 	node.Kind, node.ObjectMeta = kindNode, metav1.ObjectMeta{Name: node.Name, Labels: node.Labels}
-	return resident{node: converted, essence: node, notes: notes}, o.in(err)
+	node.Spec = corev1.NodeSpec{Taints: node.Spec.Taints, Unschedulable: node.Spec.Unschedulable}
+	node.Status = corev1.NodeStatus{
+		Capacity: node.Status.Capacity, Allocatable: node.Status.Allocatable, NodeInfo: corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID},
+	}
+	return clusterObject{node: converted, trimmed: node, warnings: warnings}, o.wrap(err)
 }
 
-func readTopology(o object) (resident, error) {
-	t, notes, err := decode[topology](o)
+func readTopology(o object) (clusterObject, error) {
+	t, warnings, err := decode[topology](o)
 	if err != nil {
-		return resident{}, err
+		return clusterObject{}, err
 	}
 	zones, err := t.zones()
 	if zones == nil {
-		return resident{notes: append(notes, skipNote(o, "no zone has the type Node"))}, o.in(err)
+		return clusterObject{warnings: append(warnings, skipped(o, "no zone has the type Node"))}, o.wrap(err)
 	}
 	t.Kind, t.Metadata = kindTopology, metav1.ObjectMeta{Name: o.name}
-	return resident{zones: zones, essence: t, notes: notes}, o.in(err)
+	return clusterObject{zones: zones, trimmed: t, warnings: warnings}, o.wrap(err)
 }
 
-func readNamespace(o object) (resident, error) {
-	namespace, notes, err := decode[corev1.Namespace](o)
+func readNamespace(o object) (clusterObject, error) {
+	namespace, warnings, err := decode[corev1.Namespace](o)
 	if err != nil {
-		return resident{}, err
+		return clusterObject{}, err
 	}
 	namespace.Kind, namespace.ObjectMeta = kindNamespace, metav1.ObjectMeta{Name: namespace.Name, Labels: namespace.Labels}
 	metav1.SetMetaDataLabel(&namespace.ObjectMeta, corev1.LabelMetadataName, namespace.Name)
-	return resident{namespace: namespace.Labels, essence: namespace, notes: notes}, nil
+	return clusterObject{namespace: namespace.Labels, trimmed: namespace, warnings: warnings}, nil
 }
 
-func readPod(o object) (resident, error) {
+func readPod(o object) (clusterObject, error) {
 	if lookupText(lookup(o.tree, "spec"), "nodeName") == "" {
-		return resident{notes: []note{skipNote(o, "not bound to a node")}}, nil
+		return clusterObject{warnings: []warning{skipped(o, "not bound to a node")}}, nil
 	}
 	set, err := podSetReaders[kindPod](o)
 	if err != nil {
-		return resident{}, err
+		return clusterObject{}, err
 	}
-	pod := set.pod
-	pod.Spec.InitContainers, pod.Spec.Containers = effectiveContainers(pod)
-	pod.Kind, pod.OwnerReferences, pod.Spec.Volumes = kindPod, nil, nil
-	pod.Status = corev1.PodStatus{Phase: pod.Status.Phase}
-	for key := range pod.Annotations {
-		switch key {
-		case AlignmentAnnotation, UnmovableAnnotation, tutorialAnnotation, configHashAnnotation:
-		default:
-			delete(pod.Annotations, key)
-		}
+	pod := trimPod(set.pod)
+	return clusterObject{pod: pod, trimmed: pod, warnings: set.warnings}, nil
+}
+
+// trimPod keeps only what placement needs, so that no secret leaves the user's machine.
+func trimPod(p *corev1.Pod) *corev1.Pod {
+	maps.DeleteFunc(p.Annotations, func(key, _ string) bool {
+		return !slices.Contains(ownAnnotations, key) && key != tutorialAnnotation && key != configHashAnnotation
+	})
+	trim := func(c corev1.Container) corev1.Container {
+		return corev1.Container{Name: c.Name, Resources: c.Resources, Ports: c.Ports, RestartPolicy: c.RestartPolicy}
 	}
-	return resident{pod: pod, essence: pod, notes: set.notes}, nil
+	initContainers, containers := effectiveContainers(p)
+	return &corev1.Pod{
+		TypeMeta: metav1.TypeMeta{Kind: kindPod},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: p.Name, Namespace: p.Namespace, UID: p.UID, Labels: p.Labels, Annotations: p.Annotations, DeletionTimestamp: p.DeletionTimestamp,
+		},
+		Spec: corev1.PodSpec{
+			InitContainers: convertEach(initContainers, trim), Containers: convertEach(containers, trim),
+			Overhead: p.Spec.Overhead, Resources: p.Spec.Resources, ResourceClaims: p.Spec.ResourceClaims, HostNetwork: p.Spec.HostNetwork,
+			NodeName: p.Spec.NodeName, NodeSelector: p.Spec.NodeSelector, Affinity: p.Spec.Affinity, Tolerations: p.Spec.Tolerations,
+			TopologySpreadConstraints: p.Spec.TopologySpreadConstraints, Priority: p.Spec.Priority,
+		},
+		Status: corev1.PodStatus{Phase: p.Status.Phase},
+	}
 }

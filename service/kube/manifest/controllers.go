@@ -1,11 +1,12 @@
 package manifest
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"maps"
-	"slices"
+	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -24,7 +25,7 @@ type podSet struct {
 	count int32
 	// countField and specField are paths in the object, for messages.
 	countField, specField string
-	notes                 []note
+	warnings              []warning
 }
 
 // podSetReaders has a reader for each kind of workload.
@@ -46,14 +47,14 @@ var podSetReaders = map[string]func(object) (podSet, error){
 
 func reader[T any](pods func(*T) podSet) func(object) (podSet, error) {
 	return func(o object) (podSet, error) {
-		decoded, notes, err := decode[T](o)
+		decoded, warnings, err := decode[T](o)
 		if err != nil {
 			return podSet{}, err
 		}
 		set := pods(decoded)
-		set.object, set.notes = o, notes
+		set.object, set.warnings = o, warnings
 		set.object.tree = nil // A set outlives its piece, and must not keep that in memory.
-		return set, o.in(set.check())
+		return set, o.wrap(set.check())
 	}
 }
 
@@ -64,8 +65,8 @@ func (s podSet) check() error {
 	}
 	if len(spec.Containers) == 0 {
 		problem := "there is no container"
-		if len(s.notes) > 0 {
-			problem += "; " + s.notes[0].text + s.notes[0].where
+		if len(s.warnings) > 0 {
+			problem += "; " + s.warnings[0].text + s.warnings[0].where
 		}
 		return fleet.Invalid(s.specField+".containers", "%s", problem)
 	}
@@ -122,16 +123,8 @@ func (s podSet) defaultLabel(key, value string) {
 // labelRevision adds a label whose value the controller would make up, where the
 // pod's rules use it to tell their own pods from an earlier rollout's.
 func (s podSet) labelRevision(key string) {
-	group := PodWorkload(s.pod).Groups[0]
-	var used []string
-	for _, constraint := range group.TopologySpreadConstraints {
-		used = append(used, constraint.MatchLabelKeys...)
-	}
-	for _, term := range podTerms(group.Affinity) {
-		used = slices.Concat(used, term.GetMatchLabelKeys(), term.GetMismatchLabelKeys())
-	}
-	if slices.Contains(used, key) {
-		template, _ := json.Marshal(s.pod.Spec) // Kubernetes' types always marshal.
+	template, _ := json.Marshal(s.pod.Spec) // Kubernetes' types always marshal.
+	if bytes.Contains(template, []byte(strconv.Quote(key))) {
 		sum := sha256.Sum256(append(template, s.meta.Name...))
 		s.defaultLabel(key, fmt.Sprintf("%x", sum[:5]))
 	}

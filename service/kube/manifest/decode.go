@@ -1,235 +1,239 @@
 package manifest
 
 import (
-	"fmt"
+	"cmp"
+	"encoding/json"
+	"errors"
 	"reflect"
 	"regexp"
 	"strconv"
 	"strings"
-	"time"
 
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	kjson "sigs.k8s.io/json"
 
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// decoder fills Go structs from a tree. Going by the type that is wanted, not by
-// what YAML guesses, is what keeps a label of 1.10 or "no" the text that it is,
-// and lets every complaint carry a path and a line.
-type decoder struct {
+// Objects are decoded by the API server's own JSON decoder. sigs.k8s.io/yaml
+// cannot prepare YAML for it here, because it turns a label of 1.10 into "1.1"
+// and expands aliases without a limit. The keys below get special treatment.
+var (
+	// textKeys hold text, even where it looks like a number or a boolean.
+	textKeys = keys(`name generateName namespace namespaces uid nodeName priorityClassName bootID
+		labels annotations nodeSelector matchLabels key values value`)
+	// unquotedKeys hold a number or a boolean, even where a template has put it in quotes.
+	unquotedKeys = keys("replicas parallelism completions priority hostPort containerPort hostNetwork weight maxSkew minDomains")
+	// quantityKeys hold quantities, which are checked before the decoder sees them.
+	quantityKeys = keys("requests limits overhead capacity allocatable available allocatedResources")
+	// unreadKeys cannot affect placement, so a fault under one of them is no error.
+	unreadKeys = keys(`managedFields image images command args env envFrom securityContext volumeMounts lifecycle
+		livenessProbe readinessProbe startupProbe ephemeralContainers ephemeralContainerStatuses state lastState
+		configMap secret emptyDir projected downwardAPI volumeAttributes nodeAllocatableResourceClaimStatuses costs`)
+
+	// quantityForm keeps numbers short, because resource.ParseQuantity takes time
+	// and memory in proportion to an exponent's value.
+	quantityForm = regexp.MustCompile(`^[+-]?(\d{1,30}\.?\d{0,30}|\.\d{1,30})([eE][+-]?\d{1,2}|[a-zA-Z]{0,2})$`)
+
+	typeNames = map[reflect.Kind]string{
+		reflect.String: "text in quotes", reflect.Bool: "true or false", reflect.Slice: "a list",
+		reflect.Int32: "a whole number of 32 bits", reflect.Int64: "a whole number",
+	}
+)
+
+func keys(list string) sets.Set[string] { return sets.New(strings.Fields(list)...) }
+
+// decode reads an object as a T, and warns of unknown and repeated fields.
+func decode[T any](o object) (*T, []warning, error) {
+	c, target := converter{object: o}, new(T)
+	text, err := c.toJSON()
+	if err != nil {
+		return nil, nil, o.wrap(err)
+	}
+	unknown, err := kjson.UnmarshalStrict(text, target, kjson.DisallowUnknownFields)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return nil, nil, o.wrap(fleet.Invalid(wrong.Field, "expected %s, found %s", cmp.Or(typeNames[wrong.Type.Kind()], "a map"), shorten(wrong.Value)))
+	} else if err != nil {
+		return nil, nil, o.wrap(fleet.Invalid("", "%s", shorten(err.Error())))
+	}
+	for _, err := range unknown {
+		path := err.(kjson.FieldError).FieldPath() //nolint:errorlint // The library documents this type.
+		steps := strings.FieldsFunc(path, func(r rune) bool { return r == '.' || r == '[' || r == ']' })
+		key, value := descend(o.tree, steps)
+		// A top-level key that only holds an anchor is meant to be unknown.
+		if len(steps) > 0 && (len(steps) > 1 || value.Anchor == "") {
+			c.warn(path, key, "unknown field"+suggestField(reflect.TypeFor[T](), steps))
+		}
+	}
+	return target, c.warnings, nil
+}
+
+// descend follows keys and indexes as far as they exist, and returns the last key and its value.
+func descend(n *yaml.Node, steps []string) (key, value *yaml.Node) {
+	key, value = n, n
+	for _, step := range steps {
+		if i, err := strconv.Atoi(step); err == nil && value.Kind == yaml.SequenceNode && i >= 0 && i < len(value.Content) {
+			value = resolve(value.Content[i])
+		} else if e := findEntry(value, step); e.key != nil {
+			key, value = e.key, e.value
+		}
+	}
+	return key, value
+}
+
+// scalarMode says how the scalars under a key are read.
+type scalarMode int
+
+const (
+	asWritten scalarMode = iota
+	asText
+	asUnquoted
+	asQuantity
+)
+
+// converter turns an object's tree into JSON.
+type converter struct {
 	object object
-	// path has one key or "[index]" for each level.
-	path  []string
-	notes []note
+	// protobuf is set for the API's own form, in which any number may be given as text.
+	protobuf bool
+	warnings []warning
 }
 
-// decode reads an object as a T. Its notes are about unknown and repeated fields.
-func decode[T any](o object) (*T, []note, error) {
-	d, target := decoder{object: o}, new(T)
-	err := d.value(o.tree, reflect.ValueOf(target).Elem())
-	return target, d.notes, err
-}
-
-func (d *decoder) where() string {
-	return strings.ReplaceAll(strings.Join(d.path, "."), ".[", "[")
-}
-
-// in says which object an error is about.
-func (o object) in(err error) error {
-	switch e := err.(type) { //nolint:errorlint // Only this package's own, unwrapped errors come here.
-	case *fleet.FieldError:
-		if o.kind == "" {
-			return e
-		}
-		return fleet.Invalid("", "%s: %v", o, e)
-	case *fleet.LimitError:
-		return &fleet.LimitError{What: strings.TrimPrefix(o.String()+": "+e.What, ": "), Got: e.Got, Limit: e.Limit}
+func (c *converter) toJSON() ([]byte, error) {
+	value, err := c.convert(c.object.tree, nil, asWritten)
+	if err != nil {
+		return nil, err
 	}
-	return err
-}
-
-func (d *decoder) mismatch(n *yaml.Node, want string) error {
-	found := fmt.Sprintf("%q", shorten(n.Value))
-	switch n.Kind {
-	case yaml.MappingNode:
-		found = "a map"
-	case yaml.SequenceNode:
-		found = "a list"
+	text, err := json.Marshal(value)
+	if err != nil {
+		return nil, fleet.Invalid("", "%v", err) // JSON has no .inf or .nan.
 	}
-	return d.object.in(fleet.Invalid(d.where(), "expected %s, found %s%s", want, found, atLine(n, d.object.firstLine)))
+	return text, nil
 }
 
-func (d *decoder) remark(key *yaml.Node, text string) {
-	if len(d.notes) <= maxNotes {
-		d.notes = append(d.notes, note{subject: d.object.String(), text: d.where() + ": " + text, where: atLine(key, d.object.firstLine)})
+func (c *converter) warn(path string, key *yaml.Node, text string) {
+	if len(c.warnings) <= maxWarnings {
+		c.warnings = append(c.warnings, warning{subject: c.object.String(), text: shorten(path) + ": " + text, where: atLine(key, c.object.firstLine)})
 	}
 }
 
-// below runs step one level further down the path.
-func (d *decoder) below(name string, step func() error) error {
-	d.path = append(d.path, shorten(name))
-	err := step()
-	d.path = d.path[:len(d.path)-1]
-	return err
-}
-
-func (d *decoder) value(n *yaml.Node, v reflect.Value) error {
+func (c *converter) convert(n *yaml.Node, path *field.Path, mode scalarMode) (any, error) {
 	n = resolve(n)
-	if isNull(n) {
-		return nil
-	}
-	if v.Kind() == reflect.Pointer {
-		v.Set(reflect.New(v.Type().Elem()))
-		v = v.Elem()
-	}
-	switch target := v.Addr().Interface().(type) {
-	case *resource.Quantity:
-		return d.quantity(n, target)
-	case *metav1.Time:
-		return d.time(n, target)
-	}
-	switch v.Kind() {
-	case reflect.Struct:
-		return d.structure(n, v)
-	case reflect.Map:
-		return d.dictionary(n, v)
-	case reflect.Slice:
-		return d.list(n, v)
-	case reflect.Bool:
-		return d.boolean(n, v)
-	case reflect.Int32, reflect.Int64:
-		return d.integer(n, v)
-	case reflect.String:
-		if n.Kind != yaml.ScalarNode {
-			return d.mismatch(n, "text")
-		}
-		v.SetString(n.Value)
-	}
-	return nil
-}
-
-// eachEntry visits a map's keys with the path set.
-func (d *decoder) eachEntry(n *yaml.Node, visit func(entry) error) error {
-	if n.Kind != yaml.MappingNode {
-		return d.mismatch(n, "a map")
-	}
-	all := entries(n)
-	if err := d.checkLength(len(all)); err != nil {
-		return err
-	}
-	for _, e := range all {
-		if e.key.Kind != yaml.ScalarNode {
-			return d.mismatch(e.key, "a key (if this is a template, render it first)")
-		}
-		if err := d.below(e.key.Value, func() error { return visit(e) }); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (d *decoder) checkLength(length int) error {
-	if length <= MaxListItems {
-		return nil
-	}
-	return d.object.in(fleet.CheckLimit(d.where(), length, MaxListItems))
-}
-
-const repeatedKey = "given more than once; the last one counts"
-
-func (d *decoder) structure(n *yaml.Node, v reflect.Value) error {
-	fields := fieldsOf(v.Type())
-	return d.eachEntry(n, func(e entry) error {
-		f, known := fields[e.key.Value]
-		switch {
-		case !known && (e.value.Anchor == "" || len(d.path) > 1):
-			// A top-level key that only holds an anchor is meant to be unknown.
-			d.remark(e.key, "unknown field"+hint(e.key.Value, fields))
-		case f.read:
-			if e.repeated {
-				d.remark(e.key, repeatedKey)
-			}
-			return d.value(e.value, v.FieldByIndex(f.index))
-		case known:
-			d.findStrays(e.value, f.typ)
-		}
-		return nil
-	})
-}
-
-// findStrays looks in a field that is not read for one that was indented into it by mistake.
-func (d *decoder) findStrays(n *yaml.Node, t reflect.Type) {
 	switch {
-	case t.Kind() == reflect.Pointer:
-		d.findStrays(n, t.Elem())
-	case t.Kind() == reflect.Slice && n.Kind == yaml.SequenceNode && len(n.Content) > 0:
-		// What follows a list can only slip into its last item.
-		last := len(n.Content) - 1
-		d.path = append(d.path, "["+strconv.Itoa(last)+"]")
-		d.findStrays(resolve(n.Content[last]), t.Elem())
-		d.path = d.path[:len(d.path)-1]
-	case t.Kind() == reflect.Struct && n.Kind == yaml.MappingNode:
-		for i := 0; i < len(n.Content); i += 2 {
-			key := n.Content[i]
-			if _, known := fieldsOf(t)[key.Value]; !known && homes[key.Value] != "" {
-				d.path = append(d.path, key.Value)
-				d.remark(key, "unknown field"+hint(key.Value, nil))
-				d.path = d.path[:len(d.path)-1]
-			}
-		}
+	case n.Kind == yaml.ScalarNode:
+		return c.scalar(n, path, mode)
+	case n.Kind == yaml.MappingNode:
+		return c.mapping(n, path, mode)
+	case len(n.Content) > MaxListItems:
+		return nil, fleet.CheckLimit(shorten(path.String()), len(n.Content), MaxListItems)
 	}
-}
-
-func (d *decoder) dictionary(n *yaml.Node, v reflect.Value) error {
-	v.Set(reflect.MakeMap(v.Type()))
-	return d.eachEntry(n, func(e entry) error {
-		if e.repeated {
-			d.remark(e.key, repeatedKey)
-		}
-		value := reflect.New(v.Type().Elem()).Elem()
-		if err := d.value(e.value, value); err != nil {
-			return err
-		}
-		v.SetMapIndex(reflect.ValueOf(e.key.Value).Convert(v.Type().Key()), value)
-		return nil
-	})
-}
-
-func (d *decoder) list(n *yaml.Node, v reflect.Value) error {
-	if n.Kind == yaml.MappingNode && len(n.Content) == 0 {
-		return nil // Charts often default a list to {}.
-	}
-	if n.Kind != yaml.SequenceNode {
-		return d.mismatch(n, "a list")
-	}
-	if err := d.checkLength(len(n.Content)); err != nil {
-		return err
-	}
-	v.Grow(len(n.Content))
+	list := make([]any, 0, len(n.Content))
 	for i, item := range n.Content {
-		if isNull(resolve(item)) {
+		value, err := c.convert(item, path.Index(i), mode)
+		if err != nil {
+			return nil, err
+		}
+		if value != nil {
+			list = append(list, value)
+		}
+	}
+	return list, nil
+}
+
+func (c *converter) mapping(n *yaml.Node, path *field.Path, mode scalarMode) (any, error) {
+	all := entries(n)
+	if len(all) > MaxListItems {
+		return nil, fleet.CheckLimit(shorten(path.String()), len(all), MaxListItems)
+	}
+	fields := make(map[string]any, len(all))
+	for _, e := range all {
+		key, inner := e.key.Value, mode
+		switch {
+		case e.key.Kind != yaml.ScalarNode:
+			return nil, fleet.Invalid(shorten(path.String()), "a key is not text (if this is a template, render it first)%s", atLine(e.key, c.object.firstLine))
+		case e.repeated:
+			c.warn(path.Child(key).String(), e.key, "given more than once; the last one counts")
+		}
+		switch {
+		case mode != asWritten:
+		case unreadKeys.Has(key) && !c.protobuf:
+			c.warnOfMisplaced(e.value, path.Child(key))
+			fields[key] = nil
 			continue
+		case quantityKeys.Has(key) && !c.protobuf:
+			inner = asQuantity
+		case unquotedKeys.Has(key):
+			inner = asUnquoted
+		case e.value.Kind != yaml.ScalarNode && len(e.value.Content) == 0 && !strings.HasSuffix(key, "Selector") && !c.protobuf:
+			// Charts often default a list to {}. Only in a selector does empty differ from absent.
+			fields[key] = nil
+			continue
+		case textKeys.Has(key) && path != nil: // At the top, a PriorityClass's value is a number.
+			inner = asText
 		}
-		v.SetLen(v.Len() + 1)
-		if err := d.below("["+strconv.Itoa(i)+"]", func() error { return d.value(item, v.Index(v.Len()-1)) }); err != nil {
-			return err
+		value, err := c.convert(e.value, path.Child(key), inner)
+		if err != nil {
+			return nil, err
 		}
+		fields[key] = value
 	}
-	return nil
+	return fields, nil
 }
 
-// boolean follows YAML 1.1, as Kubernetes does.
-func (d *decoder) boolean(n *yaml.Node, v reflect.Value) error {
-	value, ok := parseBool(n.Value)
-	if !ok {
-		return d.mismatch(n, "true or false")
+// warnOfMisplaced looks under an unread key for a field that was indented into it by mistake.
+func (c *converter) warnOfMisplaced(n *yaml.Node, path *field.Path) {
+	// What follows a list can only slip into its last item.
+	if last := len(n.Content) - 1; n.Kind == yaml.SequenceNode && last >= 0 {
+		n, path = resolve(n.Content[last]), path.Index(last)
 	}
-	v.SetBool(value)
-	return nil
+	for _, e := range entries(n) {
+		// An ephemeral container, and its status, have resources of their own.
+		if home := homes[e.key.Value]; home != "" && lookup(n, "image") == nil {
+			c.warn(path.Child(e.key.Value).String(), e.key, "unknown field; it belongs in "+home)
+		}
+	}
 }
 
+func (c *converter) scalar(n *yaml.Node, path *field.Path, mode scalarMode) (any, error) {
+	if isNull(n) {
+		return nil, nil
+	}
+	if mode == asQuantity && !isQuantity(n) {
+		return nil, fleet.Invalid(shorten(path.String()), "expected a quantity of zero or more, such as 2, 500m or 8Gi, found %q%s",
+			shorten(n.Value), atLine(n, c.object.firstLine))
+	}
+	if mode == asUnquoted {
+		n = &yaml.Node{Kind: yaml.ScalarNode, Value: n.Value}
+	}
+	if mode == asText || n.Style&^yaml.TaggedStyle != 0 {
+		return n.Value, nil
+	}
+	if value, ok := parseBool(n.Value); ok {
+		return value, nil
+	}
+	var value any
+	if c.protobuf || n.ShortTag() == "!!str" || n.Decode(&value) != nil {
+		return n.Value, nil //nolint:nilerr // The decoder says what it wanted in place of text.
+	}
+	return value, nil
+}
+
+func isQuantity(n *yaml.Node) bool {
+	if number, err := strconv.ParseInt(n.Value, 0, 64); err == nil {
+		return number >= 0 // YAML also reads 1_000 and 0x10.
+	}
+	text := strings.TrimSpace(n.Value)
+	if !quantityForm.MatchString(text) {
+		return false
+	}
+	quantity, err := resource.ParseQuantity(text)
+	return err == nil && quantity.Sign() >= 0
+}
+
+// parseBool follows YAML 1.1, as Kubernetes does.
 func parseBool(text string) (value, ok bool) {
 	switch strings.ToLower(text) {
 	case "true", "yes", "y", "on":
@@ -238,48 +242,4 @@ func parseBool(text string) (value, ok bool) {
 		return false, true
 	}
 	return false, false
-}
-
-func (d *decoder) integer(n *yaml.Node, v reflect.Value) error {
-	number, err := strconv.ParseInt(n.Value, 0, 64)
-	if err != nil {
-		// Helm writes large numbers as 1e+06, and some tools every number as 3.0.
-		float, floatErr := strconv.ParseFloat(n.Value, 64)
-		if number = int64(float); floatErr != nil || float64(number) != float {
-			return d.mismatch(n, "a whole number")
-		}
-	}
-	if v.OverflowInt(number) {
-		return d.mismatch(n, "a smaller number")
-	}
-	v.SetInt(number)
-	return nil
-}
-
-// quantityForm keeps numbers short: resource.ParseQuantity takes time and memory
-// in proportion to an exponent's value.
-var quantityForm = regexp.MustCompile(`^[+-]?(\d{1,30}\.?\d{0,30}|\.\d{1,30})([eE][+-]?\d{1,2}|[a-zA-Z]{0,2})$`)
-
-func (d *decoder) quantity(n *yaml.Node, target *resource.Quantity) error {
-	text := strings.TrimSpace(n.Value)
-	if number, err := strconv.ParseInt(text, 0, 64); err == nil && n.Style == 0 {
-		text = strconv.FormatInt(number, 10) // As YAML reads 1_000 and 0x10.
-	}
-	if quantityForm.MatchString(text) {
-		if quantity, err := resource.ParseQuantity(text); err == nil && quantity.Sign() >= 0 {
-			*target = quantity
-			return nil
-		}
-	}
-	return d.mismatch(n, "a quantity of zero or more, such as 2, 500m or 8Gi")
-}
-
-func (d *decoder) time(n *yaml.Node, target *metav1.Time) error {
-	// YAML libraries write a time back with a space in place of the T.
-	parsed, err := time.Parse(time.RFC3339, strings.Replace(n.Value, " ", "T", 1))
-	if err != nil {
-		return d.mismatch(n, "a time such as 2026-01-31T12:00:00Z")
-	}
-	target.Time = parsed
-	return nil
 }

@@ -3,8 +3,7 @@
 //
 // Workload reads what is to be placed, Cluster what is already there, and a Splitter
 // cuts a dump of any size into chunks for Cluster. The defaults that the API
-// server and the controllers would fill in are applied. Only fields that can
-// affect placement are read, so a fault elsewhere in an object is no error.
+// server and the controllers would fill in are applied.
 //
 // Errors are fleet.FieldError or fleet.LimitError. Memory is bounded by the
 // limits below, whatever the input.

@@ -3,9 +3,15 @@ package manifest
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"runtime"
 	"strings"
 	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/topoplace/topoplace/service/fleet"
 )
@@ -52,13 +58,41 @@ func TestLimitsHoldInBoundedMemory(t *testing.T) {
 	}
 }
 
+// A quantity that reached the decoder unchecked could keep it busy for minutes.
+func TestEveryQuantityIsCheckedOrUnread(t *testing.T) {
+	var walk func(typ reflect.Type, path string)
+	walk = func(typ reflect.Type, path string) {
+		switch kind := typ.Kind(); {
+		case typ == reflect.TypeFor[resource.Quantity]():
+			t.Errorf("%s is under neither quantityKeys nor unreadKeys", path)
+		case kind == reflect.Pointer || kind == reflect.Slice || kind == reflect.Map:
+			walk(typ.Elem(), path)
+		case kind == reflect.Struct:
+			for f := range typ.Fields() {
+				key, _, _ := strings.Cut(f.Tag.Get("json"), ",")
+				if f.IsExported() && !quantityKeys.Has(key) && !unreadKeys.Has(key) {
+					walk(f.Type, path+"."+key)
+				}
+			}
+		}
+	}
+	walk(reflect.TypeFor[struct {
+		Pod         corev1.Pod
+		Node        corev1.Node
+		Deployment  appsv1.Deployment
+		StatefulSet appsv1.StatefulSet
+		Job         batchv1.Job
+		Topology    topology
+	}](), "")
+}
+
 func TestWarningsAreBounded(t *testing.T) {
 	text := podWith(oneContainer)
-	for i := range maxNotes + 7 {
+	for i := range maxWarnings + 7 {
 		text += fmt.Sprintf("\n---\nkind: Custom%d", i)
 	}
 	warnings := mustParse(t, text).Warnings
-	wantEqual(t, warnings[maxNotes:], []string{"7 more warnings are not shown"})
+	wantEqual(t, warnings[maxWarnings:], []string{"7 more warnings are not shown"})
 }
 
 // FuzzManifest checks that no input panics, that every error has one of the two
@@ -70,7 +104,7 @@ func FuzzManifest(f *testing.F) {
 	f.Add("a: &a {<<: {b: c}}\ngroups: [{count: 0x10, labels: *a}]")
 	f.Fuzz(func(t *testing.T, text string) {
 		read := func(p piece) error {
-			_, err := p.essences()
+			_, err := p.trimmedObjects()
 			return err
 		}
 		_, errWorkload := WorkloadFile([]byte(text))

@@ -85,7 +85,7 @@ type topologyZone struct {
 	Name       string              `json:"name"`
 	Type       string              `json:"type"`
 	Parent     string              `json:"parent,omitempty"`
-	Costs      []topologyAttribute `json:"costs,omitempty"`
+	Costs      []topologyAttribute `json:"costs,omitempty"` // Among unreadKeys.
 	Attributes []topologyAttribute `json:"attributes,omitempty"`
 	Resources  []zoneResource      `json:"resources,omitempty"`
 }

@@ -3,6 +3,7 @@ package manifest
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -49,6 +50,17 @@ type object struct {
 }
 
 func (o object) String() string { return strings.TrimSpace(o.kind + " " + shorten(o.name)) }
+
+// wrap says which object an error is about.
+func (o object) wrap(err error) error {
+	if limit, ok := errors.AsType[*fleet.LimitError](err); ok {
+		return &fleet.LimitError{What: o.String() + ": " + limit.What, Got: limit.Got, Limit: limit.Limit}
+	}
+	if err != nil {
+		return fleet.Invalid("", "%s: %v", o, err)
+	}
+	return nil
+}
 
 // eachObject visits the objects of a whole manifest, with its Lists opened.
 func eachObject(raw []byte, visit func(object) error) error {

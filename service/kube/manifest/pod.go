@@ -1,10 +1,13 @@
 package manifest
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
 
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	resourcehelper "k8s.io/component-helpers/resource"
@@ -22,9 +25,12 @@ func PodWorkload(pod *corev1.Pod) *pb.Workload {
 		Labels:       maps.Clone(pod.Labels),
 		NodeName:     spec.NodeName,
 		NodeSelector: maps.Clone(spec.NodeSelector),
-		Affinity:     affinity(spec.Affinity),
-
-		TopologySpreadConstraints: convertEach(spec.TopologySpreadConstraints, spreadConstraint),
+	}
+	if spec.Affinity != nil && *spec.Affinity != (corev1.Affinity{}) {
+		group.Affinity = mirror(spec.Affinity, &pb.Affinity{})
+	}
+	for _, constraint := range spec.TopologySpreadConstraints {
+		group.TopologySpreadConstraints = append(group.TopologySpreadConstraints, mirror(constraint, &pb.TopologySpreadConstraint{}))
 	}
 	initContainers, containers := effectiveContainers(pod)
 	convert := func(c corev1.Container) *pb.Container { return container(c, spec.HostNetwork) }
@@ -45,19 +51,29 @@ func PodWorkload(pod *corev1.Pod) *pb.Workload {
 			group.Unmodelled = append(group.Unmodelled, fmt.Sprintf("toleration of %s by operator %s", t.Key, t.Operator))
 			continue
 		}
-		group.Tolerations = append(group.Tolerations, toleration(t))
+		group.Tolerations = append(group.Tolerations, &pb.Toleration{
+			Key: t.Key, Operator: string(t.Operator), Value: t.Value, Effect: string(t.Effect), TolerationSeconds: t.DeepCopy().TolerationSeconds,
+		})
 	}
 
 	workload := &pb.Workload{Groups: []*pb.Group{group}}
 	if spec.Priority != nil {
 		workload.Priority = *spec.Priority
 	}
-	wishes, err := readAnnotations(pod.Annotations)
+	annotations, err := readAnnotations(pod.Annotations)
 	if err != nil {
 		group.Unmodelled = append(group.Unmodelled, err.Error())
 	}
-	group.Alignment, workload.Unmovable = wishes.alignment, wishes.unmovable
+	group.Alignment, workload.Unmovable = annotations.alignment, annotations.unmovable
 	return workload
+}
+
+// mirror fills one of the API's messages that has the same JSON as a Kubernetes type.
+func mirror[From any, To proto.Message](from From, to To) To {
+	// Neither call can fail, because the types agree field for field and unknown ones are dropped.
+	text, _ := json.Marshal(from)
+	_ = protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(text, to)
+	return to
 }
 
 // effectiveContainers returns copies of the containers with what each counts for.

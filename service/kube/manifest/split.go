@@ -54,7 +54,7 @@ type Splitter struct {
 	batch      []piece
 	batchBytes int
 	queues     map[string]*chunkQueue
-	notes      notes
+	warnings   warningSet
 	progress   func(Counts)
 }
 
@@ -80,22 +80,22 @@ func (s *Splitter) Read(ctx context.Context, r io.Reader) error {
 // Finish returns the chunks. A dump without any object is an error: it is what a
 // failed kubectl leaves, and importing it would remove a whole cluster.
 func (s *Splitter) Finish() (*Chunks, error) {
-	chunks := &Chunks{Counts: s.counts(), Warnings: s.notes.warnings()}
+	chunks := &Chunks{Counts: s.counts(), Warnings: s.warnings.list()}
 	for _, kind := range importOrder {
 		s.queues[kind].seal()
 		chunks.List = append(chunks.List, s.queues[kind].sealed...)
 	}
 	if len(chunks.List) == 0 {
-		return nil, fleet.Invalid("", "the dump has no Node, Namespace, bound Pod or NodeResourceTopology%s", s.notes.summary())
+		return nil, fleet.Invalid("", "the dump has no Node, Namespace, bound Pod or NodeResourceTopology%s", s.warnings.summary())
 	}
 	return chunks, nil
 }
 
-// essence is an object ready to be sent. Its text is nil where it was skipped.
-type essence struct {
-	kind  string
-	text  []byte
-	notes []note
+// trimmedObject is an object ready to be sent. Its text is nil where it was skipped.
+type trimmedObject struct {
+	kind     string
+	text     []byte
+	warnings []warning
 }
 
 func (s *Splitter) add(p piece) error {
@@ -107,21 +107,21 @@ func (s *Splitter) add(p piece) error {
 }
 
 func (s *Splitter) readBatch() error {
-	results, failures := make([][]essence, len(s.batch)), make([]error, len(s.batch))
+	results, failures := make([][]trimmedObject, len(s.batch)), make([]error, len(s.batch))
 	var workers errgroup.Group
 	workers.SetLimit(runtime.GOMAXPROCS(0))
 	for i, p := range s.batch {
 		workers.Go(func() error {
-			results[i], failures[i] = p.essences()
+			results[i], failures[i] = p.trimmedObjects()
 			return failures[i]
 		})
 	}
 	if workers.Wait() != nil {
 		return cmp.Or(failures...) // The first in the file, not the first in time.
 	}
-	for _, essences := range results {
-		for _, e := range essences {
-			s.notes.add(e.notes...)
+	for _, objects := range results {
+		for _, e := range objects {
+			s.warnings.add(e.warnings...)
 			if e.text != nil {
 				s.queues[e.kind].add(e.text)
 			}
@@ -137,18 +137,18 @@ func (s *Splitter) counts() Counts {
 	return Counts{total(kindNamespace), total(kindNode), total(kindTopology), total(kindPod)}
 }
 
-func (p piece) essences() ([]essence, error) {
-	var essences []essence
+func (p piece) trimmedObjects() ([]trimmedObject, error) {
+	var objects []trimmedObject
 	_, err := p.eachObject(func(o object) error {
-		r, err := readResident(o)
-		e := essence{kind: o.kind, notes: r.notes}
-		if err == nil && r.essence != nil {
-			e.text, err = json.Marshal(r.essence)
+		r, err := readClusterObject(o)
+		e := trimmedObject{kind: o.kind, warnings: r.warnings}
+		if err == nil && r.trimmed != nil {
+			e.text, err = json.Marshal(r.trimmed)
 		}
-		essences = append(essences, e)
+		objects = append(objects, e)
 		return err
 	})
-	return essences, err
+	return objects, err
 }
 
 // chunkQueue gathers the objects of one kind, as JSON with one on each line.

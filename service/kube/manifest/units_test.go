@@ -6,7 +6,7 @@ import (
 	"github.com/topoplace/topoplace/service/kube/manifest"
 )
 
-func TestMemoryWithoutItsUnitIsDoubted(t *testing.T) {
+func TestMemoryWithoutItsUnitDrawsAWarning(t *testing.T) {
 	for memory, want := range map[string]int{"512m": 1, "32": 1, "512Mi": 0, "512M": 0, "0": 0} {
 		parsed, err := manifest.Workload([]byte("apiVersion: v1\nkind: Pod\nspec: {containers: [{name: c, resources: {limits: {memory: " + memory + "}}}]}"))
 		if err != nil {

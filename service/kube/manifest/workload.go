@@ -38,7 +38,7 @@ func Workload(text []byte) (*Parsed, error) {
 type gang struct {
 	sets       []podSet
 	priorities map[string]int32
-	notes      notes
+	warnings   warningSet
 }
 
 func newGang() *gang {
@@ -48,17 +48,20 @@ func newGang() *gang {
 
 func (g *gang) add(o object) error {
 	if o.kind == kindPriorityClass {
-		class, notes, err := decode[schedulingv1.PriorityClass](o)
-		g.notes.add(notes...)
+		class, warnings, err := decode[schedulingv1.PriorityClass](o)
+		if err != nil {
+			return err
+		}
+		g.warnings.add(warnings...)
 		g.priorities[class.Name] = class.Value
 		if class.GlobalDefault {
 			g.priorities[""] = class.Value
 		}
-		return err
+		return nil
 	}
 	read, isWorkload := podSetReaders[o.kind]
 	if !isWorkload {
-		g.notes.skip(o, whyNotPlaced(o.kind))
+		g.warnings.add(skipped(o, whyNotPlaced(o.kind)))
 		return nil
 	}
 	set, err := read(o)
@@ -66,7 +69,7 @@ func (g *gang) add(o object) error {
 		return err
 	}
 	if strings.HasPrefix(set.meta.Annotations["helm.sh/hook"], "test") {
-		g.notes.skip(o, "a Helm test")
+		g.warnings.add(skipped(o, "a Helm test"))
 		return nil
 	}
 	g.sets = append(g.sets, set)
@@ -97,7 +100,7 @@ func (g *gang) independent() []podSet {
 			owned = owned || present[identity{set.meta.Namespace, owner.Kind, owner.Name}]
 		}
 		if owned {
-			g.notes.skip(set.object, "its owner is in the manifest")
+			g.warnings.add(skipped(set.object, "its owner is in the manifest"))
 		} else {
 			kept = append(kept, set)
 		}
@@ -108,7 +111,7 @@ func (g *gang) independent() []podSet {
 func (g *gang) finish() (*Parsed, error) {
 	sets := g.independent()
 	if len(sets) == 0 {
-		return nil, fleet.Invalid("", "there is no Pod, Deployment, StatefulSet, ReplicaSet or Job%s", g.notes.summary())
+		return nil, fleet.Invalid("", "there is no Pod, Deployment, StatefulSet, ReplicaSet or Job%s", g.warnings.summary())
 	}
 	if err := fleet.CheckLimit("workload objects", len(sets), fleet.MaxGroups); err != nil {
 		return nil, err
@@ -117,14 +120,14 @@ func (g *gang) finish() (*Parsed, error) {
 	var priorities []int32
 	for i, set := range sets {
 		if err := parsed.addGroup(set, groupName(sets, i)); err != nil {
-			return nil, set.object.in(err)
+			return nil, set.object.wrap(err)
 		}
-		g.notes.add(set.notes...)
-		g.noteDoubts(set)
+		g.warnings.add(set.warnings...)
+		g.warnOfCaveats(set)
 		priorities = append(priorities, g.priority(set))
 	}
 	parsed.Workload.Priority = slices.Max(priorities)
-	parsed.Warnings = g.notes.warnings()
+	parsed.Warnings = g.warnings.list()
 	if slices.Min(priorities) != parsed.Workload.Priority {
 		parsed.Warnings = append(parsed.Warnings,
 			fmt.Sprintf("the workloads' priorities differ, and the gang has the highest, %d", parsed.Workload.Priority))
@@ -183,7 +186,7 @@ func (g *gang) priority(set podSet) int32 {
 	}
 	priority, known := g.priorities[spec.PriorityClassName]
 	if !known && spec.PriorityClassName != "" {
-		g.notes.addf(set.object, "PriorityClass %s is not in the manifest, so the priority is taken as 0", shorten(spec.PriorityClassName))
+		g.warnings.addf(set.object, "PriorityClass %s is not in the manifest, so the priority is taken as 0", shorten(spec.PriorityClassName))
 	}
 	return priority
 }

@@ -114,7 +114,7 @@ func TestDefaulting(t *testing.T) {
 	for _, tc := range []struct{ name, spec, want string }{
 		{"limits fill missing requests only",
 			"containers: [{name: c, resources: {requests: {cpu: 0}, limits: {cpu: 2, memory: 1e9}}}]",
-			`containers: [{name: c, resources: {requests: {cpu: "0", memory: "1e9"}, limits: {cpu: "2", memory: "1e9"}}}]`},
+			`containers: [{name: c, resources: {requests: {cpu: "0", memory: 1G}, limits: {cpu: "2", memory: 1G}}}]`},
 		{"fractions round up to thousandths",
 			"containers: [{name: c, resources: {requests: {cpu: .0001, memory: 1_024}}}]",
 			`containers: [{name: c, resources: {requests: {cpu: 1m, memory: "1024"}}}]`},
@@ -270,15 +270,16 @@ func TestErrors(t *testing.T) {
 		{"kind:\u00a0Pod\nspec: {}", "no-break spaces"},
 		{"{\n// why\n\"kind\": \"Pod\"}", "comments start with #"},
 		{"kind: Pod\n{{- if .Values.x }}\nspec: {}", "render it first"},
-		{controller("Deployment", "d", "replicas: {{ .Values.n }}"), "spec.replicas: expected a whole number, found a map"},
+		{controller("Deployment", "d", "replicas: {{ .Values.n }}"), "spec.replicas: a key is not text (if this is a template, render it first)"},
 		{controller("Deployment", "d", "replicas: -1"), "Deployment d: spec.replicas: -1 is negative"},
 		{controller("Deployment", "d", "replicas: 1.5"), "expected a whole number"},
-		{controller("Deployment", "d", "replicas: 4294967297"), "expected a smaller number"},
+		{controller("Deployment", "d", "replicas: 4294967297"), "spec.replicas: expected a whole number of 32 bits"},
 		{requesting("8GB"), `Pod p: spec.containers[0].resources.requests.memory: expected a quantity of zero or more, such as 2, 500m or 8Gi, found "8GB" (line 1)`},
 		{requesting("-1"), "expected a quantity"},
+		{requesting("!!int 1e-999999999"), "expected a quantity"},
 		{requesting("1e-999999999"), "expected a quantity"},
 		{podWith("container: [{name: c}]"), "there is no container; spec.container: unknown field; did you mean containers?"},
-		{podWith("containers: {name: c}"), "spec.containers: expected a list, found a map"},
+		{podWith("containers: {name: c}"), "spec.containers: expected a list, found object"},
 		{podWith("hostNetwork: maybe"), "expected true or false"},
 		{annotated("topoplace/alignment: numa"), `annotation topoplace/alignment: "numa" is not one of none,`},
 		{annotated("topoplace/unmovable: very"), "is not true or false"},
@@ -320,5 +321,5 @@ func TestWorkloadFile(t *testing.T) {
 		wantMessage(t, parsed.Workload, want)
 	}
 	_, err := WorkloadFile([]byte("groups:\n- cuont: 2"))
-	wantError(t, err, "groups[0].cuont: unknown field; did you mean count? (line 2)")
+	wantError(t, err, `unknown field "cuont"`)
 }

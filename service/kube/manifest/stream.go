@@ -151,26 +151,26 @@ func objectTooLarge(what string) error {
 // jsonCutter streams a sequence of objects, Lists and arrays.
 type jsonCutter struct {
 	*json.Decoder
-	// allowance stops the decoder from buffering more than one object's worth.
-	allowance *io.LimitedReader
-	emit      func(piece) error
+	// budget stops the decoder from buffering more than one object's worth.
+	budget *io.LimitedReader
+	emit   func(piece) error
 }
 
 func cutJSON(r io.Reader, emit func(piece) error) error {
-	allowance := &io.LimitedReader{R: r, N: MaxObjectBytes}
-	c := jsonCutter{json.NewDecoder(allowance), allowance, emit}
+	budget := &io.LimitedReader{R: r, N: MaxObjectBytes}
+	c := jsonCutter{json.NewDecoder(budget), budget, emit}
 	for {
-		allowance.N = MaxObjectBytes
+		budget.N = MaxObjectBytes
 		token, err := c.Token()
 		switch {
-		case errors.Is(err, io.EOF) && allowance.N > 0:
+		case errors.Is(err, io.EOF) && budget.N > 0:
 			return nil
 		case token == json.Delim('{'):
 			err = c.object()
 		case token == json.Delim('['):
 			err = c.items("")
 		default:
-			err = c.fault(err)
+			err = c.explain(err)
 		}
 		if err != nil {
 			return err
@@ -185,28 +185,29 @@ func (c jsonCutter) object() error {
 		token, err := c.Token()
 		key, ok := token.(string)
 		if !ok {
-			return c.fault(err)
+			return c.explain(err)
 		}
 		var value json.RawMessage
 		if key == "items" {
 			value, err = json.RawMessage("[]"), c.list(kindOfItems(string(bytes.Trim(rest["kind"], `"`))))
-		} else if err = c.Decode(&value); err != nil {
-			err = c.fault(err)
+		} else if err := c.Decode(&value); err != nil {
+			return c.explain(err)
 		}
 		if err != nil {
 			return err
 		}
-		if size += len(key) + len(value); size > MaxObjectBytes {
+		size += len(key) + len(value)
+		if size > MaxObjectBytes {
 			return objectTooLarge("one object")
 		}
 		rest[key] = value
 	}
 	if _, err := c.Token(); err != nil {
-		return c.fault(err)
+		return c.explain(err)
 	}
 	text, err := json.Marshal(rest)
 	if err != nil {
-		return c.fault(err)
+		return c.explain(err)
 	}
 	return c.emit(piece{text: text})
 }
@@ -219,7 +220,7 @@ func (c jsonCutter) list(kind string) error {
 	case token == nil && err == nil:
 		return nil
 	default:
-		return c.fault(err)
+		return c.explain(err)
 	}
 }
 
@@ -228,23 +229,23 @@ func (c jsonCutter) items(kind string) error {
 	for c.More() {
 		var item json.RawMessage
 		if err := c.Decode(&item); err != nil {
-			return c.fault(err)
+			return c.explain(err)
 		}
-		c.allowance.N = MaxObjectBytes
+		c.budget.N = MaxObjectBytes
 		if err := c.emit(piece{text: item, itemKind: kind}); err != nil {
 			return err
 		}
 	}
 	if _, err := c.Token(); err != nil {
-		return c.fault(err)
+		return c.explain(err)
 	}
 	return nil
 }
 
-// fault explains why the decoder stopped. A nil err means valid JSON of the wrong shape.
-func (c jsonCutter) fault(err error) error {
+// explain says why the decoder stopped. A nil err means valid JSON of the wrong shape.
+func (c jsonCutter) explain(err error) error {
 	switch {
-	case c.allowance.N <= 0:
+	case c.budget.N <= 0:
 		return objectTooLarge(fmt.Sprintf("the object at byte %d", c.InputOffset()))
 	case err == nil:
 		return fleet.Invalid("", "JSON at byte %d: expected an object or a list of objects", c.InputOffset())

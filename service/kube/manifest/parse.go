@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"regexp"
 	"strconv"
@@ -32,7 +33,8 @@ func (p piece) parse() (documents []*yaml.Node, values int, err error) {
 	}
 	documents, isJSON := parseJSON(p.text)
 	if !isJSON {
-		if documents, err = p.parseYAML(); err != nil {
+		documents, err = p.parseYAML()
+		if err != nil {
 			return nil, 0, err
 		}
 	}
@@ -81,8 +83,8 @@ func (p piece) parseYAML() ([]*yaml.Node, error) {
 	}
 }
 
-// usualSlips are what the parser's own messages do not explain.
-var usualSlips = []struct {
+// commonMistakes are those that the parser's own messages do not explain.
+var commonMistakes = []struct {
 	sign   *regexp.Regexp
 	advice string
 }{
@@ -98,78 +100,48 @@ func (p piece) syntaxError(err error) error {
 		line, _ := strconv.Atoi(strings.TrimPrefix(place, "line "))
 		return "line " + strconv.Itoa(p.line+line)
 	})
-	for _, slip := range usualSlips {
-		if slip.sign.Match(p.text) {
-			problem += " (" + slip.advice + ")"
+	for _, mistake := range commonMistakes {
+		if mistake.sign.Match(p.text) {
+			problem += " (" + mistake.advice + ")"
 			break
 		}
 	}
 	return fleet.Invalid("", "not valid YAML or JSON: %s", problem)
 }
 
-// parseJSON reads a sequence of JSON values. The YAML parser would refuse some
-// of their escapes, and is several times slower.
+// parseJSON reads a sequence of JSON values. The YAML parser would refuse some of their escapes.
 func parseJSON(text []byte) ([]*yaml.Node, bool) {
 	if !jsonStart.Match(text) {
 		return nil, false
 	}
-	var documents []*yaml.Node
-	for decoder := json.NewDecoder(bytes.NewReader(text)); ; {
-		var value json.RawMessage
-		if err := decoder.Decode(&value); err != nil {
-			return documents, errors.Is(err, io.EOF)
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	open := []*yaml.Node{{}}
+	for {
+		token, err := decoder.Token()
+		if err != nil {
+			return open[0].Content, errors.Is(err, io.EOF) && len(open) == 1
 		}
-		rest := validJSON(value)
-		documents = append(documents, rest.next())
-	}
-}
-
-// validJSON is the unread end of text that encoding/json has accepted.
-type validJSON []byte
-
-// next takes one value, or returns nil at the end of an object or array.
-func (j *validJSON) next() *yaml.Node {
-	text := bytes.TrimLeft(*j, " \t\r\n,:")
-	*j = text[1:]
-	switch text[0] {
-	case '}', ']':
-		return nil
-	case '{':
-		return j.container(yaml.MappingNode)
-	case '[':
-		return j.container(yaml.SequenceNode)
-	case '"':
-		end := 1
-		for ; text[end] != '"'; end++ {
-			if text[end] == '\\' {
-				end++
+		parent, n := open[len(open)-1], &yaml.Node{Kind: yaml.ScalarNode}
+		switch token {
+		case json.Delim('}'), json.Delim(']'):
+			open = open[:len(open)-1]
+			continue
+		case json.Delim('{'):
+			n.Kind, open = yaml.MappingNode, append(open, n)
+		case json.Delim('['):
+			n.Kind, open = yaml.SequenceNode, append(open, n)
+		case nil:
+			n.Tag = nullTag
+		default:
+			if text, ok := token.(string); ok {
+				n.Value, n.Style = text, yaml.DoubleQuotedStyle
+			} else {
+				n.Value = fmt.Sprint(token)
 			}
 		}
-		*j = text[end+1:]
-		n := &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: string(text[1:end])}
-		if strings.Contains(n.Value, `\`) {
-			_ = json.Unmarshal(text[:end+1], &n.Value) // It is known to be valid.
-		}
-		return n
+		parent.Content = append(parent.Content, n)
 	}
-	end := bytes.IndexAny(text, " \t\r\n,]}")
-	if end < 0 {
-		end = len(text)
-	}
-	*j = text[end:]
-	n := &yaml.Node{Kind: yaml.ScalarNode, Value: string(text[:end])}
-	if n.Value == "null" {
-		n.Tag = nullTag
-	}
-	return n
-}
-
-func (j *validJSON) container(kind yaml.Kind) *yaml.Node {
-	n := &yaml.Node{Kind: kind}
-	for child := j.next(); child != nil; child = j.next() {
-		n.Content = append(n.Content, child)
-	}
-	return n
 }
 
 func resolve(n *yaml.Node) *yaml.Node {
@@ -188,8 +160,11 @@ type entry struct {
 	repeated bool
 }
 
-// entries returns a map's keys in order, each once, with "<<" merged in.
+// entries returns a map's keys in order, each once, with "<<" merged in. For anything else it returns nil.
 func entries(n *yaml.Node) []entry {
+	if n == nil || n.Kind != yaml.MappingNode {
+		return nil
+	}
 	list := make([]entry, 0, len(n.Content)/2)
 	position := make(map[string]int, len(n.Content)/2)
 	var merged []*yaml.Node
@@ -219,18 +194,17 @@ func entries(n *yaml.Node) []entry {
 	return list
 }
 
-// lookup returns the value of a key, or nil. n may be nil or other than a map.
-func lookup(n *yaml.Node, key string) *yaml.Node {
-	if n == nil || n.Kind != yaml.MappingNode {
-		return nil
-	}
+func findEntry(n *yaml.Node, key string) entry {
 	for _, e := range entries(n) {
 		if e.key.Value == key {
-			return e.value
+			return e
 		}
 	}
-	return nil
+	return entry{}
 }
+
+// lookup returns the value of a key, or nil.
+func lookup(n *yaml.Node, key string) *yaml.Node { return findEntry(n, key).value }
 
 // lookupText returns the text of a key's value, or nothing.
 func lookupText(n *yaml.Node, key string) string {
