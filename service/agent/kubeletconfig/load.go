@@ -7,6 +7,7 @@
 package kubeletconfig
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,7 +15,10 @@ import (
 	"os"
 	"path/filepath"
 
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/textfile"
 )
 
 const (
@@ -25,28 +29,31 @@ const (
 // Load reads a KubeletConfiguration in YAML or JSON, or a saved /configz reply.
 // If dropInDir is not empty, its .conf files are merged in as by the kubelet's
 // --config-dir. The warnings are for the user, and name their file.
-func Load(path, dropInDir string) (settings *pb.KubeletSettings, warnings []string, err error) {
+func Load(path, dropInDir string) (*pb.KubeletSettings, []string, error) {
 	var l loader
-	config, err := l.base(path, dropInDir != "")
+	d, err := l.read(path)
 	if err != nil {
 		return nil, nil, fmt.Errorf("kubelet configuration %s: %w", path, err)
 	}
-	if dropInDir != "" && !config.effective {
-		if err := l.mergeDropIns(config.fields, dropInDir); err != nil {
+	switch {
+	case d.effective && dropInDir != "":
+		l.warn(path, "a /configz reply already includes the drop-ins, so the folder is not read")
+	case !d.effective && !d.typed():
+		l.warn(path, "a kubelet would also need apiVersion: "+apiVersion+" and kind: "+kind)
+	}
+	if !d.effective {
+		// The defaults go in before the drop-ins, so a drop-in's thresholds add to them.
+		d.config.EvictionHard = evictionWithDefaults(&d.config)
+		if err := l.mergeDropIns(d, dropInDir); err != nil {
 			return nil, nil, err
 		}
+		l.warn(path, missingGates(&d.config)...)
 	}
-	f, err := fieldsOf(config.fields)
-	if err == nil {
-		err = f.check()
-	}
+	s, err := settings(&d.config)
 	if err != nil {
 		return nil, nil, fmt.Errorf("kubelet configuration %s: %w", path, err)
 	}
-	if !config.effective {
-		l.warn(path, f.missingGates()...)
-	}
-	return f.settings(), l.warnings, nil
+	return s, l.warnings, nil
 }
 
 type loader struct{ warnings []string }
@@ -57,25 +64,11 @@ func (l *loader) warn(path string, problems ...string) {
 	}
 }
 
-func (l *loader) base(path string, hasDropIns bool) (*document, error) {
-	d, f, err := l.read(path)
-	switch {
-	case err != nil:
-		return nil, err
-	case d.effective && hasDropIns:
-		l.warn(path, "a /configz reply already includes the drop-ins, so the folder is not read")
-	case !d.effective && !d.typed():
-		l.warn(path, "a kubelet would also need apiVersion: "+apiVersion+" and kind: "+kind)
-	}
-	if !d.effective {
-		// The defaults go in before the drop-ins, so a drop-in's thresholds add to them.
-		d.fields["evictionHard"] = f.evictionWithDefaults()
-	}
-	return d, nil
-}
-
 // mergeDropIns goes through the folder and its subfolders in lexical order.
-func (l *loader) mergeDropIns(config object, dir string) error {
+func (l *loader) mergeDropIns(config *document, dir string) error {
+	if dir == "" {
+		return nil
+	}
 	if info, err := os.Stat(dir); err != nil {
 		return fmt.Errorf("kubelet drop-in folder: %w", err)
 	} else if !info.IsDir() {
@@ -97,45 +90,44 @@ func (l *loader) mergeDropIns(config object, dir string) error {
 	})
 }
 
-func (l *loader) mergeDropIn(config object, path string) error {
-	d, _, err := l.read(path)
+// mergeDropIn applies a file as a JSON merge patch: objects merge, null removes,
+// and anything else, lists included, replaces.
+func (l *loader) mergeDropIn(config *document, path string) error {
+	dropIn, err := l.read(path)
 	if err != nil {
 		return err
 	}
-	if d.effective || !d.typed() {
+	if dropIn.effective || !dropIn.typed() {
 		return errors.New("it needs apiVersion: " + apiVersion + " and kind: " + kind)
 	}
-	mergePatch(config, d.fields)
-	return nil
-}
-
-// read also decodes the fields, so that a wrong type is blamed on its own file.
-func (l *loader) read(path string) (*document, *fields, error) {
-	raw, err := readFile(path)
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, nil, pathErr.Err
-	} else if err != nil {
-		return nil, nil, err
-	}
-	d, err := parse(raw)
+	base, err := json.Marshal(config.config)
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
-	l.warn(path, d.warnings...)
-	l.warn(path, misspellings(d.fields)...)
-	f, err := fieldsOf(d.fields)
-	return d, f, err
+	config.json, err = jsonpatch.MergePatch(base, dropIn.json)
+	if err != nil {
+		return err
+	}
+	return config.decode()
 }
 
-func readFile(path string) ([]byte, error) {
+func (l *loader) read(path string) (*document, error) {
 	file, err := os.Open(path)
+	if err != nil {
+		return nil, errors.Unwrap(err) // The caller names the file.
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(textfile.NewReader(file), maxFileBytes+1))
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
-	raw, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
-	if len(raw) > maxFileBytes {
+	if len(text) > maxFileBytes {
 		return nil, fmt.Errorf("the file is over the limit of %d bytes", maxFileBytes)
 	}
-	return raw, err
+	d, err := parse(text)
+	if err != nil {
+		return nil, err
+	}
+	l.warn(path, d.warnings...)
+	return d, nil
 }
