@@ -1,20 +1,44 @@
 // Package fit decides whether one member fits on one node, and what it gets there.
 //
-// It covers resources, the pod count, host ports and alignment, for each kind
-// of node: package direct chooses, package kubelet predicts, and nodes without
-// hardware are judged here by their totals. Labels and taints are package
-// place's. Nothing here does I/O or changes its arguments.
+// It covers resources, the pod count, host ports and alignment. The kinds of
+// node stand behind one interface: package direct chooses, package kubelet
+// predicts, and package totals judges nodes without hardware. Labels and taints
+// are package place's. Nothing here does I/O or changes its arguments.
 package fit
 
 import (
 	"fmt"
-	"strconv"
+	"slices"
 
 	"github.com/topoplace/topoplace/service/fit/direct"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// Preference steers the choice among places that fit on a direct node. It
+// kind is all that differs between the kinds of node. Code outside this
+// package reads a node's Traits, and never its Kind.
+type kind interface {
+	// compile fills in the node's Traits and Supply. It sets the Traits even if it fails.
+	compile(n *fleet.Node) error
+	fit(n *fleet.NodeState, s *fleet.Shape, p Preference) (fleet.Allocation, *fleet.Refusal)
+	assign(n *fleet.NodeState, s *fleet.Shape, a fleet.Assignment) (fleet.Allocation, *fleet.Refusal)
+	advice(n *fleet.Node, s *fleet.Shape) []string
+	// pins reports whether a shape's CPU, memory or huge pages are taken from particular NUMA nodes.
+	pins(n *fleet.Node, s *fleet.Shape, resource string) bool
+	followsTotals(n *fleet.NodeState, s *fleet.Shape) bool
+	dependsOnOrder(n *fleet.NodeState, s *fleet.Shape) bool
+}
+
+func kindOf(n *fleet.Node) kind {
+	switch n.Kind {
+	case fleet.KindDirect:
+		return directKind{}
+	case fleet.KindKubelet:
+		return kubeletKind{}
+	}
+	return totalsKind{}
+}
+
+// Preference steers the choice among places that fit on a steerable node. It
 // never changes the verdict, and the zero value asks for best fit.
 type Preference = direct.Preference
 
@@ -23,15 +47,7 @@ func Member(n *fleet.NodeState, s *fleet.Shape, p Preference) (fleet.Allocation,
 	if refusal := checkAnyKind(n, s); refusal != nil {
 		return fleet.Allocation{}, refusal
 	}
-	switch n.Kind {
-	case fleet.KindDirect:
-		return direct.Solve(n, s, p)
-	case fleet.KindKubelet:
-		return onKubelet(n, s)
-	case fleet.KindNUMATotals:
-		return onZones(n, s)
-	}
-	return onTotals(n, s)
+	return kindOf(n.Node).fit(n, s, p)
 }
 
 // Assign adopts a member that already runs on exactly the CPUs, memory nodes
@@ -40,43 +56,50 @@ func Assign(n *fleet.NodeState, s *fleet.Shape, a fleet.Assignment) (fleet.Alloc
 	if a.CPUs.IsEmpty() && len(a.MemoryNUMA)+len(a.Devices) == 0 {
 		return Member(n, s, Preference{})
 	}
-	if n.Machine == nil {
-		return fleet.Allocation{}, &fleet.Refusal{Cause: fleet.CauseNoTopology,
-			Message: "the node was imported without its hardware, so CPUs, NUMA nodes and devices cannot be named"}
-	}
 	if refusal := checkAnyKind(n, s); refusal != nil {
 		return fleet.Allocation{}, refusal
 	}
-	if n.Kind == fleet.KindDirect {
-		return direct.Assign(n, s, a)
-	}
-	// A kubelet has already chosen, so the assignment is a report of its choice.
-	if refusal := direct.CheckAssignment(n, s, a); refusal != nil {
-		return fleet.Allocation{}, refusal
-	}
-	if refusal := checkRequests(n, s); refusal != nil {
-		return fleet.Allocation{}, refusal
-	}
-	return ObservedAssignment(n, s, a), nil
+	return kindOf(n.Node).assign(n, s, a)
 }
+
+// Advice warns of usual mistakes in a shape, for the node that it is placed on.
+func Advice(n *fleet.Node, s *fleet.Shape) []string { return kindOf(n).advice(n, s) }
 
 // checkAnyKind makes the checks that do not depend on who chooses.
 func checkAnyKind(n *fleet.NodeState, s *fleet.Shape) *fleet.Refusal {
+	if n.Fault != "" {
+		return &fleet.Refusal{Cause: fleet.CauseNoTopology, Message: n.Fault}
+	}
+	if port, taken := takenPort(n, s); taken {
+		return &fleet.Refusal{Cause: fleet.CauseHostPort, Message: fmt.Sprintf("host port %d/%s is taken", port.Port, port.Protocol)}
+	}
+	return checkDeviceRules(n, s)
+}
+
+func takenPort(n *fleet.NodeState, s *fleet.Shape) (port fleet.HostPort, taken bool) {
 	for _, port := range s.HostPorts {
-		for _, used := range n.Used.HostPorts {
-			if port.Conflicts(used) {
-				return &fleet.Refusal{Cause: fleet.CauseHostPort, Message: fmt.Sprintf("host port %d/%s is taken", port.Port, port.Protocol)}
-			}
+		if slices.ContainsFunc(n.Used.HostPorts, port.Conflicts) {
+			return port, true
 		}
 	}
-	if refusal := checkDeviceRules(n, s); refusal != nil {
-		return refusal
+	return fleet.HostPort{}, false
+}
+
+// checkDeviceRules refuses selectors and required pairings for a resource that
+// the node only counts, without listing its devices.
+func checkDeviceRules(n *fleet.NodeState, s *fleet.Shape) *fleet.Refusal {
+	unlisted := func(resource string) bool {
+		return s.Peak.Get(resource) > 0 && n.Supply.Totals.Get(resource) > 0 && (n.Machine == nil || n.Machine.Pool(resource) == nil)
 	}
-	if n.Kind == fleet.KindKubelet {
-		return nil // The prediction covers the pod count, in the kubelet's own order of checks.
+	for _, selector := range s.DeviceSelectors {
+		if unlisted(selector.Resource) {
+			return fleet.NoTopology("the node's devices are unknown, so their attributes")
+		}
 	}
-	if len(n.Members) >= n.Supply.MaxPods {
-		return &fleet.Refusal{Cause: fleet.CausePodLimit, Message: "the node is at its limit of " + strconv.Itoa(n.Supply.MaxPods) + " pods"}
+	for _, pairing := range s.Pairings {
+		if pairing.Required && (unlisted(pairing.Resource) || unlisted(pairing.With)) {
+			return fleet.NoTopology("the node's devices are unknown, so their closeness")
+		}
 	}
 	return nil
 }

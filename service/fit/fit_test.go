@@ -213,3 +213,42 @@ func TestRoomNeverUndercounts(t *testing.T) {
 		t.Errorf("the count was exact in only %d of %d cases", exact, cases)
 	}
 }
+
+func TestANodeThatNoLongerCompilesLoadsAndTakesNothing(t *testing.T) {
+	sound := fleettest.Fill(fleettest.Node("n", "2x cpu=4 memory=8Gi gpu=1", ""), "cpu=2 gpu=1")
+	for field, report := range map[string]fleet.Report{
+		"systemReserve.cpus":       {System: fleet.SystemReserve{CPUs: fleet.NewCPUSet(99)}},
+		"kubelet.cpuManagerPolicy": {Kubelet: &fleet.KubeletConfig{CPUManagerPolicy: "gone"}},
+	} {
+		report.Machine = fleet.IndexMachine(sound.Machine.Hardware)
+		n := fleet.NewNodeState(fit.RestoreNode(fleet.Layers{Name: "n", Report: &report}), sound.Members, nil)
+		shape := fleettest.Shape("burstable")
+		if _, refusal := fit.Member(n, shape, fit.Preference{}); refusal == nil || !strings.Contains(refusal.Message, field) {
+			t.Errorf("got %+v, want a refusal that names %s", refusal, field)
+		}
+		n = fit.Add(n, observed(n, "fact", "cpu=2", &fleet.Assignment{CPUs: fleet.NewCPUSet(3, 4), MemoryNUMA: []int{1}}))
+		if room, losses := fit.Room(n, shape), fit.Losses(n, n.Members[0]); room != 0 || losses != nil {
+			t.Errorf("%s: room for %d, and its member has lost %v", field, room, losses)
+		}
+	}
+}
+
+func TestSummary(t *testing.T) {
+	hardware := fleettest.Fill(fleettest.Node("n", "2x cpu=4 memory=8Gi gpu=1", ""), "cpu=2 memory=2Gi gpu=300m", "burstable cpu=500m")
+	zones := fleettest.Fill(zoned("single-numa-node", "pod", "cpu=4", "cpu=6 gpu=2"), "cpu=1 gpu=1")
+	for _, tc := range []struct {
+		node           *fleet.NodeState
+		resource, want string
+	}{
+		{hardware, "cpu", "{8000 5500} {4000 2000} {4000 4000}"},
+		{hardware, fleettest.GPU, "{2000 1700} {1000 700} {1000 1000}"},
+		{zones, "cpu", "{16000 15000} {8000 4000} {8000 5000}"},
+		{zones, fleettest.GPU, "{4000 3000} {2000 0} {2000 1000}"},
+	} {
+		s := fit.Summarize(tc.node)
+		i := s.Column(tc.resource)
+		if got := fmt.Sprint(s.Total[i], s.Cells[0][i], s.Cells[1][i]); got != tc.want {
+			t.Errorf("%s on a %s node: got %s, want %s", tc.resource, s.Kind, got, tc.want)
+		}
+	}
+}

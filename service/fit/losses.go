@@ -43,7 +43,7 @@ func lostMemory(n *fleet.NodeState, m *fleet.Member) (losses []fleet.Reason) {
 		for _, amount := range use.Resources {
 			// A kubelet's bookings are estimates where memory spans nodes, so only the member's own part counts there.
 			pinned, has := amount.Value, n.Machine.Cells[cell].Memory.Get(amount.Resource)
-			if n.Kind == fleet.KindDirect {
+			if n.Steerable {
 				pinned = n.Used.Booked[cell].Get(amount.Resource)
 			}
 			if fleet.IsMemory(amount.Resource) && pinned > has {

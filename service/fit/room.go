@@ -1,26 +1,54 @@
 package fit
 
 import (
+	"slices"
+
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// Room bounds how many more members of a shape a node takes, by arithmetic
-// alone. It never counts too few, but leaves out cores, pairings and the width of restricted.
-func Room(n *fleet.NodeState, s *fleet.Shape) int {
-	room := int64(n.Supply.MaxPods - len(n.Members))
+// RoomByTotals counts the members of a shape that a node has room for, as a
+// scheduler would that sees only its sums, its pod limit and its host ports.
+func RoomByTotals(n *fleet.NodeState, s *fleet.Shape) int {
+	room := int64(n.FreePods())
+	if _, taken := takenPort(n, s); taken {
+		return 0
+	}
 	if len(s.HostPorts) > 0 {
 		room = min(room, 1)
 	}
 	for _, amount := range s.Peak {
-		if amount.Resource == fleet.ResourceEphemeralStorage && n.Machine != nil && n.Supply.Totals.Get(amount.Resource) == 0 {
-			continue
-		}
-		if room = min(room, n.Free(amount.Resource)/amount.Value); room <= 0 {
-			return 0
+		if room > 0 && n.Counts(amount.Resource) {
+			room = min(room, n.Free(amount.Resource)/amount.Value)
 		}
 	}
+	return int(room)
+}
+
+// FollowsTotals reports whether a node that takes one member of a shape takes
+// as many as RoomByTotals says, which spares solving each of them.
+func FollowsTotals(n *fleet.NodeState, s *fleet.Shape) bool {
+	return kindOf(n.Node).followsTotals(n, s)
+}
+
+// DependsOnOrder reports whether the number of members of a shape that a node
+// takes can depend on where each of them is steered.
+func DependsOnOrder(n *fleet.NodeState, s *fleet.Shape) bool {
+	return kindOf(n.Node).dependsOnOrder(n, s)
+}
+
+// asksOnlyAmounts reports whether a shape takes any CPU and any memory, and nothing else that has a place.
+func asksOnlyAmounts(s *fleet.Shape) bool {
+	return !s.Alignment.Strict() && !s.WholeCores && !slices.ContainsFunc(s.Peak, func(a fleet.Amount) bool {
+		return fleet.IsExtended(a.Resource) || fleet.IsHugepages(a.Resource)
+	})
+}
+
+// Room bounds how many more members of a shape a node takes, by arithmetic
+// alone. It never counts too few, but leaves out cores, pairings and the width of restricted.
+func Room(n *fleet.NodeState, s *fleet.Shape) int {
+	room := int64(RoomByTotals(n, s))
 	switch {
-	case room <= 0, n.Kind == fleet.KindTotals && s.Alignment.Strict():
+	case room == 0, n.Machine == nil && n.Zones == nil && s.Alignment.Strict():
 		return 0
 	case n.Machine == nil:
 		return int(room)
@@ -30,7 +58,7 @@ func Room(n *fleet.NodeState, s *fleet.Shape) int {
 	switch {
 	case room == 0 || len(n.Machine.Cells) == 1:
 		return int(room)
-	case staysInOneCell(n, s):
+	case Confinement(n.Node, s) == fleet.AlignSingleNUMANode:
 		for cell := range n.Machine.Cells {
 			inParts += roomIn(n, s, fleet.OneCell(cell))
 		}
@@ -44,46 +72,38 @@ func Room(n *fleet.NodeState, s *fleet.Shape) int {
 	return int(min(room, inParts))
 }
 
-func staysInOneCell(n *fleet.NodeState, s *fleet.Shape) bool {
-	k := n.Kubelet
-	return s.Alignment == fleet.AlignSingleNUMANode ||
-		k != nil && k.Topology == fleet.TopologySingleNUMANode && (k.Scope == fleet.ScopePod || len(s.Containers) == 1)
-}
-
 // roomIn counts the members that the pinned resources of some cells would serve.
 func roomIn(n *fleet.NodeState, s *fleet.Shape, cells fleet.CellMask) int64 {
-	room, direct := int64(fleet.NoPodLimit), n.Kind == fleet.KindDirect
+	room := int64(fleet.NoPodLimit)
 	for _, amount := range s.Peak {
-		switch {
-		case amount.Resource == fleet.ResourceCPU:
-			if direct && s.Pinned() || !direct && n.Kubelet.StaticCPU && s.ExclusiveCPUs > 0 {
-				room = min(room, cpuRoomIn(n, s, cells))
-			}
-		case fleet.IsMemory(amount.Resource):
-			if direct && s.Pinned() {
-				var free int64
-				for cell := range cells.All() {
-					free += n.FreeMemory(cell, amount.Resource)
-				}
-				room = min(room, free/amount.Value)
-			}
-		default:
+		if amount.Resource != fleet.ResourceCPU && !fleet.IsMemory(amount.Resource) {
 			room = min(room, deviceRoomIn(n, s, amount, cells))
+			continue
 		}
+		need := pinnedNeed(n.Node, s, amount)
+		if need == 0 {
+			continue
+		}
+		var free int64
+		for cell := range cells.All() {
+			free += n.CellSpace(cell, amount.Resource).Free
+		}
+		room = min(room, free/need)
 	}
 	return room
 }
 
-func cpuRoomIn(n *fleet.NodeState, s *fleet.Shape, cells fleet.CellMask) int64 {
-	need := int64(s.ExclusiveCPUs) * fleet.Whole
-	if n.Kind == fleet.KindDirect {
-		need += s.SharedMilliCPU
+// pinnedNeed returns the least of a shape's CPU or memory that is sure to come from its NUMA nodes.
+func pinnedNeed(n *fleet.Node, s *fleet.Shape, amount fleet.Amount) int64 {
+	switch {
+	case !kindOf(n).pins(n, s, amount.Resource):
+		return 0
+	case n.Steerable:
+		return amount.Value
+	case amount.Resource == fleet.ResourceCPU:
+		return int64(s.ExclusiveCPUs) * fleet.Whole
 	}
-	var free int64
-	for cell := range cells.All() {
-		free += max(0, int64(n.FreeCPUCount(cell))*fleet.Whole-n.Used.Booked[cell].Get(fleet.ResourceCPU))
-	}
-	return free / need
+	return 0 // How much memory a kubelet pins depends on what its init containers leave.
 }
 
 func deviceRoomIn(n *fleet.NodeState, s *fleet.Shape, amount fleet.Amount, cells fleet.CellMask) int64 {

@@ -18,7 +18,7 @@ func (m CellMask) Has(cell int) bool { return m&OneCell(cell) != 0 }
 // Len returns the number of cells.
 func (m CellMask) Len() int { return bits.OnesCount64(uint64(m)) }
 
-// First returns the lowest cell of a set that is not empty.
+// First returns the lowest cell of a set, or MaxNUMANodes if it is empty.
 func (m CellMask) First() int { return bits.TrailingZeros64(uint64(m)) }
 
 // All yields the cells in ascending order.

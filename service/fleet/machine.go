@@ -191,6 +191,16 @@ func (m *Machine) Cell(numaID int) (int, bool) {
 // AllCells returns the mask of every NUMA node.
 func (m *Machine) AllCells() CellMask { return ^CellMask(0) >> (MaxNUMANodes - len(m.NUMANodes)) }
 
+// HomedCells returns the NUMA nodes that belong to exactly one socket.
+func (m *Machine) HomedCells() CellMask {
+	var once, again CellMask
+	for _, socket := range m.Sockets {
+		again |= once & socket.Cells
+		once |= socket.Cells
+	}
+	return once &^ again
+}
+
 // CellsOf returns the mask of those NUMA ids that the machine has.
 func (m *Machine) CellsOf(numaIDs []int) CellMask {
 	var mask CellMask

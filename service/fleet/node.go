@@ -9,7 +9,8 @@ import (
 // NoPodLimit is the MaxPods of a node that takes any number.
 const NoPodLimit = math.MaxInt32
 
-// NodeKind says who chooses on a node, and from how much data.
+// NodeKind says who chooses on a node, and from how much data. Outside package
+// fit it is only a label to show: decisions rest on Traits.
 type NodeKind string
 
 // The kinds of node.
@@ -25,15 +26,33 @@ const (
 type Node struct {
 	Layers
 
-	Kind     NodeKind
+	Kind NodeKind
+	Traits
 	Labels   map[string]string
 	Taints   []Taint
 	Cordoned bool
 	// Machine is nil on a node without hardware.
 	Machine *Machine
-	// Kubelet is set on a node of KindKubelet.
+	// Zones is set on a node without hardware that has totals for each NUMA node.
+	Zones *Zones
+	// Kubelet is set where the hardware is known and a kubelet chooses from it.
 	Kubelet *KubeletPolicy
 	Supply  Supply
+	// Fault is set on a stored node whose settings no longer compile. It says why the node takes no work.
+	Fault string
+}
+
+// Traits say how a node hands out what it has.
+type Traits struct {
+	// Steerable is set where topoplace chooses the CPUs, memory and devices. Only
+	// such a node follows a preference, and grants shares of a device.
+	Steerable bool
+	// PinsCPU and PinsMemory say whether the node can tie those to NUMA nodes at all.
+	PinsCPU, PinsMemory bool
+	// Policy is the alignment that the node's Topology Manager enforces: on each
+	// pod with PodScope, and otherwise on each container.
+	Policy   Alignment
+	PodScope bool
 }
 
 // Supply is what an empty node can hand out.
@@ -49,11 +68,11 @@ type Supply struct {
 	Usable []bool
 }
 
-// Merge combines the layers. It leaves Kubelet and Supply for package fit to fill in.
+// Merge combines the layers. It leaves Traits, Kubelet and Supply for package fit to fill in.
 func (l Layers) Merge() *Node {
 	n := &Node{Layers: l, Kind: KindTotals, Labels: map[string]string{}}
-	if c := l.Cluster; c != nil && c.Zones != nil {
-		n.Kind = KindNUMATotals
+	if c := l.Cluster; l.Report == nil && c != nil && c.Zones != nil {
+		n.Kind, n.Zones = KindNUMATotals, c.Zones
 	}
 	if r := l.Report; r != nil {
 		n.Kind, n.Machine = KindDirect, r.Machine

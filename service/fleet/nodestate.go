@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"math/bits"
 	"slices"
 )
 
@@ -25,7 +24,7 @@ type Usage struct {
 	CPUs CPUSet
 	// SharedMilliCPU is all CPU that is not held by id, booked on a cell or not.
 	SharedMilliCPU int64
-	// Booked is by cell, or by position in Zones.List on a node of KindNUMATotals.
+	// Booked is by cell, or by position in Zones.List on a node without hardware.
 	Booked []Resources
 	// DeviceMilli is parallel to Machine.Devices. Observed use can exceed Whole.
 	DeviceMilli []int64
@@ -35,12 +34,9 @@ type Usage struct {
 // NewNodeState derives the state of a node with these members.
 func NewNodeState(n *Node, members []*Member, groups MemoryGroups) *NodeState {
 	s := &NodeState{Node: n, Members: members, MemoryGroups: groups}
-	switch {
-	case n.Machine != nil:
-		s.Used.Booked = make([]Resources, len(n.Machine.Cells))
+	s.Used.Booked = make([]Resources, n.CellCount())
+	if n.Machine != nil {
 		s.Used.DeviceMilli = make([]int64, len(n.Machine.Devices))
-	case n.Kind == KindNUMATotals:
-		s.Used.Booked = make([]Resources, len(n.Cluster.Zones.List))
 	}
 	for _, m := range members {
 		s.hold(m)
@@ -134,84 +130,9 @@ func (s *NodeState) cellOf(numaID int) (int, bool) {
 	switch {
 	case s.Machine != nil:
 		return s.Machine.Cell(numaID)
-	case s.Kind == KindNUMATotals:
-		at := slices.IndexFunc(s.Cluster.Zones.List, func(z Zone) bool { return z.NUMA == numaID })
+	case s.Zones != nil:
+		at := slices.IndexFunc(s.Zones.List, func(z Zone) bool { return z.NUMA == numaID })
 		return at, at >= 0
 	}
 	return 0, false
-}
-
-// FreeCPUs returns the CPUs that are neither held nor kept for the system.
-func (s *NodeState) FreeCPUs() CPUSet { return s.Supply.CPUs.Difference(s.Used.CPUs) }
-
-// FreeCPUCount counts the FreeCPUs of a cell, without allocating.
-func (s *NodeState) FreeCPUCount(cell int) int {
-	own, supply, used := s.Machine.Cells[cell].CPUs.words, s.Supply.CPUs.words, s.Used.CPUs.words
-	count := 0
-	for i := range min(len(own), len(supply)) {
-		free := own[i] & supply[i]
-		if i < len(used) {
-			free &^= used[i]
-		}
-		count += bits.OnesCount64(free)
-	}
-	return count
-}
-
-// FreeMemory returns the bytes of memory or huge pages that are not pinned on a cell.
-func (s *NodeState) FreeMemory(cell int, resource string) int64 {
-	used := s.Used.Booked[cell]
-	for i := range s.MemoryGroups {
-		if s.MemoryGroups[i].NUMA == s.Machine.NUMANodes[cell].ID {
-			used = s.MemoryGroups[i].Used
-		}
-	}
-	return max(0, s.Supply.Memory[cell].Get(resource)-used.Get(resource))
-}
-
-// FreeDeviceMilli returns how much of a device, given by index, can be granted.
-func (s *NodeState) FreeDeviceMilli(device int) int64 {
-	if !s.Supply.Usable[device] {
-		return 0
-	}
-	return max(0, Whole-s.Used.DeviceMilli[device])
-}
-
-// Free returns how much of a resource the node has left in all, wherever it lies.
-//
-// A direct node counts what is really held, so that idle sibling threads and
-// lost devices come out right. Other nodes count requests, as Kubernetes does.
-func (s *NodeState) Free(resource string) int64 {
-	byRequests := s.Supply.Totals.Get(resource) - s.Used.Requested.Get(resource)
-	if s.Kind != KindDirect {
-		return max(0, byRequests)
-	}
-	if resource == ResourceCPU {
-		held := int64(s.Supply.CPUs.Overlap(s.Used.CPUs)) * Whole
-		return max(0, s.Supply.Totals.Get(resource)-held-s.Used.SharedMilliCPU)
-	}
-	pool := s.Machine.Pool(resource)
-	if pool == nil {
-		return max(0, byRequests)
-	}
-	var free, heldByID int64
-	for _, device := range pool {
-		free += s.FreeDeviceMilli(device)
-		heldByID += s.Used.DeviceMilli[device]
-	}
-	if heldByID == s.Used.Requested.Get(resource) {
-		return free
-	}
-	return max(0, free-s.heldWithoutID(resource))
-}
-
-// heldWithoutID sums what imported pods use of a resource without saying which devices.
-func (s *NodeState) heldWithoutID(resource string) int64 {
-	var held int64
-	for _, m := range s.Members {
-		if !slices.ContainsFunc(m.Devices, func(g DeviceGrant) bool { return g.Resource == resource }) {
-			held += m.Shape().Peak.Get(resource)
-		}
-	}
-	return held
 }

@@ -70,3 +70,13 @@ func Insufficient(resource string, need, free, total int64) *Refusal {
 	return &Refusal{Cause: CauseInsufficient, Resource: resource, Need: need, Free: free,
 		Message: "needs " + Describe(resource, need) + "; " + has}
 }
+
+// NoTopology is the refusal of a node that knows too little of its hardware to promise something.
+func NoTopology(what string) *Refusal {
+	return &Refusal{Cause: CauseNoTopology, Message: what + " cannot be promised"}
+}
+
+// Unaligned is the refusal of a node whose own choice does not meet an alignment.
+func Unaligned(want Alignment, but string) *Refusal {
+	return &Refusal{Cause: CauseAlignment, Message: "needs " + string(want) + ", but " + but}
+}

@@ -12,7 +12,7 @@ func (s *solver) build(set fleet.CellMask) fleet.Allocation {
 	if s.cells.gaveUp {
 		a.Caveats = append(a.Caveats, fleet.NewReason(fleet.ReasonNUMASearchGaveUp))
 	}
-	if s.untracked(fleet.ResourceEphemeralStorage) && s.shape.Peak.Get(fleet.ResourceEphemeralStorage) > 0 {
+	if !s.node.Counts(fleet.ResourceEphemeralStorage) && s.shape.Peak.Get(fleet.ResourceEphemeralStorage) > 0 {
 		a.Caveats = append(a.Caveats, fleet.NewReason(fleet.ReasonStorageUnreported))
 	}
 	running := s.grantCPUs(set, &a)

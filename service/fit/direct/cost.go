@@ -78,7 +78,7 @@ func (s *solver) rateSurroundings(set fleet.CellMask, cost *cellCost) {
 	}
 	cost[costSocketDevicesLeft] = s.devicesLeft(sockets)
 	for cell := range sockets.All() {
-		cost[costSocketCPULeft] += int64(s.node.FreeCPUCount(cell)) * fleet.Whole
+		cost[costSocketCPULeft] += s.node.FreeMilliCPU(cell)
 	}
 }
 

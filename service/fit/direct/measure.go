@@ -65,11 +65,11 @@ func (s *solver) measureCPU() {
 		s.freeCPUs = s.node.FreeCPUs()
 	}
 	for cell := range s.machine.Cells {
-		room := int64(s.machine.Cells[cell].CPUs.Overlap(s.freeCPUs)) * fleet.Whole
-		if !s.idle {
-			room -= s.node.Used.Booked[cell].Get(fleet.ResourceCPU)
+		space := s.node.CellSpace(cell, fleet.ResourceCPU)
+		s.cpuRoom[cell] = space.Free
+		if s.idle {
+			s.cpuRoom[cell] = space.Supply
 		}
-		s.cpuRoom[cell] = max(0, room)
 	}
 	if !s.socket.IsEmpty() {
 		s.freeCPUs = s.freeCPUs.Intersection(s.socket)
@@ -136,7 +136,7 @@ func gcd(a, b int) int {
 }
 
 func (s *solver) measureMemory(amount fleet.Amount) {
-	if s.node.Kind == fleet.KindKubelet && !s.node.Kubelet.StaticMemory {
+	if !s.node.PinsMemory {
 		return // That kubelet pins no memory, so memory makes no member wider.
 	}
 	d := s.addDimension(memoryBytes, amount.Resource, amount.Value)

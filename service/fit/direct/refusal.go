@@ -8,29 +8,16 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// untracked reports whether the node says nothing of a resource that no machine lacks.
-func (p *problem) untracked(resource string) bool {
-	return resource == fleet.ResourceEphemeralStorage && p.node.Supply.Totals.Get(resource) == 0
-}
-
 // checkTotals compares the request with what the whole node has left.
 func (p *problem) checkTotals() *fleet.Refusal {
-	for _, amount := range p.shape.Peak {
-		resource, need := amount.Resource, amount.Value
-		if resource == fleet.ResourceCPU {
-			need = int64(p.shape.ExclusiveCPUs)*fleet.Whole + p.shape.SharedMilliCPU
-		}
-		free := p.node.Free(resource)
-		if need <= free || p.untracked(resource) {
-			continue
-		}
-		refusal := fleet.Insufficient(resource, need, free, p.node.Supply.Totals.Get(resource))
-		if shared := p.node.Used.SharedMilliCPU; resource == fleet.ResourceCPU && p.shape.ExclusiveCPUs > 0 && need <= free+shared {
-			refusal.Message += " once " + fleet.Describe(resource, shared) + " stay with the workloads that share CPUs"
-		}
+	refusal := p.node.CheckTotals(p.shape)
+	if refusal == nil || refusal.Resource != fleet.ResourceCPU || p.shape.ExclusiveCPUs == 0 {
 		return refusal
 	}
-	return nil
+	if shared := p.node.Used.SharedMilliCPU; refusal.Need <= refusal.Free+shared {
+		refusal.Message += " once " + fleet.Describe(fleet.ResourceCPU, shared) + " stay with the workloads that share CPUs"
+	}
+	return refusal
 }
 
 // checkStock finds the shortages that totals hide and that no choice of cells can cure.

@@ -81,7 +81,7 @@ func newProblem(n *fleet.NodeState, shape *fleet.Shape) problem {
 }
 
 // Solve chooses what a member gets on a direct node, or says why it does not fit.
-// Pod counts and host ports are the caller's to check.
+// Host ports are the caller's to check.
 func Solve(n *fleet.NodeState, shape *fleet.Shape, prefer Preference) (fleet.Allocation, *fleet.Refusal) {
 	p := newProblem(n, shape)
 	p.prefer = prefer

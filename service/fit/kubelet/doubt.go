@@ -207,7 +207,7 @@ func (a *admission) doubtUnmodelled(got *fleet.Allocation) {
 	if len(a.shape.PodRequests) > 0 {
 		doubt(got, fleet.CertaintyUnmodelled, fleet.NewReason(fleet.ReasonPodLevelResources))
 	}
-	if a.shape.Peak.Get(fleet.ResourceEphemeralStorage) > 0 && a.node.Supply.Totals.Get(fleet.ResourceEphemeralStorage) == 0 {
+	if a.shape.Peak.Get(fleet.ResourceEphemeralStorage) > 0 && !a.node.Counts(fleet.ResourceEphemeralStorage) {
 		doubt(got, fleet.CertaintyExact, fleet.NewReason(fleet.ReasonStorageUnreported))
 	}
 	if a.node.Kubelet.CPUOptions.StrictReservation && !got.CPUs.IsEmpty() && a.freeCPUs.IsEmpty() {

@@ -62,7 +62,7 @@ func (a *admission) allocation(before memoryState) fleet.Allocation {
 
 // shortfall is the kubelet's check of requests against allocatable.
 func shortfall(n *fleet.NodeState, s *fleet.Shape) *fleet.Refusal {
-	if len(n.Members) >= n.Supply.MaxPods {
+	if n.FreePods() == 0 {
 		return &fleet.Refusal{
 			Cause: fleet.CausePodLimit, KubeletReason: reasonOutOf + "pods",
 			Message: fmt.Sprintf("the kubelet's pod limit of %d is reached", n.Supply.MaxPods),
@@ -70,7 +70,7 @@ func shortfall(n *fleet.NodeState, s *fleet.Shape) *fleet.Refusal {
 	}
 	for _, amount := range s.Peak {
 		have, total := n.Free(amount.Resource), n.Supply.Totals.Get(amount.Resource)
-		if amount.Value <= have || amount.Resource == fleet.ResourceEphemeralStorage && total == 0 {
+		if amount.Value <= have || !n.Counts(amount.Resource) {
 			continue
 		}
 		refusal := fleet.Insufficient(amount.Resource, amount.Value, have, total)

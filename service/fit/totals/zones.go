@@ -1,4 +1,4 @@
-package fit
+package totals
 
 import (
 	"fmt"
@@ -11,37 +11,32 @@ import (
 const zoneSteps = 20_000
 
 // zoneFit plays the Topology Manager on a node that has totals per NUMA node.
-//
-// A zone's availability already reflects the pods that were imported with it,
-// so only what our own members have booked is taken off.
 type zoneFit struct {
 	shape *fleet.Shape
 	zones *fleet.Zones
 	// free is parallel to the zones, and shrinks as containers take from it.
 	free []fleet.Resources
 	// peak is the most that the member has taken from each zone at one time.
-	peak   []fleet.Resources
+	peak []fleet.Resources
+	// start is free as it was before the member.
 	start  []fleet.Resources
 	steps  int
 	gaveUp bool
 }
 
 func onZones(n *fleet.NodeState, s *fleet.Shape) (fleet.Allocation, *fleet.Refusal) {
-	if refusal := checkWithoutHardware(n, s); refusal != nil {
-		return fleet.Allocation{}, refusal
-	}
-	z := &zoneFit{shape: s, zones: n.Cluster.Zones, steps: zoneSteps}
+	z := &zoneFit{shape: s, zones: n.Zones, steps: zoneSteps}
 	a := fleet.Allocation{Containers: s.BareContainers(), Reached: fleet.AlignNone, Origin: fleet.Predicted, Certainty: fleet.CertaintyNUMATotals}
 	if z.zones.Policy == fleet.TopologyNone || z.zones.Policy == "" || len(z.zones.List) == 0 || len(z.zones.List) > fleet.MaxNUMANodes {
 		if len(z.zones.List) == 1 {
 			a.Reached = fleet.AlignSingleNUMANode
 		} else if s.Alignment.Strict() {
-			return fleet.Allocation{}, unaligned(s, "the node's Topology Manager aligns nothing")
+			return fleet.Allocation{}, fleet.Unaligned(s.Alignment, "the node's Topology Manager aligns nothing")
 		}
 		return a, nil
 	}
-	for i, zone := range z.zones.List {
-		z.start = append(z.start, zone.Available.Minus(n.Used.Booked[i]))
+	for zone := range z.zones.List {
+		z.start = append(z.start, n.FreeInZone(zone))
 	}
 	z.free, z.peak = slices.Clone(z.start), make([]fleet.Resources, len(z.start))
 	if refusal := z.admit(); refusal != nil {
@@ -258,11 +253,7 @@ func (z *zoneFit) testAlignment(a *fleet.Allocation) *fleet.Refusal {
 	case !s.Alignment.Strict() || a.Reached == fleet.AlignSingleNUMANode || a.Reached == s.Alignment:
 		return nil
 	case !pinned:
-		return unaligned(s, "the kubelet would not pin its CPUs")
+		return fleet.Unaligned(s.Alignment, "the kubelet would not pin its CPUs")
 	}
-	return unaligned(s, "the kubelet would use NUMA nodes "+fleet.NewCPUSet(a.NUMA...).String())
-}
-
-func unaligned(s *fleet.Shape, but string) *fleet.Refusal {
-	return &fleet.Refusal{Cause: fleet.CauseAlignment, Message: "needs " + string(s.Alignment) + ", but " + but}
+	return fleet.Unaligned(s.Alignment, "the kubelet would use NUMA nodes "+fleet.NewCPUSet(a.NUMA...).String())
 }

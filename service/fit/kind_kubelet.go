@@ -1,0 +1,76 @@
+package fit
+
+import (
+	"cmp"
+
+	"github.com/topoplace/topoplace/service/fit/direct"
+	"github.com/topoplace/topoplace/service/fit/kubelet"
+	"github.com/topoplace/topoplace/service/fleet"
+)
+
+// kubeletKind is a node whose hardware is known, and whose kubelet chooses from it.
+type kubeletKind struct{}
+
+func (kubeletKind) compile(n *fleet.Node) error {
+	policy, supply, err := kubelet.Compile(n.Machine, n.Report.Kubelet)
+	if err != nil {
+		policy = &fleet.KubeletPolicy{Topology: fleet.TopologyNone, Scope: fleet.ScopeContainer}
+	}
+	n.Kubelet, n.Supply = policy, supply
+	n.Traits = fleet.Traits{
+		PinsCPU: policy.StaticCPU, PinsMemory: policy.StaticMemory, Policy: fleet.Alignment(policy.Topology), PodScope: policy.Scope == fleet.ScopePod,
+	}
+	return fleet.Under("kubelet", err)
+}
+
+// fit predicts what the kubelet would choose. It cannot be asked for an
+// alignment or for pairs, so those are tests on the prediction.
+func (kubeletKind) fit(n *fleet.NodeState, s *fleet.Shape, _ Preference) (fleet.Allocation, *fleet.Refusal) {
+	a, refusal := kubelet.Predict(n, s)
+	if refusal != nil {
+		return a, refusal
+	}
+	cells, loose := describePlace(n, s, &a)
+	switch {
+	case !s.Alignment.Strict():
+	case loose != "":
+		return fleet.Allocation{}, fleet.Unaligned(s.Alignment, loose)
+	case !direct.Meets(n, s, cells, a.CPUs, s.Alignment):
+		return fleet.Allocation{}, fleet.Unaligned(s.Alignment, "the kubelet would use CPUs "+a.CPUs.String()+" and NUMA nodes "+fleet.NewCPUSet(a.NUMA...).String())
+	}
+	if len(s.Pairings) > 0 {
+		var paired bool
+		if a.Pairs, paired = direct.Pair(n, s, a.Devices); !paired {
+			return fleet.Allocation{}, direct.Unpaired(s)
+		}
+	}
+	return a, nil
+}
+
+// assign takes the assignment as a report of what the kubelet has already chosen.
+func (kubeletKind) assign(n *fleet.NodeState, s *fleet.Shape, a fleet.Assignment) (fleet.Allocation, *fleet.Refusal) {
+	if refusal := cmp.Or(direct.CheckAssignment(n, s, a), n.CheckTotals(s)); refusal != nil {
+		return fleet.Allocation{}, refusal
+	}
+	return ObservedAssignment(n, s, a), nil
+}
+
+func (kubeletKind) advice(n *fleet.Node, s *fleet.Shape) []string { return kubelet.Advice(n, s) }
+
+func (kubeletKind) pins(n *fleet.Node, s *fleet.Shape, resource string) bool {
+	return len(s.PodRequests) == 0 && kubeletPins(n, s, resource)
+}
+
+// kubeletPins follows the CPU and Memory Managers, which pin only for Guaranteed pods.
+func kubeletPins(n *fleet.Node, s *fleet.Shape, resource string) bool {
+	if resource == fleet.ResourceCPU {
+		return n.PinsCPU && s.ExclusiveCPUs > 0
+	}
+	return n.PinsMemory && s.QoS == fleet.Guaranteed
+}
+
+func (kubeletKind) followsTotals(_ *fleet.NodeState, s *fleet.Shape) bool {
+	return asksOnlyAmounts(s) && s.QoS != fleet.Guaranteed
+}
+
+func (kubeletKind) dependsOnOrder(*fleet.NodeState, *fleet.Shape) bool { return false }
