@@ -22,7 +22,8 @@ func verdict(n *fleet.NodeState, shape string) string {
 
 func observed(n *fleet.NodeState, name, shape string, assigned *fleet.Assignment) *fleet.Member {
 	m := &fleet.Member{Owner: fleet.Key{Namespace: "ns", Name: name}, Workload: fleettest.Workload(shape)}
-	if m.Allocation = fit.Observed(n, m.Shape(), nil); assigned != nil {
+	m.Allocation = fit.Observed(n, m.Shape(), nil)
+	if assigned != nil {
 		m.Allocation = fit.ObservedAssignment(n, m.Shape(), *assigned)
 	}
 	return m
@@ -175,7 +176,8 @@ func TestLosses(t *testing.T) {
 	if got := fleet.ReasonTexts(fit.Losses(n, m), nil); !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
-	if n = fit.Remove(n, m); n.FreeCPUs().String() != "0-1,3" || n.Free(fleettest.GPU) != 0 {
+	n = fit.Remove(n, m)
+	if n.FreeCPUs().String() != "0-1,3" || n.Free(fleettest.GPU) != 0 {
 		t.Errorf("the last claimant has not left, yet CPUs %s and %d milli GPUs are free", n.FreeCPUs(), n.Free(fleettest.GPU))
 	}
 }

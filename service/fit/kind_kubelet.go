@@ -40,7 +40,8 @@ func (kubeletKind) fit(n *fleet.NodeState, s *fleet.Shape, _ Preference) (fleet.
 	}
 	if len(s.Pairings) > 0 {
 		var paired bool
-		if a.Pairs, paired = direct.Pair(n, s, a.Devices); !paired {
+		a.Pairs, paired = direct.Pair(n, s, a.Devices)
+		if !paired {
 			return fleet.Allocation{}, direct.Unpaired(s)
 		}
 	}

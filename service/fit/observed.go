@@ -61,7 +61,8 @@ func bookObserved(n *fleet.NodeState, s *fleet.Shape, cells fleet.CellMask, a *f
 			if cells>>cell > 1 {
 				part = min(part, n.FreeMemory(cell, amount.Resource))
 			}
-			if amount.Value -= part; part > 0 {
+			amount.Value -= part
+			if part > 0 {
 				a.Book(n.Machine.NUMANodes[cell].ID, amount.Resource, part)
 			}
 		}

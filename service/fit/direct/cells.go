@@ -153,7 +153,8 @@ func (s *solver) extend(set fleet.CellMask, cover int64, from int) {
 		return
 	}
 	for at := from; at+left <= len(c.scope) && s.canComplete(set, cover, at, left); at++ {
-		if c.steps--; c.steps < 0 {
+		c.steps--
+		if c.steps < 0 {
 			c.gaveUp = !c.found
 			return
 		}
@@ -202,7 +203,8 @@ func (s *solver) shrink() bool {
 		}
 		for _, cell := range slices.Backward(c.order) {
 			if smaller := set &^ fleet.OneCell(cell); smaller != set {
-				if c.found = false; s.consider(smaller) {
+				c.found = false
+				if s.consider(smaller) {
 					set = smaller
 				}
 			}

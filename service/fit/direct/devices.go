@@ -177,7 +177,8 @@ func (s *solver) fillWholes(at, from int, weighed bool) (reached bool) {
 		if o := &p.offers[offer]; o.free < fleet.Whole || o.taken > 0 || !p.within(offer, d.set) || !s.canPair(at, offer) {
 			continue
 		}
-		if d.steps--; d.steps < 0 {
+		d.steps--
+		if d.steps < 0 {
 			break
 		}
 		before := d.cost
@@ -204,7 +205,8 @@ func (s *solver) fillShares(at int) (reached bool) {
 	}
 	milli := p.slots[len(p.chosen)]
 	for offer := s.nextForShare(p, milli, -1); offer >= 0; offer = s.nextForShare(p, milli, offer) {
-		if d.steps -= 1 + len(p.offers)/16; d.steps < 0 {
+		d.steps -= 1 + len(p.offers)/16
+		if d.steps < 0 {
 			break
 		}
 		before := d.cost

@@ -27,7 +27,8 @@ func describe(a fleet.Allocation, refusal *fleet.Refusal) string {
 	running := fleet.CPUSet{}
 	for _, c := range a.Containers {
 		words := []string{c.CPUs.String()}
-		if running = running.Union(c.CPUs); len(c.MemoryNUMA) > 0 {
+		running = running.Union(c.CPUs)
+		if len(c.MemoryNUMA) > 0 {
 			words = append(words, "mem"+fleet.NewCPUSet(c.MemoryNUMA...).String())
 		}
 		for _, d := range c.Devices {

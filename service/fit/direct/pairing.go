@@ -115,7 +115,8 @@ func (s *solver) match(m *matching, next int) bool {
 	device := m.pool.offers[m.devices[next]].device
 	d.steps -= len(m.with.offers) / 8
 	for _, c := range s.partnersFor(m, device) {
-		if d.steps--; d.steps < 0 {
+		d.steps--
+		if d.steps < 0 {
 			return false
 		}
 		if s.tryPartner(m, next, c) {
@@ -178,7 +179,8 @@ func (s *solver) tryPartner(m *matching, next int, c partner) bool {
 	if opened {
 		m.with.take(c.offer)
 	}
-	if m.load[c.offer]++; m.load[c.offer] > m.even {
+	m.load[c.offer]++
+	if m.load[c.offer] > m.even {
 		m.extra--
 	}
 	d.cost.apart += int64(c.closeness)

@@ -36,9 +36,9 @@ type admission struct {
 	budget *budget
 
 	// Finished init containers leave these to the containers after them.
-	spareCPUs    fleet.CPUSet
-	spareDevices []int
-	spareMemory  spareMemory
+	reusableCPUs    fleet.CPUSet
+	reusableDevices []int
+	reusableMemory  reusableMemory
 
 	containers []fleet.ContainerAllocation
 	// choices are the places where a device plugin had a say.
@@ -51,8 +51,8 @@ type rejection struct {
 	kind rejectionKind
 	// container is nil where the pod was judged as a whole.
 	container *fleet.Container
-	// offers are those that did not merge, or the one that could not allocate.
-	offers     []offer
+	// hintSets are those that did not merge, or the one that could not allocate.
+	hintSets   []hintSet
 	hint       hint
 	resource   string
 	need, free int64
@@ -100,7 +100,8 @@ func (a *admission) run() *rejection {
 	var h hint
 	var r *rejection
 	if policy.Topology != fleet.TopologyNone && policy.Scope == fleet.ScopePod {
-		if h, r = a.align(a.podRequest()); r != nil {
+		h, r = a.align(a.podRequest())
+		if r != nil {
 			return r
 		}
 	}
@@ -178,32 +179,32 @@ func withZeros(amounts []fleet.Amount, zeroDevices []string) []fleet.Amount {
 }
 
 func (a *admission) align(r request) (hint, *rejection) {
-	g := merger{machine: a.node.Machine, policy: a.node.Kubelet, budget: a.budget, offers: a.offers(r)}
+	g := merger{machine: a.node.Machine, policy: a.node.Kubelet, budget: a.budget, hintSets: a.hintSets(r)}
 	h, admitted := g.merge()
 	if !admitted {
-		return h, &rejection{kind: noAlignment, offers: g.offers}
+		return h, &rejection{kind: noAlignment, hintSets: g.hintSets}
 	}
 	return h, nil
 }
 
-// offers leaves out the managers that do not care where the request goes.
-func (a *admission) offers(r request) []offer {
-	offers := make([]offer, 0, len(r.amounts))
+// hintSets leaves out the managers that do not care where the request goes.
+func (a *admission) hintSets(r request) []hintSet {
+	hintSets := make([]hintSet, 0, len(r.amounts))
 	if r.cpus > 0 {
-		offers = append(offers, a.cpuOffer(r.cpus))
+		hintSets = append(hintSets, a.cpuHints(r.cpus))
 	}
 	if pinsMemory(a.node.Node, a.shape) {
 		// With no hint at all the Memory Manager is taken not to care, and fails later.
-		if o := a.memoryOffer(r.amounts); len(o.stocks) > 0 && !o.isEmpty() {
-			offers = append(offers, o)
+		if set := a.memoryHints(r.amounts); len(set.supplies) > 0 && !set.isEmpty() {
+			hintSets = append(hintSets, set)
 		}
 	}
 	for _, amount := range r.amounts {
-		if o, cares := a.deviceOffer(amount); cares {
-			offers = append(offers, o)
+		if set, cares := a.deviceHints(amount); cares {
+			hintSets = append(hintSets, set)
 		}
 	}
-	return offers
+	return hintSets
 }
 
 // pinnable is false for a pod with pod-level resources, which the CPU and

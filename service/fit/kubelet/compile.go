@@ -77,7 +77,8 @@ func readTopologyOptions(m *fleet.Machine, c *fleet.KubeletConfig, p *fleet.Kube
 	options, limit := maps.Clone(c.TopologyManagerPolicyOptions), defaultMaxNUMANodes
 	if text, ok := options[optionMaxNUMA]; ok {
 		var err error
-		if limit, err = strconv.Atoi(text); err != nil || limit < defaultMaxNUMANodes {
+		limit, err = strconv.Atoi(text)
+		if err != nil || limit < defaultMaxNUMANodes {
 			return fleet.Invalid(fieldTopologyOptions, "%s is %.60q, not a whole number of at least %d", optionMaxNUMA, text, defaultMaxNUMANodes)
 		}
 		delete(options, optionMaxNUMA)
@@ -129,7 +130,8 @@ func readSwitches(field string, options map[string]string, switches map[string]*
 			return fleet.Invalid(field, "kubelet 1.34 has no option %.60q", name)
 		}
 		var err error
-		if *target, err = strconv.ParseBool(options[name]); err != nil {
+		*target, err = strconv.ParseBool(options[name])
+		if err != nil {
 			return fleet.Invalid(field, "%s is %.60q, not true or false", name, options[name])
 		}
 	}

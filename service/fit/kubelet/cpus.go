@@ -2,24 +2,24 @@ package kubelet
 
 import "github.com/topoplace/topoplace/service/fleet"
 
-// cpuOffer counts reserved CPUs toward the preferred width, as the kubelet does.
-func (a *admission) cpuOffer(count int) offer {
+// cpuHints counts reserved CPUs toward the preferred width, as the kubelet does.
+func (a *admission) cpuHints(count int) hintSet {
 	view := &a.node.Kubelet.View
-	o := offer{open: view.CPUCells}
-	lots := make([]lot, len(view.NUMA))
+	set := hintSet{open: view.CPUCells}
+	byCells := make([]numaAmount, len(view.NUMA))
 	for i, node := range view.NUMA {
-		spare := node.CPUs.Overlap(a.spareCPUs)
+		spare := node.CPUs.Overlap(a.reusableCPUs)
 		if spare > 0 {
-			o.anchors = append(o.anchors, node.Cells)
+			set.reused = append(set.reused, node.Cells)
 		}
-		lots[i] = lot{node.Cells, int64(node.CPUs.Overlap(a.freeCPUs)+spare) * fleet.Whole, int64(node.CPUs.Len()) * fleet.Whole}
+		byCells[i] = numaAmount{node.Cells, int64(node.CPUs.Overlap(a.freeCPUs)+spare) * fleet.Whole, int64(node.CPUs.Len()) * fleet.Whole}
 	}
-	o.stocks = []stock{{fleet.ResourceCPU, int64(count) * fleet.Whole, lots}}
-	o.setWidth(o.open, a.budget)
+	set.supplies = []resourceSupply{{fleet.ResourceCPU, int64(count) * fleet.Whole, byCells}}
+	set.setWidth(set.open, a.budget)
 	if a.node.Kubelet.CPUOptions.AlignBySocket {
-		o.sockets = ceilDiv(o.width, len(view.NUMA)/len(a.node.Machine.Sockets))
+		set.sockets = ceilDiv(set.width, len(view.NUMA)/len(a.node.Machine.Sockets))
 	}
-	return o
+	return set
 }
 
 // allocateCPUs takes what it can within the hint and the rest from anywhere.
@@ -33,7 +33,7 @@ func (a *admission) allocateCPUs(c *fleet.Container, got *fleet.ContainerAllocat
 		return r
 	}
 	m, policy := a.node.Machine, a.node.Kubelet
-	usable := a.freeCPUs.Union(a.spareCPUs)
+	usable := a.freeCPUs.Union(a.reusableCPUs)
 	if usable.Len() < count {
 		return cpuRejection(tooFewUnits, count, usable.Len())
 	}
@@ -49,14 +49,14 @@ func (a *admission) allocateCPUs(c *fleet.Container, got *fleet.ContainerAllocat
 	}
 	got.CPUs, a.freeCPUs = cpus, a.freeCPUs.Difference(cpus)
 	if c.Role == fleet.RoleInit {
-		a.spareCPUs = a.spareCPUs.Union(cpus)
+		a.reusableCPUs = a.reusableCPUs.Union(cpus)
 	} else {
-		a.spareCPUs = a.spareCPUs.Difference(cpus)
+		a.reusableCPUs = a.reusableCPUs.Difference(cpus)
 	}
 	return nil
 }
 
-// checkFullCores only counts. It overlooks an init container's spare CPUs, and
+// checkFullCores only counts. It overlooks an init container's reusable CPUs, and
 // does not stop the picker from taking the siblings of reserved threads.
 func (a *admission) checkFullCores(count int) *rejection {
 	policy := a.node.Kubelet

@@ -21,39 +21,39 @@ func (a *admission) deviceIsFree(device int) bool {
 	return a.node.Supply.Usable[device] && a.deviceMilli[device] == 0
 }
 
-// deviceOffer reports false for a resource none of whose devices has topology.
+// deviceHints reports false for a resource none of whose devices has topology.
 // Otherwise those without it do not count, and unhealthy ones count toward the width.
-func (a *admission) deviceOffer(amount fleet.Amount) (offer, bool) {
+func (a *admission) deviceHints(amount fleet.Amount) (hintSet, bool) {
 	m := a.node.Machine
-	o := offer{open: m.AllCells()}
-	var lots []lot
+	set := hintSet{open: m.AllCells()}
+	var byCells []numaAmount
 	for _, device := range poolOf(a.node.Node, amount.Resource) {
 		cells := deviceCells(m, device)
 		if cells == 0 {
 			continue
 		}
-		at := slices.IndexFunc(lots, func(l lot) bool { return l.cells == cells })
+		at := slices.IndexFunc(byCells, func(l numaAmount) bool { return l.cells == cells })
 		if at < 0 {
-			if lots == nil {
-				lots = make([]lot, 0, len(m.Cells))
+			if byCells == nil {
+				byCells = make([]numaAmount, 0, len(m.Cells))
 			}
-			at, lots = len(lots), append(lots, lot{cells: cells})
+			at, byCells = len(byCells), append(byCells, numaAmount{cells: cells})
 		}
-		lots[at].capacity += fleet.Whole
-		spare := slices.Contains(a.spareDevices, device)
+		byCells[at].capacity += fleet.Whole
+		spare := slices.Contains(a.reusableDevices, device)
 		if spare {
-			o.anchors = append(o.anchors, cells)
+			set.reused = append(set.reused, cells)
 		}
 		if spare || a.deviceIsFree(device) {
-			lots[at].free += fleet.Whole
+			byCells[at].free += fleet.Whole
 		}
 	}
-	if lots == nil {
-		return offer{}, false
+	if byCells == nil {
+		return hintSet{}, false
 	}
-	o.stocks = []stock{{amount.Resource, amount.Value, lots}}
-	o.setWidth(o.open, a.budget)
-	return o, true
+	set.supplies = []resourceSupply{{amount.Resource, amount.Value, byCells}}
+	set.setWidth(set.open, a.budget)
+	return set, true
 }
 
 func (a *admission) allocateDevices(container int, h hint) *rejection {
@@ -74,9 +74,9 @@ func (a *admission) allocateDevices(container int, h hint) *rejection {
 			return &rejection{kind: tooFewUnits, resource: amount.Resource, need: amount.Value, free: have}
 		}
 		a.deviceMilli = slices.Clone(a.deviceMilli)
-		a.spareDevices = slices.DeleteFunc(a.spareDevices, func(device int) bool { return slices.Contains(devices, device) })
+		a.reusableDevices = slices.DeleteFunc(a.reusableDevices, func(device int) bool { return slices.Contains(devices, device) })
 		if c.Role == fleet.RoleInit {
-			a.spareDevices = append(a.spareDevices, devices...)
+			a.reusableDevices = append(a.reusableDevices, devices...)
 		}
 		got.Devices = slices.Grow(got.Devices, len(devices))
 		for _, device := range devices {
@@ -97,7 +97,7 @@ func (a *admission) chooseDevices(container int, amount fleet.Amount, pool []int
 	m, count := a.node.Machine, int(amount.Value/fleet.Whole)
 	tierOf := func(device int) int {
 		switch {
-		case slices.Contains(a.spareDevices, device):
+		case slices.Contains(a.reusableDevices, device):
 			return spare
 		case !a.deviceIsFree(device):
 			return tiers

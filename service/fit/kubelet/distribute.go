@@ -6,10 +6,10 @@ import (
 )
 
 // spread is one way to split a request: an equal share on each of some NUMA
-// nodes, and what is over dealt round among the takers. Both list positions in
+// nodes, and what is over dealt round among the receivers. Both list positions in
 // the ranking of NUMA nodes.
 type spread struct {
-	nodes, takers []int
+	nodes, receivers []int
 	// imbalance is the standard deviation of the CPUs left free on each NUMA node.
 	imbalance float64
 }
@@ -68,15 +68,15 @@ func (k *picker) takeSpread(s *spreader, best spread, nodes []domain) {
 	for _, node := range best.nodes {
 		takeOn(node, share)
 	}
-	s.deal(s.need-share*len(best.nodes), best.takers, func(node int) bool { return takeOn(node, s.unit) })
+	s.deal(s.need-share*len(best.nodes), best.receivers, func(node int) bool { return takeOn(node, s.unit) })
 }
 
-// deal hands out CPUs a unit at a time to each taker in turn. It reports
+// deal hands out CPUs a unit at a time to each receiver in turn. It reports
 // whether they took all.
-func (s *spreader) deal(over int, takers []int, give func(node int) bool) bool {
+func (s *spreader) deal(over int, receivers []int, give func(node int) bool) bool {
 	for over > 0 {
 		before := over
-		for _, node := range takers {
+		for _, node := range receivers {
 			if over > 0 && give(node) {
 				over -= s.unit
 			}
@@ -102,12 +102,13 @@ func (s *spreader) bestOver(width int) spread {
 		units := 0
 		for _, node := range nodes {
 			units += left[node] / s.unit
-			if left[node] -= share; left[node] < 0 {
+			left[node] -= share
+			if left[node] < 0 {
 				return true
 			}
 		}
 		if units*s.unit >= s.need {
-			if next := s.bestTakers(nodes, left, s.need-share*width); next.imbalance < best.imbalance {
+			if next := s.bestReceivers(nodes, left, s.need-share*width); next.imbalance < best.imbalance {
 				best = next
 			}
 		}
@@ -116,8 +117,8 @@ func (s *spreader) bestOver(width int) spread {
 	return best
 }
 
-// bestTakers finds who should take the CPUs that are over after equal shares.
-func (s *spreader) bestTakers(nodes, left []int, over int) spread {
+// bestReceivers finds who should take the CPUs that are over after equal shares.
+func (s *spreader) bestReceivers(nodes, left []int, over int) spread {
 	if over == 0 {
 		return spread{nodes: nodes, imbalance: deviation(left)}
 	}
@@ -131,16 +132,16 @@ func (s *spreader) bestTakers(nodes, left []int, over int) spread {
 		return true
 	}
 	for count := len(able); count > 0; count-- {
-		combinations(able, count, nil, func(takers []int) bool {
+		combinations(able, count, nil, func(receivers []int) bool {
 			room := 0
-			for _, node := range takers {
+			for _, node := range receivers {
 				room += left[node]
 			}
 			if room >= over {
 				copy(after, left)
-				s.endless = s.endless || !s.deal(over, takers, give)
+				s.endless = s.endless || !s.deal(over, receivers, give)
 				if imbalance := deviation(after); imbalance < best.imbalance {
-					best.takers, best.imbalance = takers, imbalance
+					best.receivers, best.imbalance = receivers, imbalance
 				}
 			}
 			return s.budget.spend(len(left))

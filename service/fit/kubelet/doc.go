@@ -6,9 +6,9 @@
 // bounded in steps.
 //
 // An admission runs as the kubelet's does. The device, CPU and memory managers
-// each make an offer of NUMA nodes (offer.go), the Topology Manager merges the
-// offers into a hint (merge.go), and each manager then allocates with that hint
+// each give a set of hints (hints.go), the Topology Manager merges the
+// sets into one hint (merge.go), and each manager then allocates with that hint
 // (devices.go, cpus.go, memory.go). Predict adds what the kubelet does not
-// tell: why it refuses (explain.go), what is in doubt (doubt.go), and whether
+// tell: why it refuses (explain.go), what is uncertain (caveats.go), and whether
 // held pods are safe in any order of arrival (order.go).
 package kubelet

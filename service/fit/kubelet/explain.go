@@ -29,16 +29,16 @@ func (a *admission) describe(r *rejection) *fleet.Refusal {
 	need, have := fleet.Describe(r.resource, r.need), r.free/fleet.Whole
 	switch r.kind {
 	case noAlignment:
-		return a.describeAlignment(r.offers)
+		return a.describeAlignment(r.hintSets)
 	case noMemoryNodes:
-		return a.describeMemory(&r.offers[0], r.hint)
+		return a.describeMemory(&r.hintSets[0], r.hint)
 	case tooFewUnits:
 		return a.describeShortage(r.resource, r.need, r.free)
 	case partialCore:
 		refusal.Message = fmt.Sprintf("%s: whole cores of %d threads cannot make up %s", optionFullCores, threadsPerCore(a.node.Machine), need)
 	case tooFewCores:
 		refusal.Message = fmt.Sprintf("%s: needs %s, with %d free outside reserved cores", optionFullCores, need, have)
-		if !a.spareCPUs.IsEmpty() {
+		if !a.reusableCPUs.IsEmpty() {
 			refusal.Message += "; the kubelet does not count its init containers' CPUs here"
 		}
 	case noHealthyDevice:
@@ -69,11 +69,11 @@ func (a *admission) describeShortage(resource string, need, have int64) *fleet.R
 	return refusal
 }
 
-func (a *admission) describeAlignment(offers []offer) *fleet.Refusal {
+func (a *admission) describeAlignment(hintSets []hintSet) *fleet.Refusal {
 	policy := a.node.Kubelet.Topology
-	refusal := a.oneOfferFails(offers)
+	refusal := a.oneResourceFails(hintSets)
 	if refusal == nil {
-		refusal = a.offersDisagree(offers)
+		refusal = a.hintsDisagree(hintSets)
 	}
 	if refusal.Cause != fleet.CauseInsufficient {
 		refusal.Message = policy + ": " + refusal.Message
@@ -81,12 +81,12 @@ func (a *admission) describeAlignment(offers []offer) *fleet.Refusal {
 	return refusal
 }
 
-// oneOfferFails looks for a resource that would be refused even if it were the only one.
-func (a *admission) oneOfferFails(offers []offer) *fleet.Refusal {
+// oneResourceFails looks for a resource that would be refused even if it were the only one.
+func (a *admission) oneResourceFails(hintSets []hintSet) *fleet.Refusal {
 	single := a.node.Kubelet.Topology == fleet.TopologySingleNUMANode
-	for i := range offers {
-		o, s := &offers[i], &offers[i].stocks[0]
-		alone := merger{machine: a.node.Machine, policy: a.node.Kubelet, budget: a.budget, offers: offers[i : i+1]}
+	for i := range hintSets {
+		set, s := &hintSets[i], &hintSets[i].supplies[0]
+		alone := merger{machine: a.node.Machine, policy: a.node.Kubelet, budget: a.budget, hintSets: hintSets[i : i+1]}
 		if alone.preferred(single) != 0 {
 			continue
 		}
@@ -94,14 +94,14 @@ func (a *admission) oneOfferFails(offers []offer) *fleet.Refusal {
 		switch have := s.on(allCells, free); {
 		case have < s.need && fleet.IsExtended(s.resource):
 			refusal.Free = have
-			refusal.Message = fmt.Sprintf("needs %s, with %d free among those that report a NUMA node", o.what(), have/fleet.Whole)
+			refusal.Message = fmt.Sprintf("needs %s, with %d free among those that report a NUMA node", set.what(), have/fleet.Whole)
 		case have < s.need && s.resource == fleet.ResourceCPU:
 			return a.describeShortage(s.resource, s.need, have)
-		case single && o.width > 1:
+		case single && set.width > 1:
 			refusal.Free = a.most(s, 1, free)
-			refusal.Message = fmt.Sprintf("%s %s %s even on the empty node", o.what(), o.verb("need"), numaCount(o.width))
+			refusal.Message = fmt.Sprintf("%s %s %s even on the empty node", set.what(), set.verb("need"), numaCount(set.width))
 		default:
-			return a.describeCrowding(o)
+			return a.describeCrowding(set)
 		}
 		return refusal
 	}
@@ -109,24 +109,24 @@ func (a *admission) oneOfferFails(offers []offer) *fleet.Refusal {
 }
 
 // describeCrowding is for a request that has no room on as few NUMA nodes as it prefers.
-func (a *admission) describeCrowding(o *offer) *fleet.Refusal {
-	s := &o.stocks[0]
-	for i := range o.stocks {
-		if a.most(&o.stocks[i], o.width, free) < o.stocks[i].need {
-			s = &o.stocks[i]
+func (a *admission) describeCrowding(set *hintSet) *fleet.Refusal {
+	s := &set.supplies[0]
+	for i := range set.supplies {
+		if a.most(&set.supplies[i], set.width, free) < set.supplies[i].need {
+			s = &set.supplies[i]
 		}
 	}
-	refusal := &fleet.Refusal{Cause: fleet.CauseAlignment, Resource: s.resource, Need: s.need, Free: a.most(s, o.width, free)}
-	must := o.what() + " must fit on " + numaCount(o.width)
-	roomy := bestMask(a.budget, nil, a.node.Machine.AllCells(), o.width, func(p partial) bool { return o.enough(p, free) })
+	refusal := &fleet.Refusal{Cause: fleet.CauseAlignment, Resource: s.resource, Need: s.need, Free: a.most(s, set.width, free)}
+	must := set.what() + " must fit on " + numaCount(set.width)
+	roomy := bestMask(a.budget, nil, a.node.Machine.AllCells(), set.width, func(p partialMask) bool { return set.enough(p, free) })
 	switch {
 	case refusal.Free < s.need:
 		refusal.Message = must + ", and the best has " + fleet.RoundQuantity(s.resource, refusal.Free) + " free"
-		if len(o.stocks) > 1 {
+		if len(set.supplies) > 1 {
 			refusal.Message += " (" + s.resource + ")"
 		}
-	case len(o.anchors) > 0:
-		refusal.Message = must + ", and an init container ties it to " + a.numaNames(o.anchored())
+	case len(set.reused) > 0:
+		refusal.Message = must + ", and an init container ties it to " + a.numaNames(set.reusedCells())
 	case fleet.IsMemory(s.resource) && a.memory.conflicts(roomy) != 0:
 		refusal.Message = must + ", but "
 		a.blameGroup(refusal, a.memory.conflicts(roomy).First())
@@ -136,44 +136,44 @@ func (a *admission) describeCrowding(o *offer) *fleet.Refusal {
 	return refusal
 }
 
-// offersDisagree is for resources that each have a preferred place, but none in common.
-func (a *admission) offersDisagree(offers []offer) *fleet.Refusal {
+// hintsDisagree is for resources that each have a preferred place, but none in common.
+func (a *admission) hintsDisagree(hintSets []hintSet) *fleet.Refusal {
 	refusal := &fleet.Refusal{Cause: fleet.CauseAlignment}
-	wide := slices.MaxFunc(offers, func(a, b offer) int { return a.width - b.width })
-	for i := len(offers) - 1; i >= 0; i-- {
-		if o := &offers[i]; o.width != wide.width && o.sockets == 0 {
-			refusal.Message = fmt.Sprintf("%s %s %s but %s %s %d", wide.what(), wide.verb("need"), numaCount(wide.width), o.what(), o.verb("prefer"), o.width)
-			if o.stocks[0].need == 0 {
+	wide := slices.MaxFunc(hintSets, func(a, b hintSet) int { return a.width - b.width })
+	for i := len(hintSets) - 1; i >= 0; i-- {
+		if set := &hintSets[i]; set.width != wide.width && set.sockets == 0 {
+			refusal.Message = fmt.Sprintf("%s %s %s but %s %s %d", wide.what(), wide.verb("need"), numaCount(wide.width), set.what(), set.verb("prefer"), set.width)
+			if set.supplies[0].need == 0 {
 				refusal.Message += "; leave out the limit of 0"
 			}
 			return refusal
 		}
 	}
 	var places []string
-	for i := range offers {
-		places = append(places, a.placesOf(&offers[i], wide.width))
+	for i := range hintSets {
+		places = append(places, a.placesOf(&hintSets[i], wide.width))
 	}
 	refusal.Message = "nowhere has room for all: " + strings.Join(places, "; ")
 	return refusal
 }
 
-func (a *admission) placesOf(o *offer, width int) string {
+func (a *admission) placesOf(set *hintSet, width int) string {
 	if width > 1 {
-		return o.what() + " would go on " + a.numaNames(o.narrowest(0, a.budget))
+		return set.what() + " would go on " + a.numaNames(set.narrowest(0, a.budget))
 	}
 	var cells fleet.CellMask
-	for cell := range o.reach().All() {
-		if o.allows(fleet.OneCell(cell)) {
+	for cell := range set.reach().All() {
+		if set.allows(fleet.OneCell(cell)) {
 			cells |= fleet.OneCell(cell)
 		}
 	}
-	text := o.what() + " " + o.verb("fit") + " on " + a.numaNames(cells)
-	if len(o.anchors) > 0 {
+	text := set.what() + " " + set.verb("fit") + " on " + a.numaNames(cells)
+	if len(set.reused) > 0 {
 		text += ", where an init container ran"
 	}
 	return text
 }
 
-func (a *admission) most(s *stock, width int, of measure) int64 {
-	return min(s.on(allCells, of), s.atMost(partial{pool: a.node.Machine.AllCells(), more: width}, of))
+func (a *admission) most(s *resourceSupply, width int, of measure) int64 {
+	return min(s.on(allCells, of), s.atMost(partialMask{pool: a.node.Machine.AllCells(), more: width}, of))
 }

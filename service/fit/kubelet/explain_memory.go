@@ -7,17 +7,17 @@ import (
 )
 
 // describeMemory is for memory that failed in allocation, after the hint was settled.
-func (a *admission) describeMemory(o *offer, h hint) *fleet.Refusal {
-	for i := range o.stocks {
-		if s := &o.stocks[i]; s.on(allCells, free) < s.need {
+func (a *admission) describeMemory(set *hintSet, h hint) *fleet.Refusal {
+	for i := range set.supplies {
+		if s := &set.supplies[i]; s.on(allCells, free) < s.need {
 			refusal := fleet.Insufficient(s.resource, s.need, s.on(allCells, free), a.node.Supply.Totals.Get(s.resource))
 			refusal.Message += " for pinning"
 			return refusal
 		}
 	}
-	refusal := a.describeCrowding(o)
-	if h.cells != 0 && !o.isEmpty() {
-		refusal = a.describeBadHint(o, h)
+	refusal := a.describeCrowding(set)
+	if h.cells != 0 && !set.isEmpty() {
+		refusal = a.describeBadHint(set, h)
 	}
 	// A hint that is not preferred would let the memory spread, if groups did.
 	grouped := slices.IndexFunc(a.memory, func(c memoryCell) bool { return c.assignments > 0 })
@@ -32,11 +32,11 @@ func (a *admission) describeMemory(o *offer, h hint) *fleet.Refusal {
 }
 
 // describeBadHint is for memory that has room somewhere, but not where the hint sends it.
-func (a *admission) describeBadHint(o *offer, h hint) *fleet.Refusal {
-	s := &o.stocks[0]
+func (a *admission) describeBadHint(set *hintSet, h hint) *fleet.Refusal {
+	s := &set.supplies[0]
 	refusal := &fleet.Refusal{
 		Cause: fleet.CauseAlignment, Resource: s.resource, Need: s.need, Free: s.on(h.cells, free),
-		Message: o.what() + " must go on " + a.numaNames(h.cells),
+		Message: set.what() + " must go on " + a.numaNames(h.cells),
 	}
 	if a.memory.conflicts(h.cells) != 0 {
 		refusal.Message += ", but "

@@ -12,7 +12,7 @@ func Admit(n *fleet.NodeState, m *fleet.Member) fleet.MemoryGroups {
 		return n.MemoryGroups
 	}
 	memory := memoryOf(n)
-	var spare spareMemory
+	var spare reusableMemory
 	for i, got := range m.Containers {
 		if cells := n.Machine.CellsOf(got.MemoryNUMA); cells != 0 {
 			memory.assign(n.Node, &m.Shape().Containers[i], cells, &spare)

@@ -28,7 +28,8 @@ func (l layout) hardware() fleet.Hardware {
 	for from := range h.NUMANodes {
 		distances := map[int]int{}
 		for to := range h.NUMANodes {
-			if distances[to] = 21; to/l.perSocket == from/l.perSocket {
+			distances[to] = 21
+			if to/l.perSocket == from/l.perSocket {
 				distances[to] = 12
 			}
 		}

@@ -6,42 +6,42 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// memoryOffer covers memory and huge pages together. A NUMA node that has
+// memoryHints covers memory and huge pages together. A NUMA node that has
 // assignments serves only the group that it is in; the others are open.
-func (a *admission) memoryOffer(amounts fleet.Resources) offer {
-	var o offer
+func (a *admission) memoryHints(amounts fleet.Resources) hintSet {
+	var set hintSet
 	for _, amount := range amounts {
 		if !fleet.IsMemory(amount.Resource) {
 			continue
 		}
-		lots := make([]lot, len(a.memory))
-		for cell := range lots {
-			lots[cell] = lot{fleet.OneCell(cell), a.memory.free(a.node.Node, cell, amount.Resource), a.node.Supply.Memory[cell].Get(amount.Resource)}
+		byCell := make([]numaAmount, len(a.memory))
+		for cell := range byCell {
+			byCell[cell] = numaAmount{fleet.OneCell(cell), a.memory.free(a.node.Node, cell, amount.Resource), a.node.Supply.Memory[cell].Get(amount.Resource)}
 		}
-		o.stocks = append(o.stocks, stock{amount.Resource, amount.Value, lots})
+		set.supplies = append(set.supplies, resourceSupply{amount.Resource, amount.Value, byCell})
 	}
-	if len(o.stocks) == 0 {
-		return o
+	if len(set.supplies) == 0 {
+		return set
 	}
 	for cell := range a.memory {
 		switch group := a.memory[cell].group; {
 		case a.memory[cell].assignments == 0:
-			o.open |= fleet.OneCell(cell)
-		case !slices.Contains(o.fixed, group) && a.memory.conflicts(group) == 0 && a.groupHasRoom(&o, group):
-			if o.fixed == nil {
-				o.fixed = make([]fleet.CellMask, 0, len(a.memory))
+			set.open |= fleet.OneCell(cell)
+		case !slices.Contains(set.memoryGroups, group) && a.memory.conflicts(group) == 0 && a.groupHasRoom(&set, group):
+			if set.memoryGroups == nil {
+				set.memoryGroups = make([]fleet.CellMask, 0, len(a.memory))
 			}
-			o.fixed = append(o.fixed, group)
+			set.memoryGroups = append(set.memoryGroups, group)
 		}
 	}
-	o.setWidth(a.node.Machine.AllCells(), a.budget)
-	return o
+	set.setWidth(a.node.Machine.AllCells(), a.budget)
+	return set
 }
 
-func (a *admission) groupHasRoom(o *offer, group fleet.CellMask) bool {
-	for i := range o.stocks {
-		s := &o.stocks[i]
-		if s.on(group, capacity) < s.need || s.on(group, free)+a.spareMemory.on(group).Get(s.resource) < s.need {
+func (a *admission) groupHasRoom(set *hintSet, group fleet.CellMask) bool {
+	for i := range set.supplies {
+		s := &set.supplies[i]
+		if s.on(group, capacity) < s.need || s.on(group, free)+a.reusableMemory.on(group).Get(s.resource) < s.need {
 			return false
 		}
 	}
@@ -56,21 +56,21 @@ func (a *admission) allocateMemory(c *fleet.Container, got *fleet.ContainerAlloc
 	}
 	cells, ok := h.cells, true
 	if cells == 0 || !a.memory.holds(a.node.Node, cells, c.Requests) {
-		o := a.memoryOffer(c.Requests)
-		cells = o.narrowest(h.cells, a.budget)
-		ok = cells != 0 && (!h.preferred || cells.Len() == o.width)
+		set := a.memoryHints(c.Requests)
+		cells = set.narrowest(h.cells, a.budget)
+		ok = cells != 0 && (!h.preferred || cells.Len() == set.width)
 	}
 	// A single NUMA node is let through even if it is in a group, and so leaves that group.
 	if !ok || cells.Len() > 1 && a.memory.conflicts(cells) != 0 {
-		return &rejection{kind: noMemoryNodes, hint: h, offers: []offer{a.memoryOffer(c.Requests)}}
+		return &rejection{kind: noMemoryNodes, hint: h, hintSets: []hintSet{a.memoryHints(c.Requests)}}
 	}
 	a.memory = slices.Clone(a.memory)
-	a.memory.assign(a.node.Node, c, cells, &a.spareMemory)
+	a.memory.assign(a.node.Node, c, cells, &a.reusableMemory)
 	got.MemoryNUMA = a.node.Machine.NUMAIDs(cells)
 	return nil
 }
 
-// memoryState is the Static Memory Manager's books, by cell. It is nil under the policy None.
+// memoryState is the Static Memory Manager's state, by cell. It is nil under the policy None.
 type memoryState []memoryCell
 
 type memoryCell struct {
@@ -113,7 +113,7 @@ func (s memoryState) conflicts(cells fleet.CellMask) fleet.CellMask {
 // assign books a container's memory on the cells, filling the lowest first.
 // The last takes the rest even if it is full, as it can be for a pod that is
 // counted on top of an observation: release gives back the whole amount.
-func (s memoryState) assign(n *fleet.Node, c *fleet.Container, cells fleet.CellMask, spare *spareMemory) {
+func (s memoryState) assign(n *fleet.Node, c *fleet.Container, cells fleet.CellMask, spare *reusableMemory) {
 	reusable := spare.on(cells)
 	for _, amount := range c.Requests {
 		if !fleet.IsMemory(amount.Resource) {
@@ -145,7 +145,8 @@ func (s memoryState) release(b block) {
 		part := min(b.bytes, s[cell].used.Get(b.resource))
 		s[cell].add(b.resource, -part)
 		b.bytes -= part
-		if s[cell].assignments = max(0, s[cell].assignments-1); s[cell].assignments == 0 {
+		s[cell].assignments = max(0, s[cell].assignments-1)
+		if s[cell].assignments == 0 {
 			s[cell].group = fleet.OneCell(cell)
 		}
 	}
@@ -157,15 +158,15 @@ func (c *memoryCell) add(resource string, bytes int64) {
 	}
 }
 
-// spareMemory is what init containers leave for reuse. Only a container on
+// reusableMemory is what init containers leave for reuse. Only a container on
 // exactly the same NUMA nodes can have it.
-type spareMemory map[fleet.CellMask]fleet.Resources
+type reusableMemory map[fleet.CellMask]fleet.Resources
 
-func (s spareMemory) on(cells fleet.CellMask) fleet.Resources { return s[cells] }
+func (s reusableMemory) on(cells fleet.CellMask) fleet.Resources { return s[cells] }
 
-func (s *spareMemory) set(cells fleet.CellMask, amounts fleet.Resources) {
+func (s *reusableMemory) set(cells fleet.CellMask, amounts fleet.Resources) {
 	if *s == nil {
-		*s = spareMemory{}
+		*s = reusableMemory{}
 	}
 	(*s)[cells] = amounts
 }

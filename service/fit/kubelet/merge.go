@@ -20,17 +20,17 @@ type hint struct {
 // intersections by width alone, and a second search asks of each mask in that
 // order whether it is one.
 type merger struct {
-	machine *fleet.Machine
-	policy  *fleet.KubeletPolicy
-	budget  *budget
-	offers  []offer
+	machine  *fleet.Machine
+	policy   *fleet.KubeletPolicy
+	budget   *budget
+	hintSets []hintSet
 }
 
 // merge returns the hint, and whether the policy admits with it.
 func (g *merger) merge() (hint, bool) {
 	all, single := g.machine.AllCells(), g.policy.Topology == fleet.TopologySingleNUMANode
 	h := hint{all, true}
-	if len(g.offers) > 0 {
+	if len(g.hintSets) > 0 {
 		h.cells = g.preferred(single)
 		h.preferred = h.cells != 0
 	}
@@ -64,20 +64,20 @@ func evenSelfDistances(m *fleet.Machine) bool {
 	return true
 }
 
-// preferred returns the best mask that every offer prefers, or zero.
+// preferred returns the best mask that every manager prefers, or zero.
 func (g *merger) preferred(single bool) fleet.CellMask {
 	cells, least, most := allCells, 1, fleet.MaxNUMANodes
 	if single {
 		most = 1
 	}
-	for i := range g.offers {
-		o := &g.offers[i]
-		if o.isEmpty() {
+	for i := range g.hintSets {
+		set := &g.hintSets[i]
+		if set.isEmpty() {
 			return 0
 		}
-		cells, least = cells&o.reach(), max(least, o.width)
-		if o.sockets == 0 {
-			most = min(most, o.width)
+		cells, least = cells&set.reach(), max(least, set.width)
+		if set.sockets == 0 {
+			most = min(most, set.width)
 		}
 	}
 	for width := least; width <= min(most, cells.Len()); width++ {
@@ -88,15 +88,15 @@ func (g *merger) preferred(single bool) fleet.CellMask {
 	return 0
 }
 
-func (g *merger) allCouldPrefer(p partial) bool {
-	for i := range g.offers {
-		o := &g.offers[i]
-		if o.width != p.chosen.Len()+p.more {
-			if sockets := socketsOf(g.machine, p.chosen); sockets > o.sockets || p.more == 0 && sockets < o.sockets {
+func (g *merger) allCouldPrefer(p partialMask) bool {
+	for i := range g.hintSets {
+		set := &g.hintSets[i]
+		if set.width != p.chosen.Len()+p.more {
+			if sockets := socketsOf(g.machine, p.chosen); sockets > set.sockets || p.more == 0 && sockets < set.sockets {
 				return false
 			}
 		}
-		if !g.budget.spend(o.cost()) || !o.could(p) {
+		if !g.budget.spend(set.cost()) || !set.mayAllow(p) {
 			return false
 		}
 	}
@@ -114,69 +114,69 @@ func socketsOf(m *fleet.Machine, cells fleet.CellMask) int {
 }
 
 // fallback returns the best intersection that is not preferred. The kubelet
-// aims at the width of the widest among the offers' narrowest hints; failing
+// aims at the width of the widest among the managers' narrowest hints; failing
 // that it takes the nearest narrower width, then the nearest wider.
 func (g *merger) fallback() fleet.CellMask {
-	meet, cells, aim := meeting{budget: g.budget}, g.machine.AllCells(), 0
-	for i := range g.offers {
-		o := &g.offers[i]
-		if o.isEmpty() {
+	search, cells, aim := intersectionSearch{budget: g.budget}, g.machine.AllCells(), 0
+	for i := range g.hintSets {
+		set := &g.hintSets[i]
+		if set.isEmpty() {
 			continue
 		}
-		cells, aim = cells&o.reach(), max(aim, o.narrowest(0, g.budget).Len())
+		cells, aim = cells&set.reach(), max(aim, set.narrowest(0, g.budget).Len())
 		// Memory and each size of huge page bring their own copy of the same hints.
-		for range o.stocks {
-			meet.offers = append(meet.offers, o)
+		for range set.supplies {
+			search.hintSets = append(search.hintSets, set)
 		}
 	}
 	if aim == 0 {
 		return g.machine.AllCells()
 	}
-	meet.hints = make([]fleet.CellMask, len(meet.offers))
+	search.hints = make([]fleet.CellMask, len(search.hintSets))
 	for attempt := range max(aim, cells.Len()) {
 		width := aim - attempt
 		if width < 1 {
 			width = attempt + 1
 		}
-		if mask := bestMask(g.budget, g.distancesFor(width), cells, width, meet.possible); mask != 0 {
+		if mask := bestMask(g.budget, g.distancesFor(width), cells, width, search.possible); mask != 0 {
 			return mask
 		}
 	}
 	return g.machine.AllCells()
 }
 
-// meeting looks for one hint from each offer such that their intersection has
-// all cells of floor and none outside ceiling. It starts from each offer's
-// widest hints and has the offers give up the unwanted cells one by one.
-type meeting struct {
-	budget         *budget
-	offers         []*offer
-	hints          []fleet.CellMask
-	floor, ceiling fleet.CellMask
+// intersectionSearch looks for one hint from each manager such that their intersection has
+// all cells of required and none outside permitted. It starts from each manager's
+// widest hints and has the managers give up the unwanted cells one by one.
+type intersectionSearch struct {
+	budget              *budget
+	hintSets            []*hintSet
+	hints               []fleet.CellMask
+	required, permitted fleet.CellMask
 }
 
-func (t *meeting) possible(p partial) bool {
-	t.floor, t.ceiling = p.chosen, p.chosen|p.pool
+func (t *intersectionSearch) possible(p partialMask) bool {
+	t.required, t.permitted = p.chosen, p.chosen|p.pool
 	return t.start(0)
 }
 
-func (t *meeting) start(i int) bool {
-	if i == len(t.offers) {
-		return t.shed()
+func (t *intersectionSearch) start(i int) bool {
+	if i == len(t.hintSets) {
+		return t.dropUnwanted()
 	}
 	try := func(widest fleet.CellMask) bool {
 		t.hints[i] = widest
-		return within(t.floor, widest) && t.allows(i, widest) && t.start(i+1)
+		return within(t.required, widest) && t.allows(i, widest) && t.start(i+1)
 	}
-	return slices.ContainsFunc(t.offers[i].fixed, try) || try(t.offers[i].open)
+	return slices.ContainsFunc(t.hintSets[i].memoryGroups, try) || try(t.hintSets[i].open)
 }
 
-func (t *meeting) allows(i int, mask fleet.CellMask) bool {
-	return t.budget.spend(t.offers[i].cost()) && t.offers[i].allows(mask)
+func (t *intersectionSearch) allows(i int, mask fleet.CellMask) bool {
+	return t.budget.spend(t.hintSets[i].cost()) && t.hintSets[i].allows(mask)
 }
 
-func (t *meeting) shed() bool {
-	unwanted := ^t.ceiling
+func (t *intersectionSearch) dropUnwanted() bool {
+	unwanted := ^t.permitted
 	for _, mask := range t.hints {
 		unwanted &= mask
 	}
@@ -192,8 +192,9 @@ func (t *meeting) shed() bool {
 	for i, mask := range t.hints {
 		if cell != 0 && t.allows(i, mask&^cell) {
 			t.hints[i] = mask &^ cell
-			done := t.shed()
-			if t.hints[i] = mask; done {
+			done := t.dropUnwanted()
+			t.hints[i] = mask
+			if done {
 				return true
 			}
 		}
@@ -201,8 +202,8 @@ func (t *meeting) shed() bool {
 	return false
 }
 
-// hardest returns the cell that the fewest offers can give up, or zero if none can.
-func (t *meeting) hardest(cells fleet.CellMask) fleet.CellMask {
+// hardest returns the cell that the fewest managers can give up, or zero if none can.
+func (t *intersectionSearch) hardest(cells fleet.CellMask) fleet.CellMask {
 	var hardest fleet.CellMask
 	fewest := len(t.hints) + 1
 	for cell := range cells.All() {

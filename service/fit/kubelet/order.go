@@ -84,7 +84,7 @@ func checkOrders(n *fleet.NodeState, s *fleet.Shape, got *fleet.Allocation, b *b
 		return &fleet.Refusal{Cause: fleet.CauseSearchLimit, Message: fmt.Sprintf(
 			"gave up on the orders in which %d held pods can reach the kubelet; try again when some have arrived", len(coming))}
 	case search.moves || !finished:
-		doubt(got, fleet.CertaintyTiming, reasonAbout(fleet.ReasonArrivalOrder, coming))
+		addCaveat(got, fleet.CertaintyTiming, reasonAbout(fleet.ReasonArrivalOrder, coming))
 	}
 	return nil
 }
@@ -138,15 +138,18 @@ func (o *orderSearch) from(state managers) bool {
 		if batch.next == len(batch.pods) {
 			continue
 		}
-		if o.left--; o.left < 0 {
+		o.left--
+		if o.left < 0 {
 			return false
 		}
 		o.order = append(o.order, batch.pods[batch.next])
 		a, rejected := admit(o.node, state, batch.shape, o.budget)
-		if o.rejected = rejected; rejected != nil {
+		o.rejected = rejected
+		if rejected != nil {
 			return false
 		}
-		if batch.next++; i == o.own && batch.next == len(batch.pods) {
+		batch.next++
+		if i == o.own && batch.next == len(batch.pods) {
 			o.moves = o.moves || !slices.EqualFunc(a.containers, o.predicted, o.sameCells)
 		}
 		if o.prompt {

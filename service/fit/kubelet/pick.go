@@ -117,8 +117,8 @@ func (k *picker) uncores() []domain {
 	return list
 }
 
-// coreHomes ranks the sockets or the NUMA nodes, whichever lie inside the other.
-func (k *picker) coreHomes(list []domain) []domain {
+// innerDomains ranks the sockets or the NUMA nodes, whichever lie inside the other.
+func (k *picker) innerDomains(list []domain) []domain {
 	if k.socketsHoldNUMA() {
 		return k.numaNodes(list)
 	}
@@ -126,10 +126,10 @@ func (k *picker) coreHomes(list []domain) []domain {
 }
 
 // coresIn appends the cores of a domain that have free threads, by lowest thread.
-func (k *picker) coresIn(list []domain, home domain) []domain {
+func (k *picker) coresIn(list []domain, parent domain) []domain {
 	for _, i := range k.p.View.Cores {
-		if core := &k.m.Cores[i]; core.Cells&home.Cells != 0 {
-			if free := core.CPUs.Overlap(k.free); free > 0 && core.CPUs.Overlap(home.CPUs) > 0 {
+		if core := &k.m.Cores[i]; core.Cells&parent.Cells != 0 {
+			if free := core.CPUs.Overlap(k.free); free > 0 && core.CPUs.Overlap(parent.CPUs) > 0 {
 				list = append(list, domain{core, free})
 			}
 		}
@@ -164,11 +164,11 @@ func (k *picker) takeSockets() {
 func (k *picker) takeCores() {
 	threads, ids := threadsPerCore(k.m), make([]int, 0, 4*smallList)
 	cores := make([]domain, 0, 4*smallList)
-	for _, home := range k.coreHomes(make([]domain, 0, smallList)) {
+	for _, parent := range k.innerDomains(make([]domain, 0, smallList)) {
 		if k.need-len(ids) < threads {
 			break
 		}
-		for _, core := range k.coresIn(cores, home) {
+		for _, core := range k.coresIn(cores, parent) {
 			if core.free == threads && len(ids)+core.CPUs.Len() <= k.need {
 				for id := range core.CPUs.All() {
 					ids = append(ids, id)
@@ -188,12 +188,12 @@ func (k *picker) takeThreads() {
 	if k.p.CPUOptions.AcrossCores {
 		order = k.sockets(order)
 	} else {
-		for _, home := range k.coreHomes(make([]domain, 0, smallList)) {
+		for _, parent := range k.innerDomains(make([]domain, 0, smallList)) {
 			start := len(order)
 			if start >= k.need {
 				break
 			}
-			order = k.coresIn(order, home)
+			order = k.coresIn(order, parent)
 			slices.SortStableFunc(order[start:], byFree)
 		}
 	}

@@ -37,12 +37,12 @@ func Predict(n *fleet.NodeState, s *fleet.Shape) (fleet.Allocation, *fleet.Refus
 		if refusal := checkOrders(n, s, &got, b); refusal != nil {
 			return fleet.Allocation{}, refusal
 		}
-		a.doubtTiming(&got)
-		a.doubtDevices(&got)
-		a.doubtFreeDevices(&got)
-		a.doubtImported(&got)
+		a.noteTiming(&got)
+		a.noteDeviceChoices(&got)
+		a.noteFreeDevices(&got)
+		a.noteImported(&got)
 	}
-	a.doubtUnmodelled(&got)
+	a.noteUnmodelled(&got)
 	return got, nil
 }
 

@@ -138,13 +138,13 @@ func TestALimitOfZeroDevices(t *testing.T) {
 	}
 }
 
-func TestDoubt(t *testing.T) {
+func TestCaveats(t *testing.T) {
 	pinned, restricted, none := twoNodes.node("single-numa-node memory"), twoNodes.node("restricted"), twoNodes.node("none")
 	withheld := twoNodes.node("restricted")
 	withheld.Supply.Usable[0] = false
 	const bigInit = "init cpu=1 memory=20Gi | cpu=1"
 	check(t, []row{
-		{"equal devices leave no doubt", pinned, "cpu=2 gpu=1", "exact"},
+		{"equal devices need no caveat", pinned, "cpu=2 gpu=1", "exact"},
 		{"any choice spans both nodes", restricted, "gpu=3", "exact"},
 		{"all devices", none, "gpu=4", "exact"},
 		{"the plugin decides the NUMA node", none, "gpu=1",

@@ -20,7 +20,8 @@ func TestReplay(t *testing.T) {
 			all, adds := recordings(t, name), 0
 			for _, s := range all {
 				agreed, err := replay(s)
-				if adds += agreed; err != nil {
+				adds += agreed
+				if err != nil {
 					t.Errorf("%s: %v", s.Name, err)
 				}
 			}
@@ -41,7 +42,8 @@ func replay(s *scenario) (agreed int, err error) {
 			n = remove(n, step.Delete)
 			continue
 		}
-		if n, err = s.add(n, step.Add, &step.Expect); err != nil {
+		n, err = s.add(n, step.Add, &step.Expect)
+		if err != nil {
 			return agreed, fmt.Errorf("step %d: %w", i, err)
 		}
 		agreed++
@@ -68,7 +70,8 @@ func (s *scenario) add(n *fleet.NodeState, p *pod, want *outcome) (*fleet.NodeSt
 	got, refusal := kubelet.Predict(n, shape)
 	if want.Admitted && want.arbitrary() {
 		plain := got
-		if got, refusal = kubelet.Predict(favouring(n, shape, want), shape); plain.Certainty == fleet.CertaintyExact {
+		got, refusal = kubelet.Predict(favouring(n, shape, want), shape)
+		if plain.Certainty == fleet.CertaintyExact {
 			if err := want.placeError(plain.Containers); err != nil {
 				return nil, fmt.Errorf("called exact: %w", err)
 			}
@@ -138,7 +141,8 @@ func deviceCells(n *fleet.NodeState, grants []fleet.DeviceGrant) map[string]flee
 func emptyNode(r *fleet.Report) *fleet.NodeState {
 	n := fleet.Layers{Name: "node", Report: r}.Merge()
 	var err error
-	if n.Kubelet, n.Supply, err = kubelet.Compile(r.Machine, r.Kubelet); err != nil {
+	n.Kubelet, n.Supply, err = kubelet.Compile(r.Machine, r.Kubelet)
+	if err != nil {
 		panic(err)
 	}
 	for _, device := range r.Machine.Devices {

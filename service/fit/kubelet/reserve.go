@@ -109,7 +109,8 @@ func reserveCPUs(m *fleet.Machine, c *fleet.KubeletConfig, p *fleet.KubeletPolic
 		return 0, fleet.Invalid("reservedSystemCPUs", "cpuManagerPolicy static needs reserved CPUs: list them here, or give cpu in systemReserved or kubeReserved")
 	case p.StaticCPU:
 		count := int((milli + fleet.Whole - 1) / fleet.Whole)
-		if p.Reserved, _ = pickCPUs(m, p, m.Online, count, newBudget()); p.Reserved.Len() != count {
+		p.Reserved, _ = pickCPUs(m, p, m.Online, count, newBudget())
+		if p.Reserved.Len() != count {
 			return 0, fleet.Invalid("systemReserved", "the CPU Manager's options cannot pick %d CPUs to reserve; list them in reservedSystemCPUs", count)
 		}
 	}

@@ -24,8 +24,8 @@ func (b *budget) spend(steps int) bool {
 
 func (b *budget) spent() bool { return b.steps < 0 }
 
-// partial is a mask being built: more cells are yet to be chosen from pool.
-type partial struct {
+// partialMask is a mask being built: more cells are yet to be chosen from pool.
+type partialMask struct {
 	chosen, pool fleet.CellMask
 	more         int
 }
@@ -47,21 +47,21 @@ type maskSearch struct {
 }
 
 // bestMask returns zero if no mask passes. viable must be exact for a finished
-// mask, and may be hopeful about an unfinished one.
-func bestMask(b *budget, d *distances, cells fleet.CellMask, width int, viable func(partial) bool) fleet.CellMask {
+// mask, and may accept an unfinished one that leads to none.
+func bestMask(b *budget, d *distances, cells fleet.CellMask, width int, viable func(partialMask) bool) fleet.CellMask {
 	s := maskSearch{budget: b, distances: d, least: math.MaxInt}
-	s.extend(partial{pool: cells, more: width}, 0, viable)
+	s.extend(partialMask{pool: cells, more: width}, 0, viable)
 	return s.best
 }
 
-func (s *maskSearch) extend(p partial, distance int, viable func(partial) bool) {
+func (s *maskSearch) extend(p partialMask, distance int, viable func(partialMask) bool) {
 	if p.more == 0 {
 		s.best, s.least = p.chosen, distance
 		return
 	}
 	for rest := p.pool; rest != 0 && (s.best == 0 || s.distances != nil); rest &= rest - 1 {
 		cell := rest.First()
-		next := partial{p.chosen | fleet.OneCell(cell), p.pool &^ rest, p.more - 1}
+		next := partialMask{p.chosen | fleet.OneCell(cell), p.pool &^ rest, p.more - 1}
 		if next.pool.Len() < next.more {
 			continue
 		}
@@ -73,7 +73,8 @@ func (s *maskSearch) extend(p partial, distance int, viable func(partial) bool) 
 		}
 		sum := distance
 		if s.distances != nil {
-			if sum += s.distances.added(cell, p.chosen); sum+s.distances.leastToCome(next) >= s.least {
+			sum += s.distances.added(cell, p.chosen)
+			if sum+s.distances.leastToCome(next) >= s.least {
 				continue
 			}
 		}
@@ -115,7 +116,7 @@ func (d *distances) added(cell int, to fleet.CellMask) int {
 }
 
 // leastToCome is a lower bound on what finishing the mask adds.
-func (d *distances) leastToCome(p partial) int {
+func (d *distances) leastToCome(p partialMask) int {
 	pairs := p.more*p.chosen.Len() + p.more*(p.more-1)/2
 	return p.more*d.leastSelf + pairs*d.leastPair
 }

@@ -10,11 +10,11 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// The twin lists every hint of every offer and multiplies the lists out, as the kubelet does.
+// The twin lists every hint of every manager and multiplies the lists out, as the kubelet does.
 
-func listHints(m *fleet.Machine, o *offer) []hint {
+func listHints(m *fleet.Machine, set *hintSet) []hint {
 	has := func(mask fleet.CellMask, of measure) bool {
-		return !slices.ContainsFunc(o.stocks, func(s stock) bool { return s.on(mask, of) < s.need })
+		return !slices.ContainsFunc(set.supplies, func(s resourceSupply) bool { return s.on(mask, of) < s.need })
 	}
 	width := len(m.Cells)
 	for mask := fleet.CellMask(1); mask <= m.AllCells(); mask++ {
@@ -24,9 +24,9 @@ func listHints(m *fleet.Machine, o *offer) []hint {
 	}
 	var hints []hint
 	for mask := fleet.CellMask(1); mask <= m.AllCells(); mask++ {
-		loose := slices.ContainsFunc(o.anchors, func(anchor fleet.CellMask) bool { return anchor&mask == 0 })
-		if slices.Contains(o.fixed, mask) || within(mask, o.open) && !loose && has(mask, free) {
-			hints = append(hints, hint{mask, mask.Len() == width || socketsOf(m, mask) == o.sockets && o.sockets > 0})
+		loose := slices.ContainsFunc(set.reused, func(reused fleet.CellMask) bool { return reused&mask == 0 })
+		if slices.Contains(set.memoryGroups, mask) || within(mask, set.open) && !loose && has(mask, free) {
+			hints = append(hints, hint{mask, mask.Len() == width || socketsOf(m, mask) == set.sockets && set.sockets > 0})
 		}
 	}
 	return hints
@@ -50,15 +50,15 @@ func multiply(all fleet.CellMask, lists [][]hint) map[hint]bool {
 	return merged
 }
 
-func naiveMerge(m *fleet.Machine, p *fleet.KubeletPolicy, offers []offer) (hint, bool) {
+func naiveMerge(m *fleet.Machine, p *fleet.KubeletPolicy, hintSets []hintSet) (hint, bool) {
 	single, aim := p.Topology == fleet.TopologySingleNUMANode, 0
 	var lists [][]hint
-	for i := range offers {
-		list := slices.DeleteFunc(listHints(m, &offers[i]), func(h hint) bool { return single && (h.cells.Len() > 1 || !h.preferred) })
+	for i := range hintSets {
+		list := slices.DeleteFunc(listHints(m, &hintSets[i]), func(h hint) bool { return single && (h.cells.Len() > 1 || !h.preferred) })
 		if len(list) > 0 {
 			aim = max(aim, slices.MinFunc(list, func(a, b hint) int { return a.cells.Len() - b.cells.Len() }).cells.Len())
 		}
-		for range offers[i].stocks {
+		for range hintSets[i].supplies {
 			lists = append(lists, list)
 		}
 	}
@@ -84,7 +84,8 @@ func naiveMerge(m *fleet.Machine, p *fleet.KubeletPolicy, offers []offer) (hint,
 			best = h
 		}
 	}
-	if best.cells = cmp.Or(best.cells, m.AllCells()); single && best.cells == m.AllCells() {
+	best.cells = cmp.Or(best.cells, m.AllCells())
+	if single && best.cells == m.AllCells() {
 		best.cells = 0
 	}
 	return best, best.preferred || p.Topology == fleet.TopologyBestEffort
@@ -110,46 +111,47 @@ func randomMachine(r *rand.Rand) *fleet.Machine {
 	return m
 }
 
-func randomStock(r *rand.Rand, cells fleet.CellMask, straddles bool) stock {
-	s := stock{need: 1 + r.Int64N(int64(1+r.IntN(2*cells.Len())))}
+func randomSupply(r *rand.Rand, cells fleet.CellMask, straddles bool) resourceSupply {
+	s := resourceSupply{need: 1 + r.Int64N(int64(1+r.IntN(2*cells.Len())))}
 	for cell := range cells.All() {
-		l := lot{cells: fleet.OneCell(cell), capacity: r.Int64N(7)}
-		if l.free = r.Int64N(l.capacity + 1); straddles && r.IntN(4) == 0 {
+		l := numaAmount{cells: fleet.OneCell(cell), capacity: r.Int64N(7)}
+		l.free = r.Int64N(l.capacity + 1)
+		if straddles && r.IntN(4) == 0 {
 			l.cells |= fleet.OneCell(r.IntN(8)) & cells
 		}
-		s.lots = append(s.lots, l)
+		s.amounts = append(s.amounts, l)
 	}
 	return s
 }
 
-func randomOffers(r *rand.Rand, m *fleet.Machine, bySocket bool) []offer {
+func randomHintSets(r *rand.Rand, m *fleet.Machine, bySocket bool) []hintSet {
 	all, withCPUs := m.AllCells(), viewOf(m).CPUCells
-	cpus := offer{open: withCPUs, stocks: []stock{randomStock(r, withCPUs, false)}}
-	memory := offer{open: all}
+	cpus := hintSet{open: withCPUs, supplies: []resourceSupply{randomSupply(r, withCPUs, false)}}
+	memory := hintSet{open: all}
 	for range 1 + r.IntN(3) {
-		memory.stocks = append(memory.stocks, randomStock(r, all, false))
+		memory.supplies = append(memory.supplies, randomSupply(r, all, false))
 	}
 	for range r.IntN(4) {
 		// A group can overlap open cells, once a single-node pod has come and gone.
 		group := fleet.CellMask(r.Uint64()&r.Uint64()) & all
-		if memory.open &^= group >> r.IntN(2) & group; group != 0 && memory.enough(partial{chosen: group}, free) {
-			memory.fixed = append(memory.fixed, group)
+		if memory.open &^= group >> r.IntN(2) & group; group != 0 && memory.enough(partialMask{chosen: group}, free) {
+			memory.memoryGroups = append(memory.memoryGroups, group)
 		}
 	}
-	offers := []offer{cpus, memory}
+	hintSets := []hintSet{cpus, memory}
 	for range 2 {
-		offers = append(offers, offer{open: all, stocks: []stock{randomStock(r, all, true)}})
+		hintSets = append(hintSets, hintSet{open: all, supplies: []resourceSupply{randomSupply(r, all, true)}})
 	}
-	for i := range offers {
-		o := &offers[i]
-		if o.setWidth(all, newBudget()); i != 1 && r.IntN(5) == 0 {
-			o.anchors = append(o.anchors, o.stocks[0].lots[r.IntN(len(o.stocks[0].lots))].cells)
+	for i := range hintSets {
+		set := &hintSets[i]
+		if set.setWidth(all, newBudget()); i != 1 && r.IntN(5) == 0 {
+			set.reused = append(set.reused, set.supplies[0].amounts[r.IntN(len(set.supplies[0].amounts))].cells)
 		}
 	}
 	if bySocket {
-		offers[0].sockets = 1 + r.IntN(2)
+		hintSets[0].sockets = 1 + r.IntN(2)
 	}
-	return slices.DeleteFunc(offers, func(offer) bool { return r.IntN(3) == 0 })
+	return slices.DeleteFunc(hintSets, func(hintSet) bool { return r.IntN(3) == 0 })
 }
 
 func TestMergeAgreesWithTheProduct(t *testing.T) {
@@ -158,12 +160,12 @@ func TestMergeAgreesWithTheProduct(t *testing.T) {
 	for seed := range uint64(6000) {
 		r := rand.New(rand.NewPCG(seed, 0))
 		m, p := randomMachine(r), &fleet.KubeletPolicy{Topology: policies[seed%4], PreferClosest: r.IntN(2) == 0}
-		offers := randomOffers(r, m, p.Topology != fleet.TopologySingleNUMANode && r.IntN(4) == 0)
-		g := merger{machine: m, policy: p, budget: newBudget(), offers: offers}
+		hintSets := randomHintSets(r, m, p.Topology != fleet.TopologySingleNUMANode && r.IntN(4) == 0)
+		g := merger{machine: m, policy: p, budget: newBudget(), hintSets: hintSets}
 		got, admitted := g.merge()
-		want, wantAdmitted := naiveMerge(m, p, offers)
+		want, wantAdmitted := naiveMerge(m, p, hintSets)
 		if admitted != wantAdmitted || admitted && got != want {
-			t.Fatalf("seed %d, %s: got %+v %v, want %+v %v\n%+v", seed, p.Topology, got, admitted, want, wantAdmitted, offers)
+			t.Fatalf("seed %d, %s: got %+v %v, want %+v %v\n%+v", seed, p.Topology, got, admitted, want, wantAdmitted, hintSets)
 		}
 		outcomes[fmt.Sprintf("admitted=%v preferred=%v wide=%v", admitted, got.preferred, got.cells.Len() > 1)]++
 		mostSteps = max(mostSteps, searchSteps-g.budget.steps)

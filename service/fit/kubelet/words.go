@@ -54,26 +54,26 @@ func numaCount(count int) string {
 	return strconv.Itoa(count) + " NUMA nodes"
 }
 
-func (o *offer) what() string {
-	parts := make([]string, len(o.stocks))
-	for i, s := range o.stocks {
+func (set *hintSet) what() string {
+	parts := make([]string, len(set.supplies))
+	for i, s := range set.supplies {
 		parts[i] = fleet.Describe(s.resource, s.need)
 	}
 	return strings.Join(parts, " with ")
 }
 
-// verb makes a verb agree with what the offer is for.
-func (o *offer) verb(plural string) string {
-	if s := o.stocks[0]; fleet.InBytes(s.resource) || s.need == fleet.Whole {
+// verb makes a verb agree with what the hints are for.
+func (set *hintSet) verb(plural string) string {
+	if s := set.supplies[0]; fleet.InBytes(s.resource) || s.need == fleet.Whole {
 		return plural + "s"
 	}
 	return plural
 }
 
-func (o *offer) anchored() fleet.CellMask {
+func (set *hintSet) reusedCells() fleet.CellMask {
 	var cells fleet.CellMask
-	for _, anchor := range o.anchors {
-		cells |= anchor
+	for _, reused := range set.reused {
+		cells |= reused
 	}
 	return cells
 }

@@ -174,7 +174,8 @@ func sumLargest(sizes []int64, most int, enough int64) (sum int64, used int) {
 func (z *zoneFit) narrowest(need fleet.Resources, have []fleet.Resources, must fleet.CellMask, widest int) (fleet.CellMask, bool) {
 	var extend func(set fleet.CellMask, below, left int) (fleet.CellMask, bool)
 	extend = func(set fleet.CellMask, below, left int) (fleet.CellMask, bool) {
-		if z.steps--; z.steps < 0 {
+		z.steps--
+		if z.steps < 0 {
 			z.gaveUp = true
 			return 0, false
 		}

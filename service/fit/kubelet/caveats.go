@@ -7,13 +7,13 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// certainties runs from the least doubt to the most.
+// certainties runs from the strongest to the weakest.
 var certainties = []fleet.Certainty{
 	fleet.CertaintyExact, fleet.CertaintyDeviceChoice, fleet.CertaintyTiming, fleet.CertaintyUnmodelled, fleet.CertaintyTotals,
 }
 
-// doubt adds a caveat, and keeps the weakest certainty.
-func doubt(got *fleet.Allocation, certainty fleet.Certainty, caveat fleet.Reason) {
+// addCaveat adds a caveat, and keeps the weakest certainty.
+func addCaveat(got *fleet.Allocation, certainty fleet.Certainty, caveat fleet.Reason) {
 	if slices.Index(certainties, certainty) > slices.Index(certainties, got.Certainty) {
 		got.Certainty = certainty
 	}
@@ -71,9 +71,9 @@ func (a *admission) waitsFor() []*fleet.Member {
 	return a.ifStarted(func(_ *admission, rejected *rejection) bool { return rejected == nil })
 }
 
-func (a *admission) doubtTiming(got *fleet.Allocation) {
+func (a *admission) noteTiming(got *fleet.Allocation) {
 	if started := a.ifStarted(func(_ *admission, rejected *rejection) bool { return rejected != nil }); started != nil {
-		doubt(got, fleet.CertaintyTiming, reasonAbout(fleet.ReasonRejectedIfStarted, started))
+		addCaveat(got, fleet.CertaintyTiming, reasonAbout(fleet.ReasonRejectedIfStarted, started))
 		return
 	}
 	same := func(a, b fleet.ContainerAllocation) bool {
@@ -82,43 +82,43 @@ func (a *admission) doubtTiming(got *fleet.Allocation) {
 	if started := a.ifStarted(func(other *admission, _ *rejection) bool {
 		return !slices.EqualFunc(a.containers, other.containers, same)
 	}); started != nil {
-		doubt(got, fleet.CertaintyTiming, reasonAbout(fleet.ReasonMovedIfStarted, started))
+		addCaveat(got, fleet.CertaintyTiming, reasonAbout(fleet.ReasonMovedIfStarted, started))
 	}
 }
 
-// doubtDevices speaks up only where a choice of devices can change NUMA nodes
+// noteDeviceChoices adds a caveat only where a choice of devices can change NUMA nodes
 // or a verdict. Which of several equal devices is picked does neither.
-func (a *admission) doubtDevices(got *fleet.Allocation) {
+func (a *admission) noteDeviceChoices(got *fleet.Allocation) {
 	for i := range a.choices {
 		c := &a.choices[i]
 		switch {
 		case a.movesNUMA(c):
-			doubt(got, fleet.CertaintyDeviceChoice, fleet.NewReason(fleet.ReasonPluginPicksNUMA, c.resource))
+			addCaveat(got, fleet.CertaintyDeviceChoice, fleet.NewReason(fleet.ReasonPluginPicksNUMA, c.resource))
 		case a.steersLater(c):
-			doubt(got, fleet.CertaintyDeviceChoice, fleet.NewReason(fleet.ReasonPluginSteersContainer, c.resource))
+			addCaveat(got, fleet.CertaintyDeviceChoice, fleet.NewReason(fleet.ReasonPluginSteersContainer, c.resource))
 		}
 		if slices.ContainsFunc(c.candidates, func(device int) bool { return !a.shape.Selects(&a.node.Machine.Devices[device]) }) {
-			doubt(got, fleet.CertaintyDeviceChoice, fleet.NewReason(fleet.ReasonPluginMayMismatch, c.resource, a.shape.SelectorOf(c.resource)))
+			addCaveat(got, fleet.CertaintyDeviceChoice, fleet.NewReason(fleet.ReasonPluginMayMismatch, c.resource, a.shape.SelectorOf(c.resource)))
 		}
 		if slices.ContainsFunc(a.shape.Pairings, func(p fleet.Pairing) bool {
 			return p.Required && p.Within < fleet.SameNUMANode && (p.Resource == c.resource || p.With == c.resource)
 		}) {
-			doubt(got, fleet.CertaintyDeviceChoice, fleet.NewReason(fleet.ReasonPluginDecidesPairing, c.resource))
+			addCaveat(got, fleet.CertaintyDeviceChoice, fleet.NewReason(fleet.ReasonPluginDecidesPairing, c.resource))
 		}
 	}
 }
 
-// doubtFreeDevices is for devices that the kubelet may count as free and we do not, or the reverse.
-func (a *admission) doubtFreeDevices(got *fleet.Allocation) {
+// noteFreeDevices adds caveats for devices that the kubelet may count as free and we do not, or the reverse.
+func (a *admission) noteFreeDevices(got *fleet.Allocation) {
 	if len(got.Devices) == 0 {
 		return
 	}
 	if unsettled := a.membersWhere(a.leavesDevicesOpen); unsettled != nil {
-		doubt(got, fleet.CertaintyDeviceChoice, reasonAbout(fleet.ReasonFreeDevicesUnknown, unsettled))
+		addCaveat(got, fleet.CertaintyDeviceChoice, reasonAbout(fleet.ReasonFreeDevicesUnknown, unsettled))
 	}
 	for i, usable := range a.node.Supply.Usable {
 		if d := &a.node.Machine.Devices[i]; !usable && !d.Unhealthy && a.deviceMilli[i] == 0 && a.shape.Peak.Get(d.Resource) > 0 {
-			doubt(got, fleet.CertaintyDeviceChoice, fleet.NewReason(fleet.ReasonDeviceWithheld, d.String()))
+			addCaveat(got, fleet.CertaintyDeviceChoice, fleet.NewReason(fleet.ReasonDeviceWithheld, d.String()))
 		}
 	}
 }
@@ -184,8 +184,8 @@ func (a *admission) leavesDevicesOpen(member *fleet.Member) bool {
 	return false
 }
 
-// doubtImported is for pods that hold something without our knowing where.
-func (a *admission) doubtImported(got *fleet.Allocation) {
+// noteImported adds a caveat for pods that hold something without our knowing where.
+func (a *admission) noteImported(got *fleet.Allocation) {
 	n := a.node
 	unlocated := a.membersWhere(func(m *fleet.Member) bool {
 		s := m.Shape()
@@ -193,24 +193,24 @@ func (a *admission) doubtImported(got *fleet.Allocation) {
 			pinsMemory(n.Node, s) && !hasPinnedMemory(n, m) || len(m.Devices) == 0 && takesDevices(n.Node, s))
 	})
 	if unlocated != nil {
-		doubt(got, fleet.CertaintyTotals, reasonAbout(fleet.ReasonHolderUnlocated, unlocated))
+		addCaveat(got, fleet.CertaintyTotals, reasonAbout(fleet.ReasonHolderUnlocated, unlocated))
 	}
 }
 
-func (a *admission) doubtUnmodelled(got *fleet.Allocation) {
+func (a *admission) noteUnmodelled(got *fleet.Allocation) {
 	for _, note := range a.node.Kubelet.Unmodelled {
-		doubt(got, fleet.CertaintyUnmodelled, note)
+		addCaveat(got, fleet.CertaintyUnmodelled, note)
 	}
 	for _, feature := range a.shape.Unmodelled {
-		doubt(got, fleet.CertaintyUnmodelled, fleet.NewReason(fleet.ReasonFeatureUnmodelled, feature))
+		addCaveat(got, fleet.CertaintyUnmodelled, fleet.NewReason(fleet.ReasonFeatureUnmodelled, feature))
 	}
 	if len(a.shape.PodRequests) > 0 {
-		doubt(got, fleet.CertaintyUnmodelled, fleet.NewReason(fleet.ReasonPodLevelResources))
+		addCaveat(got, fleet.CertaintyUnmodelled, fleet.NewReason(fleet.ReasonPodLevelResources))
 	}
 	if a.shape.Peak.Get(fleet.ResourceEphemeralStorage) > 0 && !a.node.Counts(fleet.ResourceEphemeralStorage) {
-		doubt(got, fleet.CertaintyExact, fleet.NewReason(fleet.ReasonStorageUnreported))
+		addCaveat(got, fleet.CertaintyExact, fleet.NewReason(fleet.ReasonStorageUnreported))
 	}
 	if a.node.Kubelet.CPUOptions.StrictReservation && !got.CPUs.IsEmpty() && a.freeCPUs.IsEmpty() {
-		doubt(got, fleet.CertaintyExact, fleet.NewReason(fleet.ReasonNoSharedCPUs))
+		addCaveat(got, fleet.CertaintyExact, fleet.NewReason(fleet.ReasonNoSharedCPUs))
 	}
 }
