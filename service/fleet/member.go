@@ -34,6 +34,15 @@ type Member struct {
 	Terminating bool
 	// Degraded gives the reasons why the member may not have what it was given.
 	Degraded []Reason
+	// Pod is nil unless the member stands for a pod of a live cluster.
+	Pod *Pod
+}
+
+// Pod identifies a pod in its member's namespace.
+type Pod struct {
+	Name, UID string
+	// StaticUID is the UID by which its kubelet knows a static pod.
+	StaticUID string
 }
 
 // Spec returns the member's group.

@@ -57,9 +57,10 @@ type Workload struct {
 	Priority  int32
 	// Unmovable keeps the workload out of repacking plans.
 	Unmovable bool
-	// Source is the normalized request that this was compiled from, opaque
-	// here. In one namespace, equal sources are the same workload.
+	// Encoded is the normalized request that this was compiled from, opaque here.
 	Encoded string
+	// Resized is set where the groups' counts are no longer those in Encoded.
+	Resized bool
 }
 
 // Size returns the number of members asked for.
