@@ -118,8 +118,12 @@ func inState(n *fleet.NodeState, state string) bool {
 		return len(capacity.Problems(n.Node)) > 0
 	case "cordoned":
 		return n.Cordoned
+	case "kubelet":
+		return n.Kubelet != nil
+	case "direct":
+		return n.Steerable
 	}
-	return string(n.Kind) == state
+	return false
 }
 
 // mentions looks for lower-case text in a node's name, label values and reservations.

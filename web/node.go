@@ -86,15 +86,15 @@ func (v nodeDetail) atRevision(revision int64) string {
 }
 
 func kindWords(n *fleet.Node) string {
-	switch n.Kind {
-	case fleet.KindKubelet:
+	switch {
+	case n.Steerable:
+		return "Direct"
+	case n.Kubelet != nil:
 		return "Kubelet: " + n.Kubelet.Topology
-	case fleet.KindNUMATotals:
+	case n.Zones != nil:
 		return "Totals per NUMA node"
-	case fleet.KindTotals:
-		return "Totals only"
 	}
-	return "Direct"
+	return "Totals only"
 }
 
 // hardwareWords gives "2 sockets · 2 NUMA nodes · 64 cores".

@@ -3,6 +3,7 @@ package capacity
 import (
 	"slices"
 
+	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
 )
@@ -61,13 +62,15 @@ func histogramOf(snap *place.Snapshot, g *fleet.Group, resource string) Histogra
 		if n.Supply.Totals.Get(resource) < h.Need || !place.Eligible(&g.NodeRules, n.Node) {
 			continue
 		}
-		r := roomOf(n)
-		for _, cells := range r.places(g.Shape) {
-			i := r.position(resource)
-			free := r.available(cells, g.Shape, i, freeOf)
+		r, ok := newRequest(fit.Summarize(n), g.Shape)
+		if !ok {
+			continue
+		}
+		for _, cells := range r.places() {
+			free := r.Available(cells, g.Shape, r.Column(resource)).Free
 			h.Free += free
 			h.Most = max(h.Most, free)
-			h.WholeNodes = h.WholeNodes && cells == r.allCells()
+			h.WholeNodes = h.WholeNodes && cells == r.AllCells()
 			if free >= h.Need {
 				h.Bins[len(h.Bins)-1].Places++
 			} else {
@@ -84,26 +87,4 @@ func binStep(resource string, need int64) int64 {
 		return (need + 3) / 4
 	}
 	return (need + mostBins*fleet.Whole - 1) / (mostBins * fleet.Whole) * fleet.Whole
-}
-
-// places returns the sets of cells that could each hold a member if the node were empty.
-func (r room) places(s *fleet.Shape) []fleet.CellMask {
-	need := make(amounts, len(r.whole.free))
-	if !r.need(s, need) {
-		return nil
-	}
-	if len(r.cells) == 0 {
-		return []fleet.CellMask{0}
-	}
-	var places []fleet.CellMask
-	var covered fleet.CellMask
-	for cell := range r.cells {
-		if covered.Has(cell) {
-			continue
-		}
-		if reach := r.reach(cell, s, need); r.shortageIn(reach, s, need, supplyOf) == noShortage {
-			places, covered = append(places, reach), covered|reach
-		}
-	}
-	return places
 }

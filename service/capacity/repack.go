@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
 )
@@ -118,7 +117,7 @@ func replay(ctx context.Context, f *place.Fleet, move Move) *fleet.Member {
 		return nil
 	}
 	// Only a direct node can be told where. Any other makes its own choice.
-	if n := f.Node(to.Node); n.Kind == fleet.KindDirect {
+	if n := f.Node(to.Node); n.Steerable {
 		if !hasRoomFor(n, move.To) {
 			return nil
 		}
@@ -165,27 +164,24 @@ func movedTo(m *fleet.Member, node string, allocation fleet.Allocation) *fleet.M
 	return &fleet.Member{Owner: m.Owner, Workload: m.Workload, Group: m.Group, Index: m.Index, Node: node, Allocation: allocation}
 }
 
-func fits(n *fleet.NodeState, s *fleet.Shape) bool {
-	if membersByTotals(n, s) == 0 {
-		return false
-	}
-	_, refusal := fit.Member(n, s, fit.Preference{})
-	return refusal == nil
-}
-
 // obstacle says why the planner fell short.
 func (p *planner) obstacle(goal Goal) Obstacle {
 	empty := make([]*fleet.NodeState, len(p.snap.Nodes))
 	for i, n := range p.snap.Nodes {
-		empty[i] = fleet.NewNodeState(n.Node, nil, nil)
+		empty[i] = emptied(n)
 	}
-	switch resource := p.shortResource(goal); {
+	switch {
 	case !p.suitsSomeNode():
 		return Obstacle{Cause: NoSuitableNode}
 	case copiesByTotals(p.workload, empty) < goal.Slots:
 		return Obstacle{Cause: FleetTooSmall, Limit: copiesByTotals(p.workload, empty)}
-	case resource != "":
-		return Obstacle{Cause: TooLittleFree, Resource: resource, Free: p.freeInAll(resource), Need: p.needInAll(goal).Get(resource)}
+	}
+	for _, need := range leastRequests(p.workload).Times(goal.Slots) {
+		if free, limited := freeInAll(p.snap.Nodes, need.Resource); limited && free < need.Value {
+			return Obstacle{Cause: TooLittleFree, Resource: need.Resource, Free: free, Need: need.Value}
+		}
+	}
+	switch {
 	case p.overMoves:
 		return Obstacle{Cause: TooManyMoves, Limit: goal.MaxMoves}
 	case p.steps <= 0:
@@ -199,35 +195,11 @@ func (p *planner) suitsSomeNode() bool {
 		g := &p.workload.Groups[i]
 		suits := g.Least() == 0
 		for _, n := range p.snap.Nodes {
-			suits = suits || place.Eligible(&g.NodeRules, n.Node) && fits(fleet.NewNodeState(n.Node, nil, nil), g.Shape)
+			suits = suits || place.Eligible(&g.NodeRules, n.Node) && fits(emptied(n), g.Shape)
 		}
 		if !suits {
 			return false
 		}
 	}
 	return true
-}
-
-func (p *planner) needInAll(goal Goal) fleet.Resources {
-	var need fleet.Resources
-	for _, g := range p.workload.Groups {
-		need = need.Plus(g.Shape.Peak.Times(g.Least() * goal.Slots))
-	}
-	return need
-}
-
-func (p *planner) freeInAll(resource string) (free int64) {
-	for _, n := range p.snap.Nodes {
-		free += n.Free(resource)
-	}
-	return free
-}
-
-func (p *planner) shortResource(goal Goal) string {
-	for _, want := range p.needInAll(goal) {
-		if p.freeInAll(want.Resource) < want.Value {
-			return want.Resource
-		}
-	}
-	return ""
 }

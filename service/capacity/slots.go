@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
 )
@@ -160,7 +161,7 @@ func (c *Count) simulate(ctx context.Context, snap *place.Snapshot, nodes []*fle
 	for i, n := range nodes {
 		position[n.Name] = i
 		request.Nodes = append(request.Nodes, n.Name)
-		c.Nodes = append(c.Nodes, c.emptyNodeSlots(n))
+		c.Nodes = append(c.Nodes, newNodeSlots(n, copiesByTotals(c.workload, nodes[i:i+1])))
 	}
 	if len(nodes) == 0 {
 		return nil
@@ -203,14 +204,6 @@ func simulationCaveat(placed int, last *place.NoFit) Caveat {
 	return Simulated
 }
 
-func (c *Count) emptyNodeSlots(n *fleet.NodeState) NodeSlots {
-	slots := NodeSlots{Node: n, Slots: Slots{ByTotals: copiesByTotals(c.workload, []*fleet.NodeState{n})}}
-	if n.Machine != nil {
-		slots.Sockets = make([]Slots, len(n.Machine.Sockets))
-	}
-	return slots
-}
-
 func (c *Count) countCopy(members []*fleet.Member, position map[string]int) {
 	c.Now++
 	var nodes []*fleet.NodeState
@@ -228,7 +221,6 @@ func (c *Count) countCopy(members []*fleet.Member, position map[string]int) {
 // pods. Each group is bounded by its own members' room, and all by the sums.
 func copiesByTotals(w *fleet.Workload, nodes []*fleet.NodeState) int {
 	most := mostSlots
-	var need fleet.Resources
 	for i := range w.Groups {
 		g := &w.Groups[i]
 		if g.Least() == 0 {
@@ -237,16 +229,34 @@ func copiesByTotals(w *fleet.Workload, nodes []*fleet.NodeState) int {
 		var members int
 		for _, n := range nodes {
 			if place.Eligible(&g.NodeRules, n.Node) {
-				members += membersByTotals(n, g.Shape)
+				members += fit.RoomByTotals(n, g.Shape)
 			}
 		}
 		most = min(most, members/g.Least())
-		need = need.Plus(g.Shape.Peak.Times(g.Least()))
 	}
-	return min(most, copies(need, func(resource string) (free int64) {
-		for _, n := range nodes {
-			free += n.Free(resource)
+	for _, need := range leastRequests(w) {
+		if free, limited := freeInAll(nodes, need.Resource); limited {
+			most = min(most, int(free/need.Value))
 		}
-		return free
-	}))
+	}
+	return most
+}
+
+// leastRequests sums the requests of a workload at its least size.
+func leastRequests(w *fleet.Workload) (sum fleet.Resources) {
+	for i := range w.Groups {
+		sum = sum.Plus(w.Groups[i].Shape.Peak.Times(w.Groups[i].Least()))
+	}
+	return sum
+}
+
+// freeInAll sums what some nodes have free of a resource, if every one of them limits it.
+func freeInAll(nodes []*fleet.NodeState, resource string) (free int64, limited bool) {
+	for _, n := range nodes {
+		if !n.Counts(resource) {
+			return 0, false
+		}
+		free += n.Free(resource)
+	}
+	return free, true
 }

@@ -56,8 +56,8 @@ func countOnNode(n *fleet.NodeState, s *fleet.Shape) nodeCount {
 	c := nodeCount{NodeSlots: slotsByTotals(n, s)}
 	switch {
 	case c.ByTotals == 0:
-	case followsTotals(n, s):
-		if _, refusal := fit.Member(n, s, fit.Preference{}); refusal == nil {
+	case fit.FollowsTotals(n, s):
+		if fits(n, s) {
 			c.Now = c.ByTotals
 			for i := range c.Sockets {
 				c.Sockets[i].Now = c.Sockets[i].ByTotals
@@ -93,7 +93,7 @@ func (c *nodeCount) fill(s *fleet.Shape) {
 			n = fit.Add(n, m)
 		}
 	}
-	if c.Now > 0 && c.ByTotals > 1 && dependsOnOrder(c.Node, s) {
+	if c.Now > 0 && c.ByTotals > 1 && fit.DependsOnOrder(c.Node, s) {
 		c.caveat = OrderDependent
 	}
 }
@@ -124,106 +124,40 @@ func (n *NodeSlots) count(members ...*fleet.Member) {
 	}
 }
 
-// membersByTotals counts as a scheduler would that sees only a node's sums.
-func membersByTotals(n *fleet.NodeState, s *fleet.Shape) int {
-	most := min(copies(s.Peak, n.Free), max(0, n.Supply.MaxPods-len(n.Members)))
-	for _, port := range s.HostPorts {
-		if slices.ContainsFunc(n.Used.HostPorts, port.Conflicts) {
-			return 0
-		}
-		most = min(most, 1)
-	}
-	return most
-}
-
 func slotsByTotals(n *fleet.NodeState, s *fleet.Shape) NodeSlots {
-	slots := NodeSlots{Node: n, Slots: Slots{ByTotals: membersByTotals(n, s)}, TooSmall: copies(s.Peak, n.Supply.Totals.Get) == 0}
-	if n.Machine == nil {
+	slots := newNodeSlots(n, fit.RoomByTotals(n, s))
+	slots.TooSmall = tooSmall(n.Node, s)
+	if slots.ByTotals == 0 || len(slots.Sockets) == 0 {
 		return slots
 	}
-	slots.Sockets = make([]Slots, len(n.Machine.Sockets))
-	if slots.ByTotals == 0 {
-		return slots
-	}
-	r, left := roomOf(n), slots.ByTotals
+	node, left := fit.Summarize(n), slots.ByTotals
 	for i, socket := range n.Machine.Sockets {
-		slots.Sockets[i].ByTotals = min(left, copies(s.Peak, func(resource string) int64 { return r.freeOn(socket, resource) }))
-		left -= slots.Sockets[i].ByTotals
+		room := int64(left)
+		for column, total := range n.Supply.Totals {
+			if need := s.Peak.Get(total.Resource); need > 0 {
+				room = min(room, freeOnSocket(node, socket, column)/need)
+			}
+		}
+		slots.Sockets[i].ByTotals = int(room)
+		left -= int(room)
 	}
 	return slots
 }
 
-func copies(need fleet.Resources, free func(resource string) int64) int {
-	most := int64(mostSlots)
-	for _, want := range need {
-		most = min(most, free(want.Resource)/want.Value)
+func newNodeSlots(n *fleet.NodeState, byTotals int) NodeSlots {
+	slots := NodeSlots{Node: n, Slots: Slots{ByTotals: byTotals}}
+	if n.Machine != nil {
+		slots.Sockets = make([]Slots, len(n.Machine.Sockets))
 	}
-	return int(most)
+	return slots
 }
 
-// freeOn returns what a socket can draw on. Amounts that lie on no NUMA node serve any socket.
-func (r room) freeOn(socket fleet.CPUGroup, resource string) int64 {
-	i := r.position(resource)
-	if i < 0 {
-		return 0
-	}
-	free := r.whole.free[i] - r.inCells(r.allCells(), i, freeOf)
-	free = max(0, free) + r.inCells(socket.Cells, i, freeOf)
-	if resource == fleet.ResourceCPU {
-		free = min(free, int64(r.FreeCPUs().Overlap(socket.CPUs))*fleet.Whole)
+// freeOnSocket returns what a socket can draw on. Amounts that lie on no NUMA node serve any socket.
+func freeOnSocket(node fit.Summary, socket fleet.CPUGroup, column int) int64 {
+	free := max(0, node.Total[column].Free-node.In(node.AllCells(), column).Free) + node.In(socket.Cells, column).Free
+	if node.Supply.Totals[column].Resource == fleet.ResourceCPU {
+		// A NUMA node can span sockets.
+		free = min(free, int64(node.FreeCPUs().Overlap(socket.CPUs))*fleet.Whole)
 	}
 	return free
-}
-
-// followsTotals reports whether a node that takes one member takes as many as
-// its totals promise, which spares solving each of them.
-func followsTotals(n *fleet.NodeState, s *fleet.Shape) bool {
-	if n.Kind == fleet.KindTotals {
-		return true
-	}
-	if s.Alignment.Strict() || s.WholeCores || slices.ContainsFunc(s.Peak, isDeviceOrPages) {
-		return false
-	}
-	if n.Kind != fleet.KindDirect {
-		return s.QoS != fleet.Guaranteed
-	}
-	// Shared CPU that is booked on a NUMA node can leave fractions there that no exclusive CPU fits in.
-	booksCPU := func(booked fleet.Resources) bool { return booked.Get(fleet.ResourceCPU) > 0 }
-	return !s.Pinned() || s.SharedMilliCPU == 0 && !slices.ContainsFunc(n.Used.Booked, booksCPU)
-}
-
-func isDeviceOrPages(a fleet.Amount) bool {
-	return fleet.IsExtended(a.Resource) || fleet.IsHugepages(a.Resource)
-}
-
-// dependsOnOrder reports whether the number of copies that a node takes can
-// depend on which NUMA node each is steered to. A kubelet cannot be steered.
-func dependsOnOrder(n *fleet.NodeState, s *fleet.Shape) bool {
-	m := n.Machine
-	if n.Kind != fleet.KindDirect {
-		return false
-	}
-	if slices.ContainsFunc(s.Pairings, func(p fleet.Pairing) bool { return p.Required }) {
-		return true
-	}
-	if len(m.Cells) == 1 {
-		return false
-	}
-	if s.ExclusiveCPUs > 0 && s.SharedMilliCPU > 0 && s.Alignment != fleet.AlignSingleNUMANode || s.WholeCores && hasUnequalCores(n) {
-		return true
-	}
-	if !s.Alignment.Strict() {
-		return false
-	}
-	for _, want := range s.Peak {
-		if slices.ContainsFunc(m.Pool(want.Resource), func(device int) bool { return m.DeviceCells[device].Len() != 1 }) {
-			return true
-		}
-	}
-	return s.Alignment == fleet.AlignSingleSocket && m.HomedCells() != m.AllCells()
-}
-
-func hasUnequalCores(n *fleet.NodeState) bool {
-	threads := n.Machine.Cores[0].CPUs.Len()
-	return slices.ContainsFunc(n.Machine.Cores, func(core fleet.CPUGroup) bool { return core.CPUs.Len() != threads })
 }

@@ -44,6 +44,7 @@ func TestSlots(t *testing.T) {
 		{"by label", fourGPUs, "rack", "3/5 exact: (none)=1/1 r1=0/2 r2=2/2"},
 		{"by socket", fourGPUs + " on=rack=r1", "socket", "0/2 exact: a/0=0/0 a/1=0/0 a/any=0/1 b/0=0/0 b/1=0/0 b/any=0/1"},
 		{"a copy across sockets", "cpu=4 gpu=8", "socket", "1/1 exact: a/0=0/0 a/1=0/0 b/0=0/0 b/1=0/0 c/0=0/0 c/1=0/0 c/any=1/1 d/0=0/0 d/1=0/0"},
+		{"storage that no node limits", "2x cpu=16 ephemeral-storage=10Gi on=rack=r2", "node", "2/2 simulated: c=2/2"},
 		{"a host port", "cpu=1 port=80 on=rack=r1", "node", "2/2 exact: a=1/1 b=1/1"},
 		{"tiny shared CPU", "cpu=1m burstable on=rack=r2", "node", "64000/64000 exact: c=64000/64000"},
 		{"what is not counted is not fragmented", "cpu=10m single-numa-node on=rack=r2", "node", "1024/1024 simulated: c=1024/1024"},

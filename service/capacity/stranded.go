@@ -35,116 +35,121 @@ func topShapes(mix fleet.Mix) fleet.Mix {
 	return kept
 }
 
-// verdict sums, for one part of a node and by resource, the recent demand that
-// the part could serve if it were empty, and the demand that it turns away now.
-type verdict struct {
-	demand, refused []float64
-	// blame counts the members that were turned away for lack of each resource.
-	blame []float64
+// demand sums, for one part of a node and one resource, what the recent shapes that suit the part ask for.
+type demand struct {
+	// asked is all of it, and refused what the part cannot serve now.
+	asked, refused float64
+	// short counts the members that are refused for lack of this resource.
+	short float64
 }
 
-func newVerdicts(parts, width int) []verdict {
-	verdicts := make([]verdict, parts)
-	backing := make([]float64, 3*width*parts)
-	for i := range verdicts {
-		verdicts[i], backing = verdict{backing[:width], backing[width : 2*width], backing[2*width : 3*width]}, backing[3*width:]
-	}
-	return verdicts
-}
-
-// stranded returns the part of a free amount that the recent demand cannot use.
-func (v verdict) stranded(i int, free int64) int64 {
-	if v.demand[i] == 0 {
+// stranded returns the part of a free amount that the demand cannot use.
+func (d demand) stranded(free int64) int64 {
+	if d.asked == 0 {
 		return 0
 	}
-	return min(free, scale(free, v.refused[i], v.demand[i]))
+	return min(free, scale(free, d.refused, d.asked))
 }
 
 func scale(amount int64, by, of float64) int64 { return int64(float64(amount)*by/of + 0.5) }
 
-// judge returns a verdict for each cell, and then one for the node as a whole.
-func (r room) judge(mix fleet.Mix) []verdict {
-	verdicts := newVerdicts(len(r.cells)+1, len(r.whole.free))
-	need := make(amounts, len(r.whole.free))
+// demandTable has the rows and columns of a node's summary.
+type demandTable struct {
+	total []demand
+	cells [][]demand
+}
+
+func demandOn(node fit.Summary, mix fleet.Mix) demandTable {
+	width := len(node.Total)
+	rows := make([]demand, width*(1+len(node.Cells)))
+	table := demandTable{total: rows[:width], cells: make([][]demand, len(node.Cells))}
+	for cell := range table.cells {
+		table.cells[cell] = rows[width*(1+cell):][:width]
+	}
 	for _, d := range mix {
 		g := d.Example()
-		if _, tainted := g.NodeRules.Untolerated(r.Node); !tainted && r.need(g.Shape, need) && g.NodeRules.Selects(r.Node) {
-			r.judgeShape(g.Shape, need, float64(d.Count), verdicts)
-		}
-	}
-	return verdicts
-}
-
-func (r room) judgeShape(s *fleet.Shape, need amounts, count float64, verdicts []verdict) {
-	var shortages [fleet.MaxNUMANodes + 1]int
-	var suited fleet.CellMask
-	whole := len(r.cells)
-	shortages[whole] = r.shortageIn(r.allCells(), s, need, freeOf)
-	promising := whole == 0 && shortages[whole] == noShortage
-	for cell := range r.cells {
-		if reach := r.reach(cell, s, need); r.shortageIn(reach, s, need, supplyOf) == noShortage {
-			suited |= fleet.OneCell(cell)
-			shortages[cell] = r.shortageIn(reach, s, need, freeOf)
-			promising = promising || shortages[cell] == noShortage
-		}
-	}
-	if whole > 0 && suited == 0 {
-		return
-	}
-	// Amounts rule most shapes out cheaply. The solver has the last word on the rest.
-	refused, doubtful := !promising, len(s.DeviceSelectors)+len(s.Pairings) > 0
-	if promising {
-		if _, refusal := fit.Member(r.NodeState, s, fit.Preference{}); refusal != nil {
-			refused, doubtful = true, true
-		}
-	}
-	if refused && doubtful && !fitsWhenEmpty(r.Node, s) {
-		return
-	}
-	for cell := range suited.All() {
-		r.record(verdicts[cell], cell, need, count, refused, shortages[cell])
-	}
-	r.record(verdicts[whole], -1, need, count, refused, shortages[whole])
-}
-
-func fitsWhenEmpty(n *fleet.Node, s *fleet.Shape) bool {
-	_, refusal := fit.Member(fleet.NewNodeState(n, nil, nil), s, fit.Preference{})
-	return refusal == nil
-}
-
-func (r room) record(v verdict, cell int, need amounts, count float64, refused bool, short int) {
-	if short != noShortage {
-		v.blame[short] += count
-	}
-	for i, want := range need {
-		if want == 0 {
+		if _, tainted := g.NodeRules.Untolerated(node.Node); tainted || !g.NodeRules.Selects(node.Node) {
 			continue
 		}
-		demand := count * float64(want)
-		v.demand[i] += demand
-		if refused || short != noShortage {
-			v.refused[i] += demand
-		} else {
-			v.refused[i] += demand * r.slivers(cell, i, want)
+		if r, ok := newRequest(node, g.Shape); ok {
+			table.add(r, float64(d.Count))
 		}
 	}
+	return table
 }
 
-// slivers returns the fraction of a cell's free devices that lies in remnants
-// too small for a request. Cell -1 has the devices of unknown locality.
-func (r room) slivers(cell, i int, want int64) float64 {
+// add counts a shape in each cell that would serve it if the node were empty, and in the total.
+func (t demandTable) add(r request, count float64) {
+	var shortages [fleet.MaxNUMANodes]int
+	var suited fleet.CellMask
+	inAll := r.shortage(r.AllCells())
+	enough := len(r.Cells) == 0 && inAll == noShortage
+	for cell := range r.Cells {
+		if reach := r.reach(cell); r.suits(reach) {
+			suited |= fleet.OneCell(cell)
+			shortages[cell] = r.shortage(reach)
+			enough = enough || shortages[cell] == noShortage
+		}
+	}
+	if len(r.Cells) > 0 && suited == 0 {
+		return
+	}
+	// Amounts rule most shapes out cheaply, and the solver decides on the rest.
+	refused := !enough || !fits(r.NodeState, r.shape)
+	// Where more than amounts may be in the way, the node might never take the shape.
+	if refused && (enough || len(r.shape.DeviceSelectors)+len(r.shape.Pairings) > 0) && !fits(emptied(r.NodeState), r.shape) {
+		return
+	}
+	record := func(row []demand, cell, shortage int) {
+		if shortage != noShortage {
+			row[shortage].short += count
+		}
+		for column, need := range r.need {
+			asked := count * float64(need)
+			row[column].asked += asked
+			if refused || shortage != noShortage {
+				row[column].refused += asked
+			} else if need > 0 {
+				row[column].refused += asked * r.remnants(cell, column)
+			}
+		}
+	}
+	for cell := range suited.All() {
+		record(t.cells[cell], cell, shortages[cell])
+	}
+	record(t.total, fleet.CellMask(0).First(), inAll)
+}
+
+// remnants returns the fraction of a cell's free devices that lies in shares too
+// small for the request. The First of no cells stands for unknown locality.
+func (r request) remnants(cell, column int) float64 {
 	if r.Machine == nil {
 		return 0
 	}
 	var free, small int64
-	for _, device := range r.Machine.Pool(r.Supply.Totals[i].Resource) {
-		if r.homeOf(device) == cell {
+	for _, device := range r.Machine.Pool(r.Supply.Totals[column].Resource) {
+		if r.Machine.DeviceCells[device].First() == cell {
 			left := r.FreeDeviceMilli(device)
 			free += left
-			if left < min(want, fleet.Whole) {
+			if left < min(r.need[column], fleet.Whole) {
 				small += left
 			}
 		}
 	}
 	return float64(small) / float64(max(free, 1))
+}
+
+// limit returns the resource whose lack turns the most members away from some cells, if any does.
+func (t demandTable) limit(n *fleet.Node, cells fleet.CellMask) (resource string) {
+	var most float64
+	for column, total := range n.Supply.Totals {
+		var short float64
+		for cell := range cells.All() {
+			short += t.cells[cell][column].short
+		}
+		if short > most {
+			resource, most = total.Resource, short
+		}
+	}
+	return resource
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
 )
@@ -131,87 +132,75 @@ func digestOf(mix fleet.Mix) fleet.Digest {
 func NodeUseOf(n *fleet.NodeState, mix fleet.Mix) *NodeUse { return nodeUse(n, topShapes(mix)) }
 
 func nodeUse(n *fleet.NodeState, mix fleet.Mix) *NodeUse {
-	r := roomOf(n)
-	verdicts := r.judge(mix)
-	u := &NodeUse{Node: n, Total: make(Uses, 0, len(n.Supply.Totals)), NUMANodes: make([]Part, len(r.cells))}
-	for i, total := range n.Supply.Totals {
-		free := r.whole.free[i]
-		use := Use{Resource: total.Resource, Allocated: total.Value - free, Free: free}
-		for cell := range r.cells {
-			part := r.useOf(cell, i)
-			part.Stranded = verdicts[cell].stranded(i, part.Free)
+	node := fit.Summarize(n)
+	demand := demandOn(node, mix)
+	u := &NodeUse{Node: n, Total: make(Uses, 0, len(node.Total)), NUMANodes: make([]Part, len(node.Cells))}
+	for column, total := range node.Total {
+		use := Use{Resource: n.Supply.Totals[column].Resource, Allocated: total.Supply - total.Free, Free: total.Free}
+		outsideCells := total.Free
+		for cell := range node.Cells {
+			part := cellUse(node, cell, column)
+			part.Stranded = demand.cells[cell][column].stranded(part.Free)
 			u.NUMANodes[cell].Uses.add(part)
 			use.Stranded += part.Stranded
-			free -= part.Free
+			outsideCells -= part.Free
 		}
-		use.Stranded = min(use.Free, use.Stranded+verdicts[len(r.cells)].stranded(i, max(0, free)))
+		use.Stranded = min(use.Free, use.Stranded+demand.total[column].stranded(max(0, outsideCells)))
 		u.Total.add(use)
 	}
-	for cell := range r.cells {
-		u.NUMANodes[cell].ID = r.numaID(cell)
-		r.blame(&u.NUMANodes[cell], fleet.OneCell(cell), verdicts)
+	complete := func(part *Part, id int, cells fleet.CellMask) {
+		part.ID = id
+		if slices.ContainsFunc(part.Uses, func(u Use) bool { return u.Stranded > 0 }) {
+			part.LimitedBy = demand.limit(n.Node, cells)
+		}
+	}
+	for cell := range node.Cells {
+		complete(&u.NUMANodes[cell], numaID(n.Node, cell), fleet.OneCell(cell))
 	}
 	if n.Machine != nil {
-		for _, socket := range n.Machine.Sockets {
-			part := r.socketUse(socket, u.NUMANodes)
-			r.blame(&part, socket.Cells, verdicts)
-			u.Sockets = append(u.Sockets, part)
+		u.Sockets = make([]Part, len(n.Machine.Sockets))
+		for i, socket := range n.Machine.Sockets {
+			u.Sockets[i].Uses = socketUses(n.Machine, socket, u.NUMANodes)
+			complete(&u.Sockets[i], socket.ID, socket.Cells)
 		}
 	}
 	return u
 }
 
-// useOf returns a cell's use. What the node keeps back, or hands out without
-// naming a NUMA node, is taken from the cells in proportion, so that they add up.
-func (r room) useOf(cell, i int) Use {
-	share := func(of func(space) amounts) int64 {
-		own, sum, limit := of(r.cells[cell])[i], r.inCells(r.allCells(), i, of), of(r.whole)[i]
-		if sum > limit {
-			return scale(own, float64(limit), float64(sum))
+// cellUse takes what the node keeps back, or hands out without naming a NUMA
+// node, from the cells in proportion, so that they add up to the node's total.
+func cellUse(node fit.Summary, cell, column int) Use {
+	share := func(own, sum, total int64) int64 {
+		if sum > total {
+			return scale(own, float64(total), float64(sum))
 		}
 		return own
 	}
-	supply := share(supplyOf)
-	free := min(supply, share(freeOf))
-	return Use{Resource: r.Supply.Totals[i].Resource, Allocated: supply - free, Free: free}
+	own, sum, total := node.Cells[cell][column], node.In(node.AllCells(), column), node.Total[column]
+	supply := share(own.Supply, sum.Supply, total.Supply)
+	free := min(supply, share(own.Free, sum.Free, total.Free))
+	return Use{Resource: node.Supply.Totals[column].Resource, Allocated: supply - free, Free: free}
 }
 
-func (r room) numaID(cell int) int {
-	if r.Machine == nil {
-		return r.Cluster.Zones.List[cell].NUMA
+func numaID(n *fleet.Node, cell int) int {
+	if n.Machine == nil {
+		return n.Zones.List[cell].NUMA
 	}
-	return r.Machine.NUMANodes[cell].ID
+	return n.Machine.NUMANodes[cell].ID
 }
 
-// socketUse sums a socket's cells. A cell that spans sockets is shared out by its CPUs.
-func (r room) socketUse(socket fleet.CPUGroup, cells []Part) Part {
-	part := Part{ID: socket.ID}
+// socketUses sums a socket's cells. A cell that spans sockets is shared out by its CPUs.
+func socketUses(m *fleet.Machine, socket fleet.CPUGroup, cells []Part) Uses {
+	var sum Uses
 	for cell := range socket.Cells.All() {
-		cpus := r.Machine.Cells[cell].CPUs
+		cpus := m.Cells[cell].CPUs
 		own, all := float64(cpus.Overlap(socket.CPUs)), float64(cpus.Len())
 		for _, use := range cells[cell].Uses {
 			if own < all {
 				use = Use{use.Resource, scale(use.Allocated, own, all), scale(use.Free, own, all), scale(use.Stranded, own, all)}
 			}
-			part.Uses.add(use)
+			sum.add(use)
 		}
 	}
-	return part
-}
-
-// blame names the resource whose lack turned the most members away from the cells.
-func (r room) blame(part *Part, cells fleet.CellMask, verdicts []verdict) {
-	if !slices.ContainsFunc(part.Uses, func(u Use) bool { return u.Stranded > 0 }) {
-		return
-	}
-	var most float64
-	for i, total := range r.Supply.Totals {
-		var turnedAway float64
-		for cell := range cells.All() {
-			turnedAway += verdicts[cell].blame[i]
-		}
-		if turnedAway > most {
-			part.LimitedBy, most = total.Resource, turnedAway
-		}
-	}
+	return sum
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
 )
@@ -17,21 +18,21 @@ const (
 	mostEvicted = 64
 )
 
-// A clearing is a set of members whose leaving would make room on their node.
-type clearing struct {
+// A moveSet is a set of members whose leaving would make room on their node.
+type moveSet struct {
 	node    string
 	members []*fleet.Member
 	// size is the sum of the members' shares of the node.
 	size float64
 }
 
-type clearingKey struct {
+type moveSetKey struct {
 	node  *fleet.NodeState
 	shape *fleet.Shape
 }
 
-// cheapestClearings lists ways to make room for a member, fewest and smallest moves first.
-func (p *planner) cheapestClearings(g *fleet.Group, names []string) []clearing {
+// cheapestMoveSets lists ways to make room for a member, fewest and smallest moves first.
+func (p *planner) cheapestMoveSets(g *fleet.Group, names []string) []moveSet {
 	type candidate struct {
 		node     *fleet.NodeState
 		coverage float64
@@ -39,23 +40,23 @@ func (p *planner) cheapestClearings(g *fleet.Group, names []string) []clearing {
 	var candidates []candidate
 	for _, name := range names {
 		n := p.fork.Node(name)
-		if place.Eligible(&g.NodeRules, n.Node) && copies(g.Shape.Peak, n.Supply.Totals.Get) > 0 && slices.ContainsFunc(n.Members, p.movable) {
+		if place.Eligible(&g.NodeRules, n.Node) && !tooSmall(n.Node, g.Shape) && slices.ContainsFunc(n.Members, p.movable) {
 			candidates = append(candidates, candidate{n, coverage(n, g.Shape)})
 		}
 	}
 	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(b.coverage, a.coverage) })
-	var all []clearing
+	var all []moveSet
 	for searched := 0; len(candidates) > 0 && searched < mostNodesCleared && p.ctx.Err() == nil; candidates = candidates[1:] {
-		key := clearingKey{candidates[0].node, g.Shape}
-		if _, known := p.clearings[key]; !known {
-			p.clearings[key] = p.clearingsOf(key.node, g.Shape)
+		key := moveSetKey{candidates[0].node, g.Shape}
+		if _, known := p.moveSets[key]; !known {
+			p.moveSets[key] = p.moveSetsOf(key.node, g.Shape)
 		}
-		if found := p.clearings[key]; found != nil {
+		if found := p.moveSets[key]; found != nil {
 			all = append(all, found...)
 			searched++
 		}
 	}
-	slices.SortStableFunc(all, func(a, b clearing) int {
+	slices.SortStableFunc(all, func(a, b moveSet) int {
 		return cmp.Or(len(a.members)-len(b.members), cmp.Compare(a.size, b.size), strings.Compare(a.node, b.node))
 	})
 	return all
@@ -72,17 +73,17 @@ func coverage(n *fleet.NodeState, s *fleet.Shape) float64 {
 
 // movable leaves alone holds and pods that are ending: both are about to change anyway.
 func (p *planner) movable(m *fleet.Member) bool {
-	return !m.Workload.Unmovable && !m.Held && !m.Terminating && !p.settled[m]
+	return !m.Workload.Unmovable && !m.Held && !m.Terminating && !p.fixed[m]
 }
 
-// clearingsOf finds up to two clearings for each place on a node: one from the
+// moveSetsOf finds up to two moveSets for each place on a node: one from the
 // largest members, which is short, and one from the smallest, which are easier to house.
-func (p *planner) clearingsOf(n *fleet.NodeState, s *fleet.Shape) []clearing {
-	r := roomOf(n)
-	var found []clearing
-	for _, cells := range r.places(s) {
+func (p *planner) moveSetsOf(n *fleet.NodeState, s *fleet.Shape) []moveSet {
+	r, _ := newRequest(fit.Summarize(n), s)
+	var found []moveSet
+	for _, cells := range r.places() {
 		inTheWay := slices.DeleteFunc(slices.Clone(n.Members), func(m *fleet.Member) bool { return !p.movable(m) || !r.touches(m, cells) })
-		relief := r.relief(cells, s)
+		relief := r.relief(cells)
 		slices.SortFunc(inTheWay, func(a, b *fleet.Member) int {
 			return cmp.Or(cmp.Compare(relief(b), relief(a)), cmp.Compare(shareOf(n, a), shareOf(n, b)),
 				a.Owner.Compare(b.Owner), a.Group-b.Group, a.Index-b.Index)
@@ -102,22 +103,22 @@ func (p *planner) clearingsOf(n *fleet.NodeState, s *fleet.Shape) []clearing {
 	return found
 }
 
-func (c clearing) equal(other clearing) bool {
+func (c moveSet) equal(other moveSet) bool {
 	return len(c.members) == len(other.members) &&
 		!slices.ContainsFunc(c.members, func(m *fleet.Member) bool { return !slices.Contains(other.members, m) })
 }
 
 // touches reports whether a member may use any of some cells.
-func (r room) touches(m *fleet.Member, cells fleet.CellMask) bool {
+func (r request) touches(m *fleet.Member, cells fleet.CellMask) bool {
 	return r.Machine == nil || len(m.NUMA) == 0 || r.Machine.CellsOf(m.NUMA)&cells != 0
 }
 
 // relief returns a measure of how much of what some cells lack a member would give back.
-func (r room) relief(cells fleet.CellMask, s *fleet.Shape) func(*fleet.Member) float64 {
+func (r request) relief(cells fleet.CellMask) func(*fleet.Member) float64 {
 	var lacking fleet.Resources
-	for _, want := range s.Peak {
-		if lack := want.Value - r.available(cells, s, r.position(want.Resource), freeOf); lack > 0 {
-			lacking = append(lacking, fleet.Amount{Resource: want.Resource, Value: lack})
+	for column, need := range r.need {
+		if lack := need - r.Available(cells, r.shape, column).Free; lack > 0 {
+			lacking = append(lacking, fleet.Amount{Resource: r.Supply.Totals[column].Resource, Value: lack})
 		}
 	}
 	return func(m *fleet.Member) (relief float64) {
@@ -138,11 +139,11 @@ func shareOf(n *fleet.NodeState, m *fleet.Member) (share float64) {
 
 // evict takes members off a node in order until the shape fits, and then puts
 // back each one that was not needed. It finds no members where that fails.
-func evict(n *fleet.NodeState, s *fleet.Shape, order []*fleet.Member) clearing {
-	c := clearing{node: n.Name}
+func evict(n *fleet.NodeState, s *fleet.Shape, order []*fleet.Member) moveSet {
+	c := moveSet{node: n.Name}
 	for cleared := n; !fits(cleared, s); {
 		if len(c.members) == min(len(order), mostEvicted) {
-			return clearing{}
+			return moveSet{}
 		}
 		c.members = append(c.members, order[len(c.members)])
 		cleared = without(cleared, c.members[len(c.members)-1:])

@@ -20,7 +20,7 @@ const (
 )
 
 // A planner opens slots one at a time on a fork. It fills each slot with a
-// stand-in for the workload, so that later moves do not close it again.
+// placeholder for the workload, so that later moves do not close it again.
 type planner struct {
 	ctx      context.Context
 	snap     *place.Snapshot
@@ -28,11 +28,11 @@ type planner struct {
 	workload *fleet.Workload
 
 	moves []Move
-	// settled holds the stand-ins and the members that have moved once.
-	settled map[*fleet.Member]bool
-	// journal holds the state of each node before each change.
-	journal   []*fleet.NodeState
-	clearings map[clearingKey][]clearing
+	// fixed holds the placeholders and the members that have moved once.
+	fixed map[*fleet.Member]bool
+	// undo holds the state of each node before each change.
+	undo     []*fleet.NodeState
+	moveSets map[moveSetKey][]moveSet
 
 	steps, maxMoves int
 	overMoves       bool
@@ -41,7 +41,7 @@ type planner struct {
 func newPlanner(ctx context.Context, snap *place.Snapshot, w *fleet.Workload, maxMoves int) *planner {
 	return &planner{
 		ctx: ctx, snap: snap, fork: snap.Fork(), workload: w, steps: planSteps, maxMoves: maxMoves,
-		settled: map[*fleet.Member]bool{}, clearings: map[clearingKey][]clearing{},
+		fixed: map[*fleet.Member]bool{}, moveSets: map[moveSetKey][]moveSet{},
 	}
 }
 
@@ -52,30 +52,30 @@ func (p *planner) spend() bool {
 }
 
 func (p *planner) add(m *fleet.Member) {
-	p.journal = append(p.journal, p.fork.Node(m.Node))
-	p.settled[m] = true
+	p.undo = append(p.undo, p.fork.Node(m.Node))
+	p.fixed[m] = true
 	p.fork.Add(m)
 }
 
 func (p *planner) remove(m *fleet.Member) {
-	p.journal = append(p.journal, p.fork.Node(m.Node))
+	p.undo = append(p.undo, p.fork.Node(m.Node))
 	p.fork.Remove(m)
 }
 
 // attempt runs change, and undoes all that it did if it fails.
 func (p *planner) attempt(change func() bool) bool {
-	changes, moves := len(p.journal), len(p.moves)
+	changes, moves := len(p.undo), len(p.moves)
 	if change() {
 		return true
 	}
-	for _, state := range slices.Backward(p.journal[changes:]) {
+	for _, state := range slices.Backward(p.undo[changes:]) {
 		p.fork.Put(state)
 	}
-	p.journal, p.moves = p.journal[:changes], p.moves[:moves]
+	p.undo, p.moves = p.undo[:changes], p.moves[:moves]
 	return false
 }
 
-// occupy puts a stand-in where a workload fits as things are, and returns its members.
+// occupy puts a placeholder where a workload fits as things are, and returns its members.
 func (p *planner) occupy(w *fleet.Workload, nodes []string) []*fleet.Member {
 	if !p.spend() {
 		return nil
@@ -99,7 +99,7 @@ func (p *planner) openSlot() bool {
 
 // openSlotIn makes room member by member, and then has the solver confirm that the gang fits whole.
 func (p *planner) openSlotIn(nodes []string) bool {
-	var standIns []*fleet.Member
+	var placeholders []*fleet.Member
 	for group := range p.workload.Groups {
 		g, lone := &p.workload.Groups[group], loneMember(p.workload, group)
 		allowed := nodes
@@ -108,7 +108,7 @@ func (p *planner) openSlotIn(nodes []string) bool {
 			if m == nil {
 				return false
 			}
-			standIns = append(standIns, m)
+			placeholders = append(placeholders, m)
 			keys := requiredKeys(g.Within)
 			if size := g.Slices.Size; size > 0 && (index+1)%size != 0 {
 				keys = append(keys, g.Slices.TopologyKey)
@@ -116,7 +116,7 @@ func (p *planner) openSlotIn(nodes []string) bool {
 			allowed = p.beside(m.Node, keys, nodes)
 		}
 	}
-	for _, m := range standIns {
+	for _, m := range placeholders {
 		p.remove(m)
 	}
 	return p.occupy(p.workload, nodes) != nil
@@ -171,32 +171,32 @@ func (p *planner) beside(node string, keys, among []string) []string {
 	})
 }
 
-// openFor makes room for a lone member on one of some nodes, and returns its stand-in.
+// openFor makes room for a lone member on one of some nodes, and returns its placeholder.
 func (p *planner) openFor(lone *fleet.Workload, nodes []string) *fleet.Member {
-	standIns := p.occupy(lone, nodes)
-	if standIns != nil {
-		return standIns[0]
+	placeholders := p.occupy(lone, nodes)
+	if placeholders != nil {
+		return placeholders[0]
 	}
-	for _, c := range p.cheapestClearings(&lone.Groups[0], nodes) {
+	for _, c := range p.cheapestMoveSets(&lone.Groups[0], nodes) {
 		if len(p.moves)+len(c.members) > p.maxMoves {
 			p.overMoves = true
 			break
 		}
 		opened := p.attempt(func() bool {
 			if p.clear(c, lone.Groups[0].Shape) {
-				standIns = p.occupy(lone, []string{c.node})
+				placeholders = p.occupy(lone, []string{c.node})
 			}
-			return standIns != nil
+			return placeholders != nil
 		})
 		if opened {
-			return standIns[0]
+			return placeholders[0]
 		}
 	}
 	return nil
 }
 
-// clear moves a clearing's members out of the way, one after another.
-func (p *planner) clear(c clearing, wanted *fleet.Shape) bool {
+// clear moves a moveSet's members out of the way, one after another.
+func (p *planner) clear(c moveSet, wanted *fleet.Shape) bool {
 	for i, m := range c.members {
 		if !p.spend() {
 			return false
@@ -226,7 +226,7 @@ func (p *planner) otherNodes(m *fleet.Member) []string {
 // that leaves room for the wanted shape once the rest have gone too.
 func (p *planner) shifted(m *fleet.Member, rest []*fleet.Member, wanted *fleet.Shape) *fleet.Member {
 	n := p.fork.Node(m.Node)
-	if n.Kind != fleet.KindDirect {
+	if !n.Steerable {
 		return nil
 	}
 	for cell := range (n.Machine.AllCells() &^ n.Machine.CellsOf(m.NUMA)).All() {
