@@ -53,6 +53,7 @@ func addSourceFlags(cmd *cobra.Command) *sourceFlags {
 	f.StringVar(&s.smi, "nvidia-smi", "", "the `program` to ask about GPUs, or off (default: the one on PATH, unless --root or --hwloc-xml is given)")
 	f.StringVar(&s.SavedQuery, "nvidia-query", "", "`file` with the saved output of nvidia-smi --query-gpu=index,uuid,pci.bus_id,name,memory.total --format=csv")
 	f.StringVar(&s.SavedTopo, "nvidia-topo", "", "`file` with the saved output of nvidia-smi topo -m")
+	f.StringVar(&s.SavedList, "nvidia-list", "", "`file` with the saved output of nvidia-smi -L, which lists MIG instances")
 	f.StringVar(&s.Config, "config", "", "YAML `file` that maps devices to resources and corrects their locality or health")
 	return s
 }

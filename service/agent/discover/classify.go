@@ -72,11 +72,18 @@ func (inv *inventory) classify() {
 	for _, u := range inv.units {
 		u.Resource, u.Kind = u.defaultResource()
 	}
-	for _, vendor := range []string{VendorNVIDIA, VendorAMD} {
-		numberGPUs(inv.gpus(vendor), func(u *unit) bool {
-			// A GPU set aside for a virtual machine is hidden from the vendor's runtime.
-			return !slices.Contains([]string{"vfio-pci", "pci-stub"}, u.Attributes[AttributeDriver])
-		})
+	// A GPU set aside for a virtual machine is hidden from the vendor's runtime.
+	hasDriver := func(u *unit) bool {
+		return !slices.Contains([]string{"vfio-pci", "pci-stub"}, u.Attributes[AttributeDriver])
+	}
+	nvidia, amd := inv.gpus(VendorNVIDIA), inv.gpus(VendorAMD)
+	numberGPUs(nvidia, AttributeIndex, hasDriver)
+	// PCI order stands in for the numbers that no driver has told.
+	if !anyHas(nvidia, AttributeMinor) {
+		numberGPUs(nvidia, AttributeMinor, hasDriver)
+	}
+	if !anyHas(amd, AttributeIndex) {
+		numberGPUs(amd, AttributeIndex, hasDriver)
 	}
 	// POWER9 firmware numbers GPU memory down from 255. Without the NVIDIA
 	// driver's own word, that is the only sign of it.
@@ -88,12 +95,17 @@ func (inv *inventory) classify() {
 	}
 }
 
-func numberGPUs(gpus []*unit, visible func(*unit) bool) {
+func anyHas(units []*unit, attribute string) bool {
+	return slices.ContainsFunc(units, func(u *unit) bool { return u.Attributes[attribute] != "" })
+}
+
+// numberGPUs counts the visible GPUs from 0 in an attribute, and removes it from the others.
+func numberGPUs(gpus []*unit, attribute string, visible func(*unit) bool) {
 	next := 0
 	for _, u := range gpus {
-		delete(u.Attributes, AttributeIndex)
+		delete(u.Attributes, attribute)
 		if visible(u) {
-			u.set(AttributeIndex, strconv.Itoa(next))
+			u.set(attribute, strconv.Itoa(next))
 			next++
 		}
 	}

@@ -164,6 +164,7 @@ func (inv *inventory) applyRule(rule deviceRule) error {
 			if i := slices.IndexFunc(*rule.NUMA, func(id int) bool { return inv.node(id) == nil }); i >= 0 {
 				return fleet.Invalid("numa", "this machine has no NUMA node %d", (*rule.NUMA)[i])
 			}
+			u.numaConfigured = true
 			u.NUMA = slices.Compact(slices.Sorted(slices.Values(*rule.NUMA)))
 		}
 		for key, value := range rule.Attributes {

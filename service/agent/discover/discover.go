@@ -26,8 +26,8 @@ type Sources struct {
 	HwlocXML string
 	// SMI is the installed nvidia-smi, or nil.
 	SMI *SMI
-	// SavedQuery and SavedTopo name files of nvidia-smi's output, which are read in place of running it.
-	SavedQuery, SavedTopo string
+	// SavedQuery, SavedTopo and SavedList name files of nvidia-smi's output, which are read in place of running it.
+	SavedQuery, SavedTopo, SavedList string
 	// Config names the file that maps and corrects devices.
 	Config string
 }
@@ -78,14 +78,17 @@ func (s Sources) readBase() (*inventory, error) {
 }
 
 func (s Sources) addNvidia(ctx context.Context, inv *inventory) error {
-	if s.SMI != nil && s.SavedQuery == "" && s.SavedTopo == "" {
+	if s.SMI != nil && s.SavedQuery == "" && s.SavedTopo == "" && s.SavedList == "" {
 		s.SMI.describe(ctx, inv)
 		return nil
 	}
 	if err := withFile(s.SavedQuery, inv.addQuery); err != nil {
 		return err
 	}
-	return withFile(s.SavedTopo, inv.addTopo)
+	if err := withFile(s.SavedTopo, inv.addTopo); err != nil {
+		return err
+	}
+	return withFile(s.SavedList, inv.addList)
 }
 
 // maxFileBytes is far above the hwloc XML of the largest machines.

@@ -70,13 +70,13 @@ func FuzzHwloc(f *testing.F) {
 func FuzzNvidiaSMI(f *testing.F) {
 	machines := map[bool]string{true: fixture(f, "two-sockets.xml"), false: fixture(f, "format1.xml")}
 	for withPCI := range machines {
-		f.Add(fixture(f, "query.csv"), fixture(f, "topo.txt"), withPCI)
-		f.Add("", fixture(f, "topo.txt"), withPCI)
+		f.Add(fixture(f, "query.csv"), fixture(f, "topo.txt"), fixture(f, "list.txt"), withPCI)
+		f.Add("", fixture(f, "topo.txt"), fixture(f, "list.txt"), withPCI)
 	}
-	f.Fuzz(func(t *testing.T, query, topo string, withPCI bool) {
+	f.Fuzz(func(t *testing.T, query, topo, list string, withPCI bool) {
 		inv := hwlocInventory(t, machines[withPCI])
 		// Refused output must leave a usable machine too, since a live agent carries on.
-		_, _ = inv.addQuery(query), inv.addTopo(topo)
+		_, _, _ = inv.addQuery(query), inv.addTopo(topo), inv.addList(list)
 		_, _ = parseProcesses(query)
 		mustBeReportable(t, inv)
 	})

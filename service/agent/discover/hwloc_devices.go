@@ -74,6 +74,8 @@ func (h *hwloc) readOSDevices(u *unit, osDevices []*element) []*unit {
 		switch {
 		case strings.HasPrefix(name, "rsmi"):
 			partitions = append(partitions, device)
+		case strings.HasPrefix(name, "renderD") && u.vendor() == VendorAMD:
+			u.setNumber(AttributeMinor, strings.TrimPrefix(name, "renderD"))
 		case h.isOSType(device, 3, 32):
 			rdma = append(rdma, name)
 		case h.isOSType(device, 2, 16):
@@ -95,6 +97,7 @@ func (h *hwloc) readOSDevices(u *unit, osDevices []*element) []*unit {
 		part := &unit{Device: u.Device}
 		part.ID, part.Attributes = u.ID+"-p"+strconv.Itoa(i), maps.Clone(u.Attributes)
 		delete(part.Attributes, fleet.AttributeMemory)
+		delete(part.Attributes, AttributeMinor)
 		describeFromOSDevice(part, device)
 		delete(part.Attributes, fleet.AttributeUUID) // It is the whole GPU's.
 		h.index(device, part)
@@ -113,6 +116,9 @@ func (h *hwloc) isOSType(device *element, number, bit int64) bool {
 }
 
 func describeFromOSDevice(u *unit, device *element) {
+	if number, ok := strings.CutPrefix(device.get("name"), "rsmi"); ok {
+		u.setNumber(AttributeIndex, number)
+	}
 	u.set(fleet.AttributeModel, device.info("GPUModel"))
 	u.set(fleet.AttributeUUID, cmp.Or(device.info("NVIDIAUUID"), device.info("AMDUUID")))
 	u.setMemory(cmp.Or(device.info("CUDAGlobalMemorySize"), device.info("RSMIVRAMSize")), "KiB")

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode"
 
@@ -20,8 +21,13 @@ const (
 	// AttributeInterface and AttributeRDMA are a network function's names, such as "eth0" and "mlx5_0".
 	AttributeInterface = "interface"
 	AttributeRDMA      = "rdma"
-	// AttributeIndex is a GPU's position in PCI order among those that its vendor's runtime sees.
+	// AttributeIndex is the number that its vendor's runtime gives a GPU. It changes when another GPU is lost.
 	AttributeIndex = "index"
+	// AttributeMinor is the number in the name of a GPU's device file, as in
+	// /dev/nvidia3 or /dev/dri/renderD129. It stays when another GPU is lost.
+	AttributeMinor = "minor"
+	// AttributeMIGProfile is the profile of a MIG instance, such as "1g.10gb".
+	AttributeMIGProfile = "mig-profile"
 )
 
 // inventory is a machine while its sources are being combined.
@@ -42,6 +48,11 @@ type unit struct {
 	virtual bool
 	// smiName is the GPU's row in nvidia-smi's matrix, where a query has told.
 	smiName string
+	// migEnabled is set for a GPU that only its instances can use.
+	migEnabled bool
+	instances  []migInstance
+	// numaConfigured is set where the configuration has given the NUMA nodes, even as unknown.
+	numaConfigured bool
 }
 
 type link struct {
@@ -66,6 +77,13 @@ func (u *unit) set(key, value string) {
 	value = printable(value)
 	if value != "" {
 		u.Attributes[key] = value
+	}
+}
+
+// setNumber records an attribute, unless its value is not a number.
+func (u *unit) setNumber(key, value string) {
+	if n, ok := parseCount(value); ok {
+		u.set(key, strconv.FormatInt(n, 10))
 	}
 }
 

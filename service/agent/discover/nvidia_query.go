@@ -12,8 +12,11 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// queryColumns are asked of nvidia-smi, and assumed of saved output that has no header.
+// queryColumns are asked of nvidia-smi, and are assumed of saved output that has no header.
 var queryColumns = []string{"index", "uuid", "pci.bus_id", "name", "memory.total"}
+
+// columnMIGMode is asked for too, and is optional in saved output.
+const columnMIGMode = "mig.mode.current"
 
 // lostGPUPattern matches what nvidia-smi prints in place of a GPU that has stopped answering.
 var lostGPUPattern = regexp.MustCompile(`(?m)^Unable to determine the device handle for GPU.*?([0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]).*$`)
@@ -97,10 +100,13 @@ func parseQuery(text string) ([]*unit, error) {
 		if row["memory.total"] != "" && u.Attributes[fleet.AttributeMemory] == "" {
 			return nil, fmt.Errorf("GPU %s has the memory.total %.40q, not a size such as 81559 MiB", address, row["memory.total"])
 		}
-		u.smiName = fmt.Sprint("GPU", i)
-		if index, ok := parseCount(row["index"]); ok {
-			u.smiName = fmt.Sprint("GPU", index)
+		index, ok := parseCount(row["index"])
+		if !ok {
+			index = int64(i)
 		}
+		u.smiName, u.migEnabled = fmt.Sprint("GPU", index), row[columnMIGMode] == "Enabled"
+		// This serves only without a PCI bus. nvidia-smi's index, like the minor, skips a lost GPU.
+		u.set(AttributeMinor, fmt.Sprint(index))
 		gpus = append(gpus, u)
 	}
 	return gpus, nil
@@ -144,11 +150,11 @@ func (inv *inventory) addQuery(text string) error {
 			inv.warn("nvidia-smi does not list GPU %s; it is marked unhealthy", u.ID)
 			continue
 		}
-		u.smiName = answer.smiName
+		u.smiName, u.migEnabled = answer.smiName, answer.migEnabled
 		for _, key := range []string{fleet.AttributeUUID, fleet.AttributeModel, fleet.AttributeMemory} {
 			u.set(key, answer.Attributes[key])
 		}
 	}
-	numberGPUs(gpus, func(u *unit) bool { return u.smiName != "" })
+	numberGPUs(gpus, AttributeIndex, func(u *unit) bool { return u.smiName != "" })
 	return nil
 }

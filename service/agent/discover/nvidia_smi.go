@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"os/exec"
+	"slices"
 	"strings"
 	"time"
 )
@@ -15,8 +16,8 @@ import (
 // run does not strip the GPUs of their identity and links. One goroutine at a
 // time may pass it to Read; Processes is safe beside that.
 type SMI struct {
-	path        string
-	query, topo string
+	path              string
+	query, topo, list string
 }
 
 // NewSMI checks that a program, given by name or path, can be run.
@@ -63,7 +64,7 @@ func (s *SMI) describe(ctx context.Context, inv *inventory) {
 	if len(inv.units) > 0 && len(inv.gpus(VendorNVIDIA)) == 0 {
 		return
 	}
-	text := s.ask(ctx, inv, &s.query, inv.addQuery, "--query-gpu="+strings.Join(queryColumns, ","), "--format=csv")
+	text := s.ask(ctx, inv, &s.query, inv.addQuery, "--query-gpu="+strings.Join(queryColumns, ",")+","+columnMIGMode, "--format=csv")
 	for _, lost := range lostGPUPattern.FindAllStringSubmatch(text, -1) {
 		address, _ := parsePCIAddress(lost[1])
 		if u := findAddress(inv.units, address); u != nil {
@@ -71,6 +72,9 @@ func (s *SMI) describe(ctx context.Context, inv *inventory) {
 		}
 	}
 	s.ask(ctx, inv, &s.topo, inv.addTopo, "topo", "-m")
+	if slices.ContainsFunc(inv.units, func(u *unit) bool { return u.migEnabled }) {
+		s.ask(ctx, inv, &s.list, inv.addList, "-L")
+	}
 }
 
 // ask passes a command's output to add, or failing that the last output that add took. It returns the fresh output.

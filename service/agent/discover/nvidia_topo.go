@@ -79,13 +79,10 @@ func parseTopo(text string) ([]topoRow, error) {
 	return rows, nil
 }
 
-// readAffinity reads the cells after the matrix. The one that can be empty is
-// the first, in a container that has none of the GPU's CPUs, so they count from the right.
+// readAffinity reads the cells after the matrix. nvidia-smi leaves the CPUs blank where the
+// caller may use none of them, and sometimes the NUMA nodes too, so the cells count from the right.
 func (r *topoRow) readAffinity(cells, titles []string) error {
-	if len(cells) == 0 {
-		return nil
-	}
-	if len(cells) > len(titles) || len(cells) < len(titles)-1 {
+	if len(cells) > len(titles) {
 		return fmt.Errorf("%d values stand under the columns %q", len(cells), titles)
 	}
 	targets := map[string]*fleet.CPUSet{columnCPUs: &r.cpus, columnNUMA: &r.numa, columnMemoryNode: &r.memoryNodes}
@@ -134,7 +131,7 @@ func (inv *inventory) unitsOfRows(rows []topoRow) ([]*unit, error) {
 			units[i] = unitWithoutBus(row.name)
 		}
 		inv.units = slices.Clone(units)
-		numberGPUs(inv.gpus(VendorNVIDIA), func(*unit) bool { return true })
+		numberGPUs(inv.gpus(VendorNVIDIA), AttributeIndex, func(*unit) bool { return true })
 		return units, nil
 	}
 	gpus := slices.DeleteFunc(inv.gpus(VendorNVIDIA), func(u *unit) bool { return u.Attributes[AttributeIndex] == "" })
@@ -153,7 +150,7 @@ func (inv *inventory) unitsOfRows(rows []topoRow) ([]*unit, error) {
 	return units, nil
 }
 
-// answersTo matches a row's name. Without a query's word, nvidia-smi counts in PCI order.
+// answersTo reports whether nvidia-smi calls the unit by a name. Unless a query says otherwise, it counts GPUs in PCI order.
 func (u *unit) answersTo(name string) bool {
 	switch {
 	case u.smiName != "":

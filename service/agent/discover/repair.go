@@ -17,6 +17,8 @@ func (inv *inventory) finish() (*Result, error) {
 	for i := range inv.nodes {
 		inv.repairNode(&inv.nodes[i])
 	}
+	inv.shareSwitchLocality()
+	inv.splitMIG()
 	devices, offered := inv.devices()
 	machine, err := fleet.NewMachine(fleet.Hardware{
 		CPUModel: inv.cpuModel, CPUs: inv.cpus, Offline: inv.offline, Isolated: inv.isolated,
@@ -87,6 +89,34 @@ func (inv *inventory) repairNode(node *fleet.NUMANode) {
 			node.Hugepages[size] = room
 		}
 		left -= node.Hugepages[size] * size
+	}
+}
+
+// shareSwitchLocality gives a device whose NUMA node is unknown that of the GPUs on its
+// PCIe switch, since a switch hangs from one root port. nvidia-smi gives no NIC's own.
+func (inv *inventory) shareSwitchLocality() {
+	gpus := slices.DeleteFunc(slices.Clone(inv.units), func(u *unit) bool { return u.Kind != fleet.DeviceGPU || len(u.NUMA) == 0 })
+	linked := map[[2]*unit]bool{}
+	for _, l := range inv.links {
+		if l.kind == fleet.LinkPCIeSwitch {
+			linked[[2]*unit{l.a, l.b}], linked[[2]*unit{l.b, l.a}] = true, true
+		}
+	}
+	for _, u := range inv.units {
+		if len(u.NUMA) > 0 || u.numaConfigured {
+			continue
+		}
+		var localities [][]int
+		for _, gpu := range gpus {
+			sameRootPort := len(u.PCIPath) > 1 && len(gpu.PCIPath) > 1 && slices.Equal(u.PCIPath[:2], gpu.PCIPath[:2])
+			if sameRootPort || linked[[2]*unit{u, gpu}] {
+				localities = append(localities, gpu.NUMA)
+			}
+		}
+		// A virtual machine can show one switch over GPUs of several nodes, which then says nothing.
+		if len(slices.CompactFunc(localities, slices.Equal)) == 1 {
+			u.NUMA = localities[0]
+		}
 	}
 }
 

@@ -24,6 +24,7 @@ func TestHwloc(t *testing.T) {
 		{"format 2", v2, whole},
 		{"format 3", v3, whole},
 		{"UTF-16", asUTF16(strings.Replace(v2, "UTF-8", "UTF-16", 1)), whole},
+		{"AMD's own numbers", strings.Replace(v2, "rsmi0", "rsmi2", 1), "0001:00:01.0-p0 index=2;|0001:00:01.0-p1 index=1;"},
 		{"a later format", strings.Replace(v2, `"2.0"`, `"4.0"`, 1), `error|format "4.0"`},
 		{"no threads", strings.ReplaceAll(v2, `"PU"`, `"Misc"`), "error|no PU objects"},
 		{"a thread twice", strings.Replace(v2, `"PU" os_index="3"`, `"PU" os_index="2"`, 1), "error|listed twice"},
@@ -59,7 +60,8 @@ func TestSavedNvidiaOutput(t *testing.T) {
 		{"through a spreadsheet and a web page", strings.ReplaceAll(query, ",", ";"), strings.ReplaceAll(topo, " ", "\u00a0"), both},
 		{"other columns", "name, pci.bus_id, power.draw [W]\nA, 0000:11:00.0, 5 W\nB, 0000:80:01.0, 6 W", topo, "0000:80:01.0 model=B;"},
 		{"a lost GPU", "Unable to determine the device handle for GPU0: 0000:11:00.0: Unknown Error\n" + lines[2], "",
-			"0000:11:00.0 unhealthy=true|0000:80:01.0 unhealthy=false|0000:80:01.0 index=0;"},
+			"0000:11:00.0 unhealthy=true|0000:80:01.0 unhealthy=false|0000:80:01.0 index=0;|0000:80:01.0 minor=1;"},
+		{"blank affinities", query, strings.NewReplacer("0-1\t4", "\t", "\t5", "\t").Replace(topo), both},
 		{"another machine's query", strings.Replace(query, ":11:", ":12:", 1), "", "error|no NVIDIA GPU at 0000:12:00.0"},
 		{"another machine's matrix", "", "GPU0 CPU Affinity\nGPU0 X 0-3", "error|has 1 GPUs but this machine has 2"},
 		{"an unreadable size", strings.Replace(query, "81559 MiB", "lots", 1), "", "error|memory.total"},
@@ -85,7 +87,7 @@ func TestMatrixServesWithoutPCI(t *testing.T) {
 	machine := strings.ReplaceAll(fixture(t, "two-sockets.xml"), "PCIDev\"", "Misc\"")
 	topo := strings.Replace(fixture(t, "topo.txt"), "4\t\tN/A", "4\t\t2", 1)
 	r, err := Read(t.Context(), Sources{HwlocXML: saved(t, machine), SavedTopo: saved(t, topo)})
-	expect(t, r, err, "gpu0 nvidia.com/gpu numa [4]|gpu1 nvidia.com/gpu numa [5]|gpu0 nvlink gpu1 x12|gpu0 pcie-switch mlx5_0|node 2 gpu")
+	expect(t, r, err, "gpu0 nvidia.com/gpu numa [4]|gpu1 nvidia.com/gpu numa [5]|gpu0 nvlink gpu1 x12|gpu0 pcie-switch mlx5_0|mlx5_0 topoplace.io/nic numa [4]|node 2 gpu")
 }
 
 func TestLiveNvidiaSMI(t *testing.T) {

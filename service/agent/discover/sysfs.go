@@ -16,6 +16,7 @@ const (
 	cpuDir    = "sys/devices/system/cpu"
 	nodeDir   = "sys/devices/system/node"
 	pciDir    = "sys/bus/pci/devices"
+	kfdDir    = "sys/devices/virtual/kfd/kfd/topology/nodes"
 	nvidiaDir = "proc/driver/nvidia/gpus"
 )
 

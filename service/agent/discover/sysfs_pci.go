@@ -23,6 +23,35 @@ func (s *sysfs) readPCI() {
 			s.markGPUMemory(id)
 		}
 	}
+	s.readKFD()
+}
+
+// readKFD reads AMD's compute driver. ROCr counts GPUs in the order of its nodes, which need not be PCI order.
+func (s *sysfs) readKFD() {
+	index := 0
+	for _, node := range s.numbered(kfdDir, "", fleet.MaxDevices) {
+		properties := map[string]uint64{}
+		for line := range strings.Lines(s.text(kfdDir, strconv.Itoa(node), "properties")) {
+			key, value, _ := strings.Cut(strings.TrimSpace(line), " ")
+			properties[key], _ = strconv.ParseUint(value, 10, 64) // What is unreadable counts as absent.
+		}
+		if properties["simd_count"] == 0 {
+			continue // The node is a CPU.
+		}
+		location := properties["location_id"]
+		address := fmt.Sprintf("%04x:%02x:%02x.%d", properties["domain"], location>>8, location>>3&0x1f, location&7)
+		// A partitioned GPU has several nodes, and is named by the first.
+		if u := findAddress(s.units, address); u != nil && u.Attributes[AttributeIndex] == "" {
+			u.set(AttributeIndex, strconv.Itoa(index))
+			if minor := properties["drm_render_minor"]; minor != 0 {
+				u.set(AttributeMinor, strconv.FormatUint(minor, 10))
+			}
+			if id := properties["unique_id"]; id != 0 {
+				u.set(fleet.AttributeUUID, fmt.Sprintf("%016x", id))
+			}
+		}
+		index++
+	}
 }
 
 func (s *sysfs) readFunction(address string) *unit {
@@ -107,6 +136,7 @@ func (s *sysfs) describeGPU(u *unit, dir string) {
 		information := s.text(nvidiaDir, u.PCIAddress, "information")
 		u.set(AttributeVendor, VendorNVIDIA)
 		u.set(fleet.AttributeModel, field(information, "Model"))
+		u.setNumber(AttributeMinor, field(information, "Device Minor"))
 		// The driver shows question marks until the GPU has been initialized.
 		if uuid := field(information, "GPU UUID"); !strings.Contains(uuid, "?") {
 			u.set(fleet.AttributeUUID, uuid)

@@ -126,12 +126,19 @@ func (c *Reconciler) foreignUses(ctx context.Context) ([]fleet.ForeignUse, error
 		if c.Processes.Exited(user.PID) {
 			continue
 		}
+		// The driver names only the GPU, so a process on one MIG instance may be on any of its siblings.
+		var devices []fleet.DeviceRef
 		for _, device := range node.GetMachine().GetDevices() {
-			ref := fleet.DeviceRef{Resource: device.GetResource(), ID: device.GetId()}
-			if device.GetPciAddress() == user.PCIAddress && !c.mayUse(user.PID, ref, node, runs) {
-				name, command := c.Processes.Describe(user.PID)
-				uses = append(uses, fleet.ForeignUse{DeviceRef: ref, User: name, Command: command, PID: user.PID})
+			if device.GetPciAddress() == user.PCIAddress {
+				devices = append(devices, fleet.DeviceRef{Resource: device.GetResource(), ID: device.GetId()})
 			}
+		}
+		if slices.ContainsFunc(devices, func(device fleet.DeviceRef) bool { return c.mayUse(user.PID, device, node, runs) }) {
+			continue
+		}
+		name, command := c.Processes.Describe(user.PID)
+		for _, device := range devices {
+			uses = append(uses, fleet.ForeignUse{DeviceRef: device, User: name, Command: command, PID: user.PID})
 		}
 	}
 	slices.SortFunc(uses, func(a, b fleet.ForeignUse) int { return cmp.Or(a.Compare(b.DeviceRef), cmp.Compare(a.PID, b.PID)) })

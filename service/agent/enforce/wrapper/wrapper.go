@@ -15,7 +15,6 @@ import (
 	"os/signal"
 	"runtime"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -111,10 +110,7 @@ func (c *Command) start(ctx context.Context, node *pb.Node, reservation *pb.Rese
 	if err := ctx.Err(); err != nil {
 		return nil, limits, err
 	}
-	// An inherited choice of GPUs would filter the granted ones further.
-	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		return strings.HasPrefix(entry, "HIP_VISIBLE_DEVICES=") || strings.HasPrefix(entry, "GPU_DEVICE_ORDINAL=")
-	})
+	env := slices.DeleteFunc(os.Environ(), pin.IsGPUVariable)
 	env = append(append(env, gpus...), c.mark.Variable(), "TOPOPLACE_RESERVATION="+reservation.GetName())
 	process, err := pin.Start(func() *exec.Cmd {
 		cmd := exec.Command(c.Args[0], c.Args[1:]...)
