@@ -12,6 +12,7 @@ import (
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/agent/discover"
 	"github.com/topoplace/topoplace/service/agent/enforce/job"
+	"github.com/topoplace/topoplace/service/fleet"
 )
 
 // reserve takes one GPU, and returns its address.
@@ -38,8 +39,9 @@ func orphan(t *testing.T) (process *exec.Cmd, annotations map[string]string) {
 	must(t, err)
 	annotations["topoplace.io/run-wrapper"] += "0"
 	process = exec.CommandContext(t.Context(), "sleep", "600")
-	process.Env = []string{mark.Variable()}
+	must(t, mark.Adopt(job.Shared))
 	must(t, process.Start())
+	must(t, job.NewMark().Adopt(job.Wrapper)) // The test itself is no part of the job.
 	t.Cleanup(func() { _ = process.Wait() })
 	return process, annotations
 }
@@ -71,11 +73,58 @@ func TestReleasesOnceTheProcessesAreGone(t *testing.T) {
 	r.until("the orphan's is released", hasMembers("api unmarked"))
 }
 
+func TestStopsACommandOnlyOnceItsOwnReservationHasEnded(t *testing.T) {
+	r := newRig(t)
+	r.start()
+	release := func(name string) {
+		_, err := r.Release(t.Context(), &pb.ReleaseRequest{Name: name})
+		must(t, err)
+	}
+	process, annotations := orphan(t)
+	unknown, _ := orphan(t)
+	r.reserve("own", job.Source, annotations)
+	r.reserve("copy", job.Source, annotations)
+	release("copy")
+	r.more(&r.lists)
+	running := func(want ...*exec.Cmd) func(*pb.Node) bool {
+		return func(*pb.Node) bool {
+			marked, err := job.Processes().AllMarked()
+			must(t, err)
+			return slices.Equal(want, slices.DeleteFunc([]*exec.Cmd{process, unknown}, func(cmd *exec.Cmd) bool {
+				return !slices.ContainsFunc(marked, func(p job.Process) bool { return p.PID == cmd.Process.Pid })
+			}))
+		}
+	}
+	r.until("both still run", running(process, unknown))
+	release("own")
+	r.until("the released one is stopped", running(unknown))
+}
+
 type gpuUsers struct {
 	atomic.Pointer[[]discover.GPUProcess]
 }
 
 func (g *gpuUsers) Processes(context.Context) ([]discover.GPUProcess, error) { return *g.Load(), nil }
+
+func TestAJobOnOneMIGInstanceLeavesTheOthersFree(t *testing.T) {
+	r, users := newRig(t), &gpuUsers{}
+	const address = "0000:01:00.0"
+	r.change(func(report *fleet.Report) {
+		h := report.Machine.Hardware
+		h.Devices = slices.Clone(h.Devices)
+		h.Devices[1].PCIAddress, h.Devices[2].PCIAddress = address, address
+		var err error
+		report.Machine, err = fleet.NewMachine(h)
+		must(t, err)
+	})
+	users.Store(&[]discover.GPUProcess{})
+	r.agent.GPUs = users
+	r.start()
+	process, annotations := orphan(t)
+	r.reserve("own", job.Source, annotations)
+	users.Store(&[]discover.GPUProcess{{PCIAddress: address, PID: process.Process.Pid}, {PCIAddress: "0000:04:00.0", PID: os.Getpid()}})
+	r.until("only the other GPU is withheld", func(n *pb.Node) bool { return len(n.GetForeignUses()) == 1 && n.GetFree()[gpu] == "2" })
+}
 
 func TestWithholdsGPUsInForeignUse(t *testing.T) {
 	r, users := newRig(t), &gpuUsers{}

@@ -45,7 +45,7 @@ func Release(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "release NAME...",
 		Short:   "End reservations and free what they hold",
-		Long:    "End reservations and free what they hold. Stopping their work is up to you.",
+		Long:    "End reservations and free what they hold. A command under 'topoplace run' is then\nstopped. Stopping any other work is up to you.",
 		Example: "  topoplace release train\n  topoplace release -n research -l experiment=42",
 	}
 	return changingReservations(a, cmd, func(ctx context.Context, c *client.Client, r *pb.ReservationRef) (*pb.Reservation, error) {

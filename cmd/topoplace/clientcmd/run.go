@@ -81,7 +81,10 @@ func checkRunFlags(cmd *cobra.Command, workload *workloadFlags) error {
 
 func runOutcome(status int, err error) error {
 	_, unstarted := errors.AsType[*wrapper.StartError](err)
+	_, busy := errors.AsType[*wrapper.BusyError](err)
 	switch {
+	case busy:
+		return &cli.ExitError{Status: cli.ExitNoFit, Err: err}
 	case unstarted && (errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist)):
 		return &cli.ExitError{Status: exitNoProgram, Err: err}
 	case unstarted:

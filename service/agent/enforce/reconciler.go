@@ -10,6 +10,7 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"syscall"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -41,24 +42,32 @@ type Reconciler struct {
 	missed map[string]bool
 	// logged holds the problem that was last logged for each reservation's uid.
 	logged map[string]string
+	// stopping holds when each ended reservation, by uid, was first seen to have processes.
+	stopping map[string]time.Time
 }
 
-// Reconcile releases the reservations of commands that have ended, and returns the GPUs that are used without one.
+// Reconcile releases the reservations of commands that have ended, stops the commands of
+// reservations that have, and returns the GPUs that are used without a reservation.
 func (c *Reconciler) Reconcile(ctx context.Context) ([]fleet.ForeignUse, error) {
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
-	if err := c.releaseFinished(ctx); err != nil || c.GPUs == nil {
+	runs, err := Runs(ctx, c.Client, c.Node, false)
+	if err != nil {
+		return nil, err
+	}
+	c.releaseFinished(ctx, runs)
+	if err := c.stopReleased(ctx, runs); err != nil || c.GPUs == nil {
 		return nil, err
 	}
 	return c.foreignUses(ctx)
 }
 
-// runs lists the node's reservations that wrap a command.
-func (c *Reconciler) runs(ctx context.Context) ([]*pb.Reservation, error) {
+// Runs lists a node's reservations that wrap a command: the live ones, and if asked those that ended lately.
+func Runs(ctx context.Context, client pb.PlacementServiceClient, node string, includeEnded bool) ([]*pb.Reservation, error) {
 	var all []*pb.Reservation
-	request := &pb.ListReservationsRequest{Node: c.Node, Source: job.Source}
+	request := &pb.ListReservationsRequest{Node: node, Source: job.Source, IncludeEnded: includeEnded}
 	for {
-		page, err := c.Client.ListReservations(ctx, request)
+		page, err := client.ListReservations(ctx, request)
 		if err != nil {
 			return nil, err
 		}
@@ -70,13 +79,62 @@ func (c *Reconciler) runs(ctx context.Context) ([]*pb.Reservation, error) {
 	}
 }
 
-// releaseFinished releases a reservation when two rounds in a row find none of its
-// processes. One scan can miss a process that forks and exits while the scan runs.
-func (c *Reconciler) releaseFinished(ctx context.Context) error {
-	runs, err := c.runs(ctx)
+// Unreserved removes the processes that belong to one of the live reservations among runs.
+func Unreserved(processes []job.Process, runs []*pb.Reservation) []job.Process {
+	return slices.DeleteFunc(processes, func(p job.Process) bool {
+		return slices.ContainsFunc(runs, func(r *pb.Reservation) bool {
+			return r.GetEndTime() == nil && job.MarkOf(r.GetAnnotations()).SameJob(p.Mark)
+		})
+	})
+}
+
+// stopReleased stops the commands that run on after their reservations have ended. A command whose
+// reservation the server does not know is left alone, since the server may run from an older backup.
+func (c *Reconciler) stopReleased(ctx context.Context, live []*pb.Reservation) error {
+	marked, _ := c.Processes.AllMarked() // Off Linux there is no table, and no command.
+	marked = Unreserved(marked, live)
+	if !slices.ContainsFunc(marked, func(p job.Process) bool { return p.Role != job.Wrapper }) {
+		c.stopping = nil
+		return nil
+	}
+	// This list is later than the scan, so it has the reservation of every command that was found.
+	runs, err := Runs(ctx, c.Client, c.Node, true)
 	if err != nil {
 		return err
 	}
+	// Anyone can write another's mark in a reservation and release that, so a live one always wins.
+	marked = Unreserved(marked, runs)
+	stopping := map[string]time.Time{}
+	for _, r := range runs {
+		mark := job.MarkOf(r.GetAnnotations())
+		if !slices.ContainsFunc(marked, func(p job.Process) bool { return p.Mark.SameJob(mark) && p.Role != job.Wrapper }) {
+			continue
+		}
+		since, known := c.stopping[r.GetUid()]
+		var err error
+		switch {
+		case !known:
+			since = time.Now()
+			c.Log.Info("stopping a command whose reservation has ended", "namespace", r.GetNamespace(), "name", r.GetName())
+			// A wrapper sends SIGTERM itself, and many programs skip their clean-up at a second one.
+			if !slices.ContainsFunc(marked, func(p job.Process) bool { return p.Mark.SameJob(mark) && p.Role == job.Wrapper }) {
+				err = c.Processes.Signal(mark, syscall.SIGTERM)
+			}
+		case time.Since(since) >= job.StopGrace:
+			_ = c.Processes.Signal(mark, syscall.SIGKILL) // It fails where SIGTERM did, which was logged.
+		}
+		if err != nil {
+			c.Log.Warn("cannot stop a command; that needs CAP_KILL or its user", "namespace", r.GetNamespace(), "name", r.GetName(), "error", err)
+		}
+		stopping[r.GetUid()] = since
+	}
+	c.stopping = stopping
+	return nil
+}
+
+// releaseFinished releases a reservation when two rounds in a row find none of its
+// processes. One scan can miss a process that forks and exits while the scan runs.
+func (c *Reconciler) releaseFinished(ctx context.Context, runs []*pb.Reservation) {
 	missed, logged := map[string]bool{}, map[string]string{}
 	for _, r := range runs {
 		gone, err := c.Processes.Gone(r.GetAnnotations())
@@ -93,7 +151,6 @@ func (c *Reconciler) releaseFinished(ctx context.Context) error {
 		}
 	}
 	c.missed, c.logged = missed, logged
-	return nil
 }
 
 func (c *Reconciler) release(ctx context.Context, r *pb.Reservation) error {
@@ -113,7 +170,7 @@ func (c *Reconciler) foreignUses(ctx context.Context) ([]fleet.ForeignUse, error
 	if err != nil || len(users) == 0 {
 		return nil, err
 	}
-	runs, err := c.runs(ctx)
+	runs, err := Runs(ctx, c.Client, c.Node, false)
 	if err != nil {
 		return nil, err
 	}

@@ -6,6 +6,7 @@
 // the environment, and in the name of its cgroup. Linux has not enforced that
 // limit since 2.4, it survives setsid, exec and a cleared environment, and any
 // user can read it. A process with any of the three belongs to the job.
+// The limit's lowest bits also give the process's Role.
 package job
 
 import (
@@ -15,6 +16,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // Source is the source of reservations that wrap a command.
@@ -37,8 +39,25 @@ const (
 // Mark tells one job from every other. It is large, so that it limits nothing anywhere.
 type Mark uint64
 
+// Role is what a process is to its job.
+type Role uint64
+
+// The roles. Shared and Exclusive are those of a command, by the kind of its CPUs.
+const (
+	Wrapper   Role = 0
+	Shared    Role = 1
+	Exclusive Role = 3
+	roleBits       = 3
+)
+
+// StopGrace is how long a released job has between SIGTERM and SIGKILL.
+const StopGrace = 10 * time.Second
+
 // NewMark returns a random mark.
-func NewMark() Mark { return Mark(1<<62 | rand.Uint64()>>2) }
+func NewMark() Mark { return Mark(1<<62 | rand.Uint64()>>2 | roleBits) }
+
+// SameJob compares two marks, whatever roles they carry.
+func (m Mark) SameJob(other Mark) bool { return m|roleBits == other|roleBits }
 
 func (m Mark) String() string { return strconv.FormatUint(uint64(m), 10) }
 

@@ -5,4 +5,4 @@ package job
 import "errors"
 
 // Adopt needs Linux.
-func (Mark) Adopt() error { return errors.ErrUnsupported }
+func (Mark) Adopt(Role) error { return errors.ErrUnsupported }

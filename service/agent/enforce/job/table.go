@@ -1,6 +1,7 @@
 package job
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/user"
@@ -8,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/topoplace/topoplace/service/fleet"
 )
 
 // hostPIDNamespace is the kernel's fixed name for its first PID namespace, which sees every process.
@@ -57,8 +60,64 @@ func (t *Table) identity(pid int) string {
 // Exited reports whether a process, by the host's id, is known to have ended.
 func (t *Table) Exited(pid int) bool { return pid != 0 && t.seesHost() && t.identity(pid) == "" }
 
+// limitMark returns the mark and role in a process's limit on file locks, or zero.
+func (t *Table) limitMark(pid int) Mark {
+	_, line, _ := strings.Cut(t.read(pid, "limits"), "Max file locks")
+	soft, _, _ := strings.Cut(strings.TrimSpace(line), " ")
+	limit, err := strconv.ParseUint(soft, 10, 63)
+	if err != nil || limit>>62 != 1 {
+		return 0
+	}
+	return Mark(limit)
+}
+
+// Process is a running process that has a mark in its limit on file locks.
+type Process struct {
+	PID  int
+	Mark Mark
+	Role Role
+}
+
+// AllMarked returns the processes of every job, other than this one.
+func (t *Table) AllMarked() ([]Process, error) {
+	pids, err := t.numbers()
+	var marked []Process
+	for _, pid := range pids {
+		if mark := t.limitMark(pid); mark != 0 && pid != os.Getpid() && t.identity(pid) != "" {
+			marked = append(marked, Process{PID: pid, Mark: mark, Role: Role(mark & roleBits)})
+		}
+	}
+	return marked, err
+}
+
+// MayRunOn reports whether any thread of a process is allowed on one of the CPUs.
+func (t *Table) MayRunOn(pid int, cpus fleet.CPUSet) bool {
+	return slices.ContainsFunc(t.Threads(pid), func(thread int) bool {
+		_, rest, _ := strings.Cut(t.read(pid, fmt.Sprintf("task/%d/status", thread)), "\nCpus_allowed_list:")
+		list, _, _ := strings.Cut(rest, "\n")
+		allowed, _ := fleet.ParseCPUSet(strings.TrimSpace(list)) // A thread that has ended has none.
+		return !allowed.Intersection(cpus).IsEmpty()
+	})
+}
+
+// Signal sends a signal to the processes of a job's command, and not to its wrapper.
+func (t *Table) Signal(m Mark, signal os.Signal) error {
+	pids, err := t.Marked(m)
+	for _, pid := range pids {
+		// The handle is taken before the mark is read again, so that a reused id cannot get the signal.
+		process, _ := os.FindProcess(pid) // It never fails on Unix.
+		if t.carries(pid, m) && t.limitMark(pid) != m&^roleBits {
+			if failure := process.Signal(signal); failure != nil && !errors.Is(failure, os.ErrProcessDone) {
+				err = fmt.Errorf("process %d: %w", pid, failure)
+			}
+		}
+		_ = process.Release() // It only closes the handle.
+	}
+	return err
+}
+
 func (t *Table) carries(pid int, m Mark) bool {
-	return strings.Contains(t.read(pid, "limits"), " "+m.String()+" ") ||
+	return t.limitMark(pid).SameJob(m) ||
 		strings.Contains(t.read(pid, "cgroup"), "/"+m.Cgroup()) ||
 		slices.Contains(strings.Split(t.read(pid, "environ"), "\x00"), m.Variable())
 }

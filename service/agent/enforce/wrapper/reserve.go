@@ -30,7 +30,7 @@ func (c *Command) reserve(ctx context.Context) (*pb.Node, *pb.Reservation, error
 	}
 	program := notInName.ReplaceAllString(filepath.Base(c.Args[0]), "-")
 	request := &pb.ReserveRequest{
-		Name:      cmp.Or(c.Name, fmt.Sprintf("run-%.32s-%08x", program, uint32(c.mark))),
+		Name:      cmp.Or(c.Name, fmt.Sprintf("run-%.32s-%08x", program, uint32(c.mark>>2))),
 		Namespace: c.Namespace, Workload: c.Workload, Nodes: []string{c.Node},
 		Source: job.Source, Annotations: annotations, RequestId: c.mark.String(),
 	}

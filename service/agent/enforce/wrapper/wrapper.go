@@ -2,7 +2,8 @@
 //
 // The reservation is active, not a hold, so the command needs no server once it
 // has started. It is released only when none of the command's processes is
-// left; whatever the wrapper cannot release, the agent does.
+// left; whatever the wrapper cannot release, the agent does. If someone else ends
+// the reservation, the command is stopped, and the next waits until it has gone.
 package wrapper
 
 import (
@@ -15,6 +16,7 @@ import (
 	"os/signal"
 	"runtime"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -47,6 +49,8 @@ type Command struct {
 
 	mark      job.Mark
 	processes *job.Table
+	// stopGrace replaces job.StopGrace unless it is zero.
+	stopGrace time.Duration
 }
 
 // StartError reports a program that could not be started.
@@ -65,23 +69,31 @@ func (c *Command) Run(ctx context.Context) (int, error) {
 		return 0, &StartError{err}
 	}
 	c.mark, c.processes = job.NewMark(), job.Processes()
-	if err := c.mark.Adopt(); err != nil {
+	if err := c.adopt(job.Wrapper); err != nil {
 		c.Warn(fmt.Sprintf("cannot mark processes by their limit on file locks (%v); one that clears its environment may go unnoticed", err))
 	}
 	node, reservation, err := c.reserve(ctx)
 	if err != nil {
 		return 0, err
 	}
+	limits, err := c.limits(ctx, reservation.GetMembers()[0])
+	if err == nil && !limits.Shared {
+		err = c.awaitCPUs(ctx, limits.CPUs)
+	}
+	if err != nil {
+		c.release(context.WithoutCancel(ctx), reservation)
+		return 0, err
+	}
 	signals := make(chan os.Signal, 16)
 	signal.Notify(signals, pin.Relayed()...)
-	process, limits, err := c.start(ctx, node, reservation)
+	process, err := c.start(ctx, node, reservation, limits)
 	if err != nil {
 		signal.Stop(signals)
 		c.release(context.WithoutCancel(ctx), reservation)
 		return 0, err
 	}
 	ctx = context.WithoutCancel(ctx)
-	exit := c.supervise(ctx, process, limits, reservation.GetMembers()[0], signals)
+	exit := c.supervise(ctx, process, limits, reservation, signals)
 	signal.Stop(signals)
 	if process.OutOfMemory() {
 		c.Warn("the kernel killed a process of the command for want of memory")
@@ -96,59 +108,74 @@ func (c *Command) Run(ctx context.Context) (int, error) {
 	return exit, nil
 }
 
-func (c *Command) start(ctx context.Context, node *pb.Node, reservation *pb.Reservation) (*pin.Process, pin.Limits, error) {
-	member := reservation.GetMembers()[0]
-	limits, err := c.limits(ctx, member)
-	if err != nil {
-		return nil, limits, err
-	}
-	grants := member.GetContainers()[0].GetDevices()
+func (c *Command) start(ctx context.Context, node *pb.Node, reservation *pb.Reservation, limits pin.Limits) (*pin.Process, error) {
+	grants := reservation.GetMembers()[0].GetContainers()[0].GetDevices()
 	gpus, err := pin.GPUEnvironment(node.GetMachine().GetDevices(), grants)
 	if err != nil {
-		return nil, limits, err
+		return nil, err
 	}
 	if err := ctx.Err(); err != nil {
-		return nil, limits, err
+		return nil, err
 	}
 	env := slices.DeleteFunc(os.Environ(), pin.IsGPUVariable)
 	env = append(append(env, gpus...), c.mark.Variable(), "TOPOPLACE_RESERVATION="+reservation.GetName())
-	process, err := pin.Start(func() *exec.Cmd {
+	process, err := c.startMarked(func() *exec.Cmd {
 		cmd := exec.Command(c.Args[0], c.Args[1:]...)
 		cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = env, c.Stdin, c.Stdout, c.Stderr
 		return cmd
 	}, limits)
 	if _, unrunnable := errors.AsType[*os.PathError](err); unrunnable {
-		return nil, limits, &StartError{err}
+		return nil, &StartError{err}
 	} else if err != nil {
-		return nil, limits, err
+		return nil, err
 	}
 	c.Inform(describe(reservation, limits, process, gpus))
 	if process.NoMemoryPolicy != nil && !process.Cpuset && len(node.GetMachine().GetNumaNodes()) > 1 {
 		c.Warn(fmt.Sprintf("memory is not bound to its NUMA nodes: %v", process.NoMemoryPolicy))
 	}
-	return process, limits, nil
+	return process, nil
+}
+
+// marking guards the limit that carries a mark, which all of a process's goroutines share.
+var marking sync.Mutex
+
+func (c *Command) adopt(role job.Role) error {
+	marking.Lock()
+	defer marking.Unlock()
+	return c.mark.Adopt(role)
+}
+
+// startMarked takes on the command's role for as long as it takes to hand that down. Run has warned of any failure to.
+func (c *Command) startMarked(command func() *exec.Cmd, limits pin.Limits) (*pin.Process, error) {
+	marking.Lock()
+	defer marking.Unlock()
+	role := job.Exclusive
+	if limits.Shared {
+		role = job.Shared
+	}
+	_ = c.mark.Adopt(role)
+	defer func() { _ = c.mark.Adopt(job.Wrapper) }()
+	return pin.Start(command, limits)
 }
 
 // supervise passes signals on until the command ends, and returns its status.
-func (c *Command) supervise(ctx context.Context, process *pin.Process, limits pin.Limits, member *pb.Member, signals <-chan os.Signal) int {
+func (c *Command) supervise(ctx context.Context, process *pin.Process, limits pin.Limits, reservation *pb.Reservation, signals <-chan os.Signal) int {
 	ctx, ended := context.WithCancel(ctx)
 	go func() {
 		defer ended()
 		_ = process.Wait() // ProcessState says how it ended.
 	}()
-	following := make(chan struct{})
-	go func() {
-		defer close(following)
-		if limits.Shared {
-			c.followPool(ctx, process, member, limits.CPUs)
-		}
-	}()
+	var followers sync.WaitGroup
+	followers.Go(func() { c.stopOnRelease(ctx, reservation) })
+	if limits.Shared {
+		followers.Go(func() { c.followPool(ctx, process, reservation.GetMembers()[0], limits.CPUs) })
+	}
 	for {
 		select {
 		case sig := <-signals:
 			process.Relay(sig)
 		case <-ctx.Done():
-			<-following
+			followers.Wait()
 			if wait, ok := process.ProcessState.Sys().(syscall.WaitStatus); ok && wait.Signaled() {
 				return 128 + int(wait.Signal())
 			}
@@ -161,14 +188,15 @@ func (c *Command) supervise(ctx context.Context, process *pin.Process, limits pi
 // two empty scans in a row count, since one can miss a process that forks and exits.
 func (c *Command) leftovers() []int {
 	deadline := time.Now().Add(time.Second)
-	for emptyScans := 0; emptyScans < 2; emptyScans++ {
-		time.Sleep(10 * time.Millisecond)
+	for emptyScans := 0; emptyScans < 2; time.Sleep(20 * time.Millisecond) {
 		pids, _ := c.processes.Marked(c.mark) // The table was readable when the job was reserved.
-		if len(pids) > 0 && time.Now().After(deadline) {
+		switch {
+		case len(pids) == 0:
+			emptyScans++
+		case time.Now().After(deadline):
 			return pids
-		}
-		if len(pids) > 0 {
-			emptyScans = -1
+		default:
+			emptyScans = 0
 		}
 	}
 	return nil

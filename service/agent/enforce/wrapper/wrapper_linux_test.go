@@ -208,3 +208,52 @@ func TestRefusals(t *testing.T) {
 		t.Errorf("another machine's node: %v", elsewhere.err)
 	}
 }
+
+func (r *rig) releaseAll() {
+	for _, live := range r.live() {
+		_, err := r.Client.Release(r.t.Context(), &pb.ReleaseRequest{Name: live.GetName()})
+		must(r.t, err)
+	}
+}
+
+func TestAReleasedCommandIsStoppedBeforeTheNextStarts(t *testing.T) {
+	for name, tc := range map[string]struct {
+		script string
+		status int
+	}{
+		"it ends at SIGTERM":        {"echo $$; read line", 128 + int(syscall.SIGTERM)},
+		"it ignores SIGTERM":        {"trap '' TERM; echo $$; read line", 128 + int(syscall.SIGKILL)},
+		"only its child ignores it": {`exec 3<&0; setsid env -i sh -c 'trap "" TERM; echo $$; read line' <&3 & wait`, 128 + int(syscall.SIGTERM)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			named := func(c *Command) { c.Name, c.stopGrace = "job", time.Millisecond }
+			first := r.start(tc.script, named)
+			pid := first.line()
+			r.releaseAll()
+			second := r.start("grep -qs 'State:.[RSD]' /proc/"+pid+"/status || echo alone", named, waiting)
+			if got := second.line(); got != "alone" {
+				t.Errorf("the second command started beside process %s", pid)
+			}
+			first.hears(t, "the command is stopped")
+			first.ends(t, tc.status)
+			second.ends(t, 0)
+		})
+	}
+}
+
+func TestRefusesCPUsThatAnOrphanStillHas(t *testing.T) {
+	r := newRig(t)
+	first := r.start("exec 3<&0; cat <&3 &")
+	first.ends(t, 0)
+	r.releaseAll()
+	second := r.start("true", func(c *Command) { c.stopGrace = time.Millisecond })
+	<-second.done
+	if _, busy := errors.AsType[*BusyError](second.err); !busy || len(r.live()) > 0 {
+		t.Errorf("got %v, and %d live reservations", second.err, len(r.live()))
+	}
+	third := r.start("true", waiting)
+	third.hears(t, "has lost its reservation")
+	must(t, first.input.Close())
+	third.ends(t, 0)
+}
