@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -20,6 +21,7 @@ var (
 	// viewSettings are variables with which users filter or reshape what the commands print.
 	viewSettings = regexp.MustCompile(`^(SQUEUE_|SINFO_|SCONTROL_|SLURM_CLUSTERS=|SLURM_BITSTR_LEN=)`)
 	clusterLine  = regexp.MustCompile(`(?m)^ClusterName *= (\S+)$`)
+	confLine     = regexp.MustCompile(`(?m)^SLURM_CONF *= (.+)$`)
 	userLine     = regexp.MustCompile(`(?m)^SlurmUser *= .*\((\d+)\)$`)
 )
 
@@ -49,6 +51,8 @@ type controller struct {
 	// cluster is fit for a label's value and a reservation's name.
 	cluster string
 	uid     string
+	// confDir is the folder of slurm.conf.
+	confDir string
 }
 
 func readController(ctx context.Context) (controller, error) {
@@ -56,15 +60,15 @@ func readController(ctx context.Context) (controller, error) {
 	if err != nil {
 		return controller{}, err
 	}
-	cluster, user := clusterLine.FindStringSubmatch(text), userLine.FindStringSubmatch(text)
-	if cluster == nil || user == nil {
-		return controller{}, errors.New("scontrol shows no ClusterName or SlurmUser")
+	cluster, user, conf := clusterLine.FindStringSubmatch(text), userLine.FindStringSubmatch(text), confLine.FindStringSubmatch(text)
+	if cluster == nil || user == nil || conf == nil {
+		return controller{}, errors.New("scontrol shows no ClusterName, SlurmUser or SLURM_CONF")
 	}
 	name := cluster[1]
 	if !plainName.MatchString(name) || strings.Trim(name, "._-") != name {
 		name = shortened("x" + escaped(name) + "x")
 	}
-	return controller{cluster: name, uid: user[1]}, nil
+	return controller{cluster: name, uid: user[1], confDir: filepath.Dir(conf[1])}, nil
 }
 
 // usableNodes returns the nodes of some partitions, or of the default one, that can start a job now or once others end.

@@ -24,6 +24,8 @@ const (
 	annotationUser     = "slurm/user"
 	annotationNodes    = "slurm/nodes"
 	annotationRestarts = "slurm/restarts"
+	// annotationSuspended is the most CPUs that a suspended job had on a node, and is empty for any other.
+	annotationSuspended = "slurm/suspended-cpus"
 	// annotationTTL lets a hold that is taken again last as long as the first.
 	annotationTTL = "slurm/hold-ttl"
 )

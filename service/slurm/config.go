@@ -64,6 +64,11 @@ func NewConfig(nodes []*pb.Node, o ConfigOptions) (Config, error) {
 			c.Warnings = append(c.Warnings, fmt.Sprintf("node %q is left out: %v", n.GetName(), err))
 			continue
 		}
+		for _, g := range gpusOf(n.GetMachine()) {
+			if isUnhealthy(n, g.Device) {
+				c.Warnings = append(c.Warnings, fmt.Sprintf("GPU %q of node %q is unhealthy, and is left out", g.GetId(), n.GetName()))
+			}
+		}
 		c.Nodes, nodeLines, gresLines = append(c.Nodes, n), append(nodeLines, line), append(gresLines, gres...)
 	}
 	if len(c.Nodes) == 0 {
@@ -106,7 +111,8 @@ func describeNode(n *pb.Node, o ConfigOptions) (line string, gres []string, err 
 	if memory < mebibyte {
 		return "", nil, errors.New("it has no memory to hand out")
 	}
-	gpus := gpusOf(n.GetMachine())
+	gpus := slices.DeleteFunc(gpusOf(n.GetMachine()), func(g gpu) bool { return isUnhealthy(n, g.Device) })
+	slices.SortFunc(gpus, func(a, b gpu) int { return compareNumbered(a.file, b.file) })
 	for _, g := range gpus {
 		gres = append(gres, "NodeName="+n.GetName()+" Name=gpu"+setting("Type", gpuType(g))+
 			setting("File", path.Join(o.DeviceDir, g.file))+setting("Cores", l.coresNear(g.Device).String()))
@@ -115,6 +121,13 @@ func describeNode(n *pb.Node, o ConfigOptions) (line string, gres []string, err 
 		n.GetName(), len(l.cpus), l.sockets, l.coresPerSocket, l.threads, memory/mebibyte)
 	return line + setting("CpuSpecList", l.wholeCoresOf(kept).String()) + setting("Gres", gresCounts(gpus)) +
 		setting("Features", features(n, o.Features)), gres, nil
+}
+
+// isUnhealthy reports whether the agent or an operator says that a device is.
+func isUnhealthy(n *pb.Node, d *pb.Device) bool {
+	return d.GetUnhealthy() || slices.ContainsFunc(n.GetUnhealthyDevices(), func(marked *pb.DeviceRef) bool {
+		return marked.GetResource() == d.GetResource() && marked.GetId() == d.GetId()
+	})
 }
 
 // setting returns " KEY=VALUE", or nothing for an empty value.

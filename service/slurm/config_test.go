@@ -1,8 +1,10 @@
 package slurm
 
 import (
+	"os"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -98,7 +100,7 @@ func TestObservedWorkloadsAreValid(t *testing.T) {
 	m := testNode("n", "cpu=100 gpu=1", "").GetMachine()
 	var assignments []assignment
 	for n := range 100 {
-		p, err := allocation{node: "n", cpus: fleet.NewCPUSet(n), mebibytes: int64(n)}.translate(m)
+		p, err := allocation{node: "n", cpus: fleet.NewCPUSet(n), mebibytes: int64(n)}.translate(m, nil)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -112,8 +114,37 @@ func TestObservedWorkloadsAreValid(t *testing.T) {
 	if err != nil {
 		t.Errorf("more sizes than a workload has groups: %v", err)
 	}
-	p, err := allocation{node: "n", cpus: fleet.NewCPUSet(99, 100)}.translate(m)
+	p, err := allocation{node: "n", cpus: fleet.NewCPUSet(99, 100)}.translate(m, nil)
 	if err == nil || p.GetCpus() != "" || p.amounts["cpu"] != 2*fleet.Whole {
 		t.Errorf("a CPU that the node lacks gave %v, %v, want an error and two unnamed CPUs", p, err)
+	}
+}
+
+func TestALostGPUMovesNoOther(t *testing.T) {
+	n := testNode("n1", "cpu=1 gpu=4", "")
+	for i, d := range n.Machine.Devices {
+		d.Attributes = map[string]string{"minor": []string{"10", "1", "2", "3"}[i], "index": []string{"0", "", "1", "2"}[i]}
+	}
+	n.Machine.Devices[1].Unhealthy = true
+	n.Machine.Devices = n.Machine.Devices[:3] // The last has left the bus.
+	config, err := NewConfig([]*pb.Node{n}, ConfigOptions{})
+	if err != nil || len(config.Warnings) != 1 {
+		t.Fatalf("got %v and the warnings %q, want one warning", err, config.Warnings)
+	}
+	for text, want := range map[string]string{
+		config.Files[1].Text: "gpu2 gpu0",
+		"NodeName=n[1-2] Name=gpu File=/dev/nvidia[1-3,10]\nNodeName=n3 Name=gpu File=/dev/nvidia0":                                    "gpu1 gpu2  gpu0",
+		"\uFEFFname = gpu \\\r\n file=\"/dev/nvidia10\" # Name=gpu File=/dev/nvidia1\r\nName=mps File=/dev/nvidia1\ninclude more.conf": "gpu2 gpu0",
+		"AutoDetect=nvml":            "gpu0 gpu1 gpu2",
+		"Name=gpu File=/dev/nvidia[": "error: not a range",
+		"Include gres.conf":          "error: includes itself",
+		"Include absent.conf":        "error: absent.conf",
+	} {
+		dir := t.TempDir()
+		if err := os.CopyFS(dir, fstest.MapFS{"gres.conf": {Data: []byte(text)}, "more.conf": {Data: []byte("Name=gpu File=/dev/nvidia2")}}); err != nil {
+			t.Fatal(err)
+		}
+		conf, err := readGresConf(dir)
+		check(t, text, strings.Join(convert.Map(conf.byIndex("n1", n.Machine), (*pb.Device).GetId), " "), err, want)
 	}
 }

@@ -84,10 +84,11 @@ func (s *Syncer) holdAgain(ctx context.Context, r *pb.Reservation) error {
 		ttl = DefaultHoldTTL
 	}
 	request := &pb.ReserveRequest{
-		Namespace: r.GetNamespace(), Name: r.GetName(), Workload: r.GetWorkload(), Ttl: durationpb.New(ttl),
-		Nodes: nodesOf(r), Source: Source, Labels: maps.Clone(r.GetLabels()), Annotations: r.GetAnnotations(),
+		Namespace: r.GetNamespace(), Name: r.GetName(), Workload: workloadToHold(r), Ttl: durationpb.New(ttl),
+		Nodes: nodesOf(r), Source: Source, Labels: maps.Clone(r.GetLabels()), Annotations: maps.Clone(r.GetAnnotations()),
 	}
 	delete(request.Labels, LabelJob)
+	delete(request.Annotations, annotationSuspended)
 	if isLive(r) {
 		request.Replace = []*pb.ReservationRef{{Namespace: r.GetNamespace(), Name: r.GetName(), Uid: r.GetUid()}}
 	}

@@ -1,14 +1,11 @@
 package slurm
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
-	"github.com/topoplace/topoplace/service/agent/discover"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
@@ -98,41 +95,4 @@ func (l layout) coresNear(d *pb.Device) fleet.CPUSet {
 // wholeCoresOf returns Slurm's ids of all CPUs on the cores of the kernel's CPUs.
 func (l layout) wholeCoresOf(kernel fleet.CPUSet) fleet.CPUSet {
 	return l.spans(l.threads, 1, func(cpu *pb.CPU) bool { return kernel.Has(int(cpu.GetId())) })
-}
-
-// gpu is a device with the file through which a job reaches it, relative to /dev.
-type gpu struct {
-	*pb.Device
-	file string
-}
-
-// gpusOf returns a machine's GPUs in the order of gres.conf, which is that of Slurm's indexes.
-// Unhealthy ones stay, since leaving one out would renumber the rest.
-func gpusOf(m *pb.Machine) []gpu {
-	const firstRenderNode = 128
-	return slices.Concat(
-		gpusNamed(m, discover.ResourceAMD, "dri/renderD", firstRenderNode),
-		gpusNamed(m, discover.ResourceNVIDIA, "nvidia", 0),
-	)
-}
-
-func gpusNamed(m *pb.Machine, resource, prefix string, first int) []gpu {
-	devices := slices.DeleteFunc(slices.Clone(m.GetDevices()), func(d *pb.Device) bool { return d.GetResource() != resource })
-	slices.SortStableFunc(devices, func(a, b *pb.Device) int {
-		return cmp.Or(discover.ComparePCI(a.GetPciAddress(), b.GetPciAddress()), len(a.GetId())-len(b.GetId()), cmp.Compare(a.GetId(), b.GetId()))
-	})
-	numbered := slices.ContainsFunc(devices, func(d *pb.Device) bool { return d.GetAttributes()[discover.AttributeIndex] != "" })
-	var gpus []gpu
-	for index, d := range devices {
-		// Discovery also counts the GPUs that the node does not offer, and skips those without a driver.
-		if numbered {
-			var err error
-			index, err = strconv.Atoi(d.GetAttributes()[discover.AttributeIndex])
-			if err != nil {
-				continue
-			}
-		}
-		gpus = append(gpus, gpu{d, prefix + strconv.Itoa(first+index)})
-	}
-	return gpus
 }

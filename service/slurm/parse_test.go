@@ -91,22 +91,33 @@ func TestHoldCommentsRoundTrip(t *testing.T) {
 
 func TestParseBatch(t *testing.T) {
 	script := filepath.Join(t.TempDir(), "job.sh")
-	if err := os.WriteFile(script, []byte("#!/bin/sh\n\n#SBATCH -p gpu --comment='a # b' # -a 1\n#SBATCH -N2\nrun\n#SBATCH --array=1\n"), 0o600); err != nil {
+	const text = "#!/bin/sh\n\n#SBATCH --new-flag\n#SBATCH -p gpu --comment='a # b' # -a 1\n#SBATCH -N2\nrun\n#SBATCH --array=1\n"
+	if err := os.WriteFile(script, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	for line, want := range map[string]string{
-		"-t 5 SCRIPT -N 3":             `2 options, "gpu" "a # b", 1 warnings`,
-		"--part big -Hv --nice SCRIPT": `4 options, "big" "a # b", 1 warnings`,
-		"-Hpbig -- SCRIPT":             `1 options, "big" "a # b", 1 warnings`,
-		"--wrap -N2 --mem-bind=local":  `3 options, "" "", 0 warnings`,
-		"--gres-flags x --wait absent": `3 options, "" "", 0 warnings`,
-		"--nodel=n1 SCRIPT":            "error: --nodelist",
-		"-Qc4 SCRIPT":                  "error: --cpus-per-task",
-		"-a 1-3 SCRIPT":                "error: array",
-		"-t 5 : -t 6 SCRIPT":           "error: heterogeneous",
+	size := []string{"--nodes=1", "--mem=1M"}
+	takesValue := func(word string) bool { return word == "--new-option" }
+	for _, tc := range []struct{ line, environ, stdin, want string }{
+		{"-t 5 SCRIPT -N 3", "", "", `5 words, "gpu" "a # b", 1 warnings`},
+		{"--part big -Hv --comment c SCRIPT", "", "", `4 words, "big" "c", 1 warnings`},
+		{"-Hpbig -- SCRIPT", "", "", `3 words, "big" "a # b", 1 warnings`},
+		{"--new-flag SCRIPT -N 3", "", "", `4 words, "gpu" "a # b", 1 warnings`},
+		{"--new-option SCRIPT -N 3", "", "", "error: --nodes"},
+		{"--wrap -N2 --mem-bind=local", "", "#SBATCH -O", `3 words, "" "", 0 warnings`},
+		{"SCRIPT", "SBATCH_PARTITION=big SBATCH_MEM_PER_CPU=1 SBATCH_MEM_BIND=local", "", `1 words, "big" "a # b", 2 warnings`},
+		{"SCRIPT", "SBATCH_GPUS_PER_NODE=1", "", "error: the variable SBATCH_GPUS_PER_NODE"},
+		{"SCRIPT", "SLURM_HINT=nomultithread", "", "error: the variable SLURM_HINT"},
+		{"SCRIPT", "SBATCH_ARRAY_INX=1-2", "", "error: array"},
+		{"", "", "#SBATCH --gres=gpu:1", "error: #SBATCH --gres"},
+		{"", "", "#SBATCH -t 1\n#SBATCH hetjob", "error: heterogeneous"},
+		{"--nodel=n1 SCRIPT", "", "", "error: --nodelist"},
+		{"--tres-per-task cpu=4 SCRIPT", "", "", "error: --tres-per-task"},
+		{"-Qc4 SCRIPT", "", "", "error: --cpus-per-task"},
+		{"-a 1-3 SCRIPT", "", "", "error: array"},
+		{"-t 5 : -t 6 SCRIPT", "", "", "error: heterogeneous"},
 	} {
-		b, err := parseBatch(strings.Fields(strings.ReplaceAll(line, "SCRIPT", script)), func(string) string { return "" })
-		check(t, line, fmt.Sprintf("%d options, %q %q, %d warnings", len(b.options), b.values["partition"], b.values["comment"], len(b.warnings)), err, want)
+		b, err := parseBatch(strings.Fields(strings.ReplaceAll(tc.line, "SCRIPT", script)), strings.Fields(tc.environ), size, strings.NewReader(tc.stdin), takesValue)
+		check(t, fmt.Sprint(tc), fmt.Sprintf("%d words, %q %q, %d warnings", len(b.args), b.values["partition"], b.values["comment"], len(b.warnings)), err, tc.want)
 	}
 }
 

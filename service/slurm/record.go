@@ -19,7 +19,8 @@ import (
 
 // isRecordedIn reports whether r describes this run of the job, at its present size.
 func (j job) isRecordedIn(r *pb.Reservation) bool {
-	return r.GetAnnotations()[annotationRestarts] == j.restarts && r.GetAnnotations()[annotationNodes] == annotationText(j.nodes)
+	notes := r.GetAnnotations()
+	return notes[annotationRestarts] == j.restarts && notes[annotationNodes] == annotationText(j.nodes) && j.suspended() == (notes[annotationSuspended] != "")
 }
 
 // annotationText makes any text fit for an annotation.
@@ -30,11 +31,11 @@ func annotationText(text string) string {
 // record tells the ledger what a running job has, in place of an earlier record if
 // there is one. It returns nil for a job on nodes that the ledger does not know.
 func (s *Syncer) record(ctx context.Context, j job, earlier *pb.Reservation) (*pb.Reservation, error) {
-	machines, err := s.machines(ctx, j.nodes)
+	nodes, err := s.knownNodes(ctx, j.nodes)
 	if err != nil {
 		return nil, err
 	}
-	if len(machines) == 0 {
+	if len(nodes) == 0 {
 		return nil, s.releaseMoved(ctx, j, earlier)
 	}
 	allocations, err := j.allocations(ctx)
@@ -50,14 +51,17 @@ func (s *Syncer) record(ctx context.Context, j job, earlier *pb.Reservation) (*p
 		Labels:      map[string]string{LabelCluster: s.cluster, LabelJob: j.id, LabelUID: j.uid},
 		Annotations: map[string]string{annotationName: annotationText(j.name), annotationUser: annotationText(j.user), annotationNodes: annotationText(j.nodes), annotationRestarts: j.restarts},
 	}
-	var assignments []assignment
-	for _, a := range allocations {
-		if m, known := machines[a.node]; known {
-			p, err := a.translate(m)
-			if err != nil {
-				s.Log.Warn("a node differs from Slurm's description, so only amounts are recorded", "job", j.id, "node", a.node, "why", err)
-			}
-			assignments = append(assignments, p)
+	assignments, err := s.translate(j, allocations, nodes)
+	if err != nil {
+		return nil, err
+	}
+	request.Annotations[annotationSuspended] = "" // Observe keeps an annotation that is left out.
+	if j.suspended() {
+		request.Annotations[annotationSuspended] = dropCPUs(assignments)
+	} else if overlapsMembers(assignments, nodes, key) {
+		// No hook fires for a suspension, so the job that this one preempted still has its CPUs in the ledger.
+		if err := s.recordSuspended(ctx, j.nodes); err != nil {
+			s.Log.Warn("cannot record the suspended jobs", "nodes", j.nodes, "why", err)
 		}
 	}
 	request.Workload, request.Assignments = observedWorkload(base.GetWorkload(), assignments)
@@ -77,22 +81,22 @@ func (s *Syncer) releaseMoved(ctx context.Context, j job, earlier *pb.Reservatio
 	return s.release(ctx, earlier, "the job has moved to "+j.nodes)
 }
 
-// machines returns the hardware of those nodes in a host list that the ledger knows.
-func (s *Syncer) machines(ctx context.Context, hosts string) (map[string]*pb.Machine, error) {
+// knownNodes returns those nodes in a host list that the ledger knows.
+func (s *Syncer) knownNodes(ctx context.Context, hosts string) (map[string]*pb.Node, error) {
 	names, err := expandHosts(hosts)
 	if err != nil {
 		return nil, err
 	}
-	machines := map[string]*pb.Machine{}
+	nodes := map[string]*pb.Node{}
 	for _, name := range names {
 		n, err := s.Client.GetNode(ctx, &pb.GetNodeRequest{Name: name})
 		if err == nil {
-			machines[name] = n.GetMachine()
+			nodes[name] = n
 		} else if ignoring(err, pb.ErrorReason_NOT_FOUND) != nil {
 			return nil, err
 		}
 	}
-	return machines, nil
+	return nodes, nil
 }
 
 // recordFor chooses the name of a job's record, and returns the reservation that it continues, if any.
@@ -122,8 +126,31 @@ type assignment struct {
 	amounts map[string]int64
 }
 
+// translate returns the assignments on those nodes that the ledger knows.
+func (s *Syncer) translate(j job, allocations []allocation, nodes map[string]*pb.Node) ([]assignment, error) {
+	var conf gresConf
+	if slices.ContainsFunc(allocations, func(a allocation) bool { return !a.gpus.IsEmpty() }) {
+		var err error
+		conf, err = readGresConf(s.confDir)
+		if err != nil {
+			return nil, err
+		}
+	}
+	var assignments []assignment
+	for _, a := range allocations {
+		if n, known := nodes[a.node]; known {
+			p, err := a.translate(n.GetMachine(), conf.byIndex(a.node, n.GetMachine()))
+			if err != nil {
+				s.Log.Warn("a node differs from Slurm's description, so the record is incomplete", "job", j.id, "node", a.node, "why", err)
+			}
+			assignments = append(assignments, p)
+		}
+	}
+	return assignments, nil
+}
+
 // translate returns a usable place even with an error: it then lacks the CPUs or GPUs that could not be named.
-func (a allocation) translate(m *pb.Machine) (assignment, error) {
+func (a allocation) translate(m *pb.Machine, gpus []*pb.Device) (assignment, error) {
 	p := assignment{&pb.Assignment{Node: a.node}, map[string]int64{fleet.ResourceCPU: int64(a.cpus.Len()) * fleet.Whole}}
 	// Where memory is not a resource that Slurm tracks, a job has none.
 	if a.mebibytes > 0 {
@@ -135,16 +162,17 @@ func (a allocation) translate(m *pb.Machine) (assignment, error) {
 		cpus, errCPUs = l.kernelCPUs(a.cpus)
 		p.Cpus = cpus.String()
 	}
-	gpus := gpusOf(m)
+	var errGPUs error
 	for index := range a.gpus.All() {
-		if index >= len(gpus) {
-			return p, fmt.Errorf("there is no GPU %d among its %d", index, len(gpus))
+		if index >= len(gpus) || gpus[index] == nil {
+			errGPUs = fmt.Errorf("it has no GPU with Slurm's index %d", index)
+			continue
 		}
 		g := gpus[index]
 		p.Devices = append(p.Devices, &pb.DeviceGrant{Resource: g.GetResource(), Id: g.GetId()})
 		p.amounts[g.GetResource()] += fleet.Whole
 	}
-	return p, errCPUs
+	return p, cmp.Or(errCPUs, errGPUs)
 }
 
 // observedWorkload returns a workload with a group for each size of place. It keeps the rules

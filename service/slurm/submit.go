@@ -47,9 +47,12 @@ type Submission struct {
 
 // Submit holds a place and submits the job to it. Where sbatch fails, the error is an *exec.ExitError.
 func (s *Submission) Submit(ctx context.Context) error {
-	b, errBatch := parseBatch(s.Args, os.Getenv)
-	size, errSize := sizeOptions(s.Workload, s.TasksPerNode)
-	if err := cmp.Or(errBatch, errSize); err != nil {
+	size, err := sizeOptions(s.Workload, s.TasksPerNode)
+	if err != nil {
+		return err
+	}
+	b, err := parseBatch(s.Args, os.Environ(), size, s.Stdin, func(word string) bool { return takesValue(ctx, word) })
+	if err != nil {
 		return err
 	}
 	for _, warning := range b.warnings {
@@ -73,10 +76,10 @@ func (s *Submission) Submit(ctx context.Context) error {
 	nodes := strings.Join(nodesOf(hold), ",")
 	s.Inform(fmt.Sprintf("Reserved %s on %s", keyOf(hold), nodes))
 
-	// Of an option given twice, sbatch takes the last.
+	// These come first, since sbatch passes whatever follows the script's name to the script.
 	ours := []string{"--nodelist=" + nodes, "--comment=" + holdComment{Key: keyOf(hold), words: b.values["comment"]}.String()}
-	cmd := exec.CommandContext(ctx, "sbatch", slices.Concat(b.options, size, ours, b.script)...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = s.Stdin, s.Stdout, s.Stderr
+	cmd := exec.CommandContext(ctx, "sbatch", slices.Concat(size, ours, b.args)...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = b.stdin, s.Stdout, s.Stderr
 	err = cmd.Run()
 	s.releaseIfUnused(ctx, hold, uid)
 	return cmp.Or(ctx.Err(), err)

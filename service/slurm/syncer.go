@@ -24,7 +24,7 @@ type Syncer struct {
 	Namespace string
 	Log       *slog.Logger
 
-	cluster string
+	controller
 }
 
 func (s *Syncer) connect(ctx context.Context) error {
@@ -38,7 +38,7 @@ func (s *Syncer) connect(ctx context.Context) error {
 	if uid := os.Geteuid(); uid != 0 && strconv.Itoa(uid) != c.uid {
 		return ErrUnprivileged
 	}
-	s.cluster = c.cluster
+	s.controller = c
 	return nil
 }
 

@@ -28,7 +28,7 @@ func TestAnUnreadableQueueEndsNothing(t *testing.T) {
 	hold := reserve("a", durationpb.New(time.Hour), map[string]string{LabelCluster: "lab"})
 	reserve("b", nil, map[string]string{LabelCluster: "lab", LabelJob: "7"})
 
-	k := &Syncer{Client: s.Client, Log: slog.New(slog.DiscardHandler), cluster: "lab"}
+	k := &Syncer{Client: s.Client, Log: slog.New(slog.DiscardHandler), controller: controller{cluster: "lab"}}
 	if k.Sync(t.Context()) == nil || k.Hook(t.Context(), "7") == nil {
 		t.Error("the want of squeue was not reported")
 	}

@@ -44,7 +44,7 @@ func machine() *pb.Machine {
 		h.CPUs[i].Core, h.CPUs[i].Socket, h.CPUs[i].NUMA = i%8, i%2, i%2
 	}
 	for i := range h.Devices {
-		h.Devices[i].Attributes = map[string]string{"model": "NVIDIA A100 #1, Count=9"}
+		h.Devices[i].Attributes = map[string]string{"model": "NVIDIA A100 #1, Count=9", "minor": fmt.Sprint(i), "index": fmt.Sprint(i)}
 	}
 	return convert.MachineProto(&h)
 }
@@ -69,16 +69,19 @@ TopologyPlugin=topology/tree
 PrologSlurmctld=DIR/topoplace-hook
 EpilogSlurmctld=DIR/topoplace-hook
 Include nodes.conf
+PreemptType=preempt/partition_prio
+PreemptMode=SUSPEND,GANG
 PartitionName=main Nodes=ALL Default=YES
 PartitionName=small Nodes=n4
+PartitionName=urgent Nodes=n2 PriorityTier=2
 `
 
 // cluster is munged, slurmctld, a slurmd for each of racks, and a topoplace server.
 // Nothing runs "slurm sync" unless a test does, so that the hooks are seen alone.
 type cluster struct {
 	*client.Client
-	server *rig.Process
-	slurmd map[string]*rig.Process
+	server, slurmctld *rig.Process
+	slurmd            map[string]*rig.Process
 }
 
 func must(t *testing.T, err error) {
@@ -116,7 +119,7 @@ func startCluster(t *testing.T) *cluster {
 	configure(t)
 	rig.Eventually(t, "munged", func() error { return attempt(0, "munge", "-n").err })
 
-	rig.StartProgram(t, "slurmctld", []string{"SLURM_CONF=" + dir + "/slurm.conf"}, "slurmctld", "-D")
+	c.slurmctld = rig.StartProgram(t, "slurmctld", []string{"SLURM_CONF=" + dir + "/slurm.conf"}, "slurmctld", "-D")
 	for name := range racks {
 		must(t, os.Mkdir(dir+"/spool-"+name, 0o755))
 		c.slurmd[name] = startSlurmd(t, name, "slurm.conf")
@@ -136,19 +139,20 @@ func (c *cluster) startServer(t *testing.T) {
 	must(t, err)
 	t.Cleanup(func() { _ = c.Close() })
 	c.awaitServer(t)
-	report := func(name, rack string) {
-		_, err := c.ReportNode(t.Context(), &pb.ReportNodeRequest{
-			Name: name, Machine: machine(), Labels: map[string]string{"rack": rack, "zone": "z1"},
-			// slurmd measures the real machine's memory, and drains a node that claims more.
-			SystemReserve: &pb.SystemReserve{Memory: "31Gi"},
-		})
-		must(t, err)
-	}
 	for name, rack := range racks {
-		report(name, rack)
+		c.report(t, name, rack, machine())
 	}
 	// It is in the fleet but cannot be in Slurm, so no job may be sent there.
-	report("a[1-2] State=DOWN", "r1")
+	c.report(t, "a[1-2] State=DOWN", "r1", machine())
+}
+
+func (c *cluster) report(t *testing.T, name, rack string, m *pb.Machine) {
+	_, err := c.ReportNode(t.Context(), &pb.ReportNodeRequest{
+		Name: name, Machine: m, Labels: map[string]string{"rack": rack, "zone": "z1"},
+		// slurmd measures the real machine's memory, and drains a node that claims more.
+		SystemReserve: &pb.SystemReserve{Memory: "31Gi"},
+	})
+	must(t, err)
 }
 
 func (c *cluster) awaitServer(t *testing.T) {
@@ -158,14 +162,18 @@ func (c *cluster) awaitServer(t *testing.T) {
 	})
 }
 
-// configure takes what "slurm config" writes, and adds only where each slurmd listens.
+// writeNodes takes what "slurm config" writes, and adds only where each slurmd listens.
+func writeNodes(t *testing.T) {
+	t.Log(run(t, 0, "topoplace", "slurm", "config", "--dir", dir, "--device-dir", dir, "--features", "rack"))
+	nodes := regexp.MustCompile(`(?m)^NodeName=n(\d).*$`).ReplaceAllString(read(t, dir+"/nodes.conf"), "$0 NodeAddr=127.0.0.1 Port=1700$1")
+	write(t, "nodes.conf", nodes, 0o644)
+}
+
 func configure(t *testing.T) {
 	for i := range 4 {
 		must(t, os.Symlink(os.DevNull, fmt.Sprint(dir, "/nvidia", i))) // With a plain file, jobs are not told of their GPUs.
 	}
-	t.Log(run(t, 0, "topoplace", "slurm", "config", "--dir", dir, "--device-dir", dir, "--features", "rack"))
-	nodes := regexp.MustCompile(`(?m)^NodeName=n(\d).*$`).ReplaceAllString(read(t, dir+"/nodes.conf"), "$0 NodeAddr=127.0.0.1 Port=1700$1")
-	write(t, "nodes.conf", nodes, 0o644)
+	writeNodes(t)
 	write(t, "slurm.conf", strings.ReplaceAll(slurmConf, "DIR", dir), 0o644)
 	write(t, "topoplace-hook", read(t, "../../deploy/slurm/topoplace-hook"), 0o755)
 	setHookSettings(t, "")

@@ -28,6 +28,9 @@ func TestSlurm(t *testing.T) {
 		{"a gang", c.testGang},
 		{"plain jobs", c.testPlainJobs},
 		{"refusals", c.testRefusals},
+		{"sbatch's options and variables", c.testOptions},
+		{"a lost GPU", c.testLostGPU},
+		{"suspension", c.testSuspension},
 		{"waiting for room", c.testWaitingForRoom},
 		{"waiting in the queue", c.testWaitingInQueue},
 		{"a displaced hold", c.testDisplacedHold},
@@ -42,6 +45,7 @@ func TestSlurm(t *testing.T) {
 			t.Fatalf("the queue:\n%s", run(t, 0, "squeue", "--states=all", "--Format=JobID,State,Reason,RestartCnt,NodeList,Comment:"))
 		}
 	}
+	t.Run("gres.conf without a lost GPU", c.testGresWithoutLostGPU)
 	t.Run("the kernel's numbers", c.testKernelNumbers)
 }
 
@@ -110,6 +114,8 @@ func (c *cluster) testRefusals(t *testing.T) {
 		{"--cpu 2 --memory 64Mi", "-pnone", `partition "none"`, 1},
 		{"--cpu 2 --memory 64Mi", "--array=1-3", "plain sbatch", 2},
 		{"--cpu 2 --memory 64Mi", "-wn1", "--nodelist", 2},
+		{"--cpu 2 --memory 64Mi", "--hint=nomultithread", "--hint", 2},
+		{"--cpu 2 --memory 64Mi", "--no-such-flag", "unrecognized option", 255},
 		{"--cpu 2 --memory 64Mi", "--constraint=absent", "Invalid feature", 1},
 		{"--cpu 2 --memory 64Mi", "--test-only", "to start at", 0},
 	} {
@@ -118,6 +124,111 @@ func (c *cluster) testRefusals(t *testing.T) {
 		must(t, errors.Join(expect(o.status, tc.status), expect(len(c.live(t, "")), 0)))
 	}
 	contains(t, attempt(alice, "topoplace", "slurm", "sync").stderr, "must run as SlurmUser or root")
+}
+
+func (c *cluster) testOptions(t *testing.T) {
+	// topoplace has no list that says which of these take a value.
+	id := submit(t, "--cpu 2 --memory 64Mi -l rack!=r1", "--job-name", "--requeue", "--time", "5", "--no-requeue")
+	awaitStart(t, id)
+	must(t, errors.Join(expect(field(t, id, "Name"), "--requeue"), expect(places(c.only(t, "")), "n3 0,8")))
+	finish(t, id)
+	c.awaitLive(t, 0)
+
+	args := strings.Join(submitArgs("--cpu 2 --memory 64Mi"), " ")
+	for _, variable := range []string{"SBATCH_EXCLUSIVE=exclusive", "SBATCH_GRES=gpu:1", "SBATCH_GPUS_PER_TASK=1", "SBATCH_THREADS_PER_CORE=1"} {
+		// Plain sbatch shows that the variable does change the size.
+		id := run(t, bob, "env", variable, "sbatch", "--parsable", "--mem=64", "--ntasks=1", "--cpus-per-task=2", "--nodelist=n1", dir+"/job.sh")
+		awaitStart(t, id)
+		if places(c.record(t, id)) == "n1 0,8" {
+			t.Errorf("%s has no effect", variable)
+		}
+		finish(t, id)
+		c.awaitLive(t, 0)
+		o := attempt(alice, "sh", "-c", variable+" topoplace "+args)
+		contains(t, o.stderr, "the variable "+strings.Split(variable, "=")[0])
+		must(t, expect(o.status, 2))
+	}
+
+	// What the reservation overrides does no harm, in the environment or in a script on standard input.
+	id = run(t, alice, "sh", "-c", "sed '1a #SBATCH --cpus-per-task=8' "+dir+"/job.sh | SBATCH_MEM_PER_CPU=100 topoplace "+strings.TrimSuffix(args, dir+"/job.sh"))
+	awaitStart(t, id)
+	must(t, errors.Join(expect(field(t, id, "NumCPUs"), "2"), expect(field(t, id, "MinMemory"), "64M")))
+	finish(t, id)
+}
+
+// loseGPU reports a node as its agent would after GPU 1 has stopped answering.
+func (c *cluster) loseGPU(t *testing.T, node string) {
+	m := machine()
+	m.Devices[1].Unhealthy = true
+	delete(m.Devices[1].Attributes, "index")
+	m.Devices[2].Attributes["index"], m.Devices[3].Attributes["index"] = "1", "2"
+	c.report(t, node, racks[node], m)
+}
+
+func (c *cluster) testLostGPU(t *testing.T) {
+	c.loseGPU(t, "n1")
+	defer c.report(t, "n1", racks["n1"], machine())
+	// Slurm still has all four, and gives out the lost one too.
+	var ids []string
+	for range 4 {
+		id := sbatch(t, "--nodelist=n1", "--gres=gpu:1")
+		shown := awaitStart(t, id)
+		contains(t, places(c.record(t, id)), " gpu"+shown)
+		must(t, expect(c.record(t, id).GetDegraded(), shown == "1"))
+		ids = append(ids, id)
+	}
+	finish(t, ids...)
+}
+
+// testGresWithoutLostGPU restarts Slurm on a configuration that was written after the loss.
+func (c *cluster) testGresWithoutLostGPU(t *testing.T) {
+	setHookSettings(t, "")
+	c.loseGPU(t, "n2")
+	writeNodes(t)
+	c.slurmctld.Kill()
+	c.slurmd["n2"].Kill()
+	c.slurmctld.Start()
+	c.slurmd["n2"].Start()
+	rig.Eventually(t, "three GPUs", func() error {
+		return expect(strings.Contains(attempt(0, "scontrol", "show", "node", "n2").stdout, "count_9:3(S:0-1)"), true)
+	})
+	id := sbatch(t, "--nodelist=n2", "--gres=gpu:3")
+	t.Log("CUDA_VISIBLE_DEVICES is", awaitStart(t, id))
+	contains(t, run(t, 0, "scontrol", "--details", "show", "job", id), "(IDX:0-2)")
+	contains(t, places(c.record(t, id)), " gpu0 gpu2 gpu3")
+	finish(t, id)
+	c.awaitLive(t, 0)
+}
+
+func (c *cluster) testSuspension(t *testing.T) {
+	victim := submit(t, "--cpu 16 --memory 64Mi --gpu 1 -l rack=r1", "--exclude=n1")
+	awaitStart(t, victim)
+	preemptor := sbatch(t, "--partition=urgent", "--cpus-per-task=16")
+	awaitStart(t, preemptor)
+	must(t, errors.Join(
+		expect(field(t, victim, "State"), "SUSPENDED"),
+		expect(places(c.record(t, victim)), "n2  gpu0"), expect(places(c.record(t, preemptor)), "n2 0-15"),
+	))
+	for _, id := range []string{victim, preemptor} {
+		history, err := c.GetReservationHistory(t.Context(), &pb.GetReservationHistoryRequest{Name: c.record(t, id).GetName()})
+		must(t, err)
+		for _, event := range history.GetEvents() {
+			must(t, expect(event.GetReservation().GetDegraded(), false))
+		}
+	}
+	finish(t, preemptor)
+	awaitField(t, victim, "State", "RUNNING")
+	syncOnce(t)
+	must(t, expect(places(c.only(t, "")), "n2 0-15 gpu0"))
+
+	// A job that is requeued while it is suspended needs its CPUs again.
+	run(t, 0, "scontrol", "suspend", victim)
+	syncOnce(t)
+	must(t, expect(places(c.only(t, "")), "n2  gpu0"))
+	run(t, 0, "scontrol", "requeuehold", victim)
+	rig.Eventually(t, "a hold", func() error { return expect(c.only(t, "").GetState()+" "+places(c.only(t, "")), "held n2 0-15 gpu0") })
+	run(t, alice, "scancel", victim)
+	syncOnce(t)
 }
 
 func (c *cluster) testWaitingForRoom(t *testing.T) {
@@ -273,7 +384,6 @@ func (c *cluster) testFailingHooks(t *testing.T) {
 // testKernelNumbers compares a record with the mask that slurmd computes to bind the job.
 // It comes last, since the binding itself may fail on the real machine's CPUs.
 func (c *cluster) testKernelNumbers(t *testing.T) {
-	setHookSettings(t, "")
 	write(t, "binding.conf", strings.Replace(read(t, dir+"/slurm.conf"), "task/none", "task/affinity", 1), 0o644)
 	c.slurmd["n1"].Kill()
 	slurmd := startSlurmd(t, "n1", "binding.conf")
