@@ -69,11 +69,8 @@ TopologyPlugin=topology/tree
 PrologSlurmctld=DIR/topoplace-hook
 EpilogSlurmctld=DIR/topoplace-hook
 Include nodes.conf
-PreemptType=preempt/partition_prio
-PreemptMode=SUSPEND,GANG
 PartitionName=main Nodes=ALL Default=YES
 PartitionName=small Nodes=n4
-PartitionName=urgent Nodes=n2 PriorityTier=2
 `
 
 // cluster is munged, slurmctld, a slurmd for each of racks, and a topoplace server.
@@ -126,6 +123,16 @@ func startCluster(t *testing.T) *cluster {
 	}
 	c.awaitIdle(t)
 	return c
+}
+
+// restartController adds to slurm.conf and starts an idle cluster's slurmctld afresh. A killed
+// one may not have saved its last jobs, so the state is dropped and the ids start further on.
+func (c *cluster) restartController(t *testing.T, firstJob int, more string) {
+	c.slurmctld.Kill()
+	must(t, os.RemoveAll(dir+"/state"))
+	write(t, "slurm.conf", fmt.Sprintf("%sFirstJobId=%d\n%s", strings.ReplaceAll(slurmConf, "DIR", dir), firstJob, more), 0o644)
+	c.slurmctld.Start()
+	c.awaitIdle(t)
 }
 
 func startSlurmd(t *testing.T, name, conf string) *rig.Process {

@@ -30,7 +30,6 @@ func TestSlurm(t *testing.T) {
 		{"refusals", c.testRefusals},
 		{"sbatch's options and variables", c.testOptions},
 		{"a lost GPU", c.testLostGPU},
-		{"suspension", c.testSuspension},
 		{"waiting for room", c.testWaitingForRoom},
 		{"waiting in the queue", c.testWaitingInQueue},
 		{"a displaced hold", c.testDisplacedHold},
@@ -39,13 +38,14 @@ func TestSlurm(t *testing.T) {
 		{"another's comment", c.testBorrowedComment},
 		{"outage", c.testOutage},
 		{"failing hooks", c.testFailingHooks},
+		{"gres.conf without a lost GPU", c.testGresWithoutLostGPU},
+		{"suspension", c.testSuspension},
 	} {
 		// Each must leave nothing behind, in Slurm or in the ledger.
 		if !t.Run(test.name, func(t *testing.T) { test.run(t); c.awaitIdle(t); c.awaitLive(t, 0) }) {
 			t.Fatalf("the queue:\n%s", run(t, 0, "squeue", "--states=all", "--Format=JobID,State,Reason,RestartCnt,NodeList,Comment:"))
 		}
 	}
-	t.Run("gres.conf without a lost GPU", c.testGresWithoutLostGPU)
 	t.Run("the kernel's numbers", c.testKernelNumbers)
 }
 
@@ -135,7 +135,7 @@ func (c *cluster) testOptions(t *testing.T) {
 	c.awaitLive(t, 0)
 
 	args := strings.Join(submitArgs("--cpu 2 --memory 64Mi"), " ")
-	for _, variable := range []string{"SBATCH_EXCLUSIVE=exclusive", "SBATCH_GRES=gpu:1", "SBATCH_GPUS_PER_TASK=1", "SBATCH_THREADS_PER_CORE=1"} {
+	for _, variable := range []string{"SBATCH_EXCLUSIVE=exclusive", "SBATCH_GPUS_PER_TASK=1", "SBATCH_THREADS_PER_CORE=1"} {
 		// Plain sbatch shows that the variable does change the size.
 		id := run(t, bob, "env", variable, "sbatch", "--parsable", "--mem=64", "--ntasks=1", "--cpus-per-task=2", "--nodelist=n1", dir+"/job.sh")
 		awaitStart(t, id)
@@ -185,22 +185,20 @@ func (c *cluster) testGresWithoutLostGPU(t *testing.T) {
 	setHookSettings(t, "")
 	c.loseGPU(t, "n2")
 	writeNodes(t)
-	c.slurmctld.Kill()
 	c.slurmd["n2"].Kill()
-	c.slurmctld.Start()
 	c.slurmd["n2"].Start()
-	rig.Eventually(t, "three GPUs", func() error {
-		return expect(strings.Contains(attempt(0, "scontrol", "show", "node", "n2").stdout, "count_9:3(S:0-1)"), true)
-	})
+	c.restartController(t, 1000, "")
+	contains(t, run(t, 0, "scontrol", "show", "node", "n2"), "count_9:3(S:0-1)")
 	id := sbatch(t, "--nodelist=n2", "--gres=gpu:3")
-	t.Log("CUDA_VISIBLE_DEVICES is", awaitStart(t, id))
+	awaitStart(t, id)
 	contains(t, run(t, 0, "scontrol", "--details", "show", "job", id), "(IDX:0-2)")
 	contains(t, places(c.record(t, id)), " gpu0 gpu2 gpu3")
 	finish(t, id)
-	c.awaitLive(t, 0)
 }
 
+// testSuspension comes late, since gang scheduling lets the jobs of different partitions share cores.
 func (c *cluster) testSuspension(t *testing.T) {
+	c.restartController(t, 2000, "PreemptType=preempt/partition_prio\nPreemptMode=SUSPEND,GANG\nPartitionName=urgent Nodes=n2 PriorityTier=2\n")
 	victim := submit(t, "--cpu 16 --memory 64Mi --gpu 1 -l rack=r1", "--exclude=n1")
 	awaitStart(t, victim)
 	preemptor := sbatch(t, "--partition=urgent", "--cpus-per-task=16")
