@@ -143,7 +143,11 @@ func (a *App) Execute(ctx context.Context, root *cobra.Command, args []string) i
 	root.SetErr(a.Stderr)
 	root.SilenceUsage, root.SilenceErrors = true, true
 	started := false
-	noteStart(root, &started)
+	refuseRepeats(root.PersistentFlags())
+	for _, cmd := range withDescendants(root) {
+		refuseRepeats(cmd.Flags())
+		noteStart(cmd, &started)
+	}
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
@@ -163,7 +167,12 @@ func noteStart(cmd *cobra.Command, started *bool) {
 			return run(cmd, args)
 		}
 	}
+}
+
+func withDescendants(cmd *cobra.Command) []*cobra.Command {
+	all := []*cobra.Command{cmd}
 	for _, child := range cmd.Commands() {
-		noteStart(child, started)
+		all = append(all, withDescendants(child)...)
 	}
+	return all
 }

@@ -2,9 +2,11 @@ package cli
 
 import (
 	"cmp"
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"github.com/topoplace/topoplace/service/agent"
 
 	"github.com/topoplace/topoplace/cmd/topoplace/output"
@@ -44,4 +46,30 @@ func ParseTaint(text string) *pb.Taint {
 
 func AddNodeFlag(a *App, cmd *cobra.Command, node *string) {
 	cmd.Flags().StringVar(node, "node", cmp.Or(a.Getenv("TOPOPLACE_NODE"), agent.Hostname()), "this machine's `name` in the fleet ($TOPOPLACE_NODE)")
+}
+
+// singleFlags choose what a command acts on. Given twice, one would silently lose its first value.
+var singleFlags = []string{"namespace", "selector", "node", "source", "by", "filename", "slices"}
+
+// singleValue is a flag's value that cannot be replaced by another.
+type singleValue struct {
+	pflag.Value
+	given bool
+}
+
+func (v *singleValue) Set(text string) error {
+	if v.given && text != v.String() {
+		return fmt.Errorf("it takes one value, and is already %q", v.String())
+	}
+	v.given = true
+	return v.Value.Set(text)
+}
+
+// refuseRepeats applies singleValue to those of singleFlags that do not take a list.
+func refuseRepeats(flags *pflag.FlagSet) {
+	for _, name := range singleFlags {
+		if flag := flags.Lookup(name); flag != nil && flag.Value.Type() == "string" {
+			flag.Value = &singleValue{Value: flag.Value}
+		}
+	}
 }

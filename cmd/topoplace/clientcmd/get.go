@@ -189,6 +189,9 @@ func (g *getter) quotas(ctx context.Context, c *client.Client, names []string) e
 		list.Quotas = nil
 	} else if g.GivenNamespace != "" && !g.allNamespaces {
 		list.Quotas = slices.DeleteFunc(all, func(q *pb.Quota) bool { return q.GetNamespace() != g.GivenNamespace })
+		if len(list.Quotas) == 0 && strings.Contains(g.GivenNamespace, ",") {
+			return cli.UsageErrorf("-n takes one namespace, not a list; name several as in 'topoplace get quotas a b'")
+		}
 	}
 	failed := cli.ForEach(ctx, g.App, names, func(name string) error {
 		i := slices.IndexFunc(all, func(q *pb.Quota) bool { return q.GetNamespace() == name })

@@ -19,7 +19,7 @@ func History(a *cli.App) *cobra.Command {
 		Short: "Show how a node has changed, or compare two of its revisions",
 		Long: `List the kept versions of a node, newest first, with what changed in each.
 Given revisions, compare the node at FROM with the node at TO, or with now.
-Given reservation/NAME, list the events of that name.`,
+Given reservation/NAME or NAMESPACE/NAME, list the events of that name.`,
 		Example: `  topoplace history gpu-7
   topoplace history gpu-7 12 40
   topoplace history reservation/train`,
@@ -31,6 +31,10 @@ Given reservation/NAME, list the events of that name.`,
 		kind, name := kindNode, args[0]
 		if word, rest, found := strings.Cut(name, "/"); found {
 			kind, name = kindWords[word], rest
+		}
+		// A node's name has no slash, so what starts with no kind is NAMESPACE/NAME.
+		if kind == "" {
+			kind, name = kindReservation, args[0]
 		}
 		revisions, err := parseEach(args[1:], parseRevision)
 		switch {

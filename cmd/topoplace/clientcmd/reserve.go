@@ -27,7 +27,7 @@ type reserveFlags struct {
 
 func Reserve(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "reserve [NAME]",
+		Use:   "reserve [[NAMESPACE/]NAME]",
 		Short: "Place a workload and hold that place",
 		Long: `Place a workload and hold that place, whole or not at all. NAME defaults to the
 manifest's. Repeating the command returns the same reservation.
@@ -84,8 +84,9 @@ func (r *reserveFlags) request(a *cli.App, args []string) (*pb.ReserveRequest, [
 	if err != nil {
 		return nil, nil, err
 	}
+	namespace, name := cutNamespace(cmp.Or(append(args, in.Name)...), in.Namespace)
 	request := &pb.ReserveRequest{
-		Name: cmp.Or(append(args, in.Name)...), Namespace: in.Namespace, Workload: in.Workload,
+		Name: name, Namespace: namespace, Workload: in.Workload,
 		RequestId: r.requestID, Nodes: r.nodes, Assignments: assignments,
 	}
 	if request.GetName() == "" {
@@ -95,7 +96,7 @@ func (r *reserveFlags) request(a *cli.App, args []string) (*pb.ReserveRequest, [
 		request.Ttl = durationpb.New(r.ttl)
 	}
 	for _, text := range r.replace {
-		request.Replace = append(request.Replace, parseReservationRef(text, in.Namespace))
+		request.Replace = append(request.Replace, parseReservationRef(text, namespace))
 	}
 	request.Annotations, err = cli.ParsePairs("--annotation", r.annotations)
 	return request, in.Warnings, err

@@ -35,7 +35,7 @@ afterwards. Signals and the exit status pass through. The machine needs an agent
 	f.SetInterspersed(false) // The command's flags are its own, even without "--".
 	f.BoolVar(&c.Wait, "wait", false, "wait for room, and for the server")
 	f.DurationVar(&c.WaitTimeout, "wait-timeout", 0, "wait, but for at most this long")
-	f.StringVar(&c.Name, "name", "", "the reservation's `name` (default: made from the command's)")
+	f.StringVar(&c.Name, "name", "", "the reservation's `name`, or NAMESPACE/NAME (default: made from the command's)")
 	f.BoolVar(&c.NoCgroup, "no-cgroup", false, "stay in the caller's cgroup, even where a new one could be made")
 	cli.AddNodeFlag(a, cmd, &c.Node)
 	quiet := f.BoolP("quiet", "q", false, "do not say what is reserved and enforced")
@@ -54,7 +54,8 @@ afterwards. Signals and the exit status pass through. The machine needs an agent
 		if err != nil {
 			return err
 		}
-		c.Namespace, c.Workload, c.Wait = in.Namespace, in.Workload, c.Wait || c.WaitTimeout > 0
+		c.Namespace, c.Name = cutNamespace(c.Name, in.Namespace)
+		c.Workload, c.Wait = in.Workload, c.Wait || c.WaitTimeout > 0
 		c.Args, c.Stdin, c.Stdout, c.Stderr = args, a.Stdin, a.Stdout, a.Stderr
 		c.Warn = func(text string) { a.Warn(text) }
 		c.Inform = func(text string) {

@@ -107,10 +107,16 @@ func parseNodeSelector(text string) ([]*pb.Requirement, error) {
 // parseReservationRef reads [NAMESPACE/]NAME[:UID]. A name has neither separator.
 func parseReservationRef(text, namespace string) *pb.ReservationRef {
 	rest, uid, _ := strings.Cut(text, ":")
-	if given, name, found := strings.Cut(rest, "/"); found {
-		return &pb.ReservationRef{Namespace: given, Name: name, Uid: uid}
+	namespace, name := cutNamespace(rest, namespace)
+	return &pb.ReservationRef{Namespace: namespace, Name: name, Uid: uid}
+}
+
+// cutNamespace reads [NAMESPACE/]NAME.
+func cutNamespace(text, fallback string) (namespace, name string) {
+	if namespace, name, found := strings.Cut(text, "/"); found {
+		return cmp.Or(namespace, fallback), name
 	}
-	return &pb.ReservationRef{Namespace: namespace, Name: rest, Uid: uid}
+	return fallback, text
 }
 
 // cutResource reads [RESOURCE=]REST.
