@@ -2,6 +2,7 @@ package slurm
 
 import (
 	"os"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -123,6 +124,7 @@ func TestObservedWorkloadsAreValid(t *testing.T) {
 func TestALostGPUMovesNoOther(t *testing.T) {
 	n := testNode("n1", "cpu=1 gpu=4", "")
 	for i, d := range n.Machine.Devices {
+		d.PciAddress = "0000:0" + strconv.Itoa(i) + ":00.0"
 		d.Attributes = map[string]string{"minor": []string{"10", "1", "2", "3"}[i], "index": []string{"0", "", "1", "2"}[i]}
 	}
 	n.Machine.Devices[1].Unhealthy = true
@@ -135,6 +137,8 @@ func TestALostGPUMovesNoOther(t *testing.T) {
 		config.Files[1].Text: "gpu2 gpu0",
 		"NodeName=n[1-2] Name=gpu File=/dev/nvidia[1-3,10]\nNodeName=n3 Name=gpu File=/dev/nvidia0":                                    "gpu1 gpu2  gpu0",
 		"\uFEFFname = gpu \\\r\n file=\"/dev/nvidia10\" # Name=gpu File=/dev/nvidia1\r\nName=mps File=/dev/nvidia1\ninclude more.conf": "gpu2 gpu0",
+		"AutoDetect=nvml\nName=gpu File=/dev/nvidia[1,10]":                                                                             "gpu0 gpu1",
+		"AutoDetect=nvml\nNodeName=n1 AutoDetect=off Name=gpu File=/dev/nvidia[1,10]":                                                  "gpu1 gpu0",
 		"AutoDetect=nvml":            "gpu0 gpu1 gpu2",
 		"Name=gpu File=/dev/nvidia[": "error: not a range",
 		"Include gres.conf":          "error: includes itself",

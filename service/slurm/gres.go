@@ -68,12 +68,16 @@ func compareNumbered(a, b string) int {
 	return cmp.Or(strings.Compare(strings.TrimRight(a, digits), strings.TrimRight(b, digits)), len(a)-len(b), strings.Compare(a, b))
 }
 
-// gresConf is the GPUs' device files in gres.conf, by node. The empty name has those of every node.
-type gresConf map[string][]string
+// gresConf is what gres.conf says of GPUs, by node. The empty name stands for every node.
+type gresConf struct {
+	files map[string][]string
+	// detected is set where Slurm asks the driver about the GPUs, and then puts them in PCI order.
+	detected map[string]bool
+}
 
 // readGresConf reads the file beside slurm.conf. A cluster need not have one.
 func readGresConf(dir string) (gresConf, error) {
-	conf := gresConf{}
+	conf := gresConf{files: map[string][]string{}, detected: map[string]bool{}}
 	if _, err := os.Stat(filepath.Join(dir, "gres.conf")); errors.Is(err, fs.ErrNotExist) {
 		return conf, nil
 	}
@@ -122,16 +126,18 @@ func (conf gresConf) addLine(line string) error {
 	for _, match := range confSetting.FindAllStringSubmatch(line, -1) {
 		settings[strings.ToLower(match[1])] = match[2]
 	}
-	if !strings.EqualFold(settings["name"], "gpu") {
-		return nil
-	}
 	nodes, errNodes := expandHosts(settings["nodename"])
 	files, errFiles := expandHosts(cmp.Or(settings["file"], settings["files"]))
 	if nodes == nil {
 		nodes = []string{""}
 	}
 	for _, node := range nodes {
-		conf[node] = append(conf[node], files...)
+		if strings.EqualFold(settings["name"], "gpu") {
+			conf.files[node] = append(conf.files[node], files...)
+		}
+		if library := settings["autodetect"]; library != "" {
+			conf.detected[node] = !strings.EqualFold(library, "off")
+		}
 	}
 	return cmp.Or(errNodes, errFiles)
 }
@@ -140,15 +146,20 @@ func (conf gresConf) addLine(line string) error {
 // The indexes come from gres.conf, so they stay as they are when a GPU is lost, until that is rewritten.
 func (conf gresConf) byIndex(node string, m *pb.Machine) []*pb.Device {
 	gpus := gpusOf(m)
-	files := slices.SortedFunc(slices.Values(slices.Concat(conf[""], conf[node])), compareNumbered)
+	files := slices.SortedFunc(slices.Values(slices.Concat(conf.files[""], conf.files[node])), compareNumbered)
 	if len(files) == 0 {
-		// Slurm detects the GPUs by itself.
 		return convert.Map(gpus, func(g gpu) *pb.Device { return g.Device })
 	}
-	return convert.Map(files, func(file string) *pb.Device {
+	devices := convert.Map(files, func(file string) *pb.Device {
 		if i := slices.IndexFunc(gpus, func(g gpu) bool { return path.Base(g.file) == path.Base(file) }); i >= 0 {
 			return gpus[i].Device
 		}
 		return nil
 	})
+	detected, ofNode := conf.detected[node]
+	// Where a GPU has left the bus its place in PCI order is unknown, and the files' order is the best guess.
+	if (detected || !ofNode && conf.detected[""]) && !slices.Contains(devices, nil) {
+		slices.SortStableFunc(devices, func(a, b *pb.Device) int { return discover.ComparePCI(a.GetPciAddress(), b.GetPciAddress()) })
+	}
+	return devices
 }

@@ -13,6 +13,7 @@ func TestMIG(t *testing.T) {
 	for _, tc := range []struct{ name, query, list, config, want string }{
 		{"instances replace their GPU", query, list, "", split},
 		{"without a query", inMIGMode, "$ nvidia-smi -L\r\n" + strings.ReplaceAll(list, "\n", "\r\n"), "", split},
+		{"carriage returns alone", query, strings.ReplaceAll(list, "\n", "\r"), "", split},
 		{"an old driver's UUID", query, strings.Replace(list, "MIG-a0", "MIG-GPU-aaaa/1/0", 1), "", "uuid=MIG-GPU-aaaa/1/0;"},
 		{"the GPU's health", query, list, "devices: [{match: {address: '11:00.0'}, unhealthy: true}]", "MIG-a1 unhealthy=true"},
 		{"an ignored GPU", query, list, "devices: [{match: {address: '11:00.0'}, ignore: true}]", "4 devices"},

@@ -35,7 +35,7 @@ var (
 
 // unpasted removes what copying from a terminal or a web page leaves in text.
 func unpasted(text string) string {
-	return strings.ReplaceAll(escapePattern.ReplaceAllString(text, ""), "\u00a0", " ")
+	return strings.NewReplacer("\u00a0", " ", "\r\n", "\n", "\r", "\n").Replace(escapePattern.ReplaceAllString(text, ""))
 }
 
 func parseTopo(text string) ([]topoRow, error) {
