@@ -12,13 +12,19 @@ const (
 	StrategySpread Strategy = "spread"
 )
 
+// The preemption policies, as Kubernetes spells them.
+const (
+	PreemptLowerPriority = "PreemptLowerPriority"
+	PreemptNever         = "Never"
+)
+
 // Within keeps members in one domain: the nodes that share a label's value.
 type Within struct {
 	TopologyKey string
 	Required    bool
 }
 
-// Slices cuts a group into runs of Size members that each stay in one domain.
+// Slices cuts a group into runs of Size members that each stay in one domain. The last may be short.
 type Slices struct {
 	Size        int
 	TopologyKey string
@@ -55,6 +61,8 @@ type Workload struct {
 	Within    []Within
 	Strategy  Strategy
 	Priority  int32
+	// NeverPreempts is set where the workload waits for room, however high its priority.
+	NeverPreempts bool
 	// Unmovable keeps the workload out of repacking plans.
 	Unmovable bool
 	// Encoded is the normalized request that this was compiled from, opaque here.

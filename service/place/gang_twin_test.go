@@ -50,30 +50,37 @@ func smallGang(r *rand.Rand) *fleet.Workload {
 func broken(f *place.Fleet, w *fleet.Workload, members []*fleet.Member) string {
 	for _, a := range members {
 		for _, b := range members {
-			together := func(key string) bool {
-				value, ok := f.Node(a.Node).Labels[key]
-				return ok && value == f.Node(b.Node).Labels[key]
-			}
-			within := slices.Clone(w.Within)
-			if cut := a.Spec().Slices; a.Group == b.Group && cut.Size > 0 && a.Index/cut.Size == b.Index/cut.Size {
-				within = append(within, fleet.Within{TopologyKey: cut.TopologyKey, Required: true})
-			}
-			if a.Group == b.Group {
-				within = append(within, a.Spec().Within...)
-			}
-			for _, rule := range within {
-				if rule.Required && !together(rule.TopologyKey) {
-					return "not in one " + rule.TopologyKey
-				}
-			}
-			for _, term := range a.Spec().PodRules.AntiAffinity {
-				if a != b && term.Selector.Matches(b.Spec().Labels) && together(term.TopologyKey) {
-					return "anti-affinity"
-				}
+			if problem := brokenPair(f, w, a, b); problem != "" {
+				return problem
 			}
 		}
 		if !a.Spec().NodeRules.Selects(f.Node(a.Node).Node) {
 			return "node selector"
+		}
+	}
+	return ""
+}
+
+func brokenPair(f *place.Fleet, w *fleet.Workload, a, b *fleet.Member) string {
+	together := func(key string) bool {
+		value, ok := f.Node(a.Node).Labels[key]
+		return ok && value == f.Node(b.Node).Labels[key]
+	}
+	within := slices.Clone(w.Within)
+	if cut := a.Spec().Slices; a.Group == b.Group && cut.Size > 0 && a.Index/cut.Size == b.Index/cut.Size {
+		within = append(within, fleet.Within{TopologyKey: cut.TopologyKey, Required: true})
+	}
+	if a.Group == b.Group {
+		within = append(within, a.Spec().Within...)
+	}
+	for _, rule := range within {
+		if rule.Required && !together(rule.TopologyKey) {
+			return "not in one " + rule.TopologyKey
+		}
+	}
+	for _, term := range a.Spec().PodRules.AntiAffinity {
+		if a != b && term.Selector.Matches(b.Spec().Labels) && together(term.TopologyKey) {
+			return "anti-affinity"
 		}
 	}
 	return ""

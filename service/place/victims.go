@@ -19,6 +19,10 @@ func (f *Fleet) Victims(ctx context.Context, request Request) ([]fleet.Key, Answ
 	if asIs.NoFit == nil || asIs.NoFit.OverLimit != nil || ctx.Err() != nil {
 		return nil, asIs
 	}
+	if request.Workload.NeverPreempts {
+		asIs.Warnings = append(asIs.Warnings, "no victims are named, since the workload's preemptionPolicy is Never")
+		return nil, asIs
+	}
 	gone := f.without(request.Without)
 	evicted := preempt.Victims(ctx, f.index, f.problem(&request, nil))
 	gone.UndoTo(0)

@@ -33,9 +33,11 @@ type Workload struct {
 	// Only reservations of lower priority are named as victims for this one.
 	Priority int32 `protobuf:"varint,4,opt,name=priority,proto3" json:"priority,omitempty"`
 	// Keeps the workload out of repacking plans.
-	Unmovable     bool `protobuf:"varint,5,opt,name=unmovable,proto3" json:"unmovable,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Unmovable bool `protobuf:"varint,5,opt,name=unmovable,proto3" json:"unmovable,omitempty"`
+	// "PreemptLowerPriority" (the default), or "Never": no victims are named for it, whatever its priority.
+	PreemptionPolicy string `protobuf:"bytes,6,opt,name=preemption_policy,json=preemptionPolicy,proto3" json:"preemption_policy,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Workload) Reset() {
@@ -101,6 +103,13 @@ func (x *Workload) GetUnmovable() bool {
 		return x.Unmovable
 	}
 	return false
+}
+
+func (x *Workload) GetPreemptionPolicy() string {
+	if x != nil {
+		return x.PreemptionPolicy
+	}
+	return ""
 }
 
 // A number of equal members. Most fields are a pod's own.
@@ -734,7 +743,7 @@ func (x *Within) GetRequired() bool {
 // Runs of consecutive members that each stay in one domain.
 type Slices struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Members in each run. It must divide count and minCount.
+	// Members in each run. The last run may be short.
 	Size int32 `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
 	// The node label that defines a domain.
 	TopologyKey   string `protobuf:"bytes,2,opt,name=topology_key,json=topologyKey,proto3" json:"topology_key,omitempty"`
@@ -790,13 +799,14 @@ var File_topoplace_v1_workload_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_workload_proto_rawDesc = "" +
 	"\n" +
-	"\x1btopoplace/v1/workload.proto\x12\ftopoplace.v1\x1a\x18topoplace/v1/rules.proto\"\xbb\x01\n" +
+	"\x1btopoplace/v1/workload.proto\x12\ftopoplace.v1\x1a\x18topoplace/v1/rules.proto\"\xe8\x01\n" +
 	"\bWorkload\x12+\n" +
 	"\x06groups\x18\x01 \x03(\v2\x13.topoplace.v1.GroupR\x06groups\x12,\n" +
 	"\x06within\x18\x02 \x03(\v2\x14.topoplace.v1.WithinR\x06within\x12\x1a\n" +
 	"\bstrategy\x18\x03 \x01(\tR\bstrategy\x12\x1a\n" +
 	"\bpriority\x18\x04 \x01(\x05R\bpriority\x12\x1c\n" +
-	"\tunmovable\x18\x05 \x01(\bR\tunmovable\"\xb0\v\n" +
+	"\tunmovable\x18\x05 \x01(\bR\tunmovable\x12+\n" +
+	"\x11preemption_policy\x18\x06 \x01(\tR\x10preemptionPolicy\"\xb0\v\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
 	"\x05count\x18\x02 \x01(\x05H\x00R\x05count\x88\x01\x01\x12 \n" +

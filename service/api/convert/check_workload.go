@@ -25,6 +25,9 @@ func normalizeWorkload(w *pb.Workload) error {
 	if w.GetStrategy() == string(fleet.StrategyPack) {
 		w.Strategy = ""
 	}
+	if w.GetPreemptionPolicy() == fleet.PreemptLowerPriority {
+		w.PreemptionPolicy = ""
+	}
 	names, members := set[string]{}, 0
 	errGroups := checkEach("groups", w.GetGroups(), fleet.MaxGroups, func(g *pb.Group) error {
 		g.Name = cmp.Or(g.GetName(), strconv.Itoa(len(names)))
@@ -37,6 +40,7 @@ func normalizeWorkload(w *pb.Workload) error {
 	})
 	return cmp.Or(errGroups, checkWithin(w.GetWithin()),
 		OneOf("strategy", cmp.Or(fleet.Strategy(w.GetStrategy()), fleet.StrategyPack), fleet.StrategyPack, fleet.StrategySpread),
+		OneOf("preemptionPolicy", cmp.Or(w.GetPreemptionPolicy(), fleet.PreemptLowerPriority), fleet.PreemptLowerPriority, fleet.PreemptNever),
 		fleet.CheckLimit("groups[*].count", members, fleet.MaxMembers))
 }
 
@@ -58,10 +62,6 @@ func normalizeCounts(g *pb.Group) error {
 		return nil
 	case size < 1:
 		return fleet.Invalid("slices.size", "must be at least 1")
-	case count%size != 0:
-		return fleet.Invalid("slices.size", "%d does not divide count, which is %d", size, count)
-	case least%size != 0:
-		return fleet.Invalid("slices.size", "%d does not divide minCount, which is %d", size, least)
 	}
 	return LabelKey("slices.topologyKey", g.GetSlices().GetTopologyKey())
 }

@@ -71,9 +71,10 @@ func unmarshalWorkload(encoded string) (*pb.Workload, error) {
 func compile(key workloadKey, normalized *pb.Workload) compiled {
 	return recent.keep(key, compiled{normalized: normalized, workload: &fleet.Workload{
 		Namespace: key.namespace, Encoded: key.encoded, Priority: normalized.GetPriority(), Unmovable: normalized.GetUnmovable(),
-		Strategy: cmp.Or(fleet.Strategy(normalized.GetStrategy()), fleet.StrategyPack),
-		Within:   Map(normalized.GetWithin(), withinOf),
-		Groups:   Map(normalized.GetGroups(), func(g *pb.Group) fleet.Group { return groupOf(key.namespace, g) }),
+		Strategy:      cmp.Or(fleet.Strategy(normalized.GetStrategy()), fleet.StrategyPack),
+		NeverPreempts: normalized.GetPreemptionPolicy() == fleet.PreemptNever,
+		Within:        Map(normalized.GetWithin(), withinOf),
+		Groups:        Map(normalized.GetGroups(), func(g *pb.Group) fleet.Group { return groupOf(key.namespace, g) }),
 	}})
 }
 

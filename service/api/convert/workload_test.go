@@ -99,7 +99,7 @@ func TestStoredWorkloadIsNotCheckedAgain(t *testing.T) {
 	}{
 		{"a label with a space", func(g *pb.Group) { g.Labels["app"] = "a b" }, func(g *fleet.Group) { g.Labels = map[string]string{"app": "a b"} }},
 		{"too many members", func(g *pb.Group) { g.Count = new(int32(1 << 20)) }, func(g *fleet.Group) { g.Count = 1 << 20 }},
-		{"slices that do not divide", func(g *pb.Group) { g.Slices.Size = 3 }, func(g *fleet.Group) { g.Slices.Size = 3 }},
+		{"slices of no members", func(g *pb.Group) { g.Slices.Size = 0 }, func(g *fleet.Group) { g.Slices.Size = 0 }},
 		{"a name with a slash", func(g *pb.Group) { g.Name = "a/b" }, func(g *fleet.Group) { g.Name = "a/b" }},
 		{"a toleration of no key", func(g *pb.Group) { g.Tolerations[0].Key = "" }, func(g *fleet.Group) { g.NodeRules.Tolerations = []fleet.Toleration{{}} }},
 		{"a device and a half", func(g *pb.Group) { g.Resources["x.io/gpu"] = "1500m" }, func(g *fleet.Group) {
@@ -217,7 +217,7 @@ func TestBadWorkloadsNameTheField(t *testing.T) {
 		{oneCPU + `, alignment: closest`, "alignment"},
 		{oneCPU + `, count: -1`, "count"},
 		{oneCPU + `, count: 2, minCount: 3`, "minCount"},
-		{oneCPU + `, count: 6, slices: {size: 4, topologyKey: rack}`, "slices.size"},
+		{oneCPU + `, count: 6, slices: {size: 0, topologyKey: rack}`, "slices.size"},
 		{oneCPU + `, within: [{required: true}]`, "within[0].topologyKey"},
 		{oneCPU + `, labels: {app: "a b"}`, "labels.app"},
 		{oneCPU + `, tolerations: [{value: x}]`, "tolerations[0].operator"},

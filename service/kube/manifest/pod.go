@@ -13,6 +13,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/fleet"
 )
 
 // PodWorkload returns a pod as a workload of one member, with the API server's
@@ -59,6 +60,9 @@ func PodWorkload(pod *corev1.Pod) *pb.Workload {
 	workload := &pb.Workload{Groups: []*pb.Group{group}}
 	if spec.Priority != nil {
 		workload.Priority = *spec.Priority
+	}
+	if neverPreempts(spec.PreemptionPolicy) {
+		workload.PreemptionPolicy = fleet.PreemptNever
 	}
 	annotations, err := readAnnotations(pod.Annotations)
 	if err != nil {
@@ -185,4 +189,8 @@ func convertEach[From, To any](list []From, convert func(From) To) []To {
 		converted = append(converted, convert(item))
 	}
 	return converted
+}
+
+func neverPreempts(policy *corev1.PreemptionPolicy) bool {
+	return policy != nil && *policy == corev1.PreemptNever
 }

@@ -36,14 +36,19 @@ func Workload(text []byte) (*Parsed, error) {
 
 // gang gathers a manifest's objects.
 type gang struct {
-	sets       []podSet
-	priorities map[string]int32
-	warnings   warningSet
+	sets     []podSet
+	classes  map[string]priorityClass
+	warnings warningSet
+}
+
+type priorityClass struct {
+	value         int32
+	neverPreempts bool
 }
 
 func newGang() *gang {
 	// Every cluster has these two classes.
-	return &gang{priorities: map[string]int32{"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}}
+	return &gang{classes: map[string]priorityClass{"system-cluster-critical": {value: 2_000_000_000}, "system-node-critical": {value: 2_000_001_000}}}
 }
 
 func (g *gang) add(o object) error {
@@ -53,9 +58,9 @@ func (g *gang) add(o object) error {
 			return err
 		}
 		g.warnings.add(warnings...)
-		g.priorities[class.Name] = class.Value
+		g.classes[class.Name] = priorityClass{class.Value, neverPreempts(class.PreemptionPolicy)}
 		if class.GlobalDefault {
-			g.priorities[""] = class.Value
+			g.classes[""] = g.classes[class.Name]
 		}
 		return nil
 	}
@@ -125,6 +130,10 @@ func (g *gang) finish() (*Parsed, error) {
 		g.warnings.add(set.warnings...)
 		g.warnOfCaveats(set)
 		priorities = append(priorities, g.priority(set))
+		// A gang is placed whole, so it cannot preempt for only some of its pods.
+		if spec := &set.pod.Spec; neverPreempts(spec.PreemptionPolicy) || spec.PreemptionPolicy == nil && g.classes[spec.PriorityClassName].neverPreempts {
+			parsed.Workload.PreemptionPolicy = fleet.PreemptNever
+		}
 	}
 	parsed.Workload.Priority = slices.Max(priorities)
 	parsed.Warnings = g.warnings.list()
@@ -184,9 +193,9 @@ func (g *gang) priority(set podSet) int32 {
 	if spec.Priority != nil {
 		return *spec.Priority
 	}
-	priority, known := g.priorities[spec.PriorityClassName]
+	class, known := g.classes[spec.PriorityClassName]
 	if !known && spec.PriorityClassName != "" {
 		g.warnings.addf(set.object, "PriorityClass %s is not in the manifest, so the priority is taken as 0", shorten(spec.PriorityClassName))
 	}
-	return priority
+	return class.value
 }

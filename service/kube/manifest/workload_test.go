@@ -188,6 +188,19 @@ func annotated(annotations string) string {
 	return "{kind: Pod, metadata: {name: p, annotations: {" + annotations + "}}, spec: {" + oneContainer + "}}"
 }
 
+func TestPreemptionPolicy(t *testing.T) {
+	const patient = "{kind: PriorityClass, metadata: {name: patient}, value: 9, preemptionPolicy: Never}"
+	for _, tc := range []struct{ name, text, want string }{
+		{"the pod's own", podWith("preemptionPolicy: Never, " + oneContainer), "Never"},
+		{"the default is left out", podWith("preemptionPolicy: PreemptLowerPriority, " + oneContainer), ""},
+		{"its class's", documents(podWith("priorityClassName: patient, "+oneContainer), patient), "Never"},
+		{"another class's", documents(podWith(oneContainer), patient), ""},
+		{"one pod of a gang", documents(podWith(oneContainer), podWith("preemptionPolicy: Never, "+oneContainer)), "Never"},
+	} {
+		t.Run(tc.name, func(t *testing.T) { wantEqual(t, mustParse(t, tc.text).Workload.GetPreemptionPolicy(), tc.want) })
+	}
+}
+
 func TestAnnotationsAndPriority(t *testing.T) {
 	const class = "{kind: PriorityClass, metadata: {name: high}, value: 1e+06}"
 	for _, tc := range []struct{ name, text, want string }{

@@ -19,7 +19,7 @@ import (
 func NoteArrivalOrder(x *index.Index, placed []*fleet.Member) {
 	bySlot := map[int][]*fleet.Member{}
 	for _, m := range placed {
-		if slot, _ := x.Slot(m.Node); !m.Held && x.At(slot).Kind == fleet.KindKubelet {
+		if slot, _ := x.Slot(m.Node); !m.Held && x.At(slot).Kubelet != nil {
 			bySlot[slot] = append(bySlot[slot], m)
 		}
 	}

@@ -7,6 +7,8 @@ const (
 	explainSteps = 40_000
 	// retrySteps is the least that a retry costs, which bounds how often a request is retried.
 	retrySteps = budgetSteps / 64
+	// rearrangeSteps is what an elastic group may spend on moving the others to make room for more of its own.
+	rearrangeSteps = budgetSteps / 64
 	// nodesPerStep is how many nodes can be read, without solving them, for the price of one step.
 	nodesPerStep = 32
 )
@@ -18,17 +20,33 @@ const (
 // cold one does. It is not safe for concurrent use.
 type Budget struct {
 	left int
+	// floor is what the work in hand must leave.
+	floor int
 }
 
 // NewBudget returns the budget of one request.
-func NewBudget() *Budget { return &Budget{left: budgetSteps} }
+func NewBudget() *Budget { return &Budget{left: budgetSteps, floor: explainSteps} }
 
 // Spent reports whether no further search is allowed.
-func (b *Budget) Spent() bool { return b.left <= explainSteps }
+func (b *Budget) Spent() bool { return b.left <= b.floor }
+
+func (b *Budget) available() int { return max(0, b.left-b.floor) }
+
+// Spend takes steps, and reports whether any were left to take.
+func (b *Budget) Spend(steps int) bool {
+	if b.Spent() {
+		return false
+	}
+	b.left -= steps
+	return true
+}
+
+// Cap allows at most so many more steps, until the function that it returns is called.
+func (b *Budget) Cap(steps int) (lift func()) {
+	floor := b.floor
+	b.floor = max(floor, b.left-steps)
+	return func() { b.floor = floor }
+}
 
 // Retry pays for solving again after a conflict, and reports whether that was still allowed.
-func (b *Budget) Retry() bool {
-	allowed := !b.Spent()
-	b.left -= retrySteps
-	return allowed
-}
+func (b *Budget) Retry() bool { return b.Spend(retrySteps) }

@@ -17,6 +17,8 @@ type constraint struct {
 	domains  *interpod.Domains
 	// occupied lists the domains of the members that are placed already. A required constraint has at most one.
 	occupied []int
+	// members counts those that this search has placed under a required constraint, all in one domain.
+	members, domain int
 }
 
 func newConstraints(x *index.Index, within []fleet.Within, kept []*fleet.Member) []*constraint {
@@ -28,34 +30,50 @@ func newConstraints(x *index.Index, within []fleet.Within, kept []*fleet.Member)
 }
 
 func newConstraint(x *index.Index, w fleet.Within, kept []*fleet.Member) *constraint {
-	b := &constraint{key: w.TopologyKey, required: w.Required, domains: x.Pods.Domains(w.TopologyKey)}
+	c := &constraint{key: w.TopologyKey, required: w.Required, domains: x.Pods.Domains(w.TopologyKey)}
 	if len(kept) == 0 {
-		return b
+		return c
 	}
 	members := map[int]int{}
 	for _, m := range kept {
-		if slot, ok := x.Slot(m.Node); ok && b.domains.Of(slot) != interpod.NoDomain {
-			members[b.domains.Of(slot)]++
+		if slot, ok := x.Slot(m.Node); ok && c.domains.Of(slot) != interpod.NoDomain {
+			members[c.domains.Of(slot)]++
 		}
 	}
-	b.occupied = slices.SortedFunc(maps.Keys(members), func(x, y int) int {
-		return cmp.Or(members[y]-members[x], cmp.Compare(b.domains.Value(x), b.domains.Value(y)))
+	c.occupied = slices.SortedFunc(maps.Keys(members), func(x, y int) int {
+		return cmp.Or(members[y]-members[x], cmp.Compare(c.domains.Value(x), c.domains.Value(y)))
 	})
-	if b.required {
+	if c.required {
 		// Relabelled nodes can split a gang. Newcomers join the most of it.
-		b.occupied = b.occupied[:min(1, len(b.occupied))]
+		c.occupied = c.occupied[:min(1, len(c.occupied))]
 	}
-	return b
+	return c
 }
 
 // allows reports whether a node keeps the constraint.
-func (b *constraint) allows(slot int) bool {
-	domain := b.domains.Of(slot)
-	return domain != interpod.NoDomain && (len(b.occupied) == 0 || slices.Contains(b.occupied, domain))
+func (c *constraint) allows(slot int) bool {
+	domain := c.domains.Of(slot)
+	if c.members > 0 {
+		return domain == c.domain
+	}
+	return domain != interpod.NoDomain && (len(c.occupied) == 0 || slices.Contains(c.occupied, domain))
+}
+
+func allAllow(constraints []*constraint, slot int) bool {
+	return !slices.ContainsFunc(constraints, func(c *constraint) bool { return !c.allows(slot) })
+}
+
+// rulesOf returns the required constraints on one member, apart from those on the whole gang.
+func (g *groupState) rulesOf(rank int) []*constraint {
+	rules := append(requiredOf(g.constraints), g.shared...)
+	if slice := g.sliceConstraint(rank); slice != nil {
+		rules = append(rules, slice)
+	}
+	return rules
 }
 
 func requiredOf(constraints []*constraint) []*constraint {
-	return slices.DeleteFunc(slices.Clone(constraints), func(b *constraint) bool { return !b.required })
+	return slices.DeleteFunc(slices.Clone(constraints), func(c *constraint) bool { return !c.required })
 }
 
 // cutSlices makes a constraint for each slice that has a rank to fill.
@@ -72,7 +90,7 @@ func (g *groupState) cutSlices(kept []*fleet.Member) {
 	for _, ranks := range g.cut(g.ranks) {
 		number := ranks[0] / size
 		g.sliceConstraints[number] = newConstraint(g.x, fleet.Within{TopologyKey: g.Spec.Slices.TopologyKey, Required: true}, keptIn[number])
-		g.partial = g.partial || len(ranks) < size
+		g.partial = g.partial || len(keptIn[number]) > 0 || ranks[0]%size != 0 || len(ranks) < size && ranks[0]+len(ranks) <= g.ranks[len(g.ranks)-1]
 	}
 }
 
@@ -135,14 +153,14 @@ func (s *Solver) partition(in index.Scope, domains *interpod.Domains) []part {
 // split returns the largest parts of a scope that keep all the constraints.
 func (s *Solver) split(in index.Scope, constraints []*constraint) []part {
 	parts := []part{{nodes: in}}
-	for _, b := range constraints {
+	for _, c := range constraints {
 		var finer []part
 		for _, p := range parts {
-			if len(b.occupied) > 0 {
-				finer = append(finer, part{name: p.name, nodes: p.nodes.Where(b.allows)})
+			if len(c.occupied) > 0 || c.members > 0 {
+				finer = append(finer, part{name: p.name, nodes: p.nodes.Where(c.allows)})
 				continue
 			}
-			for _, sub := range s.partition(p.nodes, b.domains) {
+			for _, sub := range s.partition(p.nodes, c.domains) {
 				if p.name != "" {
 					sub.name = p.name + "\x00" + sub.name
 				}
@@ -160,8 +178,8 @@ func (s *Solver) widestFirst(constraints []*constraint, in index.Scope) []*const
 		return constraints
 	}
 	count := map[*constraint]int{}
-	for _, b := range constraints {
-		count[b] = len(s.partition(in, b.domains))
+	for _, c := range constraints {
+		count[c] = len(s.partition(in, c.domains))
 	}
 	return slices.SortedStableFunc(slices.Values(constraints), func(a, b *constraint) int {
 		return cmp.Or(count[a]-count[b], slices.Index(s.x.Levels, a.key)-slices.Index(s.x.Levels, b.key))

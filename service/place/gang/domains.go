@@ -20,7 +20,7 @@ func (s *Solver) confine(in index.Scope, constraints []*constraint, groups []*gr
 	}
 	var preferred []*constraint
 	if !s.ignorePreferred {
-		preferred = s.widestFirst(slices.DeleteFunc(slices.Clone(constraints), func(b *constraint) bool { return b.required }), in)
+		preferred = s.widestFirst(slices.DeleteFunc(slices.Clone(constraints), func(c *constraint) bool { return c.required }), in)
 	}
 	for kept := len(preferred); kept >= 0; kept-- {
 		parts := s.split(in, append(requiredOf(constraints), preferred[:kept]...))
@@ -89,18 +89,18 @@ func (s *Solver) inFewest(in index.Scope, constraints []*constraint, groups []*g
 
 // nearest returns the tightest domain of the lowest level above a constraint's that
 // needs no more of the constraint's domains than the whole scope does, or nil.
-func (s *Solver) nearest(in index.Scope, b *constraint, groups []*groupState) index.Scope {
-	above := s.x.Levels[:max(0, slices.Index(s.x.Levels, b.key))]
-	if len(above) == 0 || len(b.occupied) > 0 {
+func (s *Solver) nearest(in index.Scope, c *constraint, groups []*groupState) index.Scope {
+	above := s.x.Levels[:max(0, slices.Index(s.x.Levels, c.key))]
+	if len(above) == 0 || len(c.occupied) > 0 {
 		return nil
 	}
-	_, fewest := s.cover(in, b, groups)
+	_, fewest := s.cover(in, c, groups)
 	for _, level := range slices.Backward(above) {
 		parts := s.partition(in, s.x.Pods.Domains(level))
 		if len(parts) < 2 {
 			continue
 		}
-		if best := s.tightestFirst(parts, groups, []*constraint{b}); len(best) > 0 && best[0].domains <= fewest {
+		if best := s.tightestFirst(parts, groups, []*constraint{c}); len(best) > 0 && best[0].domains <= fewest {
 			return best[0].nodes
 		}
 	}
@@ -108,8 +108,8 @@ func (s *Solver) nearest(in index.Scope, b *constraint, groups []*groupState) in
 }
 
 // inCover makes an attempt in the fewest domains that have room, and then in more.
-func (s *Solver) inCover(in index.Scope, b *constraint, groups []*groupState, try attempt) bool {
-	parts, count := s.cover(in, b, groups)
+func (s *Solver) inCover(in index.Scope, c *constraint, groups []*groupState, try attempt) bool {
+	parts, count := s.cover(in, c, groups)
 	for failures := 0; count <= len(parts) && s.spend(len(in)/nodesPerStep); {
 		var nodes index.Scope
 		for _, p := range parts[:count] {
@@ -119,7 +119,7 @@ func (s *Solver) inCover(in index.Scope, b *constraint, groups []*groupState, tr
 		case len(nodes) > 0 && try(nodes):
 			return true
 		case len(s.order) == 1 && s.recount(groups[0], nodes):
-			parts, count = s.cover(in, b, groups)
+			parts, count = s.cover(in, c, groups)
 		case count == len(parts):
 			return false
 		default:
@@ -134,14 +134,14 @@ func (s *Solver) inCover(in index.Scope, b *constraint, groups []*groupState, tr
 // cover orders a constraint's domains so that the first count of them are the fewest
 // with room for the groups: those already in use, then the largest, and last the
 // tightest that takes the rest. If all are too few, count is beyond them.
-func (s *Solver) cover(in index.Scope, b *constraint, groups []*groupState) (parts []part, count int) {
-	offers := s.domainOffers(s.partition(in, b.domains), groups)
+func (s *Solver) cover(in index.Scope, c *constraint, groups []*groupState) (parts []part, count int) {
+	offers := s.domainOffers(s.partition(in, c.domains), groups)
 	missing := make([]int, len(groups))
 	for i, g := range groups {
 		missing[i] = g.want
 	}
 	away := func(o domainOffer) int {
-		if slices.Contains(b.occupied, o.domain) {
+		if slices.Contains(c.occupied, o.domain) {
 			return 0
 		}
 		return 1

@@ -4,7 +4,7 @@
 //
 //   - confine chooses domains, tightest first, from counts of room that are arithmetic and never too low;
 //   - fill places members in them one after another, each on the best node, each seeing those before it;
-//   - search backtracks over nodes and NUMA nodes, where fill failed and its order might be to blame.
+//   - search takes over where fill failed and its order might be to blame. Backtracking settles small cases, and a local search finds most places for large ones.
 //
 // A gang without domains that fits at the first try counts nothing, and costs only its members' picks.
 package gang
@@ -57,21 +57,24 @@ type Solver struct {
 	workload *fleet.Workload
 	// groups is parallel to the workload's, and order has those with ranks to fill, the hardest first.
 	groups, order []*groupState
-	constraints   []*constraint
+	// constraints bind the whole gang, and shared ones some of its groups.
+	constraints []*constraint
+	shared      []sharedConstraint
 
 	trial  *index.Trial
 	placed []placement
 
 	// open lists the nodes that might take some member, by name. It is nil until survey.
 	open index.Scope
+	// current is the nodes that the whole gang is being tried on.
+	current index.Scope
 	// partOf is scratch space for partition, all zero between calls.
 	partOf []int32
 
-	// floor is what the solver must leave of the budget.
-	floor int
-	// searchLeft is the part of the budget that backtracking may still use.
-	searchLeft int
-	gaveUp     bool
+	// effort sets the steps of each search in this try, and searches counts those so far.
+	effort, maxEffort, searches int
+	// gaveUp is set where a try left something untried, and cutShort where more effort would try it.
+	gaveUp, cutShort bool
 	// ignorePreferred places as if no preferred domain had been asked for.
 	ignorePreferred bool
 }
@@ -90,9 +93,19 @@ type groupState struct {
 	constraints []*constraint
 	// sliceConstraints is by slice number, where the group has slices.
 	sliceConstraints map[int]*constraint
-	// partial is set where some slice has members already, or is not to be filled whole.
+	// shared are the constraints that the group shares with some others.
+	shared []*constraint
+	// partial is set where some slice has members already, or has gaps in its ranks.
 	partial bool
-	rooms   []nodeRoom
+
+	// partners are the gang's groups that meet this one's required affinity.
+	partners []*groupState
+	// affinityKeys are the keys of that affinity which only partners can meet, and no constraint sees to.
+	affinityKeys []string
+	leader       *groupState
+	followers    []*groupState
+
+	rooms []nodeRoom
 }
 
 type placement struct {
@@ -103,7 +116,7 @@ type placement struct {
 // New prepares to solve a problem.
 func New(ctx context.Context, x *index.Index, p Problem) *Solver {
 	w := p.Template.Workload
-	s := &Solver{Problem: p, x: x, ctx: ctx, workload: w, trial: x.Trial(), floor: explainSteps, constraints: newConstraints(x, w.Within, p.Kept)}
+	s := &Solver{Problem: p, x: x, ctx: ctx, workload: w, trial: x.Trial(), maxEffort: budgetSteps, constraints: newConstraints(x, w.Within, p.Kept)}
 	for group := range w.Groups {
 		template := p.Template
 		template.Group = group
@@ -121,6 +134,13 @@ func New(ctx context.Context, x *index.Index, p Problem) *Solver {
 		hardA, hardB := a.hardness(), b.hardness()
 		return slices.Compare(hardB[:], hardA[:])
 	})
+	s.planAffinity()
+	slices.SortStableFunc(s.order, func(a, b *groupState) int { return a.waits() - b.waits() })
+	for _, shared := range s.shared {
+		for _, g := range shared.groups {
+			g.shared = append(g.shared, shared.constraint)
+		}
+	}
 	return s
 }
 
@@ -135,25 +155,33 @@ func (p *Problem) ranksOf(group int) []int {
 	return ranks
 }
 
-// hardness ranks a group for going first. One that must be near others waits for them.
-func (g *groupState) hardness() (h [5]int64) {
-	if len(g.Spec.PodRules.Affinity) > 0 {
-		h[0] = -1
-	}
+// hardness ranks a group for going first.
+func (g *groupState) hardness() (h [4]int64) {
 	if g.Spec.Shape.Alignment.Strict() {
-		h[1] = 1
+		h[0] = 1
 	}
 	for _, amount := range g.Spec.Shape.Peak {
 		switch {
 		case fleet.IsExtended(amount.Resource):
-			h[2] += amount.Value
+			h[1] += amount.Value
 		case amount.Resource == fleet.ResourceCPU:
-			h[3] = amount.Value
+			h[2] = amount.Value
 		default:
-			h[4] += amount.Value
+			h[3] += amount.Value
 		}
 	}
 	return h
+}
+
+// waits is zero for a group that can be placed first, and otherwise more than for those that it must be near.
+func (g *groupState) waits() int {
+	switch {
+	case g.leader != nil:
+		return g.leader.waits() + 2
+	case g.hasOtherPartner() && !slices.Contains(g.partners, g):
+		return 1
+	}
+	return 0
 }
 
 func (g *groupState) left() int { return g.want - g.done }
@@ -166,6 +194,35 @@ func (g *groupState) step() int {
 	return max(1, g.Spec.Slices.Size)
 }
 
+// PlaceAll places every rank, or nothing. It leaves half of the budget for whatever the request does next.
+func (s *Solver) PlaceAll() bool {
+	defer s.Budget.Cap(s.Budget.available() / 2)()
+	// Most gangs are found with little effort, and some domain may need less than the first.
+	effort := s.firstEffort()
+	lift := func() {}
+	if s.hasPreferred() {
+		// A preference must not use up the steps that finding any place at all would take.
+		lift = s.Budget.Cap(s.Budget.available() / 2)
+	}
+	found := s.try(min(effort, s.maxEffort))
+	lift()
+	s.ignorePreferred = true
+	for !found && s.cutShort && !s.stopped() && effort < s.maxEffort {
+		effort *= 6
+		found = s.try(effort)
+	}
+	s.ignorePreferred = false
+	return found
+}
+
+func (s *Solver) firstEffort() int {
+	effort := 4000
+	for _, g := range s.order {
+		effort += 50 * g.want
+	}
+	return effort
+}
+
 // PlaceLeast places each group's minCount, or nothing.
 func (s *Solver) PlaceLeast() bool {
 	for _, g := range s.groups {
@@ -176,11 +233,18 @@ func (s *Solver) PlaceLeast() bool {
 
 // PlaceMost places every rank, or else as many as fit from minCount up, or nothing.
 func (s *Solver) PlaceMost() bool {
-	if s.PlaceAll() {
-		return true
+	counts := s.wanted()
+	if !slices.ContainsFunc(s.groups, func(g *groupState) bool { return g.least < g.want }) {
+		return s.PlaceAll()
 	}
-	elastic := slices.ContainsFunc(s.groups, func(g *groupState) bool { return g.least < g.want })
-	return elastic && s.PlaceLeast() && s.grow(func(g *groupState) int { return len(g.ranks) })
+	lift := s.Budget.Cap(s.Budget.available() / 4)
+	found := s.try(s.firstEffort())
+	lift()
+	if !found && s.PlaceLeast() {
+		s.grow(counts)
+		return s.ctx.Err() == nil
+	}
+	return found
 }
 
 // Hardest returns the group that is placed first.
@@ -195,26 +259,10 @@ func (s *Solver) wanted() []int {
 	return counts
 }
 
-// PlaceAll places every rank, or nothing.
-func (s *Solver) PlaceAll() bool {
-	// Half of the steps are kept for what follows a failure: fewer members, or no preferences.
-	floor := s.floor
-	s.floor += max(0, s.Budget.left-floor) / 2
-	s.searchLeft = (s.Budget.left - s.floor) * 2 / 3
-	found := s.try()
-	s.floor = floor
-	if found || !s.gaveUp || !slices.ContainsFunc(s.constraints, func(b *constraint) bool { return !b.required }) {
-		return found
-	}
-	s.searchLeft, s.ignorePreferred = (s.Budget.left-s.floor)/3, true
-	defer func() { s.ignorePreferred = false }()
-	return s.try()
-}
-
-// try is PlaceAll on what is left of the search's steps.
-func (s *Solver) try() bool {
+// try places as many members as each group wants, or none.
+func (s *Solver) try(effort int) bool {
 	s.undoTo(0)
-	s.gaveUp = false
+	s.effort, s.searches, s.gaveUp, s.cutShort = effort, 0, false, false
 	if s.OverLimit(s.wanted()) != nil || !s.spend(len(s.x.Listed(s.Scope))/nodesPerStep) {
 		return false
 	}
@@ -228,59 +276,71 @@ func (s *Solver) try() bool {
 	return s.confine(s.open, s.constraints, s.order, s.fillAll)
 }
 
+// hasDomains reports whether domains are to be chosen, which takes a survey first.
 func (s *Solver) hasDomains() bool {
-	return len(s.constraints) > 0 || slices.ContainsFunc(s.order, func(g *groupState) bool { return len(g.constraints)+len(g.sliceConstraints) > 0 })
+	return len(s.constraints)+len(s.shared) > 0 || slices.ContainsFunc(s.order, func(g *groupState) bool {
+		return len(g.constraints)+len(g.sliceConstraints)+len(g.followers) > 0
+	})
 }
 
-// grow starts from counts that are placed, and gives each group in turn as
-// many members as fit, up to a limit. It fails only if the context ends.
-func (s *Solver) grow(limit func(*groupState) int) bool {
-	best := slices.Clone(s.placed)
-	s.undoTo(0)
-	s.survey()
-	for _, g := range s.groups {
-		step := g.step()
-		low, high := g.want/step, min(limit(g), s.mostFor(g))/step
-		// The count of room is usually exact, so the highest is the likeliest.
-		for next := high; low < high && !s.stopped(); next = (low + high + 1) / 2 {
-			if g.want = next * step; s.try() {
-				low, best = next, slices.Clone(s.placed)
-			} else {
-				high = next - 1
-			}
-		}
-		g.want = low * step
-		s.undoTo(0)
-	}
-	for _, p := range best {
-		s.add(p.member)
-	}
-	return s.ctx.Err() == nil
+func (s *Solver) hasPreferred() bool {
+	preferred := func(c *constraint) bool { return !c.required }
+	return slices.ContainsFunc(s.constraints, preferred) ||
+		slices.ContainsFunc(s.order, func(g *groupState) bool { return slices.ContainsFunc(g.constraints, preferred) })
 }
 
 // spend takes steps from the budget, and reports whether the search may go on.
 func (s *Solver) spend(steps int) bool {
-	if s.stopped() {
-		s.gaveUp = true
-		return false
+	if s.ctx.Err() == nil && s.Budget.Spend(steps) {
+		return true
 	}
-	s.Budget.left -= steps
-	return true
+	s.gaveUp, s.cutShort = true, true
+	return false
 }
 
-func (s *Solver) stopped() bool { return s.Budget.left <= s.floor || s.ctx.Err() != nil }
+func (s *Solver) stopped() bool { return s.Budget.Spent() || s.ctx.Err() != nil }
 
-func (s *Solver) add(m *fleet.Member) {
+// add places a member, and returns its slot.
+func (s *Solver) add(m *fleet.Member) int {
 	slot, _ := s.x.Slot(m.Node)
 	s.trial.Add(m)
 	s.placed = append(s.placed, placement{m, slot})
-	s.groups[m.Group].done++
+	g := s.groups[m.Group]
+	g.done++
+	for _, c := range g.rulesOf(m.Index) {
+		c.members++
+		c.domain = c.domains.Of(slot)
+	}
+	return slot
+}
+
+// restore places just the members of an earlier state.
+func (s *Solver) restore(placed []placement) {
+	same := 0
+	for same < min(len(placed), len(s.placed)) && placed[same] == s.placed[same] {
+		same++
+	}
+	s.undoTo(same)
+	for _, p := range placed[same:] {
+		s.add(p.member)
+	}
+}
+
+// setAside takes all members off, and returns them for restore.
+func (s *Solver) setAside() []placement {
+	placed := slices.Clone(s.placed)
+	s.undoTo(0)
+	return placed
 }
 
 // undoTo keeps the first so many members.
 func (s *Solver) undoTo(count int) {
 	for _, p := range s.placed[count:] {
-		s.groups[p.member.Group].done--
+		g := s.groups[p.member.Group]
+		g.done--
+		for _, c := range g.rulesOf(p.member.Index) {
+			c.members--
+		}
 	}
 	s.placed = s.placed[:count]
 	s.trial.UndoTo(count)

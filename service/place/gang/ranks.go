@@ -1,6 +1,7 @@
 package gang
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/topoplace/topoplace/service/fleet"
@@ -47,7 +48,8 @@ func renumberGroup(x *index.Index, members []*fleet.Member) {
 		for _, run := range runs {
 			slices.SortStableFunc(run, byAddress)
 		}
-		slices.SortStableFunc(runs, func(a, b []addressed) int { return byAddress(a[0], b[0]) })
+		// A short slice stays last.
+		slices.SortStableFunc(runs, func(a, b []addressed) int { return cmp.Or(len(b)-len(a), byAddress(a[0], b[0])) })
 		sorted = slices.Concat(runs...)
 	}
 	for rank, a := range sorted {

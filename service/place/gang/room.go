@@ -13,6 +13,8 @@ type nodeRoom struct {
 	// state is the one that count holds for.
 	state *fleet.NodeState
 	count int32
+	// initial is the count before any member is placed.
+	initial int32
 	// most bounds count in every state. It is zero where the node is ruled out.
 	most int16
 	// penalty is that of the workload's own preferences, before any member is placed.
@@ -48,7 +50,7 @@ func (s *Solver) surveyNode(g *groupState, slot int, counts *index.RoomCounts) b
 		return false
 	}
 	// Members yet to be placed can satisfy an affinity or even out a spread, but lift no anti-affinity.
-	if cause := g.View.Cause(slot); cause == fleet.CauseAntiAffinity || cause == fleet.CausePodAffinity && len(s.order) == 1 {
+	if cause := g.View.Cause(slot); cause == fleet.CauseAntiAffinity || cause == fleet.CausePodAffinity && !g.hasOtherPartner() {
 		return false
 	}
 	r, state := &g.rooms[slot], g.x.At(slot)
@@ -61,6 +63,7 @@ func (s *Solver) surveyNode(g *groupState, slot int, counts *index.RoomCounts) b
 		}
 	}
 	r.state, r.count = state, min(int32(r.most), counts.Of(slot, state))
+	r.initial = r.count
 	return r.count > 0
 }
 
@@ -101,14 +104,19 @@ func (s *Solver) recount(g *groupState, in index.Scope) (lowered bool) {
 	return lowered
 }
 
-// slicedRoom is roomOn, counting only whole slices.
+// slicedRoom is roomOn, counting only whole slices and a short last one.
 func (s *Solver) slicedRoom(g *groupState, in index.Scope) (sum int) {
 	size := g.Spec.Slices.Size
 	if size == 0 || g.partial {
 		return g.roomOn(in)
 	}
+	leftOver := 0
 	for _, part := range s.partition(in, s.x.Pods.Domains(g.Spec.Slices.TopologyKey)) {
-		sum += g.roomOn(part.nodes) / size * size
+		room := g.roomOn(part.nodes)
+		sum, leftOver = sum+room/size*size, max(leftOver, room%size)
+	}
+	if g.want%size != 0 || len(g.ranks)%size != 0 {
+		sum += leftOver
 	}
 	return sum
 }
@@ -160,13 +168,16 @@ func (g *groupState) penaltyIn(in index.Scope, members int) (sum int) {
 
 // mayFit reports false if the members still to be placed surely do not fit in a
 // scope: each group by itself, or the hardest few groups together.
-func (s *Solver) mayFit(in index.Scope) bool {
+func (s *Solver) mayFit(in index.Scope) bool { return s.mayAllFit(s.order, in) }
+
+func (s *Solver) mayAllFit(groups []*groupState, in index.Scope) bool {
 	var together []*groupState
-	for _, g := range s.order {
+	for _, g := range groups {
 		if g.left() == 0 {
 			continue
 		}
-		if together = append(together, g); g.roomOn(in) < g.left() || len(together) > 1 && !s.mayShare(together, in) {
+		together = append(together, g)
+		if g.roomOn(in) < g.left() || len(together) > 1 && !s.mayShare(together, in) {
 			return false
 		}
 	}
@@ -179,7 +190,6 @@ func (s *Solver) mayShare(groups []*groupState, in index.Scope) bool {
 	for _, g := range groups {
 		total, members = total.Plus(g.Spec.Shape.Peak.Times(min(g.left(), fleet.MaxMembers))), members+g.left()
 	}
-	total = total.With(fleet.ResourceEphemeralStorage, 0) // Not every node knows its storage.
 	smallest := make([]int64, len(total))
 	for i, amount := range total {
 		smallest[i] = amount.Value
@@ -195,8 +205,12 @@ func (s *Solver) mayShare(groups []*groupState, in index.Scope) bool {
 		if room == 0 {
 			continue
 		}
-		room = min(room, state.Supply.MaxPods-len(state.Members))
+		room = min(room, state.FreePods())
 		for i := range total {
+			if !state.Counts(total[i].Resource) {
+				total[i].Value = 0
+				continue
+			}
 			var usable int64
 			free := state.Free(total[i].Resource)
 			for _, g := range groups {

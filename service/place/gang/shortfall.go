@@ -39,6 +39,10 @@ type Shortfall struct {
 func (s *Solver) Shortfall() Shortfall {
 	short := Shortfall{GaveUp: s.gaveUp, Scope: s.Scope}
 	needed := s.wanted()
+	// Explaining may use the steps that were kept back for it, and not many more.
+	floor := s.Budget.floor
+	defer func() { s.Budget.floor = floor }()
+	s.Budget.floor = max(explainSteps/4, s.Budget.left-2*explainSteps)
 	s.placeWhatFits(needed)
 	g := s.order[0]
 	if at := slices.IndexFunc(s.groups, func(g *groupState) bool { return g.done < needed[g.group] }); at >= 0 {
@@ -48,9 +52,9 @@ func (s *Solver) Shortfall() Shortfall {
 	for _, g := range s.groups {
 		short.Wanted += len(g.ranks)
 	}
-	if b, of := s.blame(g, needed); b != nil && s.ctx.Err() == nil {
-		short.Domain, short.Scope = s.domainMiss(g, b, of, needed)
-		short.Fixed, short.Slice, short.OneGroup = len(b.occupied) > 0, of == nil, len(of) <= 1
+	if c, of := s.blame(g, needed); c != nil && s.ctx.Err() == nil {
+		short.Domain, short.Scope = s.domainMiss(g, c, of, needed)
+		short.Fixed, short.Slice, short.OneGroup = len(c.occupied) > 0, of == nil, len(of) <= 1
 		short.WholeNodes = short.OneGroup && short.Domain.Room > 0 && s.onePerNode(g)
 	}
 	return short
@@ -64,7 +68,7 @@ func (s *Solver) Uses(node string) bool {
 // placeWhatFits leaves as many members placed as it can, up to those needed.
 func (s *Solver) placeWhatFits(needed []int) {
 	s.undoTo(0)
-	s.searchLeft, s.floor = 0, explainSteps/4
+	s.maxEffort = 0
 	if !s.hasDomains() {
 		for _, g := range s.order {
 			s.fillSome(g, s.Scope, g.ranks[:needed[g.group]])
@@ -74,7 +78,7 @@ func (s *Solver) placeWhatFits(needed []int) {
 	for _, g := range s.groups {
 		g.want = 0
 	}
-	s.grow(func(g *groupState) int { return needed[g.group] })
+	s.grow(needed)
 }
 
 // blame returns the required constraint that most likely stops a group, and the
@@ -104,44 +108,45 @@ func (s *Solver) beside(g *groupState) index.Scope {
 	nodes := s.x.Listed(s.Scope)
 	own := slices.IndexFunc(s.placed, func(p placement) bool { return p.member.Group == g.group })
 	var loose []*constraint
-	for _, b := range requiredOf(slices.Concat(s.constraints, g.constraints)) {
+	for _, c := range requiredOf(slices.Concat(s.constraints, g.constraints)) {
 		at := own
-		if len(s.placed) > 0 && slices.Contains(s.constraints, b) {
+		if len(s.placed) > 0 && slices.Contains(s.constraints, c) {
 			at = 0
 		}
 		if at < 0 {
-			loose = append(loose, b)
+			loose = append(loose, c)
 			continue
 		}
-		nodes = nodes.Where(func(slot int) bool { return b.domains.Of(slot) == b.domains.Of(s.placed[at].slot) })
+		nodes = nodes.Where(func(slot int) bool { return c.domains.Of(slot) == c.domains.Of(s.placed[at].slot) })
 	}
 	return s.roomiest(g, nodes, loose...)
 }
 
 // domainMiss describes the best that a constraint's level offers, and returns that domain's nodes.
-func (s *Solver) domainMiss(g *groupState, b *constraint, of []*groupState, needed []int) (*DomainMiss, index.Scope) {
-	miss := &DomainMiss{TopologyKey: b.key}
+func (s *Solver) domainMiss(g *groupState, c *constraint, of []*groupState, needed []int) (*DomainMiss, index.Scope) {
+	miss := &DomainMiss{TopologyKey: c.key}
 	nodes := s.beside(g)
 	rest := g.ranks[min(g.done, needed[g.group]):needed[g.group]]
 	if of == nil && len(rest) > 0 {
-		nodes, rest = s.roomiest(g, nodes, b), g.cut(rest)[0]
+		nodes, rest = s.roomiest(g, nodes, c), g.cut(rest)[0]
 		miss.Need = len(rest)
 		if g.partial {
 			// Part of the slice may be among the members placed.
-			miss.Need = len(slices.DeleteFunc(slices.Clone(g.ranks), func(rank int) bool { return g.sliceConstraint(rank) != b }))
+			miss.Need = len(slices.DeleteFunc(slices.Clone(g.ranks), func(rank int) bool { return g.sliceConstraint(rank) != c }))
 			miss.Room = miss.Need - len(rest)
 		}
 	}
 	for _, other := range of {
 		miss.Need, miss.Room = miss.Need+needed[other.group], miss.Room+other.done
 	}
-	s.floor = 0
+	s.Budget.floor = 0
+	g.followers = nil // Only the group's own room is in question.
 	miss.Room += s.fillSome(g, nodes, rest)
 	switch {
-	case len(b.occupied) > 0:
-		miss.Best = b.domains.Value(b.occupied[0])
+	case len(c.occupied) > 0:
+		miss.Best = c.domains.Value(c.occupied[0])
 	case len(nodes) > 0:
-		miss.Best = b.domains.Value(b.domains.Of(nodes[0]))
+		miss.Best = c.domains.Value(c.domains.Of(nodes[0]))
 	}
 	return miss, nodes
 }

@@ -27,7 +27,7 @@ const everyCell = ^fleet.CellMask(0)
 
 func (r *summary) estimate(n *need, s ruleScore) estimate {
 	switch {
-	case r.kind == roomAbsent:
+	case r.state == nil:
 		return estimate{key: noNode}
 	case s&ruledOut != 0:
 		return estimate{key: refusalKey(stageRules, int(s&^ruledOut), noResource, 0)}
@@ -49,7 +49,7 @@ func (r *summary) estimate(n *need, s ruleScore) estimate {
 		if e.alignment, refusal = r.spanning(n, main); refusal != 0 {
 			return estimate{key: refusal}
 		}
-	} else if n.aligns && r.kind == roomTotals {
+	} else if n.aligns && r.numaUnknown {
 		e.alignment = severalSockets
 	}
 	var order uint64
@@ -112,7 +112,7 @@ func (r *summary) takeDevices(main *otherNeed, from *space, cells fleet.CellMask
 			return devicesTaken{}, true
 		}
 		needed := main.whole
-		if r.kind == roomKubelet {
+		if r.kubelet {
 			needed = main.wholeInOne
 		}
 		return devicesTaken{usable: main.whole * r.model.Usable(fleet.Whole), whole: main.whole}, from.whole >= needed
@@ -147,14 +147,14 @@ func (r *summary) loss(from *space, amount local, taken devicesTaken) int64 {
 
 // localNeed returns the CPU and memory that this node would tie to NUMA nodes.
 func (r *summary) localNeed(n *need) local {
-	if r.kind == roomDirect {
+	if r.Steerable {
 		return n.direct
 	}
 	var amount local
-	if r.pinsCPU {
+	if r.PinsCPU {
 		amount.milliCPU = n.kubelet.milliCPU
 	}
-	if r.pinsMemory {
+	if r.PinsMemory {
 		amount.memory = n.kubelet.memory
 	}
 	return amount
@@ -185,14 +185,14 @@ func (r *summary) bestCell(n *need, main *otherNeed, onNode devicesTaken, e *est
 		} else if order == best && taken.shareFree == e.shareFree {
 			e.cells |= fleet.OneCell(cell)
 		}
-		if r.kind == roomKubelet {
+		if r.kubelet {
 			break // It takes the first that fits, and ignores our choice.
 		}
 	}
 	if n.spread {
 		best = r.spreadOrder(n, main.amount)
 	}
-	if n.pinned && !r.pinsCPU {
+	if n.pinned && !r.PinsCPU {
 		e.alignment = severalSockets
 	}
 	e.key = fitKey(0, best)
@@ -202,7 +202,7 @@ func (r *summary) bestCell(n *need, main *otherNeed, onNode devicesTaken, e *est
 // spanning judges a member that no one NUMA node holds.
 func (r *summary) spanning(n *need, main *otherNeed) (alignment int, refusal key) {
 	amount := r.localNeed(n)
-	if n.singleNUMA || r.podsInOne || r.loneInOne && len(n.shape.Containers) == 1 || n.restricted && r.oneCellWhenEmpty(n, main) {
+	if fit.Confinement(r.state.Node, n.shape) == fleet.AlignSingleNUMANode || n.restricted && r.oneCellWhenEmpty(n, main) {
 		refusal = noNode
 		for cell := range r.cells {
 			refusal = min(refusal, misaligned(n, amount, main, &r.cells[cell]))

@@ -15,7 +15,7 @@ type need struct {
 	// plain shapes have nothing but amounts that could keep them out of a NUMA node.
 	plain bool
 	// The alignment, decoded.
-	singleNUMA, singleSocket, restricted bool
+	singleSocket, restricted bool
 
 	milliCPU, memory int64
 	cpuAt, memoryAt  int // Positions in the shape's peak.
@@ -62,7 +62,6 @@ func resourceBit(name string) uint64 {
 func newNeed(s *fleet.Shape, strategy fleet.Strategy) *need {
 	n := &need{
 		shape: s, spread: strategy == fleet.StrategySpread, pinned: s.Pinned(),
-		singleNUMA:   s.Alignment == fleet.AlignSingleNUMANode,
 		singleSocket: s.Alignment == fleet.AlignSingleSocket,
 		restricted:   s.Alignment == fleet.AlignRestricted,
 		perUnit:      make([]float64, len(s.Peak)),

@@ -8,12 +8,12 @@ import (
 	"github.com/topoplace/topoplace/service/place/packing"
 )
 
-// A summary is what a node has free, in the form that estimates read fastest. It
+// A summary copies what a node says it has free into the form that estimates read fastest. It
 // follows one device resource closely, the main one, and errs only toward having room.
 type summary struct {
-	kind                 roomKind
-	pinsCPU, pinsMemory  bool
-	podsInOne, loneInOne bool // The kubelet keeps every pod, or a pod of one container, in one NUMA node.
+	fleet.Traits
+	// kubelet is set where a kubelet chooses among known hardware, and numaUnknown where only totals are known.
+	kubelet, numaUnknown bool
 	full                 bool // At its pod limit.
 	members              int32
 	resources            uint64 // The resourceBit of all that it has.
@@ -22,22 +22,12 @@ type summary struct {
 	space                               // The whole node.
 	cells                []space        // Empty on a machine of one NUMA node.
 	shares               []share
-	state                *fleet.NodeState
+	state                *fleet.NodeState // Nil in a free slot.
 	layout               *layout
 	totalMilliCPU        int64
 	totalMemory          int64
 	totalDeviceMilli     int64
 }
-
-type roomKind uint8
-
-const (
-	roomAbsent roomKind = iota
-	roomDirect
-	roomKubelet
-	roomNUMATotals
-	roomTotals
-)
 
 // space is the free capacity of a node or of one NUMA node.
 type space struct {
@@ -96,10 +86,10 @@ func (r *summary) fill(s *fleet.NodeState, m *models) {
 	if r.layout == nil || r.layout.node != s.Node || r.layout.models != m {
 		r.setNode(s.Node, m)
 	}
-	r.state, r.members, r.full = s, int32(len(s.Members)), len(s.Members) >= s.Supply.MaxPods
+	r.state, r.members, r.full = s, int32(len(s.Members)), s.FreePods() == 0
 	r.space = space{milliCPU: s.Free(fleet.ResourceCPU), memory: s.Free(fleet.ResourceMemory)}
 	for cell := range r.cells {
-		r.cells[cell] = r.cellSpace(cell)
+		r.cells[cell] = space{milliCPU: s.FreeMilliCPU(cell), memory: s.FreeMemory(cell, fleet.ResourceMemory)}
 	}
 	r.shares = r.shares[:0]
 	if r.model == nil {
@@ -114,6 +104,7 @@ func (r *summary) fill(s *fleet.NodeState, m *models) {
 
 func (r *summary) setNode(n *fleet.Node, m *models) {
 	*r = summary{
+		Traits: n.Traits, kubelet: n.Kubelet != nil, numaUnknown: n.CellCount() == 0,
 		layout: &layout{node: n, models: m}, cells: r.cells[:0], shares: r.shares,
 		totalMilliCPU: n.Supply.Totals.Get(fleet.ResourceCPU), totalMemory: n.Supply.Totals.Get(fleet.ResourceMemory),
 	}
@@ -123,18 +114,6 @@ func (r *summary) setNode(n *fleet.Node, m *models) {
 	main := mainResource(n)
 	if main != "" {
 		r.main, r.model, r.totalDeviceMilli = unique.Make(main), m.forNode(n, main), n.Supply.Totals.Get(main)
-	}
-	switch n.Kind {
-	case fleet.KindDirect:
-		r.kind, r.pinsCPU, r.pinsMemory = roomDirect, true, true
-	case fleet.KindKubelet:
-		r.kind, r.pinsCPU, r.pinsMemory = roomKubelet, n.Kubelet.StaticCPU, n.Kubelet.StaticMemory
-		r.loneInOne = n.Kubelet.Topology == fleet.TopologySingleNUMANode
-		r.podsInOne = r.loneInOne && n.Kubelet.Scope == fleet.ScopePod
-	case fleet.KindNUMATotals:
-		r.kind = roomNUMATotals
-	case fleet.KindTotals:
-		r.kind = roomTotals
 	}
 	if n.Machine != nil && len(n.Machine.Cells) > 1 {
 		r.cells = grown(r.cells, len(n.Machine.Cells))
@@ -161,21 +140,6 @@ func (l *layout) fillCells(main string) {
 	for _, socket := range machine.Sockets {
 		l.sockets = append(l.sockets, socket.Cells|unclaimed)
 	}
-}
-
-func (r *summary) cellSpace(cell int) space {
-	s := r.state
-	free := space{milliCPU: r.layout.empty[cell].milliCPU, memory: s.FreeMemory(cell, fleet.ResourceMemory)}
-	cpus := s.Machine.Cells[cell].CPUs
-	held := s.Used.CPUs.Overlap(cpus)
-	if held > 0 && !s.Used.CPUs.IsSubsetOf(s.Supply.CPUs) {
-		held = s.Used.CPUs.Intersection(s.Supply.CPUs).Overlap(cpus)
-	}
-	free.milliCPU -= int64(held) * fleet.Whole
-	if r.kind == roomDirect {
-		free.milliCPU = max(0, free.milliCPU-s.Used.Booked[cell].Get(fleet.ResourceCPU))
-	}
-	return free
 }
 
 func (r *summary) fillDevices() {

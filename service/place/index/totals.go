@@ -16,7 +16,7 @@ func newFreeTotals(milliCPU, memory int64) freeTotals {
 }
 
 func (r *summary) totals() freeTotals {
-	if r.kind == roomAbsent {
+	if r.state == nil {
 		return freeTotals{milliCPU: -1}
 	}
 	o := newFreeTotals(r.milliCPU, r.memory)

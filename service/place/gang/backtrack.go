@@ -14,36 +14,24 @@ import (
 type backtracking struct {
 	*Solver
 	in index.Scope
-	// searchFloor is the value of searchLeft at which this search gives up.
-	searchFloor int
-	// orderMatters is set where one member can make a place possible for another.
-	orderMatters bool
+	// anyOrder is set where the order of members matters, so that every one must be tried.
+	anyOrder bool
 	// seen holds the sums of the marks of sets of placements that led nowhere.
 	seen map[uint64]bool
 	keys []string
 }
 
-// search may use half of the steps that are left, so that later domains get theirs.
-func (s *Solver) search(in index.Scope) bool {
-	b := &backtracking{Solver: s, in: in, searchFloor: s.searchLeft / 2, seen: map[uint64]bool{}, keys: TopologyKeys(s.workload)}
-	b.orderMatters = slices.ContainsFunc(s.order, func(g *groupState) bool {
-		rules := &g.Spec.PodRules
-		return len(rules.Affinity) > 0 || slices.ContainsFunc(rules.Spread, func(spread fleet.Spread) bool { return spread.Required })
-	})
+func (s *Solver) backtrack(in index.Scope) bool {
+	b := &backtracking{Solver: s, in: in, anyOrder: s.orderMatters(), seen: map[uint64]bool{}, keys: TopologyKeys(s.workload)}
 	return b.extend(0, 0)
 }
 
-func (b *backtracking) charge(steps int) {
-	b.searchLeft -= steps
-	b.spend(steps)
-}
-
-func (b *backtracking) exhausted() bool {
-	if b.searchLeft <= b.searchFloor || b.stopped() {
-		b.gaveUp = true
-		return true
-	}
-	return false
+// orderMatters reports whether one member can make a place possible for another.
+func (s *Solver) orderMatters() bool {
+	return slices.ContainsFunc(s.order, func(g *groupState) bool {
+		rules := &g.Spec.PodRules
+		return len(rules.Affinity) > 0 || slices.ContainsFunc(rules.Spread, func(spread fleet.Spread) bool { return spread.Required })
+	})
 }
 
 // extend places the remaining members. Equal members take nodes in the scope's
@@ -52,21 +40,20 @@ func (b *backtracking) extend(sum uint64, from int) bool {
 	if !slices.ContainsFunc(b.order, func(g *groupState) bool { return g.left() > 0 }) {
 		return true
 	}
-	if !b.mayFit(b.in) {
+	if !b.spend(len(b.in)*len(b.order)/16) || !b.mayFit(b.in) {
 		return false
 	}
-	b.charge(len(b.in) * len(b.order) / 16)
 	for _, g := range b.order {
 		if g.left() == 0 {
 			continue
 		}
-		if b.orderMatters || g.done == 0 || g.sliceConstraint(g.ranks[g.done]) != g.sliceConstraint(g.ranks[g.done-1]) {
+		if b.anyOrder || g.done == 0 || g.sliceConstraint(g.ranks[g.done]) != g.sliceConstraint(g.ranks[g.done-1]) {
 			from = 0
 		}
 		if b.extendWith(g, sum, from) {
 			return true
 		}
-		if !b.orderMatters {
+		if !b.anyOrder {
 			break
 		}
 	}
@@ -75,23 +62,10 @@ func (b *backtracking) extend(sum uint64, from int) bool {
 
 func (b *backtracking) extendWith(g *groupState, sum uint64, from int) bool {
 	rank := g.ranks[g.done]
-	constraints := requiredOf(g.constraints)
-	if slice := g.sliceConstraint(rank); slice != nil {
-		constraints = append(constraints, slice)
-	}
-	unbound := slices.DeleteFunc(slices.Clone(constraints), func(rule *constraint) bool { return len(rule.occupied) > 0 })
-	defer func() {
-		for _, rule := range unbound {
-			rule.occupied = nil
-		}
-	}()
-	for _, at := range b.candidates(g, constraints, from) {
+	for _, at := range b.candidates(g, g.rulesOf(rank), from) {
 		slot := b.in[at]
-		for _, rule := range unbound {
-			rule.occupied = []int{rule.domains.Of(slot)}
-		}
 		for _, prefer := range preferences(b.x.At(slot), g.Spec.Shape) {
-			if b.exhausted() {
+			if !b.spend(1) {
 				return false
 			}
 			if b.descend(g, rank, at, prefer, sum) {
@@ -105,13 +79,13 @@ func (b *backtracking) extendWith(g *groupState, sum uint64, from int) bool {
 // descend places one member and then the rest, unless that leads where the search has been.
 func (b *backtracking) descend(g *groupState, rank, at int, prefer fit.Preference, sum uint64) bool {
 	slot := b.in[at]
-	b.charge(1)
 	a, refusal := fit.Member(b.x.At(slot), g.Spec.Shape, prefer)
 	if refusal != nil {
 		b.gaveUp = b.gaveUp || refusal.Cause == fleet.CauseSearchLimit
 		return false
 	}
-	if sum += mark(g, rank, at, &a); b.seen[sum] {
+	sum += mark(g, rank, at, &a)
+	if b.seen[sum] {
 		return false
 	}
 	b.seen[sum] = true
@@ -153,7 +127,7 @@ func (b *backtracking) candidates(g *groupState, constraints []*constraint, from
 	var unused []int
 	for at := from; at < len(b.in); at++ {
 		slot := b.in[at]
-		if g.room(slot) == 0 || g.View.Cause(slot) != "" || slices.ContainsFunc(constraints, func(rule *constraint) bool { return !rule.allows(slot) }) {
+		if g.room(slot) == 0 || g.View.Cause(slot) != "" || !allAllow(constraints, slot) {
 			continue
 		}
 		if len(b.x.At(slot).Members) == 0 && g.View == nil && len(unused) < 16 {
@@ -170,9 +144,7 @@ func (b *backtracking) candidates(g *groupState, constraints []*constraint, from
 // alike reports whether two empty nodes can stand in for each other.
 func (b *backtracking) alike(x, y int) bool {
 	m, n := b.x.At(x), b.x.At(y)
-	return m.Kind == n.Kind && (m.Kind == fleet.KindDirect || m.Kind == fleet.KindTotals) && m.Machine == n.Machine &&
-		m.Supply.MaxPods == n.Supply.MaxPods && m.Supply.CPUs.Equal(n.Supply.CPUs) &&
-		slices.Equal(m.Supply.Totals, n.Supply.Totals) && slices.Equal(m.Supply.Usable, n.Supply.Usable) &&
+	return fit.Interchangeable(m.Node, n.Node) &&
 		!slices.ContainsFunc(b.order, func(g *groupState) bool { return g.room(x) != g.room(y) }) &&
 		!slices.ContainsFunc(b.keys, func(key string) bool { return b.x.Pods.Domains(key).Of(x) != b.x.Pods.Domains(key).Of(y) })
 }
@@ -181,7 +153,7 @@ func (b *backtracking) alike(x, y int) bool {
 // NUMA node with each amount that a device has free.
 func preferences(n *fleet.NodeState, s *fleet.Shape) []fit.Preference {
 	all := []fit.Preference{{}}
-	if n.Kind != fleet.KindDirect {
+	if !n.Steerable {
 		return all
 	}
 	var frees []int64
