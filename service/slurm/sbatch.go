@@ -188,7 +188,9 @@ func (b *batch) readScript(given []option, rest []string) (string, error) {
 	if i := slices.IndexFunc(rest, func(word string) bool { return word != "--" }); i >= 0 {
 		return scriptStart(rest[i]), nil
 	}
-	if slices.ContainsFunc(given, func(o option) bool { return o.name == "wrap" }) {
+	if slices.ContainsFunc(given, func(o option) bool {
+		return o.name == "wrap" || slices.Contains([]string{"-h", "--help", "--usage", "-V", "--version"}, o.words[0])
+	}) {
 		return "", nil
 	}
 	script, err := io.ReadAll(b.stdin)

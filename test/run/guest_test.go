@@ -30,7 +30,9 @@ var nodeOfCPUs = map[string]int{"0-1": 0, "2-3": 1}
 func testInGuest(t *testing.T) {
 	boot(t)
 	server := startServer(t)
-	background(t, topoplace(agentUser, "agent", "--interval", "1s"))
+	agent := topoplace(agentUser, "agent", "--interval", "1s")
+	agent.SysProcAttr.AmbientCaps = []uintptr{unix.CAP_KILL}
+	background(t, agent)
 	api, err := client.Dial(client.Options{Server: address})
 	must(t, err)
 	reservations := func(want int) func() bool {
@@ -93,6 +95,40 @@ func testInGuest(t *testing.T) {
 		}
 		if _, err := os.Stat(dir); err == nil || !reservations(0)() {
 			t.Error("the cgroup or a reservation is left")
+		}
+	})
+
+	t.Run("another user's released command is stopped before its CPUs are used again", func(t *testing.T) {
+		all := []string{"--wait", "--cpu", "4", "--name", "all"}
+		for _, killWrapper := range []bool{false, true} {
+			first := start(t, user, "wait", all...)
+			first.look(t)
+			if killWrapper {
+				must(t, first.Process.Kill())
+			}
+			_, err := api.Release(t.Context(), &pb.ReleaseRequest{Name: "all"})
+			must(t, err)
+			second := start(t, user+1, "wait", all...)
+			second.look(t)
+			if state := lineWith(fmt.Sprintf("/proc/%d/status", first.PID), "State:"); state != "" && state[0] != 'Z' {
+				t.Errorf("wrapper killed: %t; the first command is still in the state %s", killWrapper, state)
+			}
+			must(t, second.input.Close())
+			_, _ = first.status(), second.status()
+		}
+	})
+
+	t.Run("root stays inside a cgroup that has limits", func(t *testing.T) {
+		const service = "/sys/fs/cgroup/service"
+		must(t, os.Mkdir(service, 0o755))
+		must(t, os.WriteFile(service+"/memory.max", []byte("1G"), 0))
+		must(t, os.WriteFile(service+"/cgroup.procs", []byte("1"), 0))
+		c := start(t, root, "wait", socket...)
+		c.look(t)
+		c.checkPinned(t, root, "would escape the limits of "+service)
+		must(t, c.input.Close())
+		if status := c.status(); status != 0 || c.Cgroup != "/service" {
+			t.Errorf("status %d, in the cgroup %s", status, c.Cgroup)
 		}
 	})
 

@@ -29,15 +29,30 @@ func (p *Process) makeCgroup(limits Limits) error {
 	if limits.MemoryBytes == 0 {
 		choices = [][]string{{"cpuset"}}
 	}
+	refusal := errors.New("this user may not create one with the cpuset or memory controller")
 	for _, controllers := range choices {
 		for parent := own; strings.HasPrefix(parent, cgroupMount); parent = filepath.Dir(parent) {
 			if enableControllers(parent, controllers) {
 				removeAbandoned(parent)
 				return p.createCgroup(filepath.Join(parent, limits.Cgroup), slices.Contains(controllers, "cpuset"), limits)
 			}
+			if hasLimits(parent) {
+				refusal = errors.New("a new one would escape the limits of " + parent)
+				break
+			}
 		}
 	}
-	return errors.New("this user may not create one with the cpuset or memory controller")
+	return refusal
+}
+
+// hasLimits reports whether a cgroup limits CPUs or memory, as a service's or a batch job's may.
+// Those of another wrapped command do not count, since this one has a reservation of its own.
+func hasLimits(dir string) bool {
+	return !strings.HasPrefix(filepath.Base(dir), job.CgroupPrefix) &&
+		slices.ContainsFunc([]string{"cpuset.cpus", "cpu.max", "memory.max", "memory.high"}, func(file string) bool {
+			limit := readControl(dir, file)
+			return limit != "" && !strings.HasPrefix(limit, "max")
+		})
 }
 
 func ownCgroup() (string, error) {
