@@ -63,143 +63,41 @@ func (a *Analyzer) Repack(ctx context.Context, snap *place.Snapshot, w *fleet.Wo
 	if plan.Complete {
 		return plan, nil
 	}
-	p := newPlanner(ctx, snap, w, goal.MaxMoves)
-	var stages []int // The number of moves after which each further slot is open.
-	for opened := 0; opened < goal.Slots && p.openSlot(); opened++ {
-		if len(p.moves) > 0 && (stages == nil || len(p.moves) > stages[len(stages)-1]) {
-			stages = append(stages, len(p.moves))
+	p := newPlanner(ctx, a, snap, w)
+	ceiling, obstacle := ceilingByTotals(snap, w, goal.Slots)
+	best, failed := p.searchUpTo(plan.Before, ceiling, goal.MaxMoves)
+	plan.Moves, plan.After = best.moves, max(plan.Before, best.slots)
+	plan.Complete = plan.After >= goal.Slots
+	if !plan.Complete {
+		if obstacle.Cause == NoObstacle {
+			obstacle = p.obstacleOf(failed, goal)
 		}
-	}
-	if err := a.adopt(ctx, plan, snap, p, stages, goal); err != nil {
-		return nil, err
-	}
-	if plan.Complete = plan.After >= goal.Slots; !plan.Complete {
-		plan.Obstacle = p.obstacle(goal)
+		plan.Obstacle = lastingObstacle(ctx, snap, w, goal.Slots, obstacle)
 	}
 	return plan, ctx.Err()
 }
 
-// adopt replays the planner's moves on a fresh fork, and keeps the shortest run
-// of stages that opens the most slots.
-func (a *Analyzer) adopt(ctx context.Context, plan *Plan, snap *place.Snapshot, p *planner, stages []int, goal Goal) error {
-	if len(stages) == 0 {
-		return nil
-	}
-	fork := snap.Fork()
-	var replayed []Move
-	for _, end := range stages {
-		for _, move := range p.moves[len(replayed):end] {
-			to := replay(ctx, fork, move)
-			if to == nil {
-				return nil
-			}
-			replayed = append(replayed, Move{move.From, to})
+// searchUpTo tries to raise the slots to a ceiling. If that fails it also returns
+// the failure, and finds by bisection the most that can be opened.
+func (p *planner) searchUpTo(slots, ceiling, maxMoves int) (best, failed outcome) {
+	highest := ceiling
+	for target := ceiling; slots < ceiling; {
+		found := p.search(target, maxMoves)
+		switch {
+		case found.slots >= target:
+			best, slots = found, found.slots
+			target = (slots + ceiling + 1) / 2
+			continue
+		case target == highest:
+			failed = found
 		}
-		after, err := a.Slots(ctx, fork.Snapshot(), p.workload, fleet.Selector{})
-		if err != nil {
-			return err
-		}
-		if after.Now > plan.After {
-			plan.Moves, plan.After = replayed, after.Now
-		}
-		if plan.After >= goal.Slots {
-			break
+		ceiling = min(target-1, found.claimed)
+		// Where the claims ran out, their number is the likeliest answer.
+		if found.claimed < target {
+			target = ceiling
+		} else {
+			target = (slots + ceiling + 1) / 2
 		}
 	}
-	return nil
-}
-
-// replay applies a move and returns the member as it then is, or nil if the move is not valid.
-func replay(ctx context.Context, f *place.Fleet, move Move) *fleet.Member {
-	f.Remove(move.From)
-	to := relocated(ctx, f, move.From, []string{move.To.Node})
-	if to == nil {
-		return nil
-	}
-	// Only a direct node can be told where. Any other makes its own choice.
-	if n := f.Node(to.Node); n.Steerable {
-		if !hasRoomFor(n, move.To) {
-			return nil
-		}
-		to = move.To
-	}
-	f.Add(to)
-	return to
-}
-
-// hasRoomFor reports whether the very CPUs, devices and memory of a member are free.
-func hasRoomFor(n *fleet.NodeState, m *fleet.Member) bool {
-	if !m.CPUs.IsSubsetOf(n.FreeCPUs()) {
-		return false
-	}
-	for _, grant := range m.Devices {
-		if device, ok := n.Machine.DeviceIndex(grant.DeviceRef); !ok || n.FreeDeviceMilli(device) < grant.Milli {
-			return false
-		}
-	}
-	for _, use := range m.Booked {
-		cell, _ := n.Machine.Cell(use.NUMA)
-		for _, amount := range use.Resources {
-			if fleet.IsMemory(amount.Resource) && n.FreeMemory(cell, amount.Resource) < amount.Value {
-				return false
-			}
-		}
-	}
-	return true
-}
-
-// relocated returns a member as the solver would place it on one of some nodes, or nil.
-func relocated(ctx context.Context, f *place.Fleet, m *fleet.Member, nodes []string) *fleet.Member {
-	if len(nodes) == 0 {
-		return nil
-	}
-	answer := f.Place(ctx, place.Request{Workload: loneMember(m.Workload, m.Group), Owner: m.Owner, Nodes: nodes})
-	if answer.NoFit != nil {
-		return nil
-	}
-	return movedTo(m, answer.Members[0].Node, answer.Members[0].Allocation)
-}
-
-func movedTo(m *fleet.Member, node string, allocation fleet.Allocation) *fleet.Member {
-	return &fleet.Member{Owner: m.Owner, Workload: m.Workload, Group: m.Group, Index: m.Index, Node: node, Allocation: allocation}
-}
-
-// obstacle says why the planner fell short.
-func (p *planner) obstacle(goal Goal) Obstacle {
-	empty := make([]*fleet.NodeState, len(p.snap.Nodes))
-	for i, n := range p.snap.Nodes {
-		empty[i] = emptied(n)
-	}
-	switch {
-	case !p.suitsSomeNode():
-		return Obstacle{Cause: NoSuitableNode}
-	case copiesByTotals(p.workload, empty) < goal.Slots:
-		return Obstacle{Cause: FleetTooSmall, Limit: copiesByTotals(p.workload, empty)}
-	}
-	for _, need := range leastRequests(p.workload).Times(goal.Slots) {
-		if free, limited := freeInAll(p.snap.Nodes, need.Resource); limited && free < need.Value {
-			return Obstacle{Cause: TooLittleFree, Resource: need.Resource, Free: free, Need: need.Value}
-		}
-	}
-	switch {
-	case p.overMoves:
-		return Obstacle{Cause: TooManyMoves, Limit: goal.MaxMoves}
-	case p.steps <= 0:
-		return Obstacle{Cause: PlanGaveUp}
-	}
-	return Obstacle{Cause: NoMoves}
-}
-
-func (p *planner) suitsSomeNode() bool {
-	for i := range p.workload.Groups {
-		g := &p.workload.Groups[i]
-		suits := g.Least() == 0
-		for _, n := range p.snap.Nodes {
-			suits = suits || place.Eligible(&g.NodeRules, n.Node) && fits(emptied(n), g.Shape)
-		}
-		if !suits {
-			return false
-		}
-	}
-	return true
+	return best, failed
 }

@@ -2,7 +2,7 @@ package capacity
 
 import (
 	"cmp"
-	"math"
+	"maps"
 	"slices"
 	"strings"
 
@@ -11,14 +11,7 @@ import (
 	"github.com/topoplace/topoplace/service/place"
 )
 
-const (
-	// mostNodesCleared bounds the nodes that are searched for one member's room.
-	mostNodesCleared = 256
-	// mostEvicted bounds the members that are taken off a node in search of it.
-	mostEvicted = 64
-)
-
-// A moveSet is a set of members whose leaving would make room on their node.
+// A moveSet is some members whose leaving would make room on their node.
 type moveSet struct {
 	node    string
 	members []*fleet.Member
@@ -26,94 +19,176 @@ type moveSet struct {
 	size float64
 }
 
-type moveSetKey struct {
+// compare puts the fewest moves first, and then the smallest, which find a new place most easily.
+func (s moveSet) compare(other moveSet) int {
+	return cmp.Or(len(s.members)-len(other.members), cmp.Compare(s.size, other.size), strings.Compare(s.node, other.node))
+}
+
+// A candidate is a node on which moves might make room for a member of some group.
+type candidate struct {
+	node     *fleet.NodeState
+	coverage float64
+	// best is nil until the node has been searched.
+	best *moveSet
+}
+
+type candidateKey struct {
 	node  *fleet.NodeState
-	shape *fleet.Shape
+	group *fleet.Group
 }
 
-// cheapestMoveSets lists ways to make room for a member, fewest and smallest moves first.
-func (p *planner) cheapestMoveSets(g *fleet.Group, names []string) []moveSet {
-	type candidate struct {
-		node     *fleet.NodeState
-		coverage float64
-	}
-	var candidates []candidate
-	for _, name := range names {
-		n := p.fork.Node(name)
-		if place.Eligible(&g.NodeRules, n.Node) && !tooSmall(n.Node, g.Shape) && slices.ContainsFunc(n.Members, p.movable) {
-			candidates = append(candidates, candidate{n, coverage(n, g.Shape)})
-		}
-	}
-	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(b.coverage, a.coverage) })
-	var all []moveSet
-	for searched := 0; len(candidates) > 0 && searched < mostNodesCleared && p.ctx.Err() == nil; candidates = candidates[1:] {
-		key := moveSetKey{candidates[0].node, g.Shape}
-		if _, known := p.moveSets[key]; !known {
-			p.moveSets[key] = p.moveSetsOf(key.node, g.Shape)
-		}
-		if found := p.moveSets[key]; found != nil {
-			all = append(all, found...)
-			searched++
-		}
-	}
-	slices.SortStableFunc(all, func(a, b moveSet) int {
-		return cmp.Or(len(a.members)-len(b.members), cmp.Compare(a.size, b.size), strings.Compare(a.node, b.node))
-	})
-	return all
-}
+// mayMove leaves alone holds and pods that are ending: both are about to change anyway.
+func mayMove(m *fleet.Member) bool { return !m.Workload.Unmovable && !m.Held && !m.Terminating }
 
-// coverage returns how many members a node's free totals would hold, fractions included.
-func coverage(n *fleet.NodeState, s *fleet.Shape) float64 {
-	least := float64(mostSlots)
-	for _, want := range s.Peak {
-		least = min(least, float64(n.Free(want.Resource))/float64(want.Value))
-	}
-	return least
-}
-
-// movable leaves alone holds and pods that are ending: both are about to change anyway.
 func (p *planner) movable(m *fleet.Member) bool {
-	return !m.Workload.Unmovable && !m.Held && !m.Terminating && !p.fixed[m]
+	return mayMove(m) && !p.fixed[m] && !slices.Contains(p.displaced, m)
 }
 
-// moveSetsOf finds up to two moveSets for each place on a node: one from the
-// largest members, which is short, and one from the smallest, which are easier to house.
-func (p *planner) moveSetsOf(n *fleet.NodeState, s *fleet.Shape) []moveSet {
-	r, _ := newRequest(fit.Summarize(n), s)
-	var found []moveSet
-	for _, cells := range r.places() {
-		inTheWay := slices.DeleteFunc(slices.Clone(n.Members), func(m *fleet.Member) bool { return !p.movable(m) || !r.touches(m, cells) })
-		relief := r.relief(cells)
-		slices.SortFunc(inTheWay, func(a, b *fleet.Member) int {
-			return cmp.Or(cmp.Compare(relief(b), relief(a)), cmp.Compare(shareOf(n, a), shareOf(n, b)),
-				a.Owner.Compare(b.Owner), a.Group-b.Group, a.Index-b.Index)
-		})
-		for range 2 {
-			c := evict(n, s, inTheWay)
-			if c.members != nil && !slices.ContainsFunc(found, c.equal) {
-				found = append(found, c)
+// fix keeps a member where it is for the rest of the search.
+func (p *planner) fix(m *fleet.Member) {
+	p.fixed[m] = true
+	maps.DeleteFunc(p.candidates, func(key candidateKey, _ *candidate) bool { return key.node.Name == m.Node })
+}
+
+// candidatesAmong returns the candidates among some nodes, the roomiest first.
+func (p *planner) candidatesAmong(nodes []string, g *fleet.Group) []*candidate {
+	if !p.spend(len(nodes)) {
+		return nil
+	}
+	var candidates []*candidate
+	for _, name := range nodes {
+		n := p.fork.Node(name)
+		c, known := p.candidates[candidateKey{n, g}]
+		if !known {
+			if place.Eligible(&g.NodeRules, n.Node) && !tooSmall(n.Node, g.Shape) && slices.ContainsFunc(n.Members, p.movable) {
+				c = &candidate{node: n, coverage: coverage(n, g.Shape)}
 			}
-			helpful := slices.IndexFunc(inTheWay, func(m *fleet.Member) bool { return relief(m) == 0 })
-			if helpful < 0 {
-				helpful = len(inTheWay)
-			}
-			slices.Reverse(inTheWay[:helpful])
+			p.candidates[candidateKey{n, g}] = c
+		}
+		if c != nil {
+			candidates = append(candidates, c)
 		}
 	}
-	return found
+	slices.SortStableFunc(candidates, func(a, b *candidate) int { return cmp.Compare(b.coverage, a.coverage) })
+	return candidates
 }
 
-func (c moveSet) equal(other moveSet) bool {
-	return len(c.members) == len(other.members) &&
-		!slices.ContainsFunc(c.members, func(m *fleet.Member) bool { return !slices.Contains(other.members, m) })
+// cheapestMoveSets returns the best way to make room for a member on each candidate that has one, cheapest first.
+func (p *planner) cheapestMoveSets(candidates []*candidate, newcomer *fleet.Member) []moveSet {
+	var sets []moveSet
+	for _, c := range candidates {
+		if c.best == nil && p.spend(len(c.node.Members)*nodesPerStep) {
+			c.best = new(p.bestMoveSet(c.node, newcomer))
+		}
+		if c.best != nil && len(c.best.members) > 0 {
+			sets = append(sets, *c.best)
+		}
+	}
+	slices.SortFunc(sets, moveSet.compare)
+	return sets
 }
 
-// touches reports whether a member may use any of some cells.
-func (r request) touches(m *fleet.Member, cells fleet.CellMask) bool {
-	return r.Machine == nil || len(m.NUMA) == 0 || r.Machine.CellsOf(m.NUMA)&cells != 0
+// bestMoveSet takes members off a node in several orders, for each place where
+// the newcomer could lie. Its result has no members where nothing makes room.
+func (p *planner) bestMoveSet(n *fleet.NodeState, newcomer *fleet.Member) (best moveSet) {
+	shape := newcomer.Shape()
+	var repelled, others []*fleet.Member
+	for _, m := range n.Members {
+		switch {
+		case !p.movable(m), !isPlaceholder(newcomer) && isNoEasier(m, newcomer):
+		case p.repels(m, newcomer) || p.repels(newcomer, m):
+			repelled = append(repelled, m)
+		default:
+			others = append(others, m)
+		}
+	}
+	// A node's members are in no order, and the plan must not depend on that.
+	byName := func(a, b *fleet.Member) int {
+		return cmp.Or(a.Owner.Compare(b.Owner), a.Group-b.Group, a.Index-b.Index)
+	}
+	slices.SortFunc(repelled, byName)
+	slices.SortFunc(others, byName)
+	start := without(n, repelled)
+	if !fits(without(start, others), shape) {
+		return moveSet{}
+	}
+	r, _ := newRequest(fit.Summarize(start), shape)
+	for _, cells := range r.places() {
+		for _, order := range r.removalOrders(cells, others) {
+			set := moveSet{node: n.Name, members: slices.Concat(repelled, fewestInOrder(start, shape, order))}
+			for _, m := range set.members {
+				set.size += shareOf(n, m)
+			}
+			if best.node == "" || set.compare(best) < 0 {
+				best = set
+			}
+		}
+	}
+	return best
 }
 
-// relief returns a measure of how much of what some cells lack a member would give back.
+// isNoEasier reports whether a member needs all that another needs, under the
+// same node rules, so that displacing it for the other would gain nothing.
+func isNoEasier(m, other *fleet.Member) bool {
+	needsMore := func(a fleet.Amount) bool { return a.Value > m.Shape().Peak.Get(a.Resource) }
+	return !slices.ContainsFunc(other.Shape().Peak, needsMore) && m.Spec().NodeRules.Key() == other.Spec().NodeRules.Key() &&
+		len(bindingKeys(other.Workload, other.Spec())) == 0
+}
+
+// repels reports whether one member's required anti-affinity selects another.
+func (p *planner) repels(m, other *fleet.Member) bool {
+	namespace := other.Workload.Namespace
+	return slices.ContainsFunc(m.Spec().PodRules.AntiAffinity, func(term fleet.PodTerm) bool {
+		labels, _ := p.fork.Namespace(namespace)
+		return term.Selector.Matches(other.Spec().Labels) && (slices.Contains(term.Namespaces, namespace) || term.NamespaceSelector.Matches(labels))
+	})
+}
+
+// removalOrders returns orders in which to take members off the node, to make
+// room in some cells. Each starts with the members that may use those cells.
+func (r request) removalOrders(cells fleet.CellMask, members []*fleet.Member) [][]*fleet.Member {
+	var inside, outside []*fleet.Member
+	for _, m := range members {
+		if r.Machine == nil || len(m.NUMA) == 0 || r.Machine.CellsOf(m.NUMA)&cells != 0 {
+			inside = append(inside, m)
+		} else {
+			outside = append(outside, m)
+		}
+	}
+	relief := r.relief(cells)
+	sortedBy := func(key func(*fleet.Member) float64) []*fleet.Member {
+		sorted := slices.SortedStableFunc(slices.Values(inside), func(a, b *fleet.Member) int {
+			return cmp.Or(cmp.Compare(key(a), key(b)), cmp.Compare(shareOf(r.NodeState, a), shareOf(r.NodeState, b)))
+		})
+		return append(sorted, outside...)
+	}
+	// Taking the most helpful first gives few moves, and taking the smallest first gives easy ones.
+	orders := [][]*fleet.Member{
+		sortedBy(func(m *fleet.Member) float64 { return -relief(m) }),
+		sortedBy(func(*fleet.Member) float64 { return 0 }),
+	}
+	// Amounts do not show a device that is in shares, so each such device also gets a turn at being emptied.
+	var shared []fleet.DeviceRef
+	for _, m := range inside {
+		for _, grant := range m.Devices {
+			if grant.Milli < fleet.Whole && r.shape.Peak.Get(grant.Resource) > 0 && !slices.Contains(shared, grant.DeviceRef) {
+				shared = append(shared, grant.DeviceRef)
+			}
+		}
+	}
+	for _, device := range shared {
+		orders = append(orders, sortedBy(func(m *fleet.Member) float64 {
+			if slices.ContainsFunc(m.Devices, func(g fleet.DeviceGrant) bool { return g.DeviceRef == device }) {
+				return -float64(len(r.need)) - relief(m)
+			}
+			return -relief(m)
+		}))
+	}
+	return orders
+}
+
+// relief returns a measure of how much a member would give back of what some
+// cells lack. Each resource adds at most one to it.
 func (r request) relief(cells fleet.CellMask) func(*fleet.Member) float64 {
 	var lacking fleet.Resources
 	for column, need := range r.need {
@@ -123,7 +198,7 @@ func (r request) relief(cells fleet.CellMask) func(*fleet.Member) float64 {
 	}
 	return func(m *fleet.Member) (relief float64) {
 		for _, lack := range lacking {
-			relief += math.Min(1, float64(m.Shape().Peak.Get(lack.Resource))/float64(lack.Value))
+			relief += min(1, float64(m.Shape().Peak.Get(lack.Resource))/float64(lack.Value))
 		}
 		return relief
 	}
@@ -137,26 +212,25 @@ func shareOf(n *fleet.NodeState, m *fleet.Member) (share float64) {
 	return share
 }
 
-// evict takes members off a node in order until the shape fits, and then puts
-// back each one that was not needed. It finds no members where that fails.
-func evict(n *fleet.NodeState, s *fleet.Shape, order []*fleet.Member) moveSet {
-	c := moveSet{node: n.Name}
-	for cleared := n; !fits(cleared, s); {
-		if len(c.members) == min(len(order), mostEvicted) {
-			return moveSet{}
-		}
-		c.members = append(c.members, order[len(c.members)])
-		cleared = without(cleared, c.members[len(c.members)-1:])
+// fewestInOrder takes members off a node in order until the shape fits, puts
+// back each one that was not needed, and returns the rest.
+func fewestInOrder(n *fleet.NodeState, s *fleet.Shape, order []*fleet.Member) []*fleet.Member {
+	taken := 0
+	for cleared := n; taken < len(order) && !fits(cleared, s); taken++ {
+		cleared = fit.Remove(cleared, order[taken])
 	}
-	for i := len(c.members) - 2; i >= 0; i-- {
-		if fewer := slices.Concat(c.members[:i], c.members[i+1:]); fits(without(n, fewer), s) {
-			c.members = fewer
+	members := order[:taken]
+	for i := taken - 2; i >= 0; i-- {
+		if fewer := slices.Concat(members[:i], members[i+1:]); fits(without(n, fewer), s) {
+			members = fewer
 		}
 	}
-	for _, m := range c.members {
-		c.size += shareOf(n, m)
+	return members
+}
+
+func without(n *fleet.NodeState, members []*fleet.Member) *fleet.NodeState {
+	for _, m := range members {
+		n = fit.Remove(n, m)
 	}
-	// The largest goes first, while there is the most room elsewhere.
-	slices.SortStableFunc(c.members, func(a, b *fleet.Member) int { return cmp.Compare(shareOf(n, b), shareOf(n, a)) })
-	return c
+	return n
 }

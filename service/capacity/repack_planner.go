@@ -3,57 +3,273 @@ package capacity
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
-	"strings"
 
-	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
 )
 
 const (
-	// planSteps bounds the placements that one plan tries.
-	planSteps = 4000
-	// mostDomainsTried bounds the domains in which one gang's slot is attempted.
-	mostDomainsTried = 16
+	// planSteps bounds the work of one plan. A step is one trial placement, or a look at nodesPerStep nodes.
+	planSteps    = 400_000
+	nodesPerStep = 32
 )
 
-// A planner opens slots one at a time on a fork. It fills each slot with a
-// placeholder for the workload, so that later moves do not close it again.
+// A planner searches for moves on a fork of the fleet, in rounds of three parts:
+//
+//  1. Claim. Put placeholders for the wanted copies where they displace the
+//     fewest members, choosing each required domain by what it costs as a whole.
+//  2. Move. Find each displaced member a new place. The placeholders and the
+//     members that have yet to move are all on the fork by then, overlapping, so
+//     that a place which is free there is free both now and in the end.
+//  3. Replay. Apply the moves alone, and count the slots.
+//
+// A member that finds no place is fixed where it is, and the next round claims around it.
 type planner struct {
 	ctx      context.Context
-	snap     *place.Snapshot
+	analyzer *Analyzer
 	fork     *place.Fleet
 	workload *fleet.Workload
+	allNodes []string
+	// A search gives up when steps falls to keptSteps, which are for the searches after it.
+	steps, keptSteps int
 
-	moves []Move
-	// fixed holds the placeholders and the members that have moved once.
+	maxMoves int
+	// bound is maxMoves, or less while only a cheaper claim than a known one is of interest.
+	bound int
+	// overLimit is set once maxMoves has ruled something out.
+	overLimit bool
+	// fixed holds the placeholders, the members' new places, and the members that found none.
 	fixed map[*fleet.Member]bool
-	// undo holds the state of each node before each change.
-	undo     []*fleet.NodeState
-	moveSets map[moveSetKey][]moveSet
+	// candidates has nil for a node that is none.
+	candidates map[candidateKey]*candidate
 
-	steps, maxMoves int
-	overMoves       bool
+	// displaced lists the members that the round's claims need gone.
+	displaced []*fleet.Member
+	// undo holds the state of each node before each change to the fork.
+	undo []*fleet.NodeState
 }
 
-func newPlanner(ctx context.Context, snap *place.Snapshot, w *fleet.Workload, maxMoves int) *planner {
-	return &planner{
-		ctx: ctx, snap: snap, fork: snap.Fork(), workload: w, steps: planSteps, maxMoves: maxMoves,
-		fixed: map[*fleet.Member]bool{}, moveSets: map[moveSetKey][]moveSet{},
+func newPlanner(ctx context.Context, a *Analyzer, snap *place.Snapshot, w *fleet.Workload) *planner {
+	p := &planner{ctx: ctx, analyzer: a, fork: snap.Fork(), workload: w, steps: planSteps}
+	for _, n := range snap.Nodes {
+		p.allNodes = append(p.allNodes, n.Name)
 	}
+	return p
 }
 
-// spend takes one step, and reports whether there was one left.
-func (p *planner) spend() bool {
-	p.steps--
-	return p.steps >= 0 && p.ctx.Err() == nil
+// outcome is the result of a search: moves with the slots after them, or else why there are none.
+type outcome struct {
+	moves []Move
+	slots int
+	// claimed is the most copies that room was claimed for.
+	claimed int
+	// stuck is the first member that found no place.
+	stuck             *fleet.Member
+	overLimit, gaveUp bool
+}
+
+// search looks for moves after which so many copies fit. It leaves the fork as it was.
+func (p *planner) search(copies, maxMoves int) outcome {
+	p.maxMoves, p.bound, p.overLimit, p.keptSteps = maxMoves, maxMoves, false, p.steps/2
+	var failed outcome
+	// Chains, in which one member moves to make room for another, make longer plans and so come second.
+	for _, chains := range []bool{false, true} {
+		p.fixed, p.candidates = map[*fleet.Member]bool{}, map[candidateKey]*candidate{}
+		for {
+			claimed := 0
+			for claimed < copies && p.claimCopy() {
+				claimed++
+			}
+			failed.claimed = max(failed.claimed, claimed)
+			var round outcome
+			if claimed == copies {
+				round = p.moveAndReplay(copies, chains)
+			}
+			p.rollBack(checkpoint{})
+			if round.slots >= copies {
+				return round
+			}
+			if round.stuck == nil {
+				break
+			}
+			failed.stuck = cmp.Or(failed.stuck, round.stuck)
+			p.fix(round.stuck)
+		}
+		if failed.stuck == nil {
+			break
+		}
+	}
+	failed.overLimit, failed.gaveUp = p.overLimit, p.steps <= p.keptSteps
+	return failed
+}
+
+func (p *planner) moveAndReplay(copies int, chains bool) outcome {
+	moves, stuck := p.moveAll(0, chains)
+	if stuck != nil || len(moves) == 0 {
+		return outcome{stuck: stuck}
+	}
+	p.rollBack(checkpoint{})
+	return p.replay(moves, copies)
+}
+
+// moveAll finds places for the members that were displaced from a position on,
+// and returns their moves in a valid order, or else a member that has no place.
+func (p *planner) moveAll(from int, chains bool) (moves []Move, stuck *fleet.Member) {
+	waiting := slices.Clone(p.displaced[from:])
+	for _, m := range waiting {
+		p.add(m)
+	}
+	// The largest goes first, while there is the most room.
+	slices.SortStableFunc(waiting, func(a, b *fleet.Member) int {
+		return cmp.Compare(shareOf(p.fork.Node(b.Node), b), shareOf(p.fork.Node(a.Node), a))
+	})
+	for len(waiting) > 0 {
+		before := len(moves)
+		waiting = slices.DeleteFunc(waiting, func(m *fleet.Member) bool {
+			to := p.move(m)
+			if to != nil {
+				moves = append(moves, Move{m, to})
+			}
+			return to != nil
+		})
+		// A member that left may have freed the place that another needs.
+		if len(moves) > before {
+			continue
+		}
+		if !chains {
+			return nil, waiting[0]
+		}
+		chain, stuck := p.moveByChain(waiting[0])
+		if stuck != nil {
+			return nil, stuck
+		}
+		moves, waiting = append(moves, chain...), waiting[1:]
+	}
+	return moves, nil
+}
+
+// move puts a member in a free place, and returns it as it is there. It returns nil if there is none.
+func (p *planner) move(m *fleet.Member) *fleet.Member {
+	start := p.checkpoint()
+	p.remove(m)
+	allowed := p.nodesFor(m)
+	// A node that chooses for itself would not leave a placeholder's room alone, so such nodes come last.
+	steerableHome := slices.DeleteFunc([]string{m.Node}, func(name string) bool { return !p.fork.Node(name).Steerable })
+	unclaimed := slices.DeleteFunc(slices.Clone(allowed), func(name string) bool {
+		return slices.ContainsFunc(p.fork.Node(name).Members, isPlaceholder)
+	})
+	for _, nodes := range [][]string{steerableHome, unclaimed, allowed} {
+		if to := p.placeOne(m, nodes); to != nil {
+			return to
+		}
+	}
+	p.rollBack(start)
+	return nil
+}
+
+// moveByChain claims a place for a member, and moves whoever is there first.
+func (p *planner) moveByChain(m *fleet.Member) (moves []Move, stuck *fleet.Member) {
+	from := len(p.displaced)
+	p.remove(m)
+	to := p.claimMember(m, p.nodesFor(m))
+	if to == nil {
+		return nil, m
+	}
+	// The member keeps its old place until the others have left its new one.
+	p.add(m)
+	moves, stuck = p.moveAll(from, true)
+	p.remove(m)
+	return append(moves, Move{m, to}), stuck
+}
+
+// nodesFor lists where a member could go without leaving its gang's domains.
+func (p *planner) nodesFor(m *fleet.Member) []string {
+	keys := bindingKeys(m.Workload, m.Spec())
+	if len(keys) == 0 {
+		return p.allNodes
+	}
+	home, labelled := domainOf(p.fork.Node(m.Node), keys)
+	return slices.DeleteFunc(slices.Clone(p.allNodes), func(name string) bool {
+		domain, _ := domainOf(p.fork.Node(name), keys)
+		return name != m.Node && (!labelled || domain != home)
+	})
+}
+
+// replay applies moves to the fleet as it really is, checks each with the solver, and counts the slots.
+func (p *planner) replay(planned []Move, copies int) outcome {
+	var moves []Move
+	for _, move := range planned {
+		p.remove(move.From)
+		to := p.solveOne(move.From, []string{move.To.Node})
+		if to == nil {
+			return outcome{stuck: move.From}
+		}
+		// Only a steerable node can be told where. Any other makes its own choice.
+		if p.fork.Node(to.Node).Steerable {
+			to = move.To
+		}
+		p.add(to)
+		moves = append(moves, Move{move.From, to})
+	}
+	p.spend(len(p.allNodes) + copies*p.workload.Size()*nodesPerStep)
+	count, err := p.analyzer.Slots(p.ctx, p.fork.Snapshot(), p.workload, fleet.Selector{})
+	if err != nil || count.Now < copies {
+		// The room is there, but not for this workload. The next round leaves this place alone.
+		return outcome{stuck: moves[len(moves)-1].From}
+	}
+	return outcome{moves: moves, slots: count.Now}
+}
+
+// solve returns the members that a workload would get on some nodes, or nil.
+func (p *planner) solve(w *fleet.Workload, owner fleet.Key, nodes []string) []*fleet.Member {
+	if len(nodes) == 0 || !p.spend(len(nodes)+w.Size()*nodesPerStep) {
+		return nil
+	}
+	request := place.Request{Workload: w, Owner: owner}
+	if len(nodes) < len(p.allNodes) {
+		request.Nodes = nodes
+	}
+	return p.fork.Place(p.ctx, request).Members
+}
+
+// solveOne returns a member as the solver would place it alone on one of some nodes, or nil.
+func (p *planner) solveOne(m *fleet.Member, nodes []string) *fleet.Member {
+	placed := p.solve(loneMember(m.Workload, m.Group), m.Owner, nodes)
+	if len(placed) == 0 {
+		return nil
+	}
+	return &fleet.Member{Owner: m.Owner, Workload: m.Workload, Group: m.Group, Index: m.Index, Node: placed[0].Node, Allocation: placed[0].Allocation}
+}
+
+// placeOne is solveOne, and also fixes the member on the fork.
+func (p *planner) placeOne(m *fleet.Member, nodes []string) *fleet.Member {
+	placed := p.solveOne(m, nodes)
+	if placed == nil || samePlace(m, placed) {
+		return nil
+	}
+	p.fixed[placed] = true
+	p.add(placed)
+	return placed
+}
+
+// samePlace reports whether two members differ at most in the amounts booked on
+// each NUMA node. Nobody could carry out a move from one to the other.
+func samePlace(a, b *fleet.Member) bool {
+	return a.Node == b.Node && a.CPUs.Equal(b.CPUs) && slices.Equal(a.NUMA, b.NUMA) && slices.Equal(a.Devices, b.Devices)
+}
+
+// spend charges for looking at so many nodes, and reports whether the search may go on.
+func (p *planner) spend(nodes int) bool {
+	if p.steps <= p.keptSteps || p.ctx.Err() != nil {
+		return false
+	}
+	p.steps -= 1 + nodes/nodesPerStep
+	return true
 }
 
 func (p *planner) add(m *fleet.Member) {
 	p.undo = append(p.undo, p.fork.Node(m.Node))
-	p.fixed[m] = true
 	p.fork.Add(m)
 }
 
@@ -62,189 +278,14 @@ func (p *planner) remove(m *fleet.Member) {
 	p.fork.Remove(m)
 }
 
-// attempt runs change, and undoes all that it did if it fails.
-func (p *planner) attempt(change func() bool) bool {
-	changes, moves := len(p.undo), len(p.moves)
-	if change() {
-		return true
-	}
-	for _, state := range slices.Backward(p.undo[changes:]) {
+// A checkpoint is a point in a round. The zero value is its start.
+type checkpoint struct{ undo, displaced int }
+
+func (p *planner) checkpoint() checkpoint { return checkpoint{len(p.undo), len(p.displaced)} }
+
+func (p *planner) rollBack(to checkpoint) {
+	for _, state := range slices.Backward(p.undo[to.undo:]) {
 		p.fork.Put(state)
 	}
-	p.undo, p.moves = p.undo[:changes], p.moves[:moves]
-	return false
-}
-
-// occupy puts a placeholder where a workload fits as things are, and returns its members.
-func (p *planner) occupy(w *fleet.Workload, nodes []string) []*fleet.Member {
-	if !p.spend() {
-		return nil
-	}
-	members := p.fork.Place(p.ctx, place.Request{Workload: w, Nodes: nodes}).Members
-	for _, m := range members {
-		p.add(m)
-	}
-	return members
-}
-
-// openSlot makes room for one more copy of the workload.
-func (p *planner) openSlot() bool {
-	if p.occupy(p.workload, nil) != nil {
-		return true
-	}
-	return slices.ContainsFunc(p.domains(), func(nodes []string) bool {
-		return p.attempt(func() bool { return p.openSlotIn(nodes) })
-	})
-}
-
-// openSlotIn makes room member by member, and then has the solver confirm that the gang fits whole.
-func (p *planner) openSlotIn(nodes []string) bool {
-	var placeholders []*fleet.Member
-	for group := range p.workload.Groups {
-		g, lone := &p.workload.Groups[group], loneMember(p.workload, group)
-		allowed := nodes
-		for index := range g.Least() {
-			m := p.openFor(lone, allowed)
-			if m == nil {
-				return false
-			}
-			placeholders = append(placeholders, m)
-			keys := requiredKeys(g.Within)
-			if size := g.Slices.Size; size > 0 && (index+1)%size != 0 {
-				keys = append(keys, g.Slices.TopologyKey)
-			}
-			allowed = p.beside(m.Node, keys, nodes)
-		}
-	}
-	for _, m := range placeholders {
-		p.remove(m)
-	}
-	return p.occupy(p.workload, nodes) != nil
-}
-
-// domains returns the sets of nodes that the workload could be kept in, the roomiest first.
-func (p *planner) domains() [][]string {
-	keys := requiredKeys(p.workload.Within)
-	if len(p.workload.Groups) == 1 {
-		keys = append(keys, requiredKeys(p.workload.Groups[0].Within)...)
-	}
-	g := &p.workload.Groups[0]
-	nodes, room := map[string][]string{}, map[string]float64{}
-	for _, n := range p.fork.Snapshot().Nodes {
-		if domain, ok := domainOf(n, keys); ok {
-			nodes[domain] = append(nodes[domain], n.Name)
-			if place.Eligible(&g.NodeRules, n.Node) {
-				room[domain] += coverage(n, g.Shape)
-			}
-		}
-	}
-	order := slices.SortedFunc(maps.Keys(nodes), func(a, b string) int { return cmp.Or(cmp.Compare(room[b], room[a]), strings.Compare(a, b)) })
-	var domains [][]string
-	for _, domain := range order[:min(len(order), mostDomainsTried)] {
-		domains = append(domains, nodes[domain])
-	}
-	return domains
-}
-
-// domainOf joins a node's values of some labels, if it has them all.
-func domainOf(n *fleet.NodeState, keys []string) (string, bool) {
-	var domain fleet.Identity
-	for _, key := range keys {
-		value, ok := n.Labels[key]
-		if !ok {
-			return "", false
-		}
-		domain.Text(value)
-	}
-	return string(domain), true
-}
-
-// beside returns those of some nodes that agree with one node on some labels.
-func (p *planner) beside(node string, keys, among []string) []string {
-	if len(keys) == 0 {
-		return among
-	}
-	home, _ := domainOf(p.fork.Node(node), keys)
-	return slices.DeleteFunc(slices.Clone(among), func(name string) bool {
-		domain, ok := domainOf(p.fork.Node(name), keys)
-		return name != node && (!ok || domain != home)
-	})
-}
-
-// openFor makes room for a lone member on one of some nodes, and returns its placeholder.
-func (p *planner) openFor(lone *fleet.Workload, nodes []string) *fleet.Member {
-	placeholders := p.occupy(lone, nodes)
-	if placeholders != nil {
-		return placeholders[0]
-	}
-	for _, c := range p.cheapestMoveSets(&lone.Groups[0], nodes) {
-		if len(p.moves)+len(c.members) > p.maxMoves {
-			p.overMoves = true
-			break
-		}
-		opened := p.attempt(func() bool {
-			if p.clear(c, lone.Groups[0].Shape) {
-				placeholders = p.occupy(lone, []string{c.node})
-			}
-			return placeholders != nil
-		})
-		if opened {
-			return placeholders[0]
-		}
-	}
-	return nil
-}
-
-// clear moves a moveSet's members out of the way, one after another.
-func (p *planner) clear(c moveSet, wanted *fleet.Shape) bool {
-	for i, m := range c.members {
-		if !p.spend() {
-			return false
-		}
-		p.remove(m)
-		to := cmp.Or(p.shifted(m, c.members[i+1:], wanted), relocated(p.ctx, p.fork, m, p.otherNodes(m)))
-		if to == nil {
-			return false
-		}
-		p.add(to)
-		p.moves = append(p.moves, Move{m, to})
-	}
-	return true
-}
-
-// otherNodes lists where a member could go without leaving its gang's domains.
-func (p *planner) otherNodes(m *fleet.Member) []string {
-	names := make([]string, len(p.snap.Nodes))
-	for i, n := range p.snap.Nodes {
-		names[i] = n.Name
-	}
-	names = p.beside(m.Node, bindingKeys(m.Workload, m.Spec()), names)
-	return slices.DeleteFunc(names, func(name string) bool { return name == m.Node })
-}
-
-// shifted returns a member on another NUMA node of its own direct node, if
-// that leaves room for the wanted shape once the rest have gone too.
-func (p *planner) shifted(m *fleet.Member, rest []*fleet.Member, wanted *fleet.Shape) *fleet.Member {
-	n := p.fork.Node(m.Node)
-	if !n.Steerable {
-		return nil
-	}
-	for cell := range (n.Machine.AllCells() &^ n.Machine.CellsOf(m.NUMA)).All() {
-		allocation, refusal := fit.Member(n, m.Shape(), fit.Preference{Cell: fleet.OneCell(cell)})
-		if refusal != nil {
-			return nil
-		}
-		to := movedTo(m, m.Node, allocation)
-		if fits(without(fit.Add(n, to), rest), wanted) && relocated(p.ctx, p.fork, m, []string{m.Node}) != nil {
-			return to
-		}
-	}
-	return nil
-}
-
-func without(n *fleet.NodeState, members []*fleet.Member) *fleet.NodeState {
-	for _, m := range members {
-		n = fit.Remove(n, m)
-	}
-	return n
+	p.undo, p.displaced = p.undo[:to.undo], p.displaced[:to.displaced]
 }

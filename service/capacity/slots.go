@@ -54,8 +54,7 @@ func (c Caveat) String() string {
 // selector. Its only error is that of ctx.
 func (a *Analyzer) Slots(ctx context.Context, snap *place.Snapshot, w *fleet.Workload, selector fleet.Selector) (*Count, error) {
 	nodes := slices.DeleteFunc(slices.Clone(snap.Nodes), func(n *fleet.NodeState) bool {
-		return !selector.Matches(n.Labels) ||
-			!slices.ContainsFunc(w.Groups, func(g fleet.Group) bool { return place.Eligible(&g.NodeRules, n.Node) })
+		return !selector.Matches(n.Labels) || !suits(w, n.Node)
 	})
 	count := &Count{workload: w}
 	var err error
@@ -74,12 +73,21 @@ func (a *Analyzer) Slots(ctx context.Context, snap *place.Snapshot, w *fleet.Wor
 	return count, nil
 }
 
+// suits reports whether the node rules of any of a workload's groups admit a node.
+func suits(w *fleet.Workload, n *fleet.Node) bool {
+	return slices.ContainsFunc(w.Groups, func(g fleet.Group) bool { return place.Eligible(&g.NodeRules, n) })
+}
+
 // isIndependent reports whether a copy on one node has no bearing on any other node.
 func isIndependent(w *fleet.Workload) bool {
 	g := &w.Groups[0]
 	rules := &g.PodRules
 	return len(w.Groups) == 1 && g.Count == 1 && len(bindingKeys(w, g))+len(rules.Affinity)+len(rules.AntiAffinity) == 0 &&
-		!slices.ContainsFunc(rules.Spread, func(s fleet.Spread) bool { return s.Required })
+		!requiresSpread(g)
+}
+
+func requiresSpread(g *fleet.Group) bool {
+	return slices.ContainsFunc(g.PodRules.Spread, func(s fleet.Spread) bool { return s.Required })
 }
 
 // bindingKeys returns the labels whose value a group's members must share with others.
