@@ -30,11 +30,11 @@ func (kubeletKind) fit(n *fleet.NodeState, s *fleet.Shape, _ Preference) (fleet.
 	if refusal != nil {
 		return a, refusal
 	}
-	cells, loose := describePlace(n, s, &a)
+	cells, unaligned := describePlace(n, s, &a)
 	switch {
 	case !s.Alignment.Strict():
-	case loose != "":
-		return fleet.Allocation{}, fleet.Unaligned(s.Alignment, loose)
+	case unaligned != "":
+		return fleet.Allocation{}, fleet.Unaligned(s.Alignment, unaligned)
 	case !direct.Meets(n, s, cells, a.CPUs, s.Alignment):
 		return fleet.Allocation{}, fleet.Unaligned(s.Alignment, "the kubelet would use CPUs "+a.CPUs.String()+" and NUMA nodes "+fleet.NewCPUSet(a.NUMA...).String())
 	}

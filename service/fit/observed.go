@@ -94,30 +94,30 @@ func ObservedAssignment(n *fleet.NodeState, s *fleet.Shape, assigned fleet.Assig
 
 // describePlace sets NUMA and Reached for a place that someone else chose. It
 // returns the member's cells, and why it has no alignment at all, if so.
-func describePlace(n *fleet.NodeState, s *fleet.Shape, a *fleet.Allocation) (cells fleet.CellMask, loose string) {
+func describePlace(n *fleet.NodeState, s *fleet.Shape, a *fleet.Allocation) (cells fleet.CellMask, unaligned string) {
 	m := n.Machine
 	cells = m.CellsOfCPUs(a.CPUs)
 	for i := range a.Containers {
 		cells |= m.CellsOf(a.Containers[i].MemoryNUMA)
 	}
 	if a.CPUs.IsEmpty() {
-		loose = "the kubelet would not pin its CPUs"
+		unaligned = "the kubelet would not pin its CPUs"
 	}
 	for _, grant := range a.Devices {
 		device, ok := m.DeviceIndex(grant.DeviceRef)
 		switch {
 		case !ok || m.DeviceCells[device] == 0:
-			loose = "the NUMA node of " + grant.String() + " is unknown"
+			unaligned = "the NUMA node of " + grant.String() + " is unknown"
 		case m.DeviceCells[device]&cells == 0:
 			cells |= fleet.OneCell(m.DeviceCells[device].First())
 		}
 	}
 	if len(m.Cells) == 1 {
-		cells, loose = m.AllCells(), ""
+		cells, unaligned = m.AllCells(), ""
 	}
 	a.NUMA, a.Reached = m.NUMAIDs(cells), fleet.AlignNone
-	if loose == "" {
+	if unaligned == "" {
 		a.Reached = direct.Reached(n, s, cells, a.CPUs)
 	}
-	return cells, loose
+	return cells, unaligned
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// fixed is the part of a place that the caller has chosen. What is empty is left open.
-type fixed struct {
+// named is the part of a place that the caller has chosen. What is empty is left open.
+type named struct {
 	// held is running, with the siblings that wholeCores adds.
 	running, held fleet.CPUSet
 	memory        fleet.CellMask
@@ -17,7 +17,7 @@ type fixed struct {
 }
 
 // allows reports whether a device is named, or no device of its resource is.
-func (f *fixed) allows(ref fleet.DeviceRef) bool {
+func (f *named) allows(ref fleet.DeviceRef) bool {
 	open := true
 	for _, grant := range f.devices {
 		if grant.DeviceRef == ref {
@@ -46,13 +46,13 @@ func Assign(n *fleet.NodeState, shape *fleet.Shape, a fleet.Assignment) (fleet.A
 		return fleet.Allocation{}, refusal
 	}
 	p := newProblem(withoutForeignUse(n, a.Devices), shape)
-	p.fixed = fixed{running: a.CPUs, held: a.CPUs, memory: n.Machine.CellsOf(a.MemoryNUMA), devices: a.Devices}
-	p.pinned = p.pinned || p.fixed.memory != 0
+	p.named = named{running: a.CPUs, held: a.CPUs, memory: n.Machine.CellsOf(a.MemoryNUMA), devices: a.Devices}
+	p.pinned = p.pinned || p.named.memory != 0
 	if shape.WholeCores {
 		for id := range a.CPUs.All() {
-			p.fixed.held = p.fixed.held.Union(n.Machine.Cores[n.Machine.CoreOf(id)].CPUs)
+			p.named.held = p.named.held.Union(n.Machine.Cores[n.Machine.CoreOf(id)].CPUs)
 		}
-		if busy := p.fixed.held.Difference(n.FreeCPUs()); !busy.IsEmpty() {
+		if busy := p.named.held.Difference(n.FreeCPUs()); !busy.IsEmpty() {
 			return fleet.Allocation{}, &fleet.Refusal{Cause: fleet.CauseWholeCores, Resource: fleet.ResourceCPU,
 				Message: fmt.Sprintf("wholeCores also needs the sibling CPUs %s, which are not free", busy)}
 		}

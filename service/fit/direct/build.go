@@ -98,7 +98,7 @@ func (s *solver) book(set fleet.CellMask, a *fleet.Allocation) (tied fleet.CellM
 			tied |= fleet.OneCell(cell)
 		}
 	}
-	memory |= s.fixed.memory
+	memory |= s.named.memory
 	if s.pinned {
 		s.pinMemory(memory, a)
 	}
@@ -178,9 +178,9 @@ func (s *solver) grantDevices(set, tied fleet.CellMask, a *fleet.Allocation) (_ 
 	for i := range s.pools {
 		p := &s.pools[i]
 		a.Devices = slices.Grow(a.Devices, len(p.slots))
-		for slot, offer := range p.best {
-			a.Devices = addGrant(a.Devices, s.machine.Devices[p.offers[offer].device].DeviceRef, p.slots[slot])
-			switch cells := p.offers[offer].cells & set; cells.Len() {
+		for slot, candidate := range p.best {
+			a.Devices = addGrant(a.Devices, s.machine.Devices[p.candidates[candidate].device].DeviceRef, p.slots[slot])
+			switch cells := p.candidates[candidate].cells & set; cells.Len() {
 			case 0:
 				located = false
 			case 1:
@@ -211,7 +211,7 @@ func (s *solver) dealDevices(a *fleet.Allocation) {
 		p := &s.pools[i]
 		for _, use := range p.uses {
 			c := &a.Containers[use.container]
-			c.Devices = addGrant(c.Devices, s.machine.Devices[p.offers[p.best[use.slot]].device].DeviceRef, use.milli)
+			c.Devices = addGrant(c.Devices, s.machine.Devices[p.candidates[p.best[use.slot]].device].DeviceRef, use.milli)
 		}
 	}
 }

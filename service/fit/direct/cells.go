@@ -11,21 +11,21 @@ const (
 	// cellSteps bounds the search for a set of cells that fits. It covers
 	// every set on a machine of up to 12 cells.
 	cellSteps = 50_000
-	// polishSteps bounds the search for a better set, once one fits.
-	polishSteps = 2_000
-	// fullCover is the cover of a cell that holds one dimension's whole need.
-	fullCover = 1 << 20
+	// improveSteps bounds the search for a better set, once one fits.
+	improveSteps = 2_000
+	// fullCoverage is the coverage of a cell that holds one dimension's whole need.
+	fullCoverage = 1 << 20
 )
 
 // cellSearch is the state of the search for the narrowest set of cells.
 type cellSearch struct {
-	// order lists the cells that have something to give, largest cover first.
+	// order lists the cells that have something to give, largest coverage first.
 	order []int
-	// cover is how much of the request a cell holds, summed over dimensions. A
-	// set that fits has a cover of at least needCover, which prunes well where
+	// coverage is how much of the request a cell holds, summed over dimensions. A
+	// set that fits has a coverage of at least needCoverage, which prunes well where
 	// some cells are rich in CPUs and others in memory.
-	cover     [fleet.MaxNUMANodes]int64
-	needCover int64
+	coverage     [fleet.MaxNUMANodes]int64
+	needCoverage int64
 	// scope is the part of order being searched, and peaks the most that each
 	// dimension has in any one cell from each position of it on.
 	scope []int
@@ -50,7 +50,7 @@ func (c *cellSearch) reset(s *solver) {
 	s.devices.reset()
 	for i := range s.dims {
 		if s.dims[i].need > 0 {
-			c.needCover += fullCover
+			c.needCoverage += fullCoverage
 		}
 	}
 	for cell := range s.machine.Cells {
@@ -60,21 +60,21 @@ func (c *cellSearch) reset(s *solver) {
 			useful = useful || d.have[cell] > 0
 			if d.need > 0 && d.have[cell] > 0 {
 				// Rounded up, so that a set that fits is never pruned.
-				c.cover[cell] += min(fullCover, int64(float64(d.have[cell])/float64(d.need)*fullCover)+1)
+				c.coverage[cell] += min(fullCoverage, int64(float64(d.have[cell])/float64(d.need)*fullCoverage)+1)
 			}
 		}
 		if useful {
 			c.order = append(c.order, cell)
 		}
 	}
-	slices.SortStableFunc(c.order, func(a, b int) int { return cmp.Compare(c.cover[b], c.cover[a]) })
+	slices.SortStableFunc(c.order, func(a, b int) int { return cmp.Compare(c.coverage[b], c.coverage[a]) })
 }
 
 // chooseCells finds the best set of cells that the alignment permits.
 func (s *solver) chooseCells() bool {
 	c := &s.cells
 	c.reset(s)
-	if c.needCover == 0 && s.consider(0) {
+	if c.needCoverage == 0 && s.consider(0) {
 		return true
 	}
 	if s.widen(1) {
@@ -145,31 +145,31 @@ func (s *solver) searchIn(cells fleet.CellMask) {
 }
 
 // extend adds cells from position from of the scope on, until the set has the current width.
-func (s *solver) extend(set fleet.CellMask, cover int64, from int) {
+func (s *solver) extend(set fleet.CellMask, coverage int64, from int) {
 	c := &s.cells
 	left := c.width - set.Len()
 	if left == 0 {
 		s.consider(set)
 		return
 	}
-	for at := from; at+left <= len(c.scope) && s.canComplete(set, cover, at, left); at++ {
+	for at := from; at+left <= len(c.scope) && s.canComplete(set, coverage, at, left); at++ {
 		c.steps--
 		if c.steps < 0 {
 			c.gaveUp = !c.found
 			return
 		}
 		cell := c.scope[at]
-		s.extend(set|fleet.OneCell(cell), cover+c.cover[cell], at+1)
+		s.extend(set|fleet.OneCell(cell), coverage+c.coverage[cell], at+1)
 	}
 }
 
 // canComplete reports whether left more cells, from position at on, might make the set fit.
-func (s *solver) canComplete(set fleet.CellMask, cover int64, at, left int) bool {
+func (s *solver) canComplete(set fleet.CellMask, coverage int64, at, left int) bool {
 	c := &s.cells
 	for _, cell := range c.scope[at : at+left] {
-		cover += c.cover[cell]
+		coverage += c.coverage[cell]
 	}
-	if cover < c.needCover {
+	if coverage < c.needCoverage {
 		return false
 	}
 	for i := range s.dims {
@@ -256,7 +256,7 @@ func (s *solver) consider(set fleet.CellMask) bool {
 		s.rateCells(set, &cost)
 	}
 	if !c.found {
-		c.steps = min(c.steps, polishSteps)
+		c.steps = min(c.steps, improveSteps)
 		if s.idle {
 			c.steps = 0 // Only the width is wanted.
 		}

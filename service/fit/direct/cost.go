@@ -45,12 +45,12 @@ func (s *solver) rateCells(set fleet.CellMask, cost *cellCost) {
 			break
 		}
 	}
-	s.rateSurroundings(set, cost)
+	s.rateNeighbours(set, cost)
 }
 
-// rateSurroundings tells apart cells that are equally full. It spares the CPUs
+// rateNeighbours tells apart cells that are equally full. It spares the CPUs
 // beside what only some members can use, then an idle socket, then large memory.
-func (s *solver) rateSurroundings(set fleet.CellMask, cost *cellCost) {
+func (s *solver) rateNeighbours(set fleet.CellMask, cost *cellCost) {
 	for cell := range set.All() {
 		for _, amount := range s.node.Supply.Memory[cell] {
 			switch free := s.node.FreeMemory(cell, amount.Resource); {

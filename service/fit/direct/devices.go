@@ -25,8 +25,8 @@ type devicePicker struct {
 	steps, spent int
 	// relaxed gives up on preferred closeness, to find any answer at all.
 	relaxed bool
-	// anyWillDo stops at the first answer.
-	anyWillDo bool
+	// firstOnly stops at the first answer.
+	firstOnly bool
 
 	cost, bestCost   deviceCost
 	pairs, bestPairs []fleet.DevicePair
@@ -109,10 +109,10 @@ func (s *solver) pickDevices(set fleet.CellMask) (total deviceCost, ok bool) {
 func (p *pool) hasRoom(set fleet.CellMask) bool {
 	var free int64
 	wholes := 0
-	for i := range p.offers {
+	for i := range p.candidates {
 		if p.within(i, set) {
-			free += p.offers[i].free
-			wholes += int(p.offers[i].free / fleet.Whole)
+			free += p.candidates[i].free
+			wholes += int(p.candidates[i].free / fleet.Whole)
 		}
 	}
 	return free >= p.need && wholes >= p.wholes
@@ -122,7 +122,7 @@ func (s *solver) searchDevices() bool {
 	d := &s.devices
 	for _, d.relaxed = range [...]bool{false, true} {
 		d.steps, d.found, d.cost, d.pairs = deviceSteps+2*fleet.MaxDevices, false, deviceCost{}, d.pairs[:0]
-		d.anyWillDo = s.idle || d.relaxed
+		d.firstOnly = s.idle || d.relaxed
 		before := d.steps
 		s.runStage(0)
 		d.spent += before - d.steps
@@ -160,12 +160,12 @@ func (d *devicePicker) keepIfBest() {
 	}
 }
 
-// settled reports whether to stop trying other devices of a pool, given that one choice led to an answer.
-func (d *devicePicker) settled(weighed bool) bool {
-	return d.anyWillDo || !weighed && d.bestCost.missed == 0
+// goodEnough reports whether to stop trying other devices of a pool, given that one choice led to an answer.
+func (d *devicePicker) goodEnough(weighed bool) bool {
+	return d.firstOnly || !weighed && d.bestCost.missed == 0
 }
 
-// fillWholes tries each combination of whole devices from offer from on.
+// fillWholes tries each combination of whole devices from candidate from on.
 func (s *solver) fillWholes(at, from int, weighed bool) (reached bool) {
 	d := &s.devices
 	p := d.stages[at].pool
@@ -173,8 +173,8 @@ func (s *solver) fillWholes(at, from int, weighed bool) (reached bool) {
 	if left <= 0 {
 		return s.fillShares(at)
 	}
-	for offer := from; offer+left <= len(p.offers); offer++ {
-		if o := &p.offers[offer]; o.free < fleet.Whole || o.taken > 0 || !p.within(offer, d.set) || !s.canPair(at, offer) {
+	for candidate := from; candidate+left <= len(p.candidates); candidate++ {
+		if o := &p.candidates[candidate]; o.free < fleet.Whole || o.taken > 0 || !p.within(candidate, d.set) || !s.canPair(at, candidate) {
 			continue
 		}
 		d.steps--
@@ -183,13 +183,13 @@ func (s *solver) fillWholes(at, from int, weighed bool) (reached bool) {
 		}
 		before := d.cost
 		if weighed {
-			p.addLinks(offer, &d.cost)
+			p.addLinks(candidate, &d.cost)
 		}
-		p.take(offer)
-		reached = s.fillWholes(at, offer+1, weighed) || reached
+		p.take(candidate)
+		reached = s.fillWholes(at, candidate+1, weighed) || reached
 		p.untake()
 		d.cost = before
-		if reached && d.settled(weighed) {
+		if reached && d.goodEnough(weighed) {
 			break
 		}
 	}
@@ -204,30 +204,30 @@ func (s *solver) fillShares(at int) (reached bool) {
 		return s.runStage(at + 1)
 	}
 	milli := p.slots[len(p.chosen)]
-	for offer := s.nextForShare(p, milli, -1); offer >= 0; offer = s.nextForShare(p, milli, offer) {
-		d.steps -= 1 + len(p.offers)/16
+	for candidate := s.nextForShare(p, milli, -1); candidate >= 0; candidate = s.nextForShare(p, milli, candidate) {
+		d.steps -= 1 + len(p.candidates)/16
 		if d.steps < 0 {
 			break
 		}
 		before := d.cost
-		d.cost.share += s.shareRank(p, offer)
-		p.take(offer)
+		d.cost.share += s.shareRank(p, candidate)
+		p.take(candidate)
 		reached = s.fillShares(at) || reached
 		p.untake()
 		d.cost = before
-		if reached && d.settled(false) {
+		if reached && d.goodEnough(false) {
 			break
 		}
 	}
 	return reached
 }
 
-// nextForShare returns the offer that ranks next after last for a share, or -1.
+// nextForShare returns the candidate that ranks next after last for a share, or -1.
 func (s *solver) nextForShare(p *pool, milli int64, last int) int {
 	order := func(a, b int) int { return cmp.Or(cmp.Compare(s.shareRank(p, a), s.shareRank(p, b)), a-b) }
 	next := -1
-	for i := range p.offers {
-		if p.offers[i].free-p.offers[i].taken >= milli && p.within(i, s.devices.set) &&
+	for i := range p.candidates {
+		if p.candidates[i].free-p.candidates[i].taken >= milli && p.within(i, s.devices.set) &&
 			(last < 0 || order(last, i) < 0) && (next < 0 || order(i, next) < 0) {
 			next = i
 		}
@@ -235,8 +235,8 @@ func (s *solver) nextForShare(p *pool, milli int64, last int) int {
 	return next
 }
 
-func (s *solver) shareRank(p *pool, offer int) int64 {
-	if free := p.offers[offer].free - p.offers[offer].taken; free != s.prefer.ShareFree {
+func (s *solver) shareRank(p *pool, candidate int) int64 {
+	if free := p.candidates[candidate].free - p.candidates[candidate].taken; free != s.prefer.ShareFree {
 		return free
 	}
 	return 0

@@ -9,7 +9,7 @@ import (
 const (
 	// maxWeighed is the most free devices whose links are compared pair by pair.
 	maxWeighed = 72
-	// maxEnumerated is the most offers for which every combination can be tried.
+	// maxEnumerated is the most candidates for which every combination can be tried.
 	maxEnumerated = 14
 	// fabricWeight puts any NVLink or XGMI link above all PCIe paths, and
 	// two linked pairs above one pair with twice the lanes.
@@ -43,8 +43,8 @@ func linkWeight(m *fleet.Machine, a, b int) int64 {
 // weigh reports whether links can tell a pool's choices within a set of cells
 // apart, and if so makes sure that its weights are known.
 func (s *solver) weigh(p *pool, set fleet.CellMask) bool {
-	n := len(p.offers)
-	if s.idle || p.wholes == 0 || n < 2 || n > maxWeighed || s.machine.Devices[p.offers[0].device].Kind == fleet.DeviceNIC {
+	n := len(p.candidates)
+	if s.idle || p.wholes == 0 || n < 2 || n > maxWeighed || s.machine.Devices[p.candidates[0].device].Kind == fleet.DeviceNIC {
 		return false
 	}
 	if len(s.machine.Links) == 0 && !s.variesIn(p, set) {
@@ -53,17 +53,17 @@ func (s *solver) weigh(p *pool, set fleet.CellMask) bool {
 	if len(p.weights) == 0 {
 		s.fillWeights(p)
 		if n > maxEnumerated && len(p.chosen) == 0 && len(p.best) == 0 {
-			p.clusterOffers()
+			p.clusterCandidates()
 			s.fillWeights(p)
 		}
 	}
 	return true
 }
 
-// variesIn reports whether any offer in the set has a PCIe path, or lies elsewhere than another.
+// variesIn reports whether any candidate in the set has a PCIe path, or lies elsewhere than another.
 func (s *solver) variesIn(p *pool, set fleet.CellMask) bool {
 	var seen fleet.CellMask
-	for i, o := range p.offers {
+	for i, o := range p.candidates {
 		if !p.within(i, set) {
 			continue
 		}
@@ -75,15 +75,15 @@ func (s *solver) variesIn(p *pool, set fleet.CellMask) bool {
 	return false
 }
 
-// fillWeights fills the matrix. The diagonal holds each offer's links to all other idle devices.
+// fillWeights fills the matrix. The diagonal holds each candidate's links to all other idle devices.
 func (s *solver) fillWeights(p *pool) {
-	n := len(p.offers)
+	n := len(p.candidates)
 	p.weights = slices.Grow(p.weights[:0], n*n)[:n*n]
 	clear(p.weights)
 	for a := range n {
 		for b := range a {
-			if p.offers[a].free == fleet.Whole && p.offers[b].free == fleet.Whole {
-				w := linkWeight(s.machine, p.offers[a].device, p.offers[b].device)
+			if p.candidates[a].free == fleet.Whole && p.candidates[b].free == fleet.Whole {
+				w := linkWeight(s.machine, p.candidates[a].device, p.candidates[b].device)
 				p.weights[a*n+b], p.weights[b*n+a] = w, w
 				p.weights[a*n+a] += w
 				p.weights[b*n+b] += w
@@ -92,10 +92,10 @@ func (s *solver) fillWeights(p *pool) {
 	}
 }
 
-// clusterOffers moves a well-linked set to the front. With many offers the
+// clusterCandidates moves a well-linked set to the front. With many candidates the
 // search sees only the first combinations, so it should start from a good one.
-func (p *pool) clusterOffers() {
-	n := len(p.offers)
+func (p *pool) clusterCandidates() {
+	n := len(p.candidates)
 	var best []int
 	var bestCost deviceCost
 	for seed := range n {
@@ -104,40 +104,40 @@ func (p *pool) clusterOffers() {
 			best, bestCost = set, cost
 		}
 	}
-	ordered := make([]offer, 0, n)
+	ordered := make([]candidate, 0, n)
 	for _, front := range [...]bool{true, false} {
 		for i := range n {
 			if slices.Contains(best, i) == front {
-				ordered = append(ordered, p.offers[i])
+				ordered = append(ordered, p.candidates[i])
 			}
 		}
 	}
-	copy(p.offers, ordered)
+	copy(p.candidates, ordered)
 }
 
-// growFrom adds to one offer those that are best linked to the set so far.
+// growFrom adds to one candidate those that are best linked to the set so far.
 func (p *pool) growFrom(seed int) (set []int, cost deviceCost) {
-	n := len(p.offers)
-	pull := make([]int64, n)
-	for next := seed; len(set) < min(p.wholes, n); next = slices.Index(pull, slices.Max(pull)) {
+	n := len(p.candidates)
+	attraction := make([]int64, n)
+	for next := seed; len(set) < min(p.wholes, n); next = slices.Index(attraction, slices.Max(attraction)) {
 		set = append(set, next)
-		cost.links -= pull[next]
+		cost.links -= attraction[next]
 		cost.cut += p.weights[next*n+next]
-		pull[next] = -1
-		for i := range pull {
-			if pull[i] >= 0 {
-				pull[i] += p.weights[next*n+i]
+		attraction[next] = -1
+		for i := range attraction {
+			if attraction[i] >= 0 {
+				attraction[i] += p.weights[next*n+i]
 			}
 		}
 	}
 	return set, cost
 }
 
-// addLinks adds to the cost what choosing one more offer brings.
-func (p *pool) addLinks(offer int, cost *deviceCost) {
-	row := p.weights[offer*len(p.offers):]
+// addLinks adds to the cost what choosing one more candidate brings.
+func (p *pool) addLinks(candidate int, cost *deviceCost) {
+	row := p.weights[candidate*len(p.candidates):]
 	for _, other := range p.chosen {
 		cost.links -= row[other]
 	}
-	cost.cut += row[offer]
+	cost.cut += row[candidate]
 }

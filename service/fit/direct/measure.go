@@ -94,17 +94,17 @@ func (s *solver) measureCPU() {
 func (s *solver) measureExclusive() {
 	d := s.addDimension(exclusiveCPU, fleet.ResourceCPU, 0)
 	s.heldCPUs = s.shape.ExclusiveCPUs
-	offered := s.freeCPUs
+	eligible := s.freeCPUs
 	switch {
-	case !s.fixed.held.IsEmpty():
-		s.heldCPUs, offered = s.fixed.held.Len(), offered.Intersection(s.fixed.held)
+	case !s.named.held.IsEmpty():
+		s.heldCPUs, eligible = s.named.held.Len(), eligible.Intersection(s.named.held)
 	case s.shape.WholeCores:
 		s.measureWholeCores(d)
 		return
 	}
 	d.need = int64(s.heldCPUs) * fleet.Whole
 	for cell := range s.machine.Cells {
-		d.have[cell] = int64(min(s.machine.Cells[cell].CPUs.Overlap(offered), s.cpuCap(cell))) * fleet.Whole
+		d.have[cell] = int64(min(s.machine.Cells[cell].CPUs.Overlap(eligible), s.cpuCap(cell))) * fleet.Whole
 	}
 }
 
@@ -144,7 +144,7 @@ func (s *solver) measureMemory(amount fleet.Amount) {
 		switch {
 		case s.idle:
 			d.have[cell] = s.node.Supply.Memory[cell].Get(amount.Resource)
-		case s.fixed.memory == 0 || s.fixed.memory.Has(cell):
+		case s.named.memory == 0 || s.named.memory.Has(cell):
 			d.have[cell] = s.node.FreeMemory(cell, amount.Resource)
 		}
 	}
@@ -161,12 +161,12 @@ func (s *solver) measureDevices(resource string) {
 
 	d := s.addDimension(deviceMilli, resource, p.need)
 	var located int64
-	for _, offer := range p.offers {
-		for cell := range offer.cells.All() {
-			d.have[cell] += offer.free
+	for _, candidate := range p.candidates {
+		for cell := range candidate.cells.All() {
+			d.have[cell] += candidate.free
 		}
-		if offer.cells != 0 {
-			located += offer.free
+		if candidate.cells != 0 {
+			located += candidate.free
 		}
 	}
 	switch {

@@ -50,8 +50,8 @@ func (s *solver) hasFabric(p *pool) bool {
 	})
 }
 
-// canPair reports whether an offer has any partner for each required pairing of its stage's pool.
-func (s *solver) canPair(at, offer int) bool {
+// canPair reports whether a candidate has any partner for each required pairing of its stage's pool.
+func (s *solver) canPair(at, candidate int) bool {
 	d := &s.devices
 	p := d.stages[at].pool
 	for _, later := range d.stages[at+1:] {
@@ -59,9 +59,9 @@ func (s *solver) canPair(at, offer int) bool {
 			continue
 		}
 		near := false
-		for i := 0; i < len(later.with.offers) && !near; i++ {
+		for i := 0; i < len(later.with.candidates) && !near; i++ {
 			near = later.with.within(i, d.set) &&
-				s.machine.Closeness(p.offers[offer].device, later.with.offers[i].device) <= later.pairing.Within
+				s.machine.Closeness(p.candidates[candidate].device, later.with.candidates[i].device) <= later.pairing.Within
 		}
 		if !near {
 			return false
@@ -74,10 +74,10 @@ func (s *solver) canPair(at, offer int) bool {
 type matching struct {
 	stage
 	at int
-	// devices are the offers that need a partner.
+	// devices are the candidates that need a partner.
 	devices []int
 	limit   fleet.Closeness
-	// load counts the devices that each of with's offers serves. Partners are
+	// load counts the devices that each of with's candidates serves. Partners are
 	// shared evenly: each serves even devices, and extra of them one more.
 	load        []int
 	even, extra int
@@ -87,7 +87,7 @@ type matching struct {
 func (s *solver) pair(at int) (reached bool) {
 	d := &s.devices
 	m := matching{stage: d.stages[at], at: at}
-	m.devices, m.load = m.pool.distinct(), make([]int, len(m.with.offers))
+	m.devices, m.load = m.pool.distinct(), make([]int, len(m.with.candidates))
 	partners := len(m.with.slots)
 	if len(m.with.chosen) == partners {
 		partners = len(m.with.distinct())
@@ -112,8 +112,8 @@ func (s *solver) match(m *matching, next int) bool {
 	if next == len(m.devices) {
 		return s.runStage(m.at + 1)
 	}
-	device := m.pool.offers[m.devices[next]].device
-	d.steps -= len(m.with.offers) / 8
+	device := m.pool.candidates[m.devices[next]].device
+	d.steps -= len(m.with.candidates) / 8
 	for _, c := range s.partnersFor(m, device) {
 		d.steps--
 		if d.steps < 0 {
@@ -127,16 +127,16 @@ func (s *solver) match(m *matching, next int) bool {
 }
 
 type partner struct {
-	offer     int
+	candidate int
 	closeness fleet.Closeness
 }
 
-// partnersFor lists the offers that could serve a device, closest first. Of
+// partnersFor lists the candidates that could serve a device, closest first. Of
 // interchangeable ones, such as the functions of one NIC, it lists only the first.
 func (s *solver) partnersFor(m *matching, device int) []partner {
 	var partners []partner
 	with := m.with
-	for i, o := range with.offers {
+	for i, o := range with.candidates {
 		canOpen := len(with.chosen) < with.wholes && o.free == fleet.Whole && with.within(i, s.devices.set)
 		hasRoom := m.load[i] < m.even || m.load[i] == m.even && m.extra > 0
 		if !hasRoom || o.taken == 0 && !canOpen {
@@ -144,7 +144,7 @@ func (s *solver) partnersFor(m *matching, device int) []partner {
 		}
 		closeness := s.machine.Closeness(device, o.device)
 		if closeness <= m.limit && !slices.ContainsFunc(partners, func(p partner) bool {
-			return p.closeness == closeness && m.load[p.offer] == m.load[i] && s.interchangeable(with.offers[p.offer], o)
+			return p.closeness == closeness && m.load[p.candidate] == m.load[i] && s.interchangeable(with.candidates[p.candidate], o)
 		}) {
 			partners = append(partners, partner{i, closeness})
 		}
@@ -153,7 +153,7 @@ func (s *solver) partnersFor(m *matching, device int) []partner {
 	return partners
 }
 
-func (s *solver) interchangeable(a, b offer) bool {
+func (s *solver) interchangeable(a, b candidate) bool {
 	m := s.machine
 	if a.cells != b.cells || a.taken != b.taken || !slices.Equal(m.Devices[a.device].PCIPath, m.Devices[b.device].PCIPath) {
 		return false
@@ -162,12 +162,12 @@ func (s *solver) interchangeable(a, b offer) bool {
 		return true
 	}
 	for i := range s.pools {
-		for _, o := range s.pools[i].offers {
+		for _, o := range s.pools[i].candidates {
 			if o.device != a.device && o.device != b.device && m.Closeness(o.device, a.device) != m.Closeness(o.device, b.device) {
 				return false
 			}
 		}
-		s.devices.steps -= len(s.pools[i].offers) / 32
+		s.devices.steps -= len(s.pools[i].candidates) / 32
 	}
 	return true
 }
@@ -175,26 +175,26 @@ func (s *solver) interchangeable(a, b offer) bool {
 func (s *solver) tryPartner(m *matching, next int, c partner) bool {
 	d := &s.devices
 	cost, extra := d.cost, m.extra
-	opened := m.with.offers[c.offer].taken == 0
+	opened := m.with.candidates[c.candidate].taken == 0
 	if opened {
-		m.with.take(c.offer)
+		m.with.take(c.candidate)
 	}
-	m.load[c.offer]++
-	if m.load[c.offer] > m.even {
+	m.load[c.candidate]++
+	if m.load[c.candidate] > m.even {
 		m.extra--
 	}
 	d.cost.apart += int64(c.closeness)
 	d.cost.missed += int64(max(0, c.closeness-m.pairing.Within))
 	d.pairs = append(d.pairs, fleet.DevicePair{
-		Device:  s.machine.Devices[m.pool.offers[m.devices[next]].device].DeviceRef,
-		With:    s.machine.Devices[m.with.offers[c.offer].device].DeviceRef,
+		Device:  s.machine.Devices[m.pool.candidates[m.devices[next]].device].DeviceRef,
+		With:    s.machine.Devices[m.with.candidates[c.candidate].device].DeviceRef,
 		Reached: c.closeness,
 	})
 
 	reached := s.match(m, next+1)
 
 	d.cost, m.extra, d.pairs = cost, extra, d.pairs[:len(d.pairs)-1]
-	m.load[c.offer]--
+	m.load[c.candidate]--
 	if opened {
 		m.with.untake()
 	}
@@ -204,7 +204,7 @@ func (s *solver) tryPartner(m *matching, next int, c partner) bool {
 // Pair matches devices that someone else chose, as closely as they allow. It
 // fails if they do not meet a required pairing.
 func Pair(n *fleet.NodeState, shape *fleet.Shape, devices []fleet.DeviceGrant) ([]fleet.DevicePair, bool) {
-	s := newSolver(problem{node: n, machine: n.Machine, shape: shape, idle: true, anyLocality: true, fixed: fixed{devices: devices}})
+	s := newSolver(problem{node: n, machine: n.Machine, shape: shape, idle: true, anyLocality: true, named: named{devices: devices}})
 	defer s.release()
 	s.cells.reset(s)
 	if _, ok := s.pickDevices(n.Machine.AllCells()); !ok {

@@ -17,14 +17,14 @@ type pool struct {
 	// uses says which container uses how much of which slot.
 	uses []slotUse
 
-	// offers are the devices that suit and have room for a slot, those of known locality first.
-	offers []offer
-	// unlocated allows offers of unknown locality.
+	// candidates are the devices that suit and have room for a slot, those of known locality first.
+	candidates []candidate
+	// unlocated allows candidates of unknown locality.
 	unlocated bool
-	// weights rates the link between each two offers. It is empty until needed.
+	// weights rates the link between each two candidates. It is empty until needed.
 	weights []int64
 
-	// chosen has the position in offers of each slot's device, for the slots filled so far.
+	// chosen has the position in candidates of each slot's device, for the slots filled so far.
 	chosen, best []int
 }
 
@@ -33,7 +33,7 @@ type slotUse struct {
 	milli           int64
 }
 
-type offer struct {
+type candidate struct {
 	device int
 	cells  fleet.CellMask
 	free   int64
@@ -43,7 +43,7 @@ type offer struct {
 
 func (p *pool) fill(from *problem, resource string, devices []int) {
 	p.resource, p.unlocated = resource, false
-	p.offers, p.weights, p.chosen, p.best = p.offers[:0], p.weights[:0], p.chosen[:0], p.best[:0]
+	p.candidates, p.weights, p.chosen, p.best = p.candidates[:0], p.weights[:0], p.chosen[:0], p.best[:0]
 	p.planSlots(from.shape)
 	if len(p.slots) == 0 {
 		return
@@ -59,8 +59,8 @@ func (p *pool) fill(from *problem, resource string, devices []int) {
 			if !from.idle {
 				free = from.node.FreeDeviceMilli(device)
 			}
-			if d := &from.machine.Devices[device]; free >= smallest && from.shape.Selects(d) && from.fixed.allows(d.DeviceRef) {
-				p.offers = append(p.offers, offer{device: device, cells: cells, free: free})
+			if d := &from.machine.Devices[device]; free >= smallest && from.shape.Selects(d) && from.named.allows(d.DeviceRef) {
+				p.candidates = append(p.candidates, candidate{device: device, cells: cells, free: free})
 			}
 		}
 	}
@@ -138,24 +138,24 @@ func (p *pool) sortSlots() {
 	}
 }
 
-// within reports whether an offer may be used by a member that is tied to cells.
-func (p *pool) within(offer int, cells fleet.CellMask) bool {
-	at := p.offers[offer].cells
+// within reports whether a candidate may be used by a member that is tied to cells.
+func (p *pool) within(candidate int, cells fleet.CellMask) bool {
+	at := p.candidates[candidate].cells
 	return at&cells != 0 || at == 0 && p.unlocated
 }
 
-func (p *pool) take(offer int) {
-	p.offers[offer].taken += p.slots[len(p.chosen)]
-	p.chosen = append(p.chosen, offer)
+func (p *pool) take(candidate int) {
+	p.candidates[candidate].taken += p.slots[len(p.chosen)]
+	p.chosen = append(p.chosen, candidate)
 }
 
 func (p *pool) untake() {
 	last := len(p.chosen) - 1
-	p.offers[p.chosen[last]].taken -= p.slots[last]
+	p.candidates[p.chosen[last]].taken -= p.slots[last]
 	p.chosen = p.chosen[:last]
 }
 
-// distinct lists the offers of the filled slots, each once.
+// distinct lists the candidates of the filled slots, each once.
 func (p *pool) distinct() []int {
 	if len(p.slots)-p.wholes < 2 {
 		return p.chosen

@@ -20,8 +20,8 @@ func (p *problem) checkTotals() *fleet.Refusal {
 	return refusal
 }
 
-// checkStock finds the shortages that totals hide and that no choice of cells can cure.
-func (s *solver) checkStock() *fleet.Refusal {
+// checkSupply finds the shortages that totals hide and that no choice of cells can cure.
+func (s *solver) checkSupply() *fleet.Refusal {
 	all := s.machine.AllCells()
 	for i := range s.pools {
 		if refusal := s.checkPool(&s.pools[i]); refusal != nil {
@@ -37,7 +37,7 @@ func (s *solver) checkStock() *fleet.Refusal {
 			return shortage(fleet.CauseWholeCores, d.resource, d.need, free, "as whole cores", "idle cores have")
 		case d.kind == exclusiveCPU:
 			return shortage(fleet.CauseInsufficient, d.resource, d.need, free, "to itself", "beside the shared CPU booked on each NUMA node there is room for")
-		case d.kind == memoryBytes && s.fixed.memory != 0:
+		case d.kind == memoryBytes && s.named.memory != 0:
 			return shortage(fleet.CauseInsufficient, d.resource, d.need, free, "on the NUMA nodes named", "they have")
 		default:
 			return fleet.Insufficient(d.resource, d.need, free, s.node.Supply.Totals.Get(d.resource))
@@ -54,7 +54,7 @@ func shortage(cause fleet.Cause, resource string, need, free int64, how, where s
 
 func (s *solver) checkPool(p *pool) *fleet.Refusal {
 	var free, located, idle int64
-	for _, o := range p.offers {
+	for _, o := range p.candidates {
 		free += o.free
 		idle += o.free / fleet.Whole * fleet.Whole
 		if o.cells != 0 {

@@ -51,14 +51,14 @@ type problem struct {
 	machine *fleet.Machine
 	shape   *fleet.Shape
 	prefer  Preference
-	fixed   fixed
+	named   named
 	// socket, unless empty, has the only CPUs that may be granted.
 	socket fleet.CPUSet
 	// pinned ties CPUs and memory to cells, and strict rules out devices of unknown locality.
 	pinned, strict bool
 	// idle judges the node as if it had no members and no faults.
 	idle bool
-	// anyLocality offers devices of unknown locality even where there are enough others.
+	// anyLocality candidates devices of unknown locality even where there are enough others.
 	anyLocality bool
 }
 
@@ -111,7 +111,7 @@ func (p problem) solve() (fleet.Allocation, *fleet.Refusal) {
 func (p problem) attempt() (fleet.Allocation, *fleet.Refusal) {
 	s := newSolver(p)
 	defer s.release()
-	if refusal := s.checkStock(); refusal != nil {
+	if refusal := s.checkSupply(); refusal != nil {
 		return fleet.Allocation{}, refusal
 	}
 	if !s.chooseCells() {
