@@ -85,7 +85,7 @@ func takenPort(n *fleet.NodeState, s *fleet.Shape) (port fleet.HostPort, taken b
 	return fleet.HostPort{}, false
 }
 
-// checkDeviceRules refuses selectors and required pairings for a resource that
+// checkDeviceRules refuses rules on the devices of a resource that
 // the node only counts, without listing its devices.
 func checkDeviceRules(n *fleet.NodeState, s *fleet.Shape) *fleet.Refusal {
 	unlisted := func(resource string) bool {
@@ -94,6 +94,16 @@ func checkDeviceRules(n *fleet.NodeState, s *fleet.Shape) *fleet.Refusal {
 	for _, selector := range s.DeviceSelectors {
 		if unlisted(selector.Resource) {
 			return fleet.NoTopology("the node's devices are unknown, so their attributes")
+		}
+	}
+	for _, amount := range s.DeviceMemory {
+		if unlisted(amount.Resource) {
+			return fleet.NoTopology("the node's devices are unknown, so their memory")
+		}
+	}
+	for _, resource := range s.LinkedDevices {
+		if unlisted(resource) && s.Peak.Get(resource) > fleet.Whole {
+			return fleet.NoTopology("the node's devices are unknown, so their links")
 		}
 	}
 	for _, pairing := range s.Pairings {

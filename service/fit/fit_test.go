@@ -46,6 +46,9 @@ func TestTotals(t *testing.T) {
 		"burstable gpu=3":                       "INSUFFICIENT",
 		"burstable nic=1":                       "INSUFFICIENT",
 		"burstable gpu=500m":                    "DEVICE_SHARE",
+		"cpu=0 memory-kind=dram":                "NO_TOPOLOGY",
+		"burstable gpu=2 linked":                "NO_TOPOLOGY",
+		"burstable gpu=1 gpu-memory=1Gi":        "NO_TOPOLOGY",
 		"burstable port=80":                     "HOST_PORT",
 		"burstable gpu=1 model=a":               "NO_TOPOLOGY",
 		"burstable memory=1Gi single-numa-node": "NO_TOPOLOGY",
@@ -123,6 +126,45 @@ func TestAlignmentIsATestOnTheKubeletsChoice(t *testing.T) {
 	}
 }
 
+func TestNamedHardwareIsATestOnTheKubeletsChoice(t *testing.T) {
+	n := fleettest.State(fleet.Layers{Name: "n", Report: &fleet.Report{
+		Machine: fleettest.Machine("cpu=12 l3=4 efficiency=4 memory=8Gi gpu=4 nvlink=2 gpu-memory=24Gi | memory=8Gi kind=expansion"),
+		Kubelet: &fleet.KubeletConfig{
+			TopologyManagerPolicy: "best-effort", CPUManagerPolicy: "static", ReservedSystemCPUs: fleet.NewCPUSet(0, 1, 2, 3),
+			MemoryManagerPolicy: "Static", ReservedMemory: map[int]fleet.Resources{0: fleettest.Resources("memory=100Mi")},
+		},
+	}})
+	const fits = "[0] single-numa-node"
+	for shape, want := range map[string]string{
+		"cpu=4 whole-l3":                        fits,
+		"cpu=3 whole-l3":                        "WHOLE_CORES",
+		"cpu=4 cpu-kind=performance":            fits,
+		"cpu=4 cpu-kind=efficiency":             "INSUFFICIENT",
+		"cpu=1 memory-kind=dram":                fits,
+		"cpu=1 memory-kind=expansion":           "INSUFFICIENT",
+		"burstable memory=1Gi memory-kind=dram": "INSUFFICIENT",
+		"cpu=1 gpu=2 linked":                    fits,
+		"cpu=1 gpu=3 linked":                    "PAIRING",
+		"cpu=1 gpu=1 gpu-memory=20Gi":           fits,
+		"cpu=1 gpu=1 gpu-memory=30Gi":           "DEVICE_SELECTOR",
+		"cpu=1 gpu-memory=20Gi":                 "DEVICE_SHARE",
+	} {
+		if got := verdict(n, shape); got != want {
+			t.Errorf("%s: got %s, want %s", shape, got, want)
+		}
+	}
+	if a, _ := fit.Member(n, fleettest.Shape("cpu=1 gpu=2 linked"), fit.Preference{}); a.Certainty != fleet.CertaintyDeviceChoice {
+		t.Errorf("the plugin may pick GPUs of two pairs, yet the prediction is %s", a.Certainty)
+	}
+}
+
+func TestAMemberHoldsWhatItKeepsFromOthers(t *testing.T) {
+	n := fleettest.Fill(fleettest.Node("n", "cpu=8 l3=4 memory=8Gi gpu=1 gpu-memory=80Gi", ""), "cpu=1 memory=1Gi whole-l3 gpu-memory=20Gi")
+	if got, want := n.Members[0].Holds().String(), "cpu=4 memory=1Gi nvidia.com/gpu=250m"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
 func TestDevicesThatAreOnlyCountedMeetNoRule(t *testing.T) {
 	n := fleettest.State(fleet.Layers{
 		Report:  &fleet.Report{Machine: fleettest.Machine("2x cpu=4 memory=8Gi gpu=1")},
@@ -196,8 +238,8 @@ func TestRoomNeverUndercounts(t *testing.T) {
 	exact, cases := 0, 0
 	for seed := range 2000 {
 		r := fleettest.Rand(seed)
-		n := fleettest.Churn(r, fleettest.Node("n", fleettest.RandomMachine(r), ""), r.IntN(4))
-		spec := fleettest.RandomShape(r)
+		n := fleettest.Churn(r, fleettest.NodeOf("n", fleettest.RandomHardware(r), ""), r.IntN(4))
+		spec := fleettest.OneOf(r, fleettest.RandomShape, fleettest.RandomShape, fleettest.RandomHardwareShape)(r)
 		w := fleettest.Workload(spec)
 		room, placed := fit.Room(n, w.Groups[0].Shape), 0
 		for m, refusal := fleettest.Member(n, "m", w); refusal == nil; m, refusal = fleettest.Member(n, "m", w) {

@@ -39,11 +39,16 @@ func (directKind) advice(n *fleet.Node, s *fleet.Shape) []string {
 }
 
 // shapeAdvice warns of what has no effect, whatever the node.
-func shapeAdvice(s *fleet.Shape) []string {
-	if s.WholeCores && s.ExclusiveCPUs == 0 {
-		return []string{"wholeCores has no effect: only a Guaranteed member with whole CPUs gets CPUs of its own"}
+func shapeAdvice(s *fleet.Shape) (advice []string) {
+	needsOwnCPUs := func(field string, given bool) {
+		if given && s.ExclusiveCPUs == 0 {
+			advice = append(advice, field+" has no effect: only a Guaranteed member with whole CPUs gets CPUs of its own")
+		}
 	}
-	return nil
+	needsOwnCPUs("wholeCores", s.WholeCores)
+	needsOwnCPUs("wholeL3", s.WholeL3)
+	needsOwnCPUs("cpuKind", s.CPUKind != "")
+	return advice
 }
 
 func (directKind) pins(_ *fleet.Node, s *fleet.Shape, resource string) bool {
@@ -59,7 +64,9 @@ func (directKind) followsTotals(n *fleet.NodeState, s *fleet.Shape) bool {
 func (directKind) dependsOnOrder(n *fleet.NodeState, s *fleet.Shape) bool {
 	m := n.Machine
 	switch {
-	case slices.ContainsFunc(s.Pairings, func(p fleet.Pairing) bool { return p.Required }):
+	case slices.ContainsFunc(s.Pairings, func(p fleet.Pairing) bool { return p.Required }), s.WholeL3 && differInSize(m.L3Groups):
+		return true
+	case slices.ContainsFunc(s.LinkedDevices, func(resource string) bool { return m.PoolOf(resource).PartlyLinked && m.PoolOf(resource).MostPeers > 1 }):
 		return true
 	case len(m.Cells) == 1:
 		return false

@@ -24,7 +24,7 @@ func (kubeletKind) compile(n *fleet.Node) error {
 }
 
 // fit predicts what the kubelet would choose. It cannot be asked for an
-// alignment or for pairs, so those are tests on the prediction.
+// alignment, pairs or kinds of hardware, so those are tests on the prediction.
 func (kubeletKind) fit(n *fleet.NodeState, s *fleet.Shape, _ Preference) (fleet.Allocation, *fleet.Refusal) {
 	a, refusal := kubelet.Predict(n, s)
 	if refusal != nil {
@@ -38,6 +38,10 @@ func (kubeletKind) fit(n *fleet.NodeState, s *fleet.Shape, _ Preference) (fleet.
 	case !direct.Meets(n, s, cells, a.CPUs, s.Alignment):
 		return fleet.Allocation{}, fleet.Unaligned(s.Alignment, "the kubelet would use CPUs "+a.CPUs.String()+" and NUMA nodes "+fleet.NewCPUSet(a.NUMA...).String())
 	}
+	if refusal := direct.CheckPrediction(n.Machine, s, &a); refusal != nil {
+		return fleet.Allocation{}, refusal
+	}
+	noteLinkChoices(n, s, &a)
 	if len(s.Pairings) > 0 {
 		var paired bool
 		a.Pairs, paired = direct.Pair(n, s, a.Devices)
@@ -48,6 +52,20 @@ func (kubeletKind) fit(n *fleet.NodeState, s *fleet.Shape, _ Preference) (fleet.
 	return a, nil
 }
 
+// noteLinkChoices adds a caveat where a device plugin could pick other free devices, which need not be linked.
+func noteLinkChoices(n *fleet.NodeState, s *fleet.Shape, a *fleet.Allocation) {
+	for _, resource := range s.LinkedDevices {
+		pool, need := n.Machine.PoolOf(resource), s.Peak.Get(resource)
+		if !pool.PartlyLinked || need <= fleet.Whole || need == n.Free(resource) {
+			continue
+		}
+		a.Caveats = append(a.Caveats, fleet.NewReason(fleet.ReasonPluginDecidesLinks, resource))
+		if a.Certainty == fleet.CertaintyExact {
+			a.Certainty = fleet.CertaintyDeviceChoice
+		}
+	}
+}
+
 // assign takes the assignment as a report of what the kubelet has already chosen.
 func (kubeletKind) assign(n *fleet.NodeState, s *fleet.Shape, a fleet.Assignment) (fleet.Allocation, *fleet.Refusal) {
 	if refusal := cmp.Or(direct.CheckAssignment(n, s, a), n.CheckTotals(s)); refusal != nil {
@@ -56,7 +74,9 @@ func (kubeletKind) assign(n *fleet.NodeState, s *fleet.Shape, a fleet.Assignment
 	return ObservedAssignment(n, s, a), nil
 }
 
-func (kubeletKind) advice(n *fleet.Node, s *fleet.Shape) []string { return kubelet.Advice(n, s) }
+func (kubeletKind) advice(n *fleet.Node, s *fleet.Shape) []string {
+	return append(shapeAdvice(s), kubelet.Advice(n, s)...)
+}
 
 func (kubeletKind) pins(n *fleet.Node, s *fleet.Shape, resource string) bool {
 	return len(s.PodRequests) == 0 && kubeletPins(n, s, resource)

@@ -21,7 +21,28 @@ func RoomByTotals(n *fleet.NodeState, s *fleet.Shape) int {
 			room = min(room, n.Free(amount.Resource)/amount.Value)
 		}
 	}
+	for _, sized := range s.DeviceMemory {
+		room = min(room, roomByDeviceMemory(n, s, sized))
+	}
 	return int(room)
+}
+
+// roomByDeviceMemory counts the members that the free memory of a resource's devices would hold, if it lay together.
+func roomByDeviceMemory(n *fleet.NodeState, s *fleet.Shape, need fleet.Amount) int64 {
+	if n.Machine == nil {
+		return 0
+	}
+	var room float64
+	for _, device := range n.Machine.Pool(need.Resource) {
+		d, free := &n.Machine.Devices[device], float64(n.FreeDeviceMilli(device))
+		byBytes := free * float64(d.Memory()) / (float64(need.Value) * fleet.Whole)
+		if s.Selects(d) {
+			// A share that is rounded down leaves room for a little more than its bytes do.
+			byBytes = max(byBytes, free/float64(s.LeastShare(d)))
+		}
+		room += byBytes
+	}
+	return int64(min(room, fleet.NoPodLimit))
 }
 
 // FollowsTotals reports whether a node that takes one member of a shape takes
@@ -38,13 +59,13 @@ func DependsOnOrder(n *fleet.NodeState, s *fleet.Shape) bool {
 
 // asksOnlyAmounts reports whether a shape takes any CPU and any memory, and nothing else that has a place.
 func asksOnlyAmounts(s *fleet.Shape) bool {
-	return !s.Alignment.Strict() && !s.WholeCores && !slices.ContainsFunc(s.Peak, func(a fleet.Amount) bool {
+	return !s.Alignment.Strict() && !s.NamesHardware() && !slices.ContainsFunc(s.Peak, func(a fleet.Amount) bool {
 		return fleet.IsExtended(a.Resource) || fleet.IsHugepages(a.Resource)
 	})
 }
 
 // Room bounds how many more members of a shape a node takes, by arithmetic
-// alone. It never counts too few, but leaves out cores, pairings and the width of restricted.
+// alone. It never counts too few, but leaves out cores, caches, kinds, links, pairings and the width of restricted.
 func Room(n *fleet.NodeState, s *fleet.Shape) int {
 	room := int64(RoomByTotals(n, s))
 	switch {
@@ -118,7 +139,13 @@ func deviceRoomIn(n *fleet.NodeState, s *fleet.Shape, amount fleet.Amount, cells
 	}
 	var free int64
 	for _, device := range pool {
-		if at := n.Machine.DeviceCells[device]; (at == 0 || at&cells != 0) && s.Selects(&n.Machine.Devices[device]) {
+		d := &n.Machine.Devices[device]
+		if at := n.Machine.DeviceCells[device]; (at == 0 || at&cells != 0) && s.Selects(d) {
+			// A member takes at least the share that has the device memory asked for.
+			if least := s.LeastShare(d); least > amount.Value {
+				free += n.FreeDeviceMilli(device) / least * amount.Value
+				continue
+			}
 			free += n.FreeDeviceMilli(device) / unit * unit
 		}
 	}

@@ -73,7 +73,7 @@ type Allocation struct {
 	Containers []ContainerAllocation
 
 	// CPUs, Devices and Booked are held for the member's whole life. CPUs
-	// includes any threads that wholeCores keeps idle.
+	// includes any threads that wholeCores or wholeL3 keeps idle.
 	CPUs    CPUSet
 	Devices []DeviceGrant
 	Booked  []NUMAUse

@@ -144,6 +144,16 @@ func (s *NodeState) FreeDeviceMilli(device int) int64 {
 	return max(0, Whole-s.Used.DeviceMilli[device])
 }
 
+// IdlePeers counts the wholly free devices that NVLink or XGMI joins a device to.
+func (s *NodeState) IdlePeers(device int) (idle int) {
+	for _, peer := range s.Machine.Peers[device] {
+		if s.FreeDeviceMilli(peer) == Whole {
+			idle++
+		}
+	}
+	return idle
+}
+
 // CheckTotals refuses a shape that exceeds the pod limit or a total. A resource
 // that is not asked for never fails, even on a node that is over its capacity.
 func (s *NodeState) CheckTotals(shape *Shape) *Refusal {

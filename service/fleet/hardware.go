@@ -24,7 +24,20 @@ const NoL3 = -1
 // CPU is one hardware thread. Core and L3 are unique across the machine.
 type CPU struct {
 	ID, Core, Socket, NUMA, L3 int
+	// Kind is empty where the machine's cores are all alike, or it is not known.
+	Kind CPUKind
 }
+
+// CPUKind tells apart the cores of a hybrid processor.
+type CPUKind string
+
+// The kinds of CPU.
+const (
+	CPUPerformance CPUKind = "performance"
+	CPUEfficiency  CPUKind = "efficiency"
+	// CPUIsolated is only asked for, and is no CPU's Kind. It stands for Hardware.Isolated.
+	CPUIsolated CPUKind = "isolated"
+)
 
 // MemoryKind says what backs a NUMA node's memory.
 type MemoryKind string
@@ -106,6 +119,9 @@ const (
 	LinkPCIeSwitch  LinkKind = "pcie-switch"
 	LinkRootComplex LinkKind = "root-complex"
 )
+
+// IsFabric reports whether the kind is a direct link between accelerators, and not a PCIe path.
+func (k LinkKind) IsFabric() bool { return k == LinkNVLink || k == LinkXGMI }
 
 // Link connects two devices, in both directions. GPUs behind a common NVSwitch
 // are linked pair by pair.

@@ -75,6 +75,8 @@ func (h *Hardware) checkCPUs(numaIDs map[int]bool) error {
 			err = Invalid("socket", "must not be negative")
 		case cpu.L3 < NoL3:
 			err = Invalid("l3", "must not be negative")
+		case cpu.Kind != "" && cpu.Kind != CPUPerformance && cpu.Kind != CPUEfficiency:
+			err = Invalid("kind", "%.40q is not performance or efficiency", cpu.Kind)
 		case !numaIDs[cpu.NUMA]:
 			err = Invalid("numa", "NUMA node %d is not in numaNodes", cpu.NUMA)
 		case hasSibling && (sibling.Socket != cpu.Socket || sibling.NUMA != cpu.NUMA):

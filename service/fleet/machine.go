@@ -24,7 +24,10 @@ type Machine struct {
 	Pools []DevicePool
 	// DeviceCells is parallel to Devices. Zero means that locality is unknown.
 	DeviceCells []CellMask
+	// Peers is parallel to Devices. It lists the devices of the same resource that NVLink or XGMI joins each to.
+	Peers [][]int
 
+	cpusByKind  map[CPUKind]CPUSet
 	cpuIndex    []int16 // By CPU id; -1 where there is none.
 	coreIndex   []int16 // Parallel to CPUs.
 	deviceIndex map[DeviceRef]int
@@ -51,6 +54,10 @@ type CPUGroup struct {
 type DevicePool struct {
 	Resource string
 	Devices  []int
+	// MostPeers is the most Peers that any of the devices has.
+	MostPeers int
+	// PartlyLinked is set where some of the devices are peers and some are not, so that it matters which are taken.
+	PartlyLinked bool
 }
 
 // NewMachine checks and indexes hardware. An error names the field at fault.
@@ -83,6 +90,12 @@ func (m *Machine) indexCPUs() {
 	m.cpuIndex = slices.Repeat([]int16{-1}, m.CPUs[len(m.CPUs)-1].ID+1)
 	for i, cpu := range m.CPUs {
 		m.cpuIndex[cpu.ID] = int16(i)
+	}
+	m.cpusByKind = map[CPUKind]CPUSet{CPUIsolated: m.Isolated.Intersection(m.Online)}
+	for _, cpu := range m.CPUs {
+		if cpu.Kind != "" {
+			m.cpusByKind[cpu.Kind] = m.cpusByKind[cpu.Kind].Union(NewCPUSet(cpu.ID))
+		}
 	}
 	m.coreIndex = make([]int16, len(m.CPUs))
 	for i, core := range m.Cores {
@@ -167,13 +180,14 @@ func (m *Machine) indexDevices() {
 		pools[device.Resource] = append(pools[device.Resource], i)
 	}
 	for _, resource := range slices.Sorted(maps.Keys(pools)) {
-		m.Pools = append(m.Pools, DevicePool{resource, pools[resource]})
+		m.Pools = append(m.Pools, DevicePool{Resource: resource, Devices: pools[resource]})
 	}
 	m.links = make(map[[2]int][]Link, len(m.Links))
 	for _, link := range m.Links {
 		pair := orderedPair(m.deviceIndex[link.A], m.deviceIndex[link.B])
 		m.links[pair] = append(m.links[pair], link)
 	}
+	m.indexPeers()
 }
 
 func orderedPair(a, b int) [2]int { return [2]int{min(a, b), max(a, b)} }
@@ -252,6 +266,24 @@ func (m *Machine) CPU(id int) (CPU, bool) {
 	return m.CPUs[m.cpuIndex[id]], true
 }
 
+// CPUsOfKind returns the online CPUs of a kind, or all of them for the empty kind.
+func (m *Machine) CPUsOfKind(kind CPUKind) CPUSet {
+	if kind == "" {
+		return m.Online
+	}
+	return m.cpusByKind[kind]
+}
+
+// CellsOfKind returns the NUMA nodes whose memory is of a kind, or all of them for the empty kind.
+func (m *Machine) CellsOfKind(kind MemoryKind) (cells CellMask) {
+	for cell := range m.NUMANodes {
+		if kind == "" || m.NUMANodes[cell].Kind == kind {
+			cells |= OneCell(cell)
+		}
+	}
+	return cells
+}
+
 // CoreOf returns the position in Cores of an online CPU's core.
 func (m *Machine) CoreOf(cpuID int) int { return int(m.coreIndex[m.cpuIndex[cpuID]]) }
 
@@ -262,13 +294,16 @@ func (m *Machine) DeviceIndex(ref DeviceRef) (int, bool) {
 }
 
 // Pool returns the indexes of a resource's devices, or nil.
-func (m *Machine) Pool(resource string) []int {
+func (m *Machine) Pool(resource string) []int { return m.PoolOf(resource).Devices }
+
+// PoolOf returns a resource's pool, which is empty if the machine has no such devices.
+func (m *Machine) PoolOf(resource string) DevicePool {
 	for i := range m.Pools {
 		if m.Pools[i].Resource == resource {
-			return m.Pools[i].Devices
+			return m.Pools[i]
 		}
 	}
-	return nil
+	return DevicePool{}
 }
 
 // LinksBetween returns the links that join two devices, given by index.

@@ -50,3 +50,22 @@ func (m *Member) Spec() *Group { return &m.Workload.Groups[m.Group] }
 
 // Shape returns what the member asked for.
 func (m *Member) Shape() *Shape { return m.Spec().Shape }
+
+// Holds returns what the member keeps from others. That is what it asked for,
+// or more where it holds CPUs idle or its share was sized by device memory.
+func (m *Member) Holds() Resources {
+	held := m.Shape().Peak
+	if cpus := int64(m.CPUs.Len()) * Whole; cpus > held.Get(ResourceCPU) {
+		held = held.With(ResourceCPU, cpus)
+	}
+	for _, sized := range m.Shape().DeviceMemory {
+		var milli int64
+		for _, grant := range m.Devices {
+			if grant.Resource == sized.Resource {
+				milli += grant.Milli
+			}
+		}
+		held = held.Max(Resources{{sized.Resource, milli}})
+	}
+	return held
+}

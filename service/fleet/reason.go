@@ -39,6 +39,7 @@ const (
 	ReasonPluginSteersContainer ReasonCode = "PLUGIN_STEERS_CONTAINER"
 	ReasonPluginMayMismatch     ReasonCode = "PLUGIN_MAY_MISMATCH"
 	ReasonPluginDecidesPairing  ReasonCode = "PLUGIN_DECIDES_PAIRING"
+	ReasonPluginDecidesLinks    ReasonCode = "PLUGIN_DECIDES_LINKS"
 	ReasonFreeDevicesUnknown    ReasonCode = "FREE_DEVICES_UNKNOWN"
 	ReasonDeviceWithheld        ReasonCode = "DEVICE_WITHHELD"
 	ReasonHolderUnlocated       ReasonCode = "HOLDER_UNLOCATED"
@@ -83,6 +84,7 @@ var sentences = map[ReasonCode]string{
 	ReasonPluginSteersContainer: "which {0} one container gets can change the alignment of the next",
 	ReasonPluginMayMismatch:     "the plugin may pick {0} devices that do not match {1}",
 	ReasonPluginDecidesPairing:  "the pairing holds only if the plugin picks the predicted {0}",
+	ReasonPluginDecidesLinks:    "its {0} devices are linked only if the plugin picks linked ones",
 	ReasonFreeDevicesUnknown:    "which devices are free depends on those that the plugin picked for {others}",
 	ReasonDeviceWithheld:        "the kubelet does not know that {0} is withheld, and may hand it out",
 	ReasonHolderUnlocated:       "only the totals are checked, since it is not known which CPUs, memory or devices {others} holds",

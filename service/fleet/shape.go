@@ -105,9 +105,17 @@ type ShapeSpec struct {
 	// PodRequests are pod-level requests. They replace the containers' sum in totals.
 	PodRequests Resources
 	// HostPorts are those of the app containers and sidecars.
-	HostPorts       []HostPort
-	Alignment       Alignment
-	WholeCores      bool
+	HostPorts []HostPort
+	Alignment Alignment
+	// WholeCores and WholeL3 hold every CPU of the cores, or of the L3 groups, that the member runs on.
+	WholeCores, WholeL3 bool
+	// CPUKind limits the exclusive CPUs, and MemoryKind the memory and huge pages. Either may be empty.
+	CPUKind    CPUKind
+	MemoryKind MemoryKind
+	// LinkedDevices names the resources whose devices must be Joined.
+	LinkedDevices []string
+	// DeviceMemory is, by resource, the bytes of its own memory that each device or share must give.
+	DeviceMemory    Resources
 	DeviceSelectors []DeviceSelector
 	Pairings        []Pairing
 	// Unmodelled names features of the pod that a prediction does not cover.
@@ -136,6 +144,7 @@ func NewShape(spec ShapeSpec) *Shape {
 	if spec.Alignment == "" {
 		spec.Alignment = AlignBestEffort
 	}
+	spec.Containers = spec.withDeviceShares()
 	s := &Shape{ShapeSpec: spec, QoS: qosOf(spec.Containers)}
 	if spec.Guaranteed {
 		s.QoS = Guaranteed
@@ -183,7 +192,15 @@ func (s *Shape) ExclusiveCPUsOf(c *Container) int {
 
 // Pinned reports whether a direct node ties the shape's CPUs and memory to
 // NUMA nodes. Otherwise they count only against the node's totals.
-func (s *Shape) Pinned() bool { return s.ExclusiveCPUs > 0 || s.Alignment.Strict() }
+func (s *Shape) Pinned() bool {
+	return s.ExclusiveCPUs > 0 || s.Alignment.Strict() || s.MemoryKind != ""
+}
+
+// NamesHardware reports whether the shape asks more of its CPUs, memory or devices than amounts and an alignment.
+func (s *Shape) NamesHardware() bool {
+	return s.WholeCores || s.WholeL3 || s.CPUKind != "" || s.MemoryKind != "" ||
+		len(s.DeviceSelectors)+len(s.Pairings)+len(s.LinkedDevices)+len(s.DeviceMemory) > 0
+}
 
 func qosOf(containers []Container) QoS {
 	asksAny, guaranteed := false, true
@@ -223,6 +240,10 @@ func (s *ShapeSpec) identity() string {
 	}
 	k.Text(string(s.Alignment))
 	k.Bool(s.WholeCores)
+	k.Bool(s.WholeL3)
+	k.Text(string(s.CPUKind), string(s.MemoryKind))
+	k.Text(s.LinkedDevices...)
+	k.Resources(s.DeviceMemory)
 	k.Int(int64(len(s.DeviceSelectors)))
 	for _, d := range s.DeviceSelectors {
 		k.Text(d.Resource)

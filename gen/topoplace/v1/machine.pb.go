@@ -133,7 +133,9 @@ type CPU struct {
 	// The id of the NUMA node.
 	Numa *int32 `protobuf:"varint,4,opt,name=numa,proto3,oneof" json:"numa,omitempty"`
 	// The L3 cache, unique across the machine. Absent where there is none.
-	L3            *int32 `protobuf:"varint,5,opt,name=l3,proto3,oneof" json:"l3,omitempty"`
+	L3 *int32 `protobuf:"varint,5,opt,name=l3,proto3,oneof" json:"l3,omitempty"`
+	// "performance" or "efficiency" on a hybrid processor. Empty where the cores are all alike.
+	Kind          string `protobuf:"bytes,6,opt,name=kind,proto3" json:"kind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -201,6 +203,13 @@ func (x *CPU) GetL3() int32 {
 		return *x.L3
 	}
 	return 0
+}
+
+func (x *CPU) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
 }
 
 // One memory node.
@@ -553,13 +562,14 @@ const file_topoplace_v1_machine_proto_rawDesc = "" +
 	"\x05links\x18\x04 \x03(\v2\x18.topoplace.v1.DeviceLinkR\x05links\x12!\n" +
 	"\foffline_cpus\x18\x05 \x01(\tR\vofflineCpus\x12#\n" +
 	"\risolated_cpus\x18\x06 \x01(\tR\fisolatedCpus\x12\x1b\n" +
-	"\tcpu_model\x18\a \x01(\tR\bcpuModel\"\xa9\x01\n" +
+	"\tcpu_model\x18\a \x01(\tR\bcpuModel\"\xbd\x01\n" +
 	"\x03CPU\x12\x13\n" +
 	"\x02id\x18\x01 \x01(\x05H\x00R\x02id\x88\x01\x01\x12\x17\n" +
 	"\x04core\x18\x02 \x01(\x05H\x01R\x04core\x88\x01\x01\x12\x1b\n" +
 	"\x06socket\x18\x03 \x01(\x05H\x02R\x06socket\x88\x01\x01\x12\x17\n" +
 	"\x04numa\x18\x04 \x01(\x05H\x03R\x04numa\x88\x01\x01\x12\x13\n" +
-	"\x02l3\x18\x05 \x01(\x05H\x04R\x02l3\x88\x01\x01B\x05\n" +
+	"\x02l3\x18\x05 \x01(\x05H\x04R\x02l3\x88\x01\x01\x12\x12\n" +
+	"\x04kind\x18\x06 \x01(\tR\x04kindB\x05\n" +
 	"\x03_idB\a\n" +
 	"\x05_coreB\t\n" +
 	"\a_socketB\a\n" +

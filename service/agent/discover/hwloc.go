@@ -72,6 +72,7 @@ func (h *hwloc) readCPUs() error {
 		h.warn("the file has no Core objects; each thread counts as a core")
 	}
 	h.nameSockets(packages.seen)
+	h.readCPUKinds()
 	slices.SortFunc(h.cpus, func(a, b fleet.CPU) int { return cmp.Compare(a.ID, b.ID) })
 	if complete, err := parseMask(h.machine.get("complete_cpuset")); err == nil {
 		h.offline = complete.Difference(fleet.NewCPUSet(ids...))

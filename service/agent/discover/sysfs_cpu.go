@@ -47,6 +47,9 @@ func (s *sysfs) readCPUs() {
 		}
 		s.cpus = append(s.cpus, cpu)
 	}
+	if len(s.cpus) > 0 {
+		s.readCPUKinds()
+	}
 }
 
 // processors splits proc/cpuinfo into its records, by CPU id.

@@ -30,7 +30,7 @@ func hardwareOf(m *pb.Machine) fleet.Hardware {
 // cpuOf takes a thread without a core to be a core of its own.
 func cpuOf(c *pb.CPU) fleet.CPU {
 	c = cmp.Or(c, &pb.CPU{})
-	out := fleet.CPU{ID: int(c.GetId()), Core: int(c.GetId()), Socket: int(c.GetSocket()), NUMA: int(c.GetNuma()), L3: fleet.NoL3}
+	out := fleet.CPU{ID: int(c.GetId()), Core: int(c.GetId()), Socket: int(c.GetSocket()), NUMA: int(c.GetNuma()), L3: fleet.NoL3, Kind: fleet.CPUKind(c.GetKind())}
 	if c.Core != nil {
 		out.Core = int(c.GetCore())
 	}
@@ -110,7 +110,7 @@ func MachineProto(h *fleet.Hardware) *pb.Machine {
 
 func cpuProto(c fleet.CPU) *pb.CPU {
 	ids := &[...]int32{int32(c.ID), int32(c.Core), int32(c.Socket), int32(c.NUMA), int32(c.L3)}
-	out := &pb.CPU{Id: &ids[0], Core: &ids[1], Socket: &ids[2], Numa: &ids[3]}
+	out := &pb.CPU{Id: &ids[0], Core: &ids[1], Socket: &ids[2], Numa: &ids[3], Kind: string(c.Kind)}
 	if c.L3 != fleet.NoL3 {
 		out.L3 = &ids[4]
 	}

@@ -10,7 +10,7 @@ import (
 
 // named is the part of a place that the caller has chosen. What is empty is left open.
 type named struct {
-	// held is running, with the siblings that wholeCores adds.
+	// held is running, with the CPUs that wholeCores and wholeL3 add.
 	running, held fleet.CPUSet
 	memory        fleet.CellMask
 	devices       []fleet.DeviceGrant
@@ -57,6 +57,17 @@ func Assign(n *fleet.NodeState, shape *fleet.Shape, a fleet.Assignment) (fleet.A
 				Message: fmt.Sprintf("wholeCores also needs the sibling CPUs %s, which are not free", busy)}
 		}
 	}
+	if shape.WholeL3 && !a.CPUs.IsEmpty() {
+		groups, known := withL3Groups(n.Machine, a.CPUs)
+		if !known {
+			return fleet.Allocation{}, fleet.NoTopology("the CPUs named are in no L3 group, so wholeL3")
+		}
+		if busy := groups.Difference(n.FreeCPUs()); !busy.IsEmpty() {
+			return fleet.Allocation{}, &fleet.Refusal{Cause: fleet.CauseWholeCores, Resource: fleet.ResourceCPU,
+				Message: fmt.Sprintf("wholeL3 also needs the CPUs %s, which are not free", busy)}
+		}
+		p.named.held = p.named.held.Union(groups)
+	}
 	allocation, refusal := p.solve()
 	if refusal != nil {
 		return allocation, refusal
@@ -90,8 +101,12 @@ func CheckAssignment(n *fleet.NodeState, shape *fleet.Shape, a fleet.Assignment)
 		return refusal
 	}
 	for _, id := range a.MemoryNUMA {
-		if cell, ok := n.Machine.Cell(id); !ok || len(n.Machine.Cells[cell].Memory) == 0 {
+		cell, ok := n.Machine.Cell(id)
+		if !ok || len(n.Machine.Cells[cell].Memory) == 0 {
 			return mismatch(fleet.ResourceMemory, "the node has no NUMA node %d with host memory", id)
+		}
+		if !n.Machine.CellsOfKind(shape.MemoryKind).Has(cell) {
+			return mismatch(fleet.ResourceMemory, "the memory of NUMA node %d is not of the kind %s", id, shape.MemoryKind)
 		}
 	}
 	named := map[string]int64{}
@@ -105,7 +120,11 @@ func CheckAssignment(n *fleet.NodeState, shape *fleet.Shape, a fleet.Assignment)
 		named[grant.Resource] += grant.Milli
 	}
 	for _, amount := range fleet.NewResources(named) {
-		if asked := shape.Peak.Get(amount.Resource); asked != amount.Value {
+		devices := n.Machine.Granted(a.Devices, amount.Resource)
+		if slices.Contains(shape.LinkedDevices, amount.Resource) && !n.Machine.Joined(devices) {
+			return unlinked(shape, amount.Resource)
+		}
+		if asked := max(shape.Peak.Get(amount.Resource), shape.LeastShare(&n.Machine.Devices[devices[0]])); asked != amount.Value {
 			return mismatch(amount.Resource, "the assignment names %s, but the member asks for %s",
 				fleet.Describe(amount.Resource, amount.Value), fleet.RoundQuantity(amount.Resource, asked))
 		}
@@ -123,6 +142,8 @@ func checkNamedCPUs(n *fleet.NodeState, shape *fleet.Shape, cpus fleet.CPUSet) *
 	case cpus.Len() != shape.ExclusiveCPUs:
 		return mismatch(fleet.ResourceCPU, "the assignment names %s, but the member asks for %d",
 			fleet.Describe(fleet.ResourceCPU, int64(cpus.Len())*fleet.Whole), shape.ExclusiveCPUs)
+	case !cpus.IsSubsetOf(n.Machine.CPUsOfKind(shape.CPUKind)):
+		return mismatch(fleet.ResourceCPU, "CPUs %s are not of the kind %s", cpus.Difference(n.Machine.CPUsOfKind(shape.CPUKind)), shape.CPUKind)
 	case !cpus.IsSubsetOf(n.Supply.CPUs):
 		return taken(fleet.ResourceCPU, "CPUs %s are kept for the system", cpus.Difference(n.Supply.CPUs))
 	case cpus.Overlap(n.Used.CPUs) > 0:

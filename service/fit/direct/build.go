@@ -15,9 +15,17 @@ func (s *solver) build(set fleet.CellMask) fleet.Allocation {
 	if !s.node.Counts(fleet.ResourceEphemeralStorage) && s.shape.Peak.Get(fleet.ResourceEphemeralStorage) > 0 {
 		a.Caveats = append(a.Caveats, fleet.NewReason(fleet.ReasonStorageUnreported))
 	}
-	running := s.grantCPUs(set, &a)
-	tied := s.book(set, &a)
-	tied, located := s.grantDevices(set, tied, &a)
+	s.grantDevices(set, &a)
+	var weights perCell
+	var deviceCells fleet.CellMask
+	if set.Len() > 1 {
+		weights, deviceCells = s.deviceWeights(set, a.Devices)
+	}
+	running := s.grantCPUs(set, &weights, deviceCells, &a)
+	tied, located := s.tieToDevices(set, s.book(set, running, &weights, deviceCells, &a))
+	if !located {
+		a.Caveats = append(a.Caveats, fleet.NewReason(fleet.ReasonDeviceNUMAUnknown))
+	}
 
 	a.NUMA, a.Reached = s.machine.NUMAIDs(tied), fleet.AlignNone
 	switch {
@@ -30,11 +38,15 @@ func (s *solver) build(set fleet.CellMask) fleet.Allocation {
 }
 
 // grantCPUs returns the CPUs that the containers run on.
-func (s *solver) grantCPUs(set fleet.CellMask, a *fleet.Allocation) fleet.CPUSet {
+func (s *solver) grantCPUs(set fleet.CellMask, weights *perCell, deviceCells fleet.CellMask, a *fleet.Allocation) fleet.CPUSet {
 	if s.heldCPUs == 0 {
 		return fleet.CPUSet{}
 	}
-	s.pickCPUs(set)
+	if deviceCells != 0 {
+		s.pickCPUsNear(set, weights)
+	} else {
+		s.pickCPUs(set, nil)
+	}
 	running := fleet.NewCPUSet(s.cpus.running...)
 	a.CPUs = running.Union(fleet.NewCPUSet(s.cpus.idle...))
 	if len(a.Containers) == 1 {
@@ -72,15 +84,23 @@ func DealCPUs(m *fleet.Machine, shape *fleet.Shape, cpus []int, containers []fle
 }
 
 // book spreads shared CPU, memory and huge pages over the set, and returns the
-// cells that those and the exclusive CPUs lie on.
-func (s *solver) book(set fleet.CellMask, a *fleet.Allocation) (tied fleet.CellMask) {
-	var cpu, room, amounts [fleet.MaxNUMANodes]int64
+// cells that those and the exclusive CPUs lie on. Shared CPU follows the devices.
+// Memory does so too where they lie on several cells, and otherwise follows the CPUs.
+func (s *solver) book(set fleet.CellMask, running fleet.CPUSet, devices *perCell, deviceCells fleet.CellMask, a *fleet.Allocation) (tied fleet.CellMask) {
+	var cpu, room, amounts perCell
 	for cell := range set.All() {
-		cpu[cell] = int64(s.machine.Cells[cell].CPUs.Overlap(a.CPUs)) * fleet.Whole
-		room[cell] = s.cpuRoom[cell] - cpu[cell]
+		cpu[cell] = int64(s.machine.Cells[cell].CPUs.Overlap(running)) * fleet.Whole
+		room[cell] = s.cpuRoom[cell] - int64(s.machine.Cells[cell].CPUs.Overlap(a.CPUs))*fleet.Whole
+	}
+	cpuWeights, memoryWeights := &cpu, &cpu
+	if deviceCells != 0 {
+		cpuWeights = devices
+	}
+	if deviceCells.Len() > 1 {
+		memoryWeights = devices
 	}
 	if s.pinned && s.shape.SharedMilliCPU > 0 {
-		spread(s.shape.SharedMilliCPU, 1, set, &cpu, &room, &amounts)
+		s.spread(s.shape.SharedMilliCPU, 1, set, cpuWeights, &room, &amounts)
 		s.record(a, fleet.ResourceCPU, set, &amounts)
 		for cell := range set.All() {
 			cpu[cell] += amounts[cell]
@@ -89,7 +109,7 @@ func (s *solver) book(set fleet.CellMask, a *fleet.Allocation) (tied fleet.CellM
 	var memory fleet.CellMask
 	for i := range s.dims {
 		if d := &s.dims[i]; d.kind == memoryBytes {
-			spread(d.need, d.unit(set), set, &cpu, &d.have, &amounts)
+			s.spread(d.need, d.unit(set), set, memoryWeights, &d.have, &amounts)
 			memory |= s.record(a, d.resource, set, &amounts)
 		}
 	}
@@ -126,11 +146,14 @@ func (d *dimension) unit(set fleet.CellMask) int64 {
 }
 
 // spread divides need among the cells in proportion to their weight, as far as
-// they have room. What is left over goes to the weighted cells first.
-func spread(need, unit int64, set fleet.CellMask, weight, room, out *[fleet.MaxNUMANodes]int64) {
+// they have room. What is left over goes to the weighted cells first, and to expansion memory last.
+func (s *solver) spread(need, unit int64, set fleet.CellMask, weight, room, out *perCell) {
 	var total int64
+	var weighted fleet.CellMask
 	for cell := range set.All() {
-		total += weight[cell]
+		if weight[cell] > 0 {
+			total, weighted = total+weight[cell], weighted|fleet.OneCell(cell)
+		}
 	}
 	left := need
 	for cell := range set.All() {
@@ -141,19 +164,20 @@ func spread(need, unit int64, set fleet.CellMask, weight, room, out *[fleet.MaxN
 			left -= out[cell]
 		}
 	}
-	for _, weighted := range [...]bool{true, false} {
-		for cell := range set.All() {
-			if (weight[cell] > 0) == weighted {
-				more := min(left, room[cell]-out[cell])
-				out[cell] += more
-				left -= more
-			}
+	if left == 0 {
+		return
+	}
+	for _, cells := range [...]fleet.CellMask{weighted, set & s.machine.CellsOfKind(fleet.MemoryDRAM), set} {
+		for cell := range cells.All() {
+			more := min(left, room[cell]-out[cell])
+			out[cell] += more
+			left -= more
 		}
 	}
 }
 
 // record adds amounts of a resource to what is booked, and returns the cells that have any.
-func (s *solver) record(a *fleet.Allocation, resource string, set fleet.CellMask, amounts *[fleet.MaxNUMANodes]int64) (used fleet.CellMask) {
+func (s *solver) record(a *fleet.Allocation, resource string, set fleet.CellMask, amounts *perCell) (used fleet.CellMask) {
 	for cell := range set.All() {
 		if amounts[cell] > 0 {
 			used |= fleet.OneCell(cell)
@@ -163,24 +187,34 @@ func (s *solver) record(a *fleet.Allocation, resource string, set fleet.CellMask
 	return used
 }
 
-// grantDevices adds the devices' cells to those that the member is tied to, and
-// reports whether the locality of all of them is known.
-func (s *solver) grantDevices(set, tied fleet.CellMask, a *fleet.Allocation) (_ fleet.CellMask, located bool) {
-	located = true
+func (s *solver) grantDevices(set fleet.CellMask, a *fleet.Allocation) {
 	if len(s.pools) == 0 {
-		return tied, located
+		return
 	}
 	s.pickDevices(set)
 	if len(s.devices.bestPairs) > 0 {
 		a.Pairs = slices.Clone(s.devices.bestPairs)
 	}
-	var several []fleet.CellMask
 	for i := range s.pools {
 		p := &s.pools[i]
 		a.Devices = slices.Grow(a.Devices, len(p.slots))
-		for slot, candidate := range p.best {
-			a.Devices = addGrant(a.Devices, s.machine.Devices[p.candidates[candidate].device].DeviceRef, p.slots[slot])
-			switch cells := p.candidates[candidate].cells & set; cells.Len() {
+		for slot, chosen := range p.best {
+			on := &p.candidates[chosen]
+			a.Devices = addGrant(a.Devices, s.machine.Devices[on.device].DeviceRef, on.size(p.slots[slot]))
+		}
+	}
+	s.dealDevices(a)
+}
+
+// tieToDevices adds the granted devices' cells to those that the member is tied
+// to, and reports whether the locality of all of them is known.
+func (s *solver) tieToDevices(set, tied fleet.CellMask) (_ fleet.CellMask, located bool) {
+	located = true
+	var several []fleet.CellMask
+	for i := range s.pools {
+		p := &s.pools[i]
+		for _, chosen := range p.best {
+			switch cells := p.candidates[chosen].cells & set; cells.Len() {
 			case 0:
 				located = false
 			case 1:
@@ -195,10 +229,6 @@ func (s *solver) grantDevices(set, tied fleet.CellMask, a *fleet.Allocation) (_ 
 			tied |= fleet.OneCell(cells.First())
 		}
 	}
-	s.dealDevices(a)
-	if !located {
-		a.Caveats = append(a.Caveats, fleet.NewReason(fleet.ReasonDeviceNUMAUnknown))
-	}
 	return tied, located
 }
 
@@ -211,7 +241,8 @@ func (s *solver) dealDevices(a *fleet.Allocation) {
 		p := &s.pools[i]
 		for _, use := range p.uses {
 			c := &a.Containers[use.container]
-			c.Devices = addGrant(c.Devices, s.machine.Devices[p.candidates[p.best[use.slot]].device].DeviceRef, use.milli)
+			on := &p.candidates[p.best[use.slot]]
+			c.Devices = addGrant(c.Devices, s.machine.Devices[on.device].DeviceRef, on.size(use.milli))
 		}
 	}
 }

@@ -37,8 +37,10 @@ type cellSearch struct {
 	gaveUp bool
 	// limit is the widest set that the alignment permits.
 	limit int
-	// unpaired is set once a set had the amounts but not the required pairs.
+	// unpaired is set once a set had the amounts but not the required pairs, and
+	// unlinked names a resource whose devices there were not joined as required.
 	unpaired bool
+	unlinked string
 
 	found    bool
 	best     fleet.CellMask
@@ -245,7 +247,7 @@ func (s *solver) consider(set fleet.CellMask) bool {
 			return false
 		}
 	}
-	if s.shape.WholeCores && s.heldCPUs > 0 && !s.pickCPUs(set) {
+	if (s.shape.WholeCores || s.shape.WholeL3) && s.heldCPUs > 0 && !s.pickCPUs(set, nil) {
 		return false
 	}
 	var cost cellCost

@@ -7,8 +7,10 @@ type cellCost [costFields]int64
 
 const (
 	costUnpreferred = iota
+	costWorstPair
 	costPairing
 	costLinks
+	costPeersLost
 	costUnpacked
 	costDistance
 	// The rest is best fit: use up what is nearly full, so that large members keep their place.

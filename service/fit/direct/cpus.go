@@ -11,6 +11,8 @@ import (
 type cpuPicker struct {
 	cores  []freeCore
 	groups []cacheGroup
+	// from are the CPUs to pick among.
+	from fleet.CPUSet
 	// caps is how many more CPUs each cell can give up.
 	caps [fleet.MaxNUMANodes]int
 	// left is how many CPUs are still wanted, and singles how many of those may
@@ -28,24 +30,42 @@ type freeCore struct {
 	free int
 }
 
-// cacheGroup is the part of an L3 group that lies in one cell and socket.
+// cacheGroup is the part of an L3 group that lies in one cell and socket, and is all isolated or all not.
 type cacheGroup struct {
 	cell, socket, l3 int
+	isolated         bool
 	// whole and partly held count the free threads of idle and of partly held cores.
 	whole, partial int
 	used           bool
 }
 
 // pickCPUs picks the exclusive CPUs, and reports whether shared CPU keeps its room.
-// Without wholeCores it succeeds wherever the dimensions add up.
-func (s *solver) pickCPUs(set fleet.CellMask) bool {
+// Without wholeCores and wholeL3 it succeeds wherever the dimensions add up.
+// Unless it is nil, quota limits how many come from each cell.
+func (s *solver) pickCPUs(set fleet.CellMask, quota *perCell) bool {
 	p := &s.cpus
-	if !s.named.held.IsEmpty() {
+	switch {
+	case !s.named.held.IsEmpty():
 		p.running = append(p.running[:0], ByCore(s.machine, s.named.running)...)
 		p.idle = append(p.idle[:0], s.named.held.Difference(s.named.running).List()...)
-		return s.leavesSharedRoom(set)
+	case s.shape.WholeL3:
+		held, ok := s.pickL3Groups(set, quota)
+		if !ok || !s.pickFrom(held.Intersection(s.usableCPUs), set, quota) {
+			return false
+		}
+		p.idle = append(p.idle, held.Difference(fleet.NewCPUSet(p.running...)).List()...)
+	default:
+		if ok := s.pickFrom(s.usableCPUs, set, quota); !ok || !s.shape.WholeCores {
+			return ok
+		}
 	}
-	s.listFreeCores(set)
+	return s.leavesSharedRoom(set)
+}
+
+func (s *solver) pickFrom(cpus fleet.CPUSet, set fleet.CellMask, quota *perCell) bool {
+	p := &s.cpus
+	p.from = cpus
+	s.listFreeCores(set, quota)
 	s.keepToOneSocket(set)
 	for p.left > 0 {
 		b := p.nextGroup()
@@ -54,28 +74,44 @@ func (s *solver) pickCPUs(set fleet.CellMask) bool {
 		}
 		s.takeFromGroup(b)
 	}
-	if !s.shape.WholeCores {
+	if !s.wholeCores() {
 		s.takeAnyThreads()
-		return true
-	}
-	if p.left > 0 || len(p.running)+len(p.idle) > s.heldCPUs {
+	} else if p.left > 0 || p.held() > s.heldCPUs {
 		// Cores of several sizes may add up better across L3 groups.
-		s.listFreeCores(set)
+		s.listFreeCores(set, quota)
 		s.takeCoresBySize()
 	}
-	return p.left == 0 && s.leavesSharedRoom(set)
+	return p.left == 0
 }
 
-func (s *solver) leavesSharedRoom(set fleet.CellMask) bool {
-	need := int64(len(s.cpus.running)+len(s.cpus.idle))*fleet.Whole + s.shape.SharedMilliCPU
-	var room int64
-	for cell := range set.All() {
-		room += s.cpuRoom[cell]
+func (p *cpuPicker) held() int { return len(p.running) + len(p.idle) }
+
+// quotaOf returns the most CPUs that the member may run on in a cell.
+func (s *solver) quotaOf(cell int, quota *perCell) int {
+	if quota == nil {
+		return s.cpuCap(cell)
 	}
-	return need <= room && (s.idle || need <= s.node.Free(fleet.ResourceCPU))
+	return int(quota[cell])
 }
 
-func (s *solver) listFreeCores(set fleet.CellMask) {
+// leavesSharedRoom reports whether the CPUs picked leave room for the shared CPU of this member and of others.
+func (s *solver) leavesSharedRoom(set fleet.CellMask) bool {
+	held := fleet.NewCPUSet(slices.Concat(s.cpus.running, s.cpus.idle)...)
+	var room int64
+	for cell := range s.machine.Cells {
+		left := s.cpuRoom[cell] - int64(s.machine.Cells[cell].CPUs.Overlap(held))*fleet.Whole
+		if left < 0 {
+			return false
+		}
+		if set.Has(cell) {
+			room += left
+		}
+	}
+	need := int64(held.Len())*fleet.Whole + s.shape.SharedMilliCPU
+	return s.shape.SharedMilliCPU <= room && (s.idle || need <= s.node.Free(fleet.ResourceCPU))
+}
+
+func (s *solver) listFreeCores(set fleet.CellMask, quota *perCell) {
 	p := &s.cpus
 	p.cores, p.groups, p.running, p.idle = p.cores[:0], p.groups[:0], p.running[:0], p.idle[:0]
 	var whole [fleet.MaxNUMANodes]int
@@ -85,8 +121,8 @@ func (s *solver) listFreeCores(set fleet.CellMask) {
 		if core.Cells&set == 0 {
 			continue
 		}
-		free, threads := core.CPUs.Overlap(s.freeCPUs), core.CPUs.Len()
-		if free == 0 || free < threads && s.shape.WholeCores {
+		free, threads := core.CPUs.Overlap(p.from), core.CPUs.Len()
+		if free == 0 || free < threads && s.wholeCores() {
 			continue
 		}
 		b := p.groupOf(s.machine, core)
@@ -102,7 +138,7 @@ func (s *solver) listFreeCores(set fleet.CellMask) {
 	p.left = s.shape.ExclusiveCPUs
 	inWholeCores := 0
 	for cell := range set.All() {
-		p.caps[cell] = s.cpuCap(cell)
+		p.caps[cell] = s.quotaOf(cell, quota)
 		inWholeCores += min(whole[cell], p.caps[cell])
 	}
 	p.singles = max(p.left%widest, p.left-inWholeCores)
@@ -114,13 +150,13 @@ func (p *cpuPicker) groupOf(m *fleet.Machine, core *fleet.CPUGroup) int {
 		cpu, _ = m.CPU(id)
 		break
 	}
-	cell := core.Cells.First()
+	cell, isolated := core.Cells.First(), m.Isolated.Has(cpu.ID)
 	for i := len(p.groups) - 1; i >= 0; i-- {
-		if b := &p.groups[i]; b.l3 == cpu.L3 && b.cell == cell && b.socket == cpu.Socket {
+		if b := &p.groups[i]; b.l3 == cpu.L3 && b.cell == cell && b.socket == cpu.Socket && b.isolated == isolated {
 			return i
 		}
 	}
-	p.groups = append(p.groups, cacheGroup{cell: cell, socket: cpu.Socket, l3: cpu.L3})
+	p.groups = append(p.groups, cacheGroup{cell: cell, socket: cpu.Socket, l3: cpu.L3, isolated: isolated})
 	return len(p.groups) - 1
 }
 
@@ -151,7 +187,7 @@ func (s *solver) keepToOneSocket(set fleet.CellMask) {
 // nextGroup returns the fullest group that holds all that is left, or else the
 // largest, which makes for the fewest L3 groups. It is -1 if none has anything.
 func (p *cpuPicker) nextGroup() int {
-	best, bestRank := -1, [3]int{}
+	best, bestRank := -1, [4]int{}
 	for i := range p.groups {
 		b := &p.groups[i]
 		gives := min(p.caps[b.cell], b.whole+min(b.partial, p.singles))
@@ -159,7 +195,10 @@ func (p *cpuPicker) nextGroup() int {
 			continue
 		}
 		// Breaking one more core is worse than a loose fit.
-		rank := [3]int{max(0, p.left-gives), max(0, p.singles-b.partial), b.whole + b.partial}
+		rank := [4]int{0, max(0, p.left-gives), max(0, p.singles-b.partial), b.whole + b.partial}
+		if b.isolated {
+			rank[0] = 1 // They are kept for the members that ask for them.
+		}
 		if best < 0 || slices.Compare(rank[:], bestRank[:]) < 0 {
 			best, bestRank = i, rank
 		}
@@ -197,7 +236,7 @@ func (p *cpuPicker) room(core *freeCore) int { return min(p.left, p.caps[p.group
 func (s *solver) takeRemainder(core *freeCore) {
 	p := &s.cpus
 	held := p.left
-	if s.shape.WholeCores {
+	if s.wholeCores() {
 		held = core.threads
 	}
 	if held <= p.caps[p.groups[core.group].cell] {
@@ -238,12 +277,12 @@ func (s *solver) take(core *freeCore, n int) {
 	p.left -= n
 	for id := range s.machine.Cores[core.index].CPUs.All() {
 		switch {
-		case !s.freeCPUs.Has(id), core.free < core.threads && slices.Contains(p.running, id):
+		case !p.from.Has(id), core.free < core.threads && slices.Contains(p.running, id):
 			continue
 		case n > 0:
 			p.running = append(p.running, id)
 			n--
-		case s.shape.WholeCores:
+		case s.wholeCores():
 			p.idle = append(p.idle, id)
 		default:
 			continue

@@ -41,8 +41,8 @@ type stage struct {
 
 // deviceCost ranks choices of devices. Lower is better, field by field.
 type deviceCost struct {
-	// missed is how far preferred pairings fall short.
-	missed int64
+	// worstMiss is how far the worst pair falls short of the closeness preferred, and missed the sum for all.
+	worstMiss, missed int64
 	// links is less the weight of the links among the chosen devices, and cut
 	// the weight of all their links to free devices, which others lose.
 	links, cut int64
@@ -50,18 +50,20 @@ type deviceCost struct {
 	apart int64
 	// share is the free room on the devices that shares land on.
 	share int64
+	// peers sums the chosen candidates' peers.
+	peers int64
 }
 
 func (a deviceCost) compare(b deviceCost) int {
-	return cmp.Or(cmp.Compare(a.missed, b.missed), cmp.Compare(a.links, b.links), cmp.Compare(a.share, b.share),
-		cmp.Compare(a.apart, b.apart), cmp.Compare(a.cut, b.cut))
+	return cmp.Or(cmp.Compare(a.worstMiss, b.worstMiss), cmp.Compare(a.missed, b.missed), cmp.Compare(a.links, b.links), cmp.Compare(a.share, b.share),
+		cmp.Compare(a.peers, b.peers), cmp.Compare(a.apart, b.apart), cmp.Compare(a.cut, b.cut))
 }
 
 func (d *devicePicker) reset() { d.spent = 0 }
 
 // rateDevices reports whether the devices can be had within a set of cells, and at what cost.
 func (s *solver) rateDevices(set fleet.CellMask, cost *cellCost) bool {
-	if len(s.shape.Pairings) == 0 && !slices.ContainsFunc(s.pools, func(p pool) bool { return len(p.slots) > 1 || p.wholes == 0 }) {
+	if len(s.shape.Pairings) == 0 && !slices.ContainsFunc(s.pools, func(p pool) bool { return len(p.slots) > 1 || p.wholes == 0 || p.partlyLinked }) {
 		return true // One whole device of each kind: the dimensions have settled it.
 	}
 	if s.devices.spent > allDeviceSteps {
@@ -69,7 +71,8 @@ func (s *solver) rateDevices(set fleet.CellMask, cost *cellCost) bool {
 		return false
 	}
 	total, ok := s.pickDevices(set)
-	cost[costPairing], cost[costLinks], cost[costShare] = total.missed, total.links, total.share
+	cost[costWorstPair], cost[costPairing] = total.worstMiss, total.missed
+	cost[costLinks], cost[costPeersLost], cost[costShare] = total.links, total.peers, total.share
 	return ok
 }
 
@@ -98,6 +101,8 @@ func (s *solver) pickDevices(set fleet.CellMask) (total deviceCost, ok bool) {
 			s.cells.unpaired = s.cells.unpaired || i < 0
 			return total, false
 		}
+		total.worstMiss = max(total.worstMiss, d.bestCost.worstMiss)
+		total.peers += d.bestCost.peers
 		total.missed += d.bestCost.missed
 		total.links += d.bestCost.links
 		total.share += d.bestCost.share
@@ -122,7 +127,7 @@ func (s *solver) searchDevices() bool {
 	d := &s.devices
 	for _, d.relaxed = range [...]bool{false, true} {
 		d.steps, d.found, d.cost, d.pairs = deviceSteps+2*fleet.MaxDevices, false, deviceCost{}, d.pairs[:0]
-		d.firstOnly = s.idle || d.relaxed
+		d.firstOnly = s.widthOnly || d.relaxed
 		before := d.steps
 		s.runStage(0)
 		d.spent += before - d.steps
@@ -174,7 +179,7 @@ func (s *solver) fillWholes(at, from int, weighed bool) (reached bool) {
 		return s.fillShares(at)
 	}
 	for candidate := from; candidate+left <= len(p.candidates); candidate++ {
-		if o := &p.candidates[candidate]; o.free < fleet.Whole || o.taken > 0 || !p.within(candidate, d.set) || !s.canPair(at, candidate) {
+		if o := &p.candidates[candidate]; o.free < fleet.Whole || o.taken > 0 || !p.within(candidate, d.set) || !s.canJoin(p, candidate) || !s.canPair(at, candidate) {
 			continue
 		}
 		d.steps--
@@ -182,6 +187,7 @@ func (s *solver) fillWholes(at, from int, weighed bool) (reached bool) {
 			break
 		}
 		before := d.cost
+		d.cost.peers += p.candidates[candidate].peers
 		if weighed {
 			p.addLinks(candidate, &d.cost)
 		}
@@ -201,7 +207,7 @@ func (s *solver) fillShares(at int) (reached bool) {
 	d := &s.devices
 	p := d.stages[at].pool
 	if len(p.chosen) == len(p.slots) {
-		return s.runStage(at + 1)
+		return s.joined(p) && s.runStage(at+1)
 	}
 	milli := p.slots[len(p.chosen)]
 	for candidate := s.nextForShare(p, milli, -1); candidate >= 0; candidate = s.nextForShare(p, milli, candidate) {
@@ -211,6 +217,7 @@ func (s *solver) fillShares(at int) (reached bool) {
 		}
 		before := d.cost
 		d.cost.share += s.shareRank(p, candidate)
+		d.cost.peers += p.candidates[candidate].peers
 		p.take(candidate)
 		reached = s.fillShares(at) || reached
 		p.untake()
@@ -224,10 +231,12 @@ func (s *solver) fillShares(at int) (reached bool) {
 
 // nextForShare returns the candidate that ranks next after last for a share, or -1.
 func (s *solver) nextForShare(p *pool, milli int64, last int) int {
-	order := func(a, b int) int { return cmp.Or(cmp.Compare(s.shareRank(p, a), s.shareRank(p, b)), a-b) }
+	order := func(a, b int) int {
+		return cmp.Or(cmp.Compare(s.shareRank(p, a), s.shareRank(p, b)), cmp.Compare(p.candidates[a].peers, p.candidates[b].peers), a-b)
+	}
 	next := -1
 	for i := range p.candidates {
-		if p.candidates[i].free-p.candidates[i].taken >= milli && p.within(i, s.devices.set) &&
+		if p.candidates[i].free-p.candidates[i].taken >= p.candidates[i].size(milli) && p.within(i, s.devices.set) &&
 			(last < 0 || order(last, i) < 0) && (next < 0 || order(i, next) < 0) {
 			next = i
 		}
@@ -235,8 +244,15 @@ func (s *solver) nextForShare(p *pool, milli int64, last int) int {
 	return next
 }
 
+// shareRank is lowest for the device that a share should fill first.
 func (s *solver) shareRank(p *pool, candidate int) int64 {
-	if free := p.candidates[candidate].free - p.candidates[candidate].taken; free != s.prefer.ShareFree {
+	c := &p.candidates[candidate]
+	free := c.free - c.taken
+	if c.least > 0 {
+		// Devices differ in size, so the fullest is the one with the fewest bytes free.
+		return free * (s.machine.Devices[c.device].Memory() >> 10)
+	}
+	if free != s.prefer.ShareFree {
 		return free
 	}
 	return 0

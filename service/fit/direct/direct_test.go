@@ -15,6 +15,8 @@ const (
 	twoSockets = "2x cpu=8 memory=32Gi gpu=2"
 	fourCells  = "2x socket=0 cpu=4 memory=8Gi | 2x socket=1 cpu=4 memory=8Gi"
 	threaded   = "cpu=16 threads=2 l3=8 memory=32Gi"
+	tiered     = "2x cpu=4 memory=8Gi | memory=64Gi kind=expansion socket=0"
+	cards      = "cpu=4 memory=8Gi gpu=1 gpu-memory=80Gi | cpu=4 memory=8Gi gpu=1 gpu-memory=24Gi"
 	switched   = "2x cpu=8 memory=32Gi gpu=4 nic=2 switches=2"
 )
 
@@ -62,7 +64,31 @@ func TestSolve(t *testing.T) {
 		{"and large memory", "cpu=8 memory=256Gi | cpu=8 memory=8Gi", "", "cpu=2", "8-9 mem1"},
 		{"an idle socket stays whole", "socket=0 cpu=4 memory=8Gi | 2x socket=1 cpu=4 memory=8Gi | socket=0 cpu=4 memory=8Gi", "cpu=4", "cpu=4", "12-15 mem3"},
 		{"memory decides the NUMA node", twoSockets, "cpu=1 memory=30Gi", "cpu=1 memory=4Gi", "8 mem1"},
-		{"best-effort spans when it must", twoSockets, "", "cpu=2 gpu=3", "0-1 mem0 gpu0 gpu1 gpu2"},
+		{"best-effort spans when it must", twoSockets, "", "cpu=3 memory=3Gi gpu=3", "0-1,8 mem0-1 gpu0 gpu1 gpu2"},
+		{"CPUs and memory follow the GPUs", "2x cpu=16 threads=2 memory=32Gi gpu=4", "", "cpu=12 memory=8Gi gpu=6", "0-7,16-19 mem0-1 gpu0 gpu1 gpu2 gpu3 gpu4 gpu5"},
+		{"as far as there is room", twoSockets, "cpu=7 memory=32Gi", "cpu=6 memory=8Gi gpu=4", "7-12 mem1 gpu0 gpu1 gpu2 gpu3"},
+		{"the CPUs beside the only GPU come first", "cpu=8 memory=8Gi | cpu=4 memory=8Gi gpu=1", "", "cpu=9 memory=9Gi gpu=1", "0-4,8-11 mem0-1 gpu0"},
+		{"a lone job takes the GPU whose partner is gone", "cpu=4 memory=8Gi gpu=2 nvlink=2 | cpu=4 memory=8Gi gpu=4 nvlink=2 model=b", "gpu=1 model=b", "gpu=1", "gpu3"},
+		{"and so does a share", "cpu=4 memory=8Gi gpu=3 nvlink=2", "", "gpu=300m", "gpu2"},
+		{"a GPU keeps its own NIC", "cpu=4 memory=8Gi gpu=1 | cpu=4 memory=8Gi gpu=1 nic=1 switches=1 | cpu=4 memory=8Gi nic=1", "", "gpu=2 nic=2 pair=pcie-switch?",
+			"nic1 nic0 gpu0 gpu1 | gpu0+nic1 machine | gpu1+nic0 pcie-switch"},
+		{"wholeL3 holds the rest of the group", threaded, "cpu=1", "cpu=3 whole-l3", "8-10 mem0 | idle 11-15"},
+		{"wholeL3 counts idle groups", threaded, "cpu=1", "cpu=9 whole-l3", "WHOLE_CORES: needs 9 CPUs in L3 groups of its own; idle groups have 8"},
+		{"wholeL3 leaves room for shared CPU", threaded, "cpu=500m", "cpu=9 whole-l3", "WHOLE_CORES: the CPUs that it would hold idle would leave too little for shared CPU"},
+		{"whole L3 groups follow the GPUs", "2x cpu=8 l3=2 memory=8Gi gpu=1", "", "cpu=4 memory=2Gi gpu=2 whole-l3", "0-1,8-9 mem0-1 gpu0 gpu1"},
+		{"but no more are held for that", "2x cpu=8 l3=4 memory=8Gi gpu=1", "", "cpu=4 memory=2Gi gpu=2 whole-l3", "0-3 mem0-1 gpu0 gpu1"},
+		{"efficiency cores", "cpu=8 efficiency=4 memory=8Gi", "", "cpu=2 cpu-kind=efficiency", "4-5 mem0"},
+		{"a machine of one kind has neither", threaded, "", "cpu=2 cpu-kind=performance",
+			"INSUFFICIENT: needs 2 CPUs of the kind performance; those that it could have come to 0, since the node reports none"},
+		{"expansion memory when asked", tiered, "", "cpu=500m memory=1Gi memory-kind=expansion", "mem2"},
+		{"DRAM first, even on the other socket", tiered, "", "cpu=1 memory=12Gi", "0 mem0-1"},
+		{"then expansion memory", tiered, "", "cpu=1 memory=20Gi", "0 mem0,2"},
+		{"unless DRAM is asked for", tiered, "", "cpu=1 memory=20Gi memory-kind=dram", "INSUFFICIENT: needs 20Gi of memory of the kind dram; what is free of it comes to 16Gi"},
+		{"linked devices", "cpu=4 memory=8Gi gpu=4 nvlink=2", "", "gpu=3 linked", "PAIRING: needs 3 nvidia.com/gpu joined by NVLink or XGMI; the devices it could get are not"},
+		{"device memory takes the smallest card that has it", cards, "", "gpu-memory=20Gi", "gpu1"},
+		{"three thirds of a card fit", cards, "2x gpu-memory=8Gi", "gpu-memory=8Gi", "gpu1"},
+		{"device memory lies on one card", cards, "gpu-memory=60Gi", "gpu-memory=30Gi", "DEVICE_SHARE: needs 30Gi of the memory of one nvidia.com/gpu; the most that any has free is 24Gi"},
+		{"a whole card must have it too", cards, "", "gpu=2 gpu-memory=30Gi", "DEVICE_SELECTOR: needs 2 nvidia.com/gpu with memory>=30Gi; the free ones that match come to 1"},
 		{"memory follows the CPUs", twoSockets, "", "cpu=12 memory=6Gi", "0-11 mem0-1"},
 		{"two NUMA nodes of one socket beat two sockets", fourCells, "cpu=4", "cpu=6 memory=3Gi", "8-13 mem2-3"},
 		{"restricted allows the empty machine's width", fourCells, "", "cpu=6 memory=3Gi restricted", "0-5 mem0-1"},
@@ -150,6 +176,29 @@ func TestWholeCoresOfTwoSizes(t *testing.T) {
 	expect(t, n, "cpu=3 whole-cores", "0-1,4 mem0")
 }
 
+func TestIsolatedCPUs(t *testing.T) {
+	h := fleettest.Hardware("cpu=8 memory=8Gi")
+	h.Isolated = fleet.NewCPUSet(0, 1)
+	report := fleet.Report{Machine: fleet.IndexMachine(h)}
+	expect(t, fleettest.State(fleet.Layers{Report: &report}), "cpu=2 cpu-kind=isolated",
+		"INSUFFICIENT: needs 2 CPUs of the kind isolated; those that it could have come to 0, since the node's systemReserve does not set grantIsolatedCpus")
+	report.System.GrantIsolated = true
+	n := fleettest.State(fleet.Layers{Report: &report})
+	expect(t, n, "cpu=2 cpu-kind=isolated", "0-1 mem0")
+	expect(t, n, "cpu=2", "2-3 mem0")
+	expect(t, n, "cpu=7", "0,2-7 mem0")
+}
+
+func TestAnL3GroupOverTwoNUMANodes(t *testing.T) {
+	n := edited("2x socket=0 cpu=4 memory=8Gi", func(h *fleet.Hardware) {
+		for i := range h.CPUs {
+			h.CPUs[i].L3 = 0
+		}
+	})
+	expect(t, n, "cpu=2 whole-l3 single-numa-node", "0-1 mem0 | idle 2-7")
+	expect(t, fleettest.Fill(n, "cpu=1"), "cpu=2 whole-l3", "WHOLE_CORES:")
+}
+
 func link(h *fleet.Hardware, lanes int, pairs ...[2]int) {
 	for _, p := range pairs {
 		h.Links = append(h.Links, fleet.Link{A: h.Devices[p[0]].DeviceRef, B: h.Devices[p[1]].DeviceRef, Kind: fleet.LinkNVLink, Lanes: lanes})
@@ -222,7 +271,7 @@ func TestSixtyFourNUMANodes(t *testing.T) {
 }
 
 func TestAssign(t *testing.T) {
-	n := filled("2x cpu=8 threads=2 memory=32Gi gpu=2", "cpu=1 gpu=1")
+	n := filled("2x cpu=8 threads=2 l3=4 memory=32Gi gpu=2", "cpu=1 gpu=1")
 	for _, tc := range []struct {
 		shape, cpus, gpu string
 		memory           []int
@@ -233,6 +282,10 @@ func TestAssign(t *testing.T) {
 		{"cpu=2 gpu=1", "", "gpu3", nil, "8-9 mem1 gpu3"},
 		{"cpu=2 whole-cores", "2,4", "", nil, "2,4 mem0 | idle 3,5"},
 		{"cpu=1 whole-cores", "1", "", nil, "WHOLE_CORES: wholeCores also needs the sibling CPUs 0, which are not free"},
+		{"cpu=1 whole-l3", "9", "", nil, "9 mem1 | idle 8,10-11"},
+		{"cpu=1 whole-l3", "2", "", nil, "WHOLE_CORES: wholeL3 also needs the CPUs 0, which are not free"},
+		{"cpu=1 cpu-kind=efficiency", "2", "", nil, "ASSIGNMENT: CPUs 2 are not of the kind efficiency"},
+		{"cpu=1 memory-kind=expansion", "", "", []int{0}, "ASSIGNMENT: the memory of NUMA node 0 is not of the kind expansion"},
 		{"cpu=2", "0-1", "", nil, "TAKEN: CPUs 0 are already held"},
 		{"gpu=1", "", "gpu0", nil, "TAKEN: device nvidia.com/gpu=gpu0 is already held"},
 		{"cpu=2", "2-4", "", nil, "ASSIGNMENT: the assignment names 3 CPUs, but the member asks for 2"},

@@ -25,7 +25,7 @@ func linkWeight(m *fleet.Machine, a, b int) int64 {
 	weight := pathWeights[m.Closeness(a, b)]
 	var bandwidth int64
 	for _, link := range m.LinksBetween(a, b) {
-		if link.Kind != fleet.LinkNVLink && link.Kind != fleet.LinkXGMI {
+		if !link.Kind.IsFabric() {
 			continue
 		}
 		rate := link.MBPerSecond
@@ -140,4 +140,50 @@ func (p *pool) addLinks(candidate int, cost *deviceCost) {
 		cost.links -= row[other]
 	}
 	cost.cut += row[candidate]
+}
+
+// findComponents numbers the sets of candidates that links join.
+func (p *pool) findComponents(m *fleet.Machine) {
+	position := make(map[int]int, len(p.candidates))
+	for i, c := range p.candidates {
+		position[c.device] = i
+	}
+	var visit func(device, component int)
+	visit = func(device, component int) {
+		if i, unseen := position[device]; unseen {
+			delete(position, device)
+			p.candidates[i].component = component
+			for _, peer := range m.Peers[device] {
+				visit(peer, component)
+			}
+		}
+	}
+	for i, c := range p.candidates {
+		visit(c.device, i)
+	}
+}
+
+// canJoin is a quick test that spares the search the sets of a linked pool that cannot be joined.
+func (s *solver) canJoin(p *pool, candidate int) bool {
+	if !p.linked || len(p.chosen) == 0 || p.candidates[candidate].component == p.candidates[p.chosen[0]].component {
+		return true
+	}
+	s.cells.unlinked = p.resource
+	return false
+}
+
+// joined reports whether a pool's chosen devices are linked, if they must be.
+func (s *solver) joined(p *pool) bool {
+	if !p.linked {
+		return true
+	}
+	var devices []int
+	for _, chosen := range p.distinct() {
+		devices = append(devices, p.candidates[chosen].device)
+	}
+	if s.machine.Joined(devices) {
+		return true
+	}
+	s.cells.unlinked = p.resource
+	return false
 }

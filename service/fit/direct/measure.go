@@ -37,7 +37,8 @@ func (d *dimension) sum(cells fleet.CellMask) int64 {
 
 // measure turns the shape and the node into dimensions and device pools.
 func (s *solver) measure() {
-	s.dims, s.pools, s.heldCPUs, s.freeCPUs = s.dims[:0], s.pools[:0], 0, fleet.CPUSet{}
+	s.dims, s.pools, s.heldCPUs = s.dims[:0], s.pools[:0], 0
+	s.freeCPUs, s.usableCPUs = fleet.CPUSet{}, fleet.CPUSet{}
 	if s.pinned {
 		s.measureCPU()
 	}
@@ -94,17 +95,26 @@ func (s *solver) measureCPU() {
 func (s *solver) measureExclusive() {
 	d := s.addDimension(exclusiveCPU, fleet.ResourceCPU, 0)
 	s.heldCPUs = s.shape.ExclusiveCPUs
-	eligible := s.freeCPUs
+	s.usableCPUs = s.freeCPUs
+	if s.shape.WholeL3 {
+		s.usableCPUs = idleL3CPUs(s.machine, s.freeCPUs)
+	}
+	if s.shape.CPUKind != "" {
+		s.usableCPUs = s.usableCPUs.Intersection(s.machine.CPUsOfKind(s.shape.CPUKind))
+	}
 	switch {
+	case !s.named.held.IsEmpty() && s.shape.WholeL3:
+		// The idle rest of an L3 group may lie on other cells than the member is tied to.
+		s.usableCPUs = s.usableCPUs.Intersection(s.named.running)
 	case !s.named.held.IsEmpty():
-		s.heldCPUs, eligible = s.named.held.Len(), eligible.Intersection(s.named.held)
-	case s.shape.WholeCores:
+		s.heldCPUs, s.usableCPUs = s.named.held.Len(), s.freeCPUs.Intersection(s.named.held)
+	case s.wholeCores():
 		s.measureWholeCores(d)
 		return
 	}
 	d.need = int64(s.heldCPUs) * fleet.Whole
 	for cell := range s.machine.Cells {
-		d.have[cell] = int64(min(s.machine.Cells[cell].CPUs.Overlap(eligible), s.cpuCap(cell))) * fleet.Whole
+		d.have[cell] = int64(min(s.machine.Cells[cell].CPUs.Overlap(s.usableCPUs), s.cpuCap(cell))) * fleet.Whole
 	}
 }
 
@@ -112,7 +122,7 @@ func (s *solver) measureWholeCores(d *dimension) {
 	step := 0
 	for i := range s.machine.Cores {
 		core := &s.machine.Cores[i]
-		if threads := core.CPUs.Len(); core.CPUs.IsSubsetOf(s.freeCPUs) {
+		if threads := core.CPUs.Len(); core.CPUs.IsSubsetOf(s.usableCPUs) {
 			d.have[core.Cells.First()] += int64(threads) * fleet.Whole
 			step = gcd(step, threads)
 		}
@@ -124,6 +134,9 @@ func (s *solver) measureWholeCores(d *dimension) {
 		d.have[cell] = min(d.have[cell], int64(s.cpuCap(cell)/step*step)*fleet.Whole)
 	}
 }
+
+// wholeCores reports whether CPUs are picked as whole cores. Whole L3 groups have only whole cores anyway.
+func (p *problem) wholeCores() bool { return p.shape.WholeCores && !p.shape.WholeL3 }
 
 // cpuCap is the most CPUs that a cell can give up and still serve its shared CPU.
 func (s *solver) cpuCap(cell int) int { return int(s.cpuRoom[cell] / fleet.Whole) }
@@ -140,7 +153,11 @@ func (s *solver) measureMemory(amount fleet.Amount) {
 		return // That kubelet pins no memory, so memory makes no member wider.
 	}
 	d := s.addDimension(memoryBytes, amount.Resource, amount.Value)
-	for cell := range s.machine.Cells {
+	kind := s.shape.MemoryKind
+	if s.dramOnly {
+		kind = fleet.MemoryDRAM
+	}
+	for cell := range s.machine.CellsOfKind(kind).All() {
 		switch {
 		case s.idle:
 			d.have[cell] = s.node.Supply.Memory[cell].Get(amount.Resource)
@@ -151,13 +168,13 @@ func (s *solver) measureMemory(amount fleet.Amount) {
 }
 
 func (s *solver) measureDevices(resource string) {
-	devices := s.machine.Pool(resource)
-	if devices == nil {
+	devices := s.machine.PoolOf(resource)
+	if devices.Devices == nil {
 		return // A plain counter, which only totals limit.
 	}
 	s.pools = slices.Grow(s.pools, 1)[:len(s.pools)+1]
 	p := &s.pools[len(s.pools)-1]
-	p.fill(&s.problem, resource, devices)
+	p.fill(&s.problem, devices)
 
 	d := s.addDimension(deviceMilli, resource, p.need)
 	var located int64

@@ -21,6 +21,8 @@ type pool struct {
 	candidates []candidate
 	// unlocated allows candidates of unknown locality.
 	unlocated bool
+	// linked requires the devices to be joined by NVLink or XGMI, and partlyLinked is as in fleet.DevicePool.
+	linked, partlyLinked bool
 	// weights rates the link between each two candidates. It is empty until needed.
 	weights []int64
 
@@ -39,18 +41,29 @@ type candidate struct {
 	free   int64
 	// taken is what the slots filled so far use of it.
 	taken int64
+	// least is the smallest share of it that has the device memory asked for.
+	least int64
+	// peers counts the idle devices that lose a link if this one is taken. It is
+	// zero unless the pool is partly linked, since no choice then loses more than another.
+	peers int64
+	// component is equal for candidates that links could join. It is set only in a linked pool.
+	component int
 }
 
-func (p *pool) fill(from *problem, resource string, devices []int) {
-	p.resource, p.unlocated = resource, false
+// size returns how much of the device a slot takes.
+func (c *candidate) size(milli int64) int64 { return max(milli, c.least) }
+
+func (p *pool) fill(from *problem, devices fleet.DevicePool) {
+	p.resource, p.unlocated, p.partlyLinked = devices.Resource, false, devices.PartlyLinked
 	p.candidates, p.weights, p.chosen, p.best = p.candidates[:0], p.weights[:0], p.chosen[:0], p.best[:0]
 	p.planSlots(from.shape)
+	p.linked = len(p.slots) > 1 && slices.Contains(from.shape.LinkedDevices, p.resource)
 	if len(p.slots) == 0 {
 		return
 	}
 	smallest := p.slots[len(p.slots)-1]
 	for _, located := range [...]bool{true, false} {
-		for _, device := range devices {
+		for _, device := range devices.Devices {
 			cells := from.machine.DeviceCells[device]
 			if (cells != 0) != located {
 				continue
@@ -59,10 +72,21 @@ func (p *pool) fill(from *problem, resource string, devices []int) {
 			if !from.idle {
 				free = from.node.FreeDeviceMilli(device)
 			}
-			if d := &from.machine.Devices[device]; free >= smallest && from.shape.Selects(d) && from.named.allows(d.DeviceRef) {
-				p.candidates = append(p.candidates, candidate{device: device, cells: cells, free: free})
+			d := &from.machine.Devices[device]
+			if free < smallest || !from.shape.Selects(d) || !from.named.allows(d.DeviceRef) {
+				continue
+			}
+			c := candidate{device: device, cells: cells, free: free, least: from.shape.LeastShare(d)}
+			if p.partlyLinked && free == fleet.Whole {
+				c.peers = int64(from.node.IdlePeers(device))
+			}
+			if free >= c.least {
+				p.candidates = append(p.candidates, c)
 			}
 		}
+	}
+	if p.linked {
+		p.findComponents(from.machine)
 	}
 }
 
@@ -145,13 +169,13 @@ func (p *pool) within(candidate int, cells fleet.CellMask) bool {
 }
 
 func (p *pool) take(candidate int) {
-	p.candidates[candidate].taken += p.slots[len(p.chosen)]
+	p.candidates[candidate].taken += p.candidates[candidate].size(p.slots[len(p.chosen)])
 	p.chosen = append(p.chosen, candidate)
 }
 
 func (p *pool) untake() {
 	last := len(p.chosen) - 1
-	p.candidates[p.chosen[last]].taken -= p.slots[last]
+	p.candidates[p.chosen[last]].taken -= p.candidates[p.chosen[last]].size(p.slots[last])
 	p.chosen = p.chosen[:last]
 }
 

@@ -33,6 +33,12 @@ func (s *solver) checkSupply() *fleet.Refusal {
 		free := d.sum(all)
 		switch {
 		case free >= d.need || d.kind == deviceMilli || !s.socket.IsEmpty():
+		case d.kind == exclusiveCPU && s.shape.CPUKind != "":
+			return s.shortOfKind(d.need, free)
+		case d.kind == exclusiveCPU && s.shape.WholeL3:
+			return shortage(fleet.CauseWholeCores, d.resource, d.need, free, "in L3 groups of its own", "idle groups have")
+		case d.kind == memoryBytes && s.shape.MemoryKind != "":
+			return shortage(fleet.CauseInsufficient, d.resource, d.need, free, "of the kind "+string(s.shape.MemoryKind), "what is free of it comes to")
 		case d.kind == exclusiveCPU && s.shape.WholeCores:
 			return shortage(fleet.CauseWholeCores, d.resource, d.need, free, "as whole cores", "idle cores have")
 		case d.kind == exclusiveCPU:
@@ -44,6 +50,18 @@ func (s *solver) checkSupply() *fleet.Refusal {
 		}
 	}
 	return nil
+}
+
+func (s *solver) shortOfKind(need, free int64) *fleet.Refusal {
+	kind := s.shape.CPUKind
+	refusal := shortage(fleet.CauseInsufficient, fleet.ResourceCPU, need, free, "of the kind "+string(kind), "those that it could have come to")
+	switch cpus := s.machine.CPUsOfKind(kind); {
+	case cpus.IsEmpty():
+		refusal.Message += ", since the node reports none"
+	case kind == fleet.CPUIsolated && !s.node.Report.System.GrantIsolated:
+		refusal.Message += ", since the node's systemReserve does not set grantIsolatedCpus"
+	}
+	return refusal
 }
 
 // shortage words a refusal as "needs 4 CPUs <how>; <where> 2".
@@ -79,12 +97,23 @@ func (s *solver) checkPool(p *pool) *fleet.Refusal {
 		}
 	}
 	switch {
-	case rejected && matching < p.need:
+	case rejected && matching < p.need && (p.wholes > 0 || s.shape.DeviceMemory.Get(p.resource) == 0):
 		return shortage(fleet.CauseDeviceSelector, p.resource, p.need, matching, "with "+s.shape.SelectorOf(p.resource), "the free ones that match come to")
+	case s.shape.DeviceMemory.Get(p.resource) > 0 && p.wholes == 0:
+		return s.shortOfDeviceMemory(p)
 	case idle < wholes:
 		return shortage(fleet.CauseInsufficient, p.resource, wholes, idle, "whole", "others hold shares of some, which leaves")
 	}
 	return shortage(fleet.CauseDeviceShare, p.resource, p.slots[p.wholes], roomiest, "on one device", "the most that any has free is")
+}
+
+func (s *solver) shortOfDeviceMemory(p *pool) *fleet.Refusal {
+	var most int64
+	for _, device := range s.machine.Pool(p.resource) {
+		most = max(most, s.node.FreeDeviceMilli(device)*s.machine.Devices[device].Memory()/fleet.Whole)
+	}
+	return &fleet.Refusal{Cause: fleet.CauseDeviceShare, Message: fmt.Sprintf("needs %s of the memory of one %s; the most that any has free is %s",
+		fleet.FormatBytes(s.shape.DeviceMemory.Get(p.resource)), p.resource, fleet.RoundQuantity(fleet.ResourceMemory, most))}
 }
 
 // explain says why no set of cells was found.
@@ -94,6 +123,8 @@ func (s *solver) explain() *fleet.Refusal {
 	case c.gaveUp:
 		return &fleet.Refusal{Cause: fleet.CauseSearchLimit, Message: fmt.Sprintf(
 			"gave up searching %s for a place that meets the alignment and pairings; it may yet fit", countCells(len(s.machine.Cells)))}
+	case c.unlinked != "":
+		return unlinked(s.shape, c.unlinked)
 	case c.unpaired && slices.ContainsFunc(s.shape.Pairings, func(p fleet.Pairing) bool { return p.Required }):
 		return Unpaired(s.shape)
 	case s.strict:
@@ -107,11 +138,16 @@ func (s *solver) explain() *fleet.Refusal {
 				"needs %s in shares that each lie on one device; the free room is split too finely", fleet.Describe(p.resource, p.need))}
 		}
 	}
-	if s.shape.WholeCores && s.heldCPUs > 0 {
+	if (s.shape.WholeCores || s.shape.WholeL3) && s.heldCPUs > 0 {
 		return &fleet.Refusal{Cause: fleet.CauseWholeCores, Resource: fleet.ResourceCPU, Need: int64(s.heldCPUs) * fleet.Whole,
-			Message: "the threads that wholeCores keeps idle would leave too little for shared CPU"}
+			Message: "the CPUs that it would hold idle would leave too little for shared CPU"}
 	}
 	return &fleet.Refusal{Cause: fleet.CauseAlignment, Message: "no NUMA nodes that " + string(s.shape.Alignment) + " permits have all its devices"}
+}
+
+func unlinked(shape *fleet.Shape, resource string) *fleet.Refusal {
+	return &fleet.Refusal{Cause: fleet.CausePairing, Resource: resource,
+		Message: "needs " + fleet.Describe(resource, shape.Peak.Get(resource)) + " joined by NVLink or XGMI; the devices it could get are not"}
 }
 
 // Unpaired is the refusal for a shape whose required pairings cannot be met.
@@ -156,8 +192,15 @@ func (s *solver) nearestMiss() *fleet.Refusal {
 	case width > 1:
 		how, where = "on "+countCells(width)+", as on the empty machine", "the best, NUMA nodes "+s.listCells(bestSet)+", has"
 	}
-	if best.kind == exclusiveCPU && s.shape.WholeCores {
+	switch {
+	case best.kind == exclusiveCPU && s.shape.CPUKind != "":
+		how = "of the kind " + string(s.shape.CPUKind) + " " + how
+	case best.kind == exclusiveCPU && s.shape.WholeL3:
+		how = "in L3 groups of its own " + how
+	case best.kind == exclusiveCPU && s.shape.WholeCores:
 		how = "as whole cores " + how
+	case best.kind == memoryBytes && s.shape.MemoryKind != "":
+		how = "of the kind " + string(s.shape.MemoryKind) + " " + how
 	}
 	refusal := shortage(fleet.CauseAlignment, best.resource, best.need, best.sum(bestSet), how, where)
 	refusal.Message += " free"

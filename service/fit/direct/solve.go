@@ -31,9 +31,9 @@ type Preference struct {
 type solver struct {
 	problem
 
-	// freeCPUs may be granted. heldCPUs is the least number that the member
-	// takes, which wholeCores can raise above what it runs on.
-	freeCPUs fleet.CPUSet
+	// freeCPUs may be held, and usableCPUs are those of them that the member may run on.
+	freeCPUs, usableCPUs fleet.CPUSet
+	// heldCPUs is the least number that the member takes, which wholeCores can raise above what it runs on.
 	heldCPUs int
 	// cpuRoom is each cell's CPU, in milli, that is neither held nor booked.
 	cpuRoom [fleet.MaxNUMANodes]int64
@@ -58,7 +58,11 @@ type problem struct {
 	pinned, strict bool
 	// idle judges the node as if it had no members and no faults.
 	idle bool
-	// anyLocality candidates devices of unknown locality even where there are enough others.
+	// widthOnly wants to know only how many cells are needed, so any answer will do.
+	widthOnly bool
+	// dramOnly leaves out expansion memory.
+	dramOnly bool
+	// anyLocality allows devices of unknown locality even where there are enough others.
 	anyLocality bool
 }
 
@@ -96,9 +100,20 @@ func (p problem) solve() (fleet.Allocation, *fleet.Refusal) {
 		if refusal := p.checkSocketRoom(); refusal != nil {
 			return fleet.Allocation{}, refusal
 		}
-		if p.shape.ExclusiveCPUs > 0 {
-			return p.solveBySocket()
+	}
+	if p.shape.MemoryKind == "" && p.named.memory == 0 && p.machine.CellsOfKind(fleet.MemoryExpansion) != 0 {
+		onDRAM := p
+		onDRAM.dramOnly = true
+		if allocation, refusal := onDRAM.search(); refusal == nil {
+			return allocation, nil
 		}
+	}
+	return p.search()
+}
+
+func (p problem) search() (fleet.Allocation, *fleet.Refusal) {
+	if p.shape.Alignment == fleet.AlignSingleSocket && p.shape.ExclusiveCPUs > 0 && socketsShareCells(p.machine) {
+		return p.solveBySocket()
 	}
 	allocation, refusal := p.attempt()
 	if refusal != nil && !p.strict && slices.Contains(p.machine.DeviceCells, 0) {
@@ -174,7 +189,7 @@ func (p problem) solveBySocket() (best fleet.Allocation, refusal *fleet.Refusal)
 // the search gave up, that is a lower bound and exact is false. It is zero
 // where the request could never fit.
 func (p problem) idleWidth() (width int, exact bool) {
-	s := newSolver(problem{node: p.node, machine: p.machine, shape: p.shape, pinned: true, strict: true, idle: true})
+	s := newSolver(problem{node: p.node, machine: p.machine, shape: p.shape, pinned: true, strict: true, idle: true, widthOnly: true})
 	defer s.release()
 	s.cells.reset(s)
 	found := s.widen(len(p.machine.Cells))

@@ -16,30 +16,47 @@ import (
 type twin struct {
 	n *fleet.NodeState
 	s *fleet.Shape
+	// memory is the kind of memory that may be used.
+	memory fleet.MemoryKind
+}
+
+// newTwin keeps to DRAM if the shape leaves the kind open and fits so.
+func newTwin(n *fleet.NodeState, s *fleet.Shape) twin {
+	onDRAM := twin{n, s, fleet.MemoryDRAM}
+	if s.MemoryKind == "" && n.Machine.CellsOfKind(fleet.MemoryExpansion) != 0 && onDRAM.width() >= 0 {
+		return onDRAM
+	}
+	return twin{n, s, s.MemoryKind}
 }
 
 // width returns the fewest NUMA nodes that hold the member under its alignment, or -1.
 func (t twin) width() int {
-	width := t.narrowest(func(set fleet.CellMask) bool {
-		switch t.s.Alignment {
-		case fleet.AlignSingleNUMANode:
-			return set.Len() == 1
-		case fleet.AlignSingleSocket:
-			return slices.ContainsFunc(t.n.Machine.Sockets, func(g fleet.CPUGroup) bool { return set&^g.Cells == 0 })
-		}
-		return true
-	})
-	idle := twin{fleet.NewNodeState(t.n.Node, nil, nil), t.s}
-	if t.s.Alignment == fleet.AlignRestricted && width > idle.narrowest(func(fleet.CellMask) bool { return true }) {
+	width := t.narrowest(t.permits)
+	idle := twin{fleet.NewNodeState(t.n.Node, nil, nil), t.s, t.s.MemoryKind}
+	if t.s.Alignment == fleet.AlignRestricted && width > idle.narrowest(idle.permits) {
 		return -1
 	}
 	return width
 }
 
+func (t twin) permits(set fleet.CellMask) bool {
+	switch t.s.Alignment {
+	case fleet.AlignSingleNUMANode:
+		return set.Len() == 1
+	case fleet.AlignSingleSocket:
+		return t.onOneSocket(set)
+	}
+	return true
+}
+
+func (t twin) onOneSocket(set fleet.CellMask) bool {
+	return slices.ContainsFunc(t.n.Machine.Sockets, func(g fleet.CPUGroup) bool { return set&^g.Cells == 0 })
+}
+
 func (t twin) narrowest(permitted func(fleet.CellMask) bool) int {
 	best := -1
 	for set := range t.n.Machine.AllCells() + 1 {
-		if (best < 0 || set.Len() < best) && permitted(set) && t.hasMemory(set) && t.hasCPUs(set, 0, 0, 0) && t.hasDevices(set) {
+		if (best < 0 || set.Len() < best) && permitted(set) && t.hasMemory(set) && t.hasCPUs(set) && t.hasDevices(set) {
 			best = set.Len()
 		}
 	}
@@ -49,7 +66,7 @@ func (t twin) narrowest(permitted func(fleet.CellMask) bool) int {
 func (t twin) hasMemory(set fleet.CellMask) bool {
 	for _, a := range t.s.Peak {
 		var free int64
-		for cell := range set.All() {
+		for cell := range (set & t.n.Machine.CellsOfKind(t.memory)).All() {
 			free += t.n.FreeMemory(cell, a.Resource)
 		}
 		if fleet.IsMemory(a.Resource) && (a.Value > t.n.Free(a.Resource) || a.Value > free && (t.s.Pinned() || fleet.IsHugepages(a.Resource))) {
@@ -59,28 +76,52 @@ func (t twin) hasMemory(set fleet.CellMask) bool {
 	return true
 }
 
-func (t twin) hasCPUs(set fleet.CellMask, cell, held int, sharedRoom int64) bool {
+func (t twin) hasCPUs(set fleet.CellMask) bool {
+	if !t.s.WholeL3 || t.s.ExclusiveCPUs == 0 {
+		return t.hasCores(set, 0, 0, 0)
+	}
+	m := t.n.Machine
+	for subset := range 1 << len(m.L3Groups) {
+		var held fleet.CPUSet
+		for i, group := range m.L3Groups {
+			if subset>>i&1 == 1 {
+				held = held.Union(group.CPUs)
+			}
+		}
+		possible := held.IsSubsetOf(t.n.FreeCPUs()) && m.CellsOfCPUs(held)&^set == 0 && int64(held.Len())*fleet.Whole <= t.n.Free(fleet.ResourceCPU)
+		for cell := range set.All() {
+			possible = possible && int64(m.Cells[cell].CPUs.Overlap(held))*fleet.Whole <= t.n.FreeMilliCPU(cell)
+		}
+		if possible && held.Overlap(m.CPUsOfKind(t.s.CPUKind)) >= t.s.ExclusiveCPUs {
+			return true
+		}
+	}
+	return false
+}
+
+func (t twin) hasCores(set fleet.CellMask, cell, held int, sharedRoom int64) bool {
 	m := t.n.Machine
 	if cell == len(m.Cells) {
 		return held >= t.s.ExclusiveCPUs && (!t.s.Pinned() || sharedRoom >= t.s.SharedMilliCPU) &&
 			int64(held)*fleet.Whole+t.s.SharedMilliCPU <= t.n.Free(fleet.ResourceCPU)
 	}
 	if !set.Has(cell) {
-		return t.hasCPUs(set, cell+1, held, sharedRoom)
+		return t.hasCores(set, cell+1, held, sharedRoom)
 	}
 	free := m.Cells[cell].CPUs.Intersection(t.n.FreeCPUs())
-	most, step := free.Len(), 1
+	usable := free.Intersection(m.CPUsOfKind(t.s.CPUKind))
+	most, step := usable.Len(), 1
 	if t.s.WholeCores {
 		most, step = 0, m.Cores[0].CPUs.Len()
 		for _, core := range m.Cores {
-			if core.CPUs.IsSubsetOf(free) {
+			if core.CPUs.IsSubsetOf(usable) {
 				most += step
 			}
 		}
 	}
 	for take := 0; take <= most; take += step {
 		left := int64(free.Len()-take)*fleet.Whole - t.n.Used.Booked[cell].Get(fleet.ResourceCPU)
-		if left >= 0 && t.hasCPUs(set, cell+1, held+take, sharedRoom+left) {
+		if left >= 0 && t.hasCores(set, cell+1, held+take, sharedRoom+left) {
 			return true
 		}
 	}
@@ -105,7 +146,7 @@ func (t twin) deviceSets(resource string, set fleet.CellMask) (sets [][]int) {
 	count := t.s.PeakOf(func(c *fleet.Container) int64 { return (c.Requests.Get(resource) + fleet.Whole - 1) / fleet.Whole })
 	share := t.s.Containers[len(t.s.Containers)-1].Requests.Get(resource) % fleet.Whole
 	pool := slices.DeleteFunc(slices.Clone(m.Pool(resource)), func(d int) bool {
-		return m.DeviceCells[d]&set == 0 || !t.s.Selects(&m.Devices[d]) || t.n.FreeDeviceMilli(d) < max(share, 1)
+		return m.DeviceCells[d]&set == 0 || !t.s.Selects(&m.Devices[d]) || t.n.FreeDeviceMilli(d) < max(share, 1, t.s.LeastShare(&m.Devices[d]))
 	})
 	for subset := range uint(1) << len(pool) {
 		if bits.OnesCount(subset) != int(count) {
@@ -118,7 +159,7 @@ func (t twin) deviceSets(resource string, set fleet.CellMask) (sets [][]int) {
 				devices, idle = append(devices, d), idle+t.n.FreeDeviceMilli(d)/fleet.Whole
 			}
 		}
-		if idle >= whole {
+		if idle >= whole && (!slices.Contains(t.s.LinkedDevices, resource) || m.Joined(devices)) {
 			sets = append(sets, devices)
 		}
 	}
@@ -155,7 +196,7 @@ func TestAgainstTwin(t *testing.T) {
 				got, fits, wide = len(a.NUMA), fits+1, wide+min(1, len(a.NUMA)/2)
 				problem = audit(n, &fleet.Member{Workload: w, Allocation: a})
 			}
-			if want := (twin{n, s}).width(); got != want || problem != "" {
+			if want := newTwin(n, s).width(); got != want || problem != "" {
 				t.Fatalf("seed %d: width %d, want %d; %s\nmachine %s\nshape %s\ngot %s", seed, got, want, problem, machine, spec, describe(a, refusal))
 			}
 		}
@@ -214,7 +255,7 @@ func auditContainers(m *fleet.Member) string {
 				used[grant.DeviceRef] += grant.Milli
 			}
 		}
-		if gpu != c.Requests.Get(fleettest.GPU) {
+		if asked := c.Requests.Get(fleettest.GPU); gpu < asked || gpu > asked && s.DeviceMemory == nil {
 			return c.Name + " has the wrong number of GPUs"
 		}
 		if c.Role != fleet.RoleInit {

@@ -35,8 +35,16 @@ func checkWithoutHardware(s *fleet.Shape) *fleet.Refusal {
 			}
 		}
 	}
-	if s.WholeCores && s.ExclusiveCPUs > 0 {
+	switch {
+	case s.MemoryKind != "":
+		return fleet.NoTopology("the node's kinds of memory are unknown, so memoryKind")
+	case s.ExclusiveCPUs == 0:
+	case s.WholeCores:
 		return fleet.NoTopology("the node's cores are unknown, so wholeCores")
+	case s.WholeL3:
+		return fleet.NoTopology("the node's caches are unknown, so wholeL3")
+	case s.CPUKind != "":
+		return fleet.NoTopology("the node's kinds of CPU are unknown, so cpuKind")
 	}
 	return nil
 }

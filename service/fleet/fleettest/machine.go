@@ -28,9 +28,12 @@ func Machine(spec string) *fleet.Machine { return must(fleet.NewMachine(Hardware
 //	2x                 this many equal NUMA nodes
 //	cpu=32 threads=2   CPUs, and threads per core; siblings have adjacent ids
 //	l3=8               CPUs per L3 group
+//	efficiency=4       the last CPUs are efficiency cores, and the others performance cores
 //	memory=64Gi        ordinary memory; hugepages-1Gi=16Gi comes on top
 //	kind=gpu           the kind of memory
 //	gpu=4 nic=2        devices gpu0, gpu1 … and nic0 …; model=a100 is the GPUs' attribute
+//	gpu-memory=80Gi    the memory of each GPU
+//	nvlink=2           NVLink joins each so many consecutive GPUs
 //	switches=2         PCIe switches, which share each kind of device evenly
 //	id=8 socket=0      by default both are the NUMA node's position
 func Hardware(spec string) fleet.Hardware {
@@ -65,6 +68,12 @@ func addCPUs(h *fleet.Hardware, w *words, numa, socket int) {
 	first, threads, l3 := len(h.CPUs), w.number("threads", 1), w.number("l3", 0)
 	for i := range w.number("cpu", 0) {
 		cpu := fleet.CPU{ID: first + i, Core: first + i - i%threads, Socket: socket, NUMA: numa, L3: fleet.NoL3}
+		if w.flag("efficiency") {
+			cpu.Kind = fleet.CPUPerformance
+			if i >= w.number("cpu", 0)-w.number("efficiency", 0) {
+				cpu.Kind = fleet.CPUEfficiency
+			}
+		}
 		if l3 > 0 {
 			cpu.L3 = first + i - i%l3
 		}
@@ -73,7 +82,7 @@ func addCPUs(h *fleet.Hardware, w *words, numa, socket int) {
 }
 
 func addDevices(h *fleet.Hardware, w *words, numa int) {
-	switches, model := w.number("switches", 0), w.text("model")
+	switches, linked, attributes := w.number("switches", 0), w.number("nvlink", 1), gpuAttributes(w)
 	for _, kind := range []fleet.DeviceKind{fleet.DeviceGPU, fleet.DeviceNIC} {
 		count, first := w.number(string(kind), 0), 0
 		for _, d := range h.Devices {
@@ -87,12 +96,29 @@ func addDevices(h *fleet.Hardware, w *words, numa int) {
 			if switches > 0 {
 				d.PCIPath = []string{fmt.Sprint("root", numa), fmt.Sprint("port", numa, ".", i*switches/count)}
 			}
-			if model != "" && kind == fleet.DeviceGPU {
-				d.Attributes = map[string]string{fleet.AttributeModel: model}
+			if kind == fleet.DeviceGPU {
+				d.Attributes = attributes
+				for _, peer := range h.Devices[len(h.Devices)-i%linked:] {
+					h.Links = append(h.Links, fleet.Link{A: peer.DeviceRef, B: d.DeviceRef, Kind: fleet.LinkNVLink})
+				}
 			}
 			h.Devices = append(h.Devices, d)
 		}
 	}
+}
+
+func gpuAttributes(w *words) map[string]string {
+	attributes := map[string]string{}
+	if model := w.text("model"); model != "" {
+		attributes[fleet.AttributeModel] = model
+	}
+	if w.flag("gpu-memory") {
+		attributes[fleet.AttributeMemory] = strconv.FormatInt(quantity(fleet.ResourceMemory, w.text("gpu-memory")), 10)
+	}
+	if len(attributes) == 0 {
+		return nil
+	}
+	return attributes
 }
 
 func numaNode(w *words, id int) fleet.NUMANode {

@@ -2,7 +2,9 @@ package fleettest
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"strconv"
 	"strings"
 
 	"github.com/topoplace/topoplace/service/fit"
@@ -63,4 +65,46 @@ func Churn(r *rand.Rand, n *fleet.NodeState, tries int) *fleet.NodeState {
 		}
 	}
 	return n
+}
+
+// RandomHardware is a RandomMachine that also has kinds of CPU and memory, GPUs
+// of two sizes, and NVLink between some of them.
+func RandomHardware(r *rand.Rand) *fleet.Machine {
+	h := Hardware(RandomMachine(r))
+	for i, cpu := range h.CPUs {
+		h.CPUs[i].Kind = OneOf(r, fleet.CPUPerformance, fleet.CPUPerformance, fleet.CPUEfficiency)
+		if i > 0 && h.CPUs[i-1].Core == cpu.Core {
+			h.CPUs[i].Kind = h.CPUs[i-1].Kind
+		}
+	}
+	for i := range h.NUMANodes {
+		h.NUMANodes[i].Kind = OneOf(r, fleet.MemoryDRAM, fleet.MemoryDRAM, fleet.MemoryDRAM, fleet.MemoryExpansion)
+	}
+	for i, d := range h.Devices {
+		if d.Resource != GPU {
+			continue
+		}
+		h.Devices[i].Attributes = maps.Clone(d.Attributes)
+		h.Devices[i].Attributes[fleet.AttributeMemory] = strconv.FormatInt(OneOf[int64](r, 24<<30, 80<<30), 10)
+		for _, earlier := range h.Devices[:i] {
+			if earlier.Resource == GPU && r.IntN(3) == 0 {
+				h.Links = append(h.Links, fleet.Link{A: earlier.DeviceRef, B: d.DeviceRef, Kind: fleet.LinkNVLink})
+			}
+		}
+	}
+	return must(fleet.NewMachine(h))
+}
+
+// RandomHardwareShape returns the text of a one-container shape that names what RandomHardware has.
+func RandomHardwareShape(r *rand.Rand) string {
+	return strings.Join([]string{
+		OneOf(r, "cpu=1", "cpu=2", "cpu=3", "cpu=4", "cpu=6", "cpu=1500m"),
+		OneOf(r, "memory=1Gi", "memory=4Gi", "memory=10Gi"),
+		OneOf(r, "", "", "", "whole-l3", "whole-cores"),
+		OneOf(r, "", "", "", "", "cpu-kind=performance", "cpu-kind=efficiency"),
+		OneOf(r, "", "", "", "", "memory-kind=dram", "memory-kind=expansion"),
+		OneOf(r, "", "gpu=1", "gpu=2", "gpu=3", "gpu=4", "gpu=2 linked", "gpu=3 linked", "gpu-memory=4Gi", "gpu-memory=20Gi", "gpu=1 gpu-memory=30Gi",
+			"gpu=2 nic=2 pair=pcie-switch?", "gpu=3 nic=3 pair=pcie-switch?", "gpu=3 nic=2 pair=root-complex?", "gpu=2 nic=1 pair=socket linked"),
+		string(OneOf(r, fleet.AlignBestEffort, OneOf(r, alignments...))),
+	}, " ")
 }

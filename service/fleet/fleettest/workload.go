@@ -1,6 +1,7 @@
 package fleettest
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -20,6 +21,7 @@ import (
 //
 //	single-numa-node            or another alignment
 //	whole-cores  port=80  model=a100
+//	whole-l3  cpu-kind=performance  memory-kind=dram  linked  gpu-memory=20Gi
 //	pair=pcie-switch            a NIC for each GPU; "pcie-switch?" only prefers it
 func Shape(spec string) *fleet.Shape {
 	shape, parts := parseShape(spec)
@@ -71,6 +73,15 @@ func readShapeWords(w *words, spec *fleet.ShapeSpec) {
 		}
 	}
 	spec.WholeCores = w.flag("whole-cores") || spec.WholeCores
+	spec.WholeL3 = w.flag("whole-l3") || spec.WholeL3
+	spec.CPUKind = cmp.Or(spec.CPUKind, fleet.CPUKind(w.text("cpu-kind")))
+	spec.MemoryKind = cmp.Or(spec.MemoryKind, fleet.MemoryKind(w.text("memory-kind")))
+	if w.flag("linked") {
+		spec.LinkedDevices = []string{GPU}
+	}
+	if w.flag("gpu-memory") {
+		spec.DeviceMemory = fleet.Resources{{Resource: GPU, Value: quantity(fleet.ResourceMemory, w.text("gpu-memory"))}}
+	}
 	if w.flag("port") {
 		spec.HostPorts = append(spec.HostPorts, fleet.HostPort{Protocol: "TCP", Port: w.number("port", 0)})
 	}
