@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/topoplace/topoplace/service/fit/kubelet"
+	"github.com/topoplace/topoplace/service/fit/totals"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
@@ -45,6 +46,22 @@ func Remove(n *fleet.NodeState, members ...*fleet.Member) *fleet.NodeState {
 		}
 	}
 	return n
+}
+
+// Evict returns the node as it would be once some members had ended. Unlike Remove,
+// it also gives back what imported pods hold of zones, which the node would report only later.
+func Evict(n *fleet.NodeState, members ...*fleet.Member) *fleet.NodeState {
+	next := Remove(n, members...)
+	if n.Zones == nil || len(n.Zones.List) > fleet.MaxNUMANodes {
+		return next
+	}
+	zones := totals.ZonesWithout(n, members)
+	if zones == n.Zones {
+		return next
+	}
+	node := *n.Node
+	node.Zones = zones
+	return fleet.NewNodeState(&node, next.Members, nil)
 }
 
 // ReplaceAll is Replace for many members, where next is parallel to old.

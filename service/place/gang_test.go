@@ -212,10 +212,60 @@ func BenchmarkGang(b *testing.B) {
 
 func BenchmarkVictims(b *testing.B) {
 	f := busyFleet(5000)
-	w := fleettest.Workload("8x priority=1 cpu=64 gpu=8", "rack")
-	for b.Loop() {
-		if victims, _ := f.Victims(context.Background(), place.Request{Workload: w}); len(victims) == 0 {
-			b.Fatal("no victims")
-		}
+	for _, tc := range [][2]string{{"8x", "rack"}, {"256x slices=8@rack", "zone"}, {"1024x", ""}} {
+		w := fleettest.Workload(tc[0]+" priority=1 cpu=64 gpu=8", tc[1])
+		b.Run(strings.TrimSuffix(tc[0]+" in "+tc[1], " in "), func(b *testing.B) {
+			for b.Loop() {
+				victims, answer := f.Victims(context.Background(), place.Request{Workload: w})
+				if len(victims) == 0 || len(answer.Warnings) > 0 {
+					b.Error(len(victims), answer.NoFit, answer.Warnings)
+				}
+			}
+		})
 	}
+}
+
+func BenchmarkElasticGroups(b *testing.B) {
+	f, m := place.New(nil), fleettest.Machine("2x cpu=32 threads=2 memory=256Gi gpu=4")
+	for i := range 1000 {
+		f.Put(fleettest.NodeOf(fmt.Sprint("n", i), m, fmt.Sprint("rack=r", i/8)))
+	}
+	var groups []string
+	for i := range 8 {
+		groups = append(groups, fmt.Sprintf("2000x min=1 cpu=%d memory=1Gi gpu=1", 8+i))
+	}
+	w := fleettest.Workload(strings.Join(groups, ";"))
+	for b.Loop() {
+		b.ReportMetric(float64(len(ask(f, w).Members)), "members")
+	}
+}
+
+func BenchmarkManyMembersOnOneNode(b *testing.B) {
+	f, w := racks("a1=4"), fleettest.Workload("12000x cpu=1m memory=1Mi")
+	b.ReportAllocs()
+	for b.Loop() {
+		ask(f, w)
+	}
+}
+
+// BenchmarkConflict is a large gang whose plan has lost a few nodes.
+func BenchmarkConflict(b *testing.B) {
+	f, w := busyFleet(5000), fleettest.Workload("1024x slices=8@rack cpu=8 memory=32Gi gpu=1 single-numa-node", "zone")
+	answer := ask(f, w)
+	b.Run("recheck unchanged", func(b *testing.B) {
+		for b.Loop() {
+			f.Recheck(answer)
+		}
+	})
+	b.Run("replan", func(b *testing.B) {
+		for b.Loop() {
+			b.StopTimer()
+			answer := ask(f, w)
+			lost := f.Node(answer.Members[500].Node)
+			f.Delete(lost.Name)
+			b.StartTimer()
+			f.Replan(b.Context(), answer)
+			f.Put(lost)
+		}
+	})
 }

@@ -29,6 +29,8 @@ type Request struct {
 	// Limit is the most that the new members together may request of each listed
 	// resource. Elastic groups grow only as far as it allows.
 	Limit map[string]int64
+	// MayEvict says which reservations Victims may name. Nil allows those of lower priority.
+	MayEvict func(fleet.Key, *fleet.Workload) bool
 	// Budget is shared by all calls for one request. Nil is a fresh one.
 	Budget *Budget
 }
@@ -87,14 +89,14 @@ func (f *Fleet) without(members ...[]*fleet.Member) *index.Trial {
 // solve returns a request's members in the order of placing.
 func (f *Fleet) solve(ctx context.Context, request *Request) ([]*fleet.Member, *NoFit) {
 	w := request.Workload
-	least := make([]int, len(w.Groups))
+	problem := f.problem(request, nil)
+	least := problem.Least()
+	if len(request.Assignments) > 0 {
+		clear(least)
+	}
 	for _, a := range request.Assignments {
 		least[a.Group]++
 	}
-	for i := 0; i < len(least) && len(request.Assignments) == 0; i++ {
-		least[i] = w.Groups[i].Least()
-	}
-	problem := f.problem(request, nil)
 	if noFit := overLimit(&problem, least); noFit != nil {
 		return nil, noFit
 	}

@@ -8,35 +8,46 @@ import (
 	"github.com/topoplace/topoplace/service/place/preempt"
 )
 
-// Victims names reservations of lower priority whose release makes a workload
-// fit, and gives the answer that Place would then give. None of them can be spared.
+// Victims names the reservations whose release makes a workload fit, in room and
+// within its limit, and gives the answer that Place would give without them. None
+// of them can be spared. It takes the lowest priorities that it can, and then the least work.
 //
 // There are no victims where the workload fits already, or would not anyway.
 // It reads every member, so it must not run under a lock.
 func (f *Fleet) Victims(ctx context.Context, request Request) ([]fleet.Key, Answer) {
 	f.begin(&request)
+	lift := request.Budget.Cap(request.Budget.Available() / 4)
 	asIs := f.Place(ctx, request)
-	if asIs.NoFit == nil || asIs.NoFit.OverLimit != nil || ctx.Err() != nil {
+	lift()
+	if asIs.NoFit == nil || len(request.Assignments) > 0 || ctx.Err() != nil {
 		return nil, asIs
 	}
 	if request.Workload.NeverPreempts {
 		asIs.Warnings = append(asIs.Warnings, "no victims are named, since the workload's preemptionPolicy is Never")
 		return nil, asIs
 	}
+	mayEvict := request.MayEvict
+	if mayEvict == nil {
+		mayEvict = func(_ fleet.Key, w *fleet.Workload) bool { return w.Priority < request.Workload.Priority }
+	}
 	gone := f.without(request.Without)
-	evicted := preempt.Victims(ctx, f.index, f.problem(&request, nil))
+	found := preempt.Victims(ctx, f.index, f.problem(&request, nil), mayEvict)
 	gone.UndoTo(0)
-	if len(evicted) == 0 && ctx.Err() == nil && !request.Budget.Spent() {
+	if len(found.Evicted) == 0 {
+		asIs.NoFit.GaveUp = asIs.NoFit.GaveUp || found.GaveUp
 		return nil, asIs
 	}
-	request.Without = slices.Concat(request.Without, evicted)
+	request.Without, request.Limit = slices.Concat(request.Without, found.Evicted), found.Limit
 	answer := f.Place(ctx, request)
-	if ctx.Err() != nil || answer.NoFit != nil {
+	if answer.NoFit != nil {
 		asIs.NoFit.GaveUp = true
 		return nil, asIs
 	}
-	keys := make([]fleet.Key, len(evicted))
-	for i, m := range evicted {
+	if found.GaveUp {
+		answer.Warnings = append(answer.Warnings, "the search for victims gave up before it had checked that each is needed")
+	}
+	keys := make([]fleet.Key, len(found.Evicted))
+	for i, m := range found.Evicted {
 		keys[i] = m.Owner
 	}
 	slices.SortFunc(keys, fleet.Key.Compare)

@@ -30,7 +30,8 @@ func NewBudget() *Budget { return &Budget{left: budgetSteps, floor: explainSteps
 // Spent reports whether no further search is allowed.
 func (b *Budget) Spent() bool { return b.left <= b.floor }
 
-func (b *Budget) available() int { return max(0, b.left-b.floor) }
+// Available returns the steps that may still be spent.
+func (b *Budget) Available() int { return max(0, b.left-b.floor) }
 
 // Spend takes steps, and reports whether any were left to take.
 func (b *Budget) Spend(steps int) bool {

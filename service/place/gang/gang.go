@@ -196,13 +196,13 @@ func (g *groupState) step() int {
 
 // PlaceAll places every rank, or nothing. It leaves half of the budget for whatever the request does next.
 func (s *Solver) PlaceAll() bool {
-	defer s.Budget.Cap(s.Budget.available() / 2)()
+	defer s.Budget.Cap(s.Budget.Available() / 2)()
 	// Most gangs are found with little effort, and some domain may need less than the first.
 	effort := s.firstEffort()
 	lift := func() {}
 	if s.hasPreferred() {
 		// A preference must not use up the steps that finding any place at all would take.
-		lift = s.Budget.Cap(s.Budget.available() / 2)
+		lift = s.Budget.Cap(s.Budget.Available() / 2)
 	}
 	found := s.try(min(effort, s.maxEffort))
 	lift()
@@ -223,8 +223,8 @@ func (s *Solver) firstEffort() int {
 	return effort
 }
 
-// PlaceLeast places each group's minCount, or nothing.
-func (s *Solver) PlaceLeast() bool {
+// placeLeast places each group's minCount, or nothing.
+func (s *Solver) placeLeast() bool {
 	for _, g := range s.groups {
 		g.want = g.least
 	}
@@ -237,18 +237,15 @@ func (s *Solver) PlaceMost() bool {
 	if !slices.ContainsFunc(s.groups, func(g *groupState) bool { return g.least < g.want }) {
 		return s.PlaceAll()
 	}
-	lift := s.Budget.Cap(s.Budget.available() / 4)
+	lift := s.Budget.Cap(s.Budget.Available() / 4)
 	found := s.try(s.firstEffort())
 	lift()
-	if !found && s.PlaceLeast() {
+	if !found && s.placeLeast() {
 		s.grow(counts)
 		return s.ctx.Err() == nil
 	}
 	return found
 }
-
-// Hardest returns the group that is placed first.
-func (s *Solver) Hardest() *fleet.Group { return s.order[0].Spec }
 
 // wanted returns how many members of each group are being tried.
 func (s *Solver) wanted() []int {

@@ -11,7 +11,7 @@ func (s *Solver) grow(limits []int) {
 	s.survey()
 	for i, g := range s.groups {
 		if sizes := s.largerSizes(g, limits[i]); len(sizes) > 0 {
-			best = s.growGroup(g, sizes, best, s.Budget.available()/(len(s.groups)-i))
+			best = s.growGroup(g, sizes, best, s.Budget.Available()/(len(s.groups)-i))
 		}
 	}
 	s.restore(best)

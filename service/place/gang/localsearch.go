@@ -25,7 +25,7 @@ type localSearch struct {
 
 // searchLocally reports whether it placed every member before the steps ran out. If not, it leaves none.
 func (s *Solver) searchLocally(in index.Scope) bool {
-	l := &localSearch{Solver: s, in: in, random: rand.New(rand.NewPCG(uint64(s.Budget.left), 0))}
+	l := &localSearch{Solver: s, in: in, random: rand.New(rand.NewPCG(uint64(s.effort), uint64(s.searches)))}
 	l.weight = slices.Repeat([]int{1}, len(s.groups))
 	l.recreate(s.order[0], nil)
 	for l.missing() > 0 {

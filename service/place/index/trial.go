@@ -41,11 +41,11 @@ func (t *Trial) Add(m *fleet.Member) {
 	}
 }
 
-// Remove takes members off their nodes.
+// Remove takes members off their nodes, as if they had ended.
 func (t *Trial) Remove(members []*fleet.Member) {
 	for slot, own := range t.x.byNode(members) {
 		t.undo = append(t.undo, undoEntry{slot, t.x.states[slot], 0})
-		t.x.Set(slot, fit.Remove(t.x.states[slot], own...))
+		t.x.Set(slot, fit.Evict(t.x.states[slot], own...))
 	}
 }
 
