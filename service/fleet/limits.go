@@ -18,6 +18,9 @@ const (
 	MaxGroups     = 64
 	MaxContainers = 64
 
+	// MinDeviceMemory catches a deviceMemory that was written without its unit.
+	MinDeviceMemory = 1 << 20
+
 	// MaxAmount keeps sums of many quantities far from overflow. It is 8 PiB.
 	MaxAmount = 1 << 53
 )

@@ -156,7 +156,7 @@ func (p *plan) refit(m *fleet.Member, n *fleet.NodeState, assigned fleet.Assignm
 	if refusal != nil || fit.Room(n, shape) == 0 {
 		return nil
 	}
-	if !index.AsGood(shape, &next.Allocation, &m.Allocation) {
+	if !index.AsGood(n.Node, shape, &next.Allocation, &m.Allocation) {
 		return nil
 	}
 	return &next

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 )
@@ -65,6 +66,14 @@ func TestEachScoreDecides(t *testing.T) {
 		},
 		{score: "alignment", workload: "cpu=8", a: busyNode("a", "", "2x cpu=12"), b: busyNode("b", "")},
 		{
+			score: "alignment", workload: "cpu=16 memory=8Gi",
+			a: fleettest.Node("a", "8x cpu=2 memory=8Gi", ""), b: fleettest.Node("b", "2x cpu=12 memory=64Gi", ""),
+		},
+		{
+			score: "links", workload: "cpu=1 gpu=2",
+			a: fleettest.Fill(fleettest.Node("a", "cpu=8 memory=8Gi gpu=2", ""), "cpu=1"), b: fleettest.Node("b", "cpu=8 memory=8Gi gpu=2 nvlink=2", ""),
+		},
+		{
 			score: "pairing", workload: "cpu=1 gpu=1 nic=1 pair=pcie-switch?",
 			a: fleettest.Node("a", "cpu=8 memory=8Gi gpu=1 nic=1", ""), b: fleettest.Node("b", "cpu=8 memory=8Gi gpu=1 nic=1 switches=1", ""),
 		},
@@ -103,6 +112,32 @@ func TestEachScoreDecides(t *testing.T) {
 				t.Errorf("a is worse in %v, and its scores sum to %d against a penalty of %d", differing, sum, best[1].Penalty)
 			}
 		})
+	}
+}
+
+// withGPUsTaken returns a node of two bridged pairs, with a member on each of the GPUs named.
+func withGPUsTaken(t *testing.T, name string, ids ...string) *fleet.NodeState {
+	n, w := fleettest.Node(name, "cpu=8 memory=8Gi gpu=4 nvlink=2", ""), fleettest.Workload("cpu=1 gpu=1")
+	for _, id := range ids {
+		grant := fleet.DeviceGrant{DeviceRef: fleet.DeviceRef{Resource: fleettest.GPU, ID: id}, Milli: fleet.Whole}
+		a, refusal := fit.Assign(n, w.Groups[0].Shape, fleet.Assignment{Devices: []fleet.DeviceGrant{grant}})
+		if refusal != nil {
+			t.Fatal(refusal.Message)
+		}
+		n = fit.Add(n, &fleet.Member{Owner: fleet.Key{Name: name + id}, Workload: w, Node: name, Allocation: a})
+	}
+	return n
+}
+
+func TestFreeLinksDecideBetweenEqualNodes(t *testing.T) {
+	for _, names := range [][2]string{{"a", "b"}, {"b", "a"}} {
+		paired, split := names[0], names[1]
+		f := fleetWith(withGPUsTaken(t, paired, "gpu0", "gpu1"), withGPUsTaken(t, split, "gpu0", "gpu2"))
+		for shape, want := range map[string]string{"cpu=1 gpu=2": paired, "cpu=1 gpu=1": split} {
+			if got := f.Place(t.Context(), Request{Workload: fleettest.Workload(shape)}).Members[0].Node; got != want {
+				t.Errorf("%s went to %s, while %s has the free pair", shape, got, paired)
+			}
+		}
 	}
 }
 

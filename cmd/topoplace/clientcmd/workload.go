@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -22,15 +23,17 @@ import (
 type workloadFlags struct {
 	flags *pflag.FlagSet
 
-	file                          string
-	cpu, memory, gpu, gpuResource string
-	resources                     []string
-	count, minCount, priority     int32
-	alignment, strategy           string
-	wholeCores, unmovable         bool
-	within, pairs, deviceFilters  []string
-	slices, selector              string
-	tolerations, labels           []string
+	file                           string
+	cpu, memory, gpu, gpuResource  string
+	resources                      []string
+	count, minCount, priority      int32
+	alignment, strategy            string
+	wholeCores, wholeL3, unmovable bool
+	cpuKind, memoryKind            string
+	linked, deviceMemory           []string
+	within, pairs, deviceFilters   []string
+	slices, selector               string
+	tolerations, labels            []string
 
 	// implied are quantities that other flags amount to. Any that is given wins.
 	implied map[string]string
@@ -60,6 +63,11 @@ func addWorkloadFlags(cmd *cobra.Command) *workloadFlags {
 	f.Int32Var(&w.minCount, "min-count", 0, "the smallest `number` of members to start with (default: all)")
 	f.StringVar(&w.alignment, "alignment", "", "none, best-effort (the default), restricted, single-socket or single-numa-node")
 	f.BoolVar(&w.wholeCores, "whole-cores", false, "share no physical core with another workload")
+	f.BoolVar(&w.wholeL3, "whole-l3", false, "share no L3 cache with another workload")
+	f.StringVar(&w.cpuKind, "cpu-kind", "", "the `kind` of the exclusive CPUs: performance, efficiency or isolated")
+	f.StringVar(&w.memoryKind, "memory-kind", "", "the `kind` of memory: dram or expansion (default: DRAM first)")
+	f.StringSliceVar(&w.linked, "linked-devices", nil, "a `resource`, such as gpu, whose devices must be joined by NVLink or XGMI")
+	f.StringSliceVar(&w.deviceMemory, "device-memory", nil, "a share of one device, by the `quantity` of its memory: [RESOURCE=]20Gi, by default of a GPU")
 	f.StringSliceVar(&w.within, "within", nil, "keep the members in one domain of this node label `key`; KEY:preferred if possible")
 	f.StringVar(&w.slices, "slices", "", "a `rule` that keeps every SIZE members in one domain: SIZE:KEY")
 	f.StringArrayVar(&w.pairs, "pair", nil, "a `rule` that gives devices partners: RESOURCE=PARTNER[:CLOSENESS][:preferred]")
@@ -73,6 +81,8 @@ func addWorkloadFlags(cmd *cobra.Command) *workloadFlags {
 	cmd.Flags().AddFlagSet(f)
 	cmd.Flags().SortFlags = false
 	cli.CompleteFlag(cmd, "alignment", "none", "best-effort", "restricted", "single-socket", "single-numa-node")
+	cli.CompleteFlag(cmd, "cpu-kind", "performance", "efficiency", "isolated")
+	cli.CompleteFlag(cmd, "memory-kind", "dram", "expansion")
 	cli.CompleteFlag(cmd, "strategy", "pack", "spread")
 	return w
 }
@@ -92,7 +102,7 @@ func (w *workloadFlags) read(a *cli.App) (workloadInput, error) {
 	}
 	in := workloadInput{Workload: &pb.Workload{Groups: []*pb.Group{{Resources: resources}}}}
 	switch {
-	case w.file == "" && len(resources) == 0:
+	case w.file == "" && len(resources)+len(w.deviceMemory) == 0:
 		return in, cli.UsageErrorf("describe the workload with --cpu, --memory, --gpu or --resource, or give a manifest with -f")
 	case w.file != "" && len(resources) > 0:
 		return in, cli.UsageErrorf("-f cannot be combined with --cpu, --memory, --gpu or --resource")
@@ -176,6 +186,22 @@ func (w *workloadFlags) applyShape(group *pb.Group) {
 	}
 	group.Alignment = cmp.Or(w.alignment, group.Alignment)
 	group.WholeCores = group.WholeCores || w.wholeCores
+	group.WholeL3 = group.WholeL3 || w.wholeL3
+	group.CpuKind = cmp.Or(w.cpuKind, group.CpuKind)
+	group.MemoryKind = cmp.Or(w.memoryKind, group.MemoryKind)
+	for _, resource := range w.linked {
+		group.LinkedDevices = append(group.LinkedDevices, w.resourceName(resource))
+	}
+	for _, text := range w.deviceMemory {
+		resource, quantity, named := strings.Cut(text, "=")
+		if !named {
+			resource, quantity = w.gpuResource, text
+		}
+		if group.DeviceMemory == nil {
+			group.DeviceMemory = map[string]string{}
+		}
+		group.DeviceMemory[w.resourceName(resource)] = quantity
+	}
 }
 
 func (w *workloadFlags) applyNodeRules(group *pb.Group) error {

@@ -156,7 +156,18 @@ type Group struct {
 	// Cuts the group into runs of members that each stay in one domain.
 	Slices *Slices `protobuf:"bytes,20,opt,name=slices,proto3" json:"slices,omitempty"`
 	// Features of the pod that placement does not cover, to be named in the answer.
-	Unmodelled    []string `protobuf:"bytes,21,rep,name=unmodelled,proto3" json:"unmodelled,omitempty"`
+	Unmodelled []string `protobuf:"bytes,21,rep,name=unmodelled,proto3" json:"unmodelled,omitempty"`
+	// Forbids sharing an L3 cache with another workload. The member holds every CPU of the L3 groups that it runs on.
+	WholeL3 bool `protobuf:"varint,22,opt,name=whole_l3,json=wholeL3,proto3" json:"whole_l3,omitempty"`
+	// Limits the exclusive CPUs to those whose kind is "performance" or "efficiency", or to "isolated" ones.
+	CpuKind string `protobuf:"bytes,23,opt,name=cpu_kind,json=cpuKind,proto3" json:"cpu_kind,omitempty"`
+	// Limits memory and huge pages to NUMA nodes of the kind "dram" or "expansion". Without it, DRAM is used first.
+	MemoryKind string `protobuf:"bytes,24,opt,name=memory_kind,json=memoryKind,proto3" json:"memory_kind,omitempty"`
+	// Resources whose devices must all be joined by NVLink or XGMI, directly or through each other.
+	LinkedDevices []string `protobuf:"bytes,25,rep,name=linked_devices,json=linkedDevices,proto3" json:"linked_devices,omitempty"`
+	// By resource, a quantity of a device's own memory, such as "20Gi". The member gets a share of one device,
+	// sized by that device's memory attribute. If it requests the resource too, each device or share has at least this much.
+	DeviceMemory  map[string]string `protobuf:"bytes,26,rep,name=device_memory,json=deviceMemory,proto3" json:"device_memory,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -334,6 +345,41 @@ func (x *Group) GetSlices() *Slices {
 func (x *Group) GetUnmodelled() []string {
 	if x != nil {
 		return x.Unmodelled
+	}
+	return nil
+}
+
+func (x *Group) GetWholeL3() bool {
+	if x != nil {
+		return x.WholeL3
+	}
+	return false
+}
+
+func (x *Group) GetCpuKind() string {
+	if x != nil {
+		return x.CpuKind
+	}
+	return ""
+}
+
+func (x *Group) GetMemoryKind() string {
+	if x != nil {
+		return x.MemoryKind
+	}
+	return ""
+}
+
+func (x *Group) GetLinkedDevices() []string {
+	if x != nil {
+		return x.LinkedDevices
+	}
+	return nil
+}
+
+func (x *Group) GetDeviceMemory() map[string]string {
+	if x != nil {
+		return x.DeviceMemory
 	}
 	return nil
 }
@@ -806,7 +852,7 @@ const file_topoplace_v1_workload_proto_rawDesc = "" +
 	"\bstrategy\x18\x03 \x01(\tR\bstrategy\x12\x1a\n" +
 	"\bpriority\x18\x04 \x01(\x05R\bpriority\x12\x1c\n" +
 	"\tunmovable\x18\x05 \x01(\bR\tunmovable\x12+\n" +
-	"\x11preemption_policy\x18\x06 \x01(\tR\x10preemptionPolicy\"\xb0\v\n" +
+	"\x11preemption_policy\x18\x06 \x01(\tR\x10preemptionPolicy\"\xbb\r\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
 	"\x05count\x18\x02 \x01(\x05H\x00R\x05count\x88\x01\x01\x12 \n" +
@@ -834,7 +880,13 @@ const file_topoplace_v1_workload_proto_rawDesc = "" +
 	"\x06slices\x18\x14 \x01(\v2\x14.topoplace.v1.SlicesR\x06slices\x12\x1e\n" +
 	"\n" +
 	"unmodelled\x18\x15 \x03(\tR\n" +
-	"unmodelled\x1a<\n" +
+	"unmodelled\x12\x19\n" +
+	"\bwhole_l3\x18\x16 \x01(\bR\awholeL3\x12\x19\n" +
+	"\bcpu_kind\x18\x17 \x01(\tR\acpuKind\x12\x1f\n" +
+	"\vmemory_kind\x18\x18 \x01(\tR\n" +
+	"memoryKind\x12%\n" +
+	"\x0elinked_devices\x18\x19 \x03(\tR\rlinkedDevices\x12J\n" +
+	"\rdevice_memory\x18\x1a \x03(\v2%.topoplace.v1.Group.DeviceMemoryEntryR\fdeviceMemory\x1a<\n" +
 	"\x0eResourcesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
@@ -848,6 +900,9 @@ const file_topoplace_v1_workload_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a?\n" +
 	"\x11NodeSelectorEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a?\n" +
+	"\x11DeviceMemoryEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
 	"\x06_countB\f\n" +
@@ -904,7 +959,7 @@ func file_topoplace_v1_workload_proto_rawDescGZIP() []byte {
 	return file_topoplace_v1_workload_proto_rawDescData
 }
 
-var file_topoplace_v1_workload_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_topoplace_v1_workload_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_topoplace_v1_workload_proto_goTypes = []any{
 	(*Workload)(nil),                 // 0: topoplace.v1.Workload
 	(*Group)(nil),                    // 1: topoplace.v1.Group
@@ -920,13 +975,14 @@ var file_topoplace_v1_workload_proto_goTypes = []any{
 	nil,                              // 11: topoplace.v1.Group.PodRequestsEntry
 	nil,                              // 12: topoplace.v1.Group.LabelsEntry
 	nil,                              // 13: topoplace.v1.Group.NodeSelectorEntry
-	nil,                              // 14: topoplace.v1.ResourceRequirements.RequestsEntry
-	nil,                              // 15: topoplace.v1.ResourceRequirements.LimitsEntry
-	nil,                              // 16: topoplace.v1.DeviceSelector.MatchAttributesEntry
-	(*Affinity)(nil),                 // 17: topoplace.v1.Affinity
-	(*Toleration)(nil),               // 18: topoplace.v1.Toleration
-	(*TopologySpreadConstraint)(nil), // 19: topoplace.v1.TopologySpreadConstraint
-	(*Requirement)(nil),              // 20: topoplace.v1.Requirement
+	nil,                              // 14: topoplace.v1.Group.DeviceMemoryEntry
+	nil,                              // 15: topoplace.v1.ResourceRequirements.RequestsEntry
+	nil,                              // 16: topoplace.v1.ResourceRequirements.LimitsEntry
+	nil,                              // 17: topoplace.v1.DeviceSelector.MatchAttributesEntry
+	(*Affinity)(nil),                 // 18: topoplace.v1.Affinity
+	(*Toleration)(nil),               // 19: topoplace.v1.Toleration
+	(*TopologySpreadConstraint)(nil), // 20: topoplace.v1.TopologySpreadConstraint
+	(*Requirement)(nil),              // 21: topoplace.v1.Requirement
 }
 var file_topoplace_v1_workload_proto_depIdxs = []int32{
 	1,  // 0: topoplace.v1.Workload.groups:type_name -> topoplace.v1.Group
@@ -940,22 +996,23 @@ var file_topoplace_v1_workload_proto_depIdxs = []int32{
 	6,  // 8: topoplace.v1.Group.device_pairings:type_name -> topoplace.v1.DevicePairing
 	12, // 9: topoplace.v1.Group.labels:type_name -> topoplace.v1.Group.LabelsEntry
 	13, // 10: topoplace.v1.Group.node_selector:type_name -> topoplace.v1.Group.NodeSelectorEntry
-	17, // 11: topoplace.v1.Group.affinity:type_name -> topoplace.v1.Affinity
-	18, // 12: topoplace.v1.Group.tolerations:type_name -> topoplace.v1.Toleration
-	19, // 13: topoplace.v1.Group.topology_spread_constraints:type_name -> topoplace.v1.TopologySpreadConstraint
+	18, // 11: topoplace.v1.Group.affinity:type_name -> topoplace.v1.Affinity
+	19, // 12: topoplace.v1.Group.tolerations:type_name -> topoplace.v1.Toleration
+	20, // 13: topoplace.v1.Group.topology_spread_constraints:type_name -> topoplace.v1.TopologySpreadConstraint
 	7,  // 14: topoplace.v1.Group.within:type_name -> topoplace.v1.Within
 	8,  // 15: topoplace.v1.Group.slices:type_name -> topoplace.v1.Slices
-	3,  // 16: topoplace.v1.Container.resources:type_name -> topoplace.v1.ResourceRequirements
-	4,  // 17: topoplace.v1.Container.ports:type_name -> topoplace.v1.ContainerPort
-	14, // 18: topoplace.v1.ResourceRequirements.requests:type_name -> topoplace.v1.ResourceRequirements.RequestsEntry
-	15, // 19: topoplace.v1.ResourceRequirements.limits:type_name -> topoplace.v1.ResourceRequirements.LimitsEntry
-	16, // 20: topoplace.v1.DeviceSelector.match_attributes:type_name -> topoplace.v1.DeviceSelector.MatchAttributesEntry
-	20, // 21: topoplace.v1.DeviceSelector.match_expressions:type_name -> topoplace.v1.Requirement
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	14, // 16: topoplace.v1.Group.device_memory:type_name -> topoplace.v1.Group.DeviceMemoryEntry
+	3,  // 17: topoplace.v1.Container.resources:type_name -> topoplace.v1.ResourceRequirements
+	4,  // 18: topoplace.v1.Container.ports:type_name -> topoplace.v1.ContainerPort
+	15, // 19: topoplace.v1.ResourceRequirements.requests:type_name -> topoplace.v1.ResourceRequirements.RequestsEntry
+	16, // 20: topoplace.v1.ResourceRequirements.limits:type_name -> topoplace.v1.ResourceRequirements.LimitsEntry
+	17, // 21: topoplace.v1.DeviceSelector.match_attributes:type_name -> topoplace.v1.DeviceSelector.MatchAttributesEntry
+	21, // 22: topoplace.v1.DeviceSelector.match_expressions:type_name -> topoplace.v1.Requirement
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_v1_workload_proto_init() }
@@ -971,7 +1028,7 @@ func file_topoplace_v1_workload_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_topoplace_v1_workload_proto_rawDesc), len(file_topoplace_v1_workload_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

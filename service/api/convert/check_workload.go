@@ -87,12 +87,40 @@ func normalizeShape(g *pb.Group) error {
 		checkEach("deviceSelectors", g.GetDeviceSelectors(), MaxResources, normalizeDeviceSelector),
 		checkEach("devicePairings", g.GetDevicePairings(), MaxResources, checkPairing),
 		checkNotes("unmodelled", g.GetUnmodelled()),
+		normalizeHardware(g),
 		normalizeContainers(g),
 	)
 	if err != nil {
 		return err
 	}
 	return checkDevicesAreRequested(g)
+}
+
+func normalizeHardware(g *pb.Group) error {
+	g.LinkedDevices = sortedSet(g.LinkedDevices)
+	return cmp.Or(
+		OneOf("cpuKind", cmp.Or(fleet.CPUKind(g.GetCpuKind()), fleet.CPUPerformance), fleet.CPUPerformance, fleet.CPUEfficiency, fleet.CPUIsolated),
+		OneOf("memoryKind", cmp.Or(fleet.MemoryKind(g.GetMemoryKind()), fleet.MemoryDRAM), fleet.MemoryDRAM, fleet.MemoryExpansion),
+		checkEach("linkedDevices", g.GetLinkedDevices(), MaxResources, func(resource string) error { return checkDeviceResource("", resource) }),
+		fleet.Under("deviceMemory", normalizeDeviceMemory(g.GetDeviceMemory())),
+	)
+}
+
+func normalizeDeviceMemory(quantities map[string]string) error {
+	if err := fleet.CheckLimit("", len(quantities), MaxResources); err != nil {
+		return err
+	}
+	for _, resource := range sortedKeys(quantities) {
+		bytes, err := Quantity(fleet.ResourceMemory, quantities[resource])
+		if err := cmp.Or(checkDeviceResource("", resource), fleet.Under(resource, err)); err != nil {
+			return err
+		}
+		if bytes < fleet.MinDeviceMemory {
+			return fleet.Invalid(resource, "%s is less than 1Mi; gibibytes are written as in 20Gi", quoted(quantities[resource]))
+		}
+		quantities[resource] = fleet.FormatBytes(bytes)
+	}
+	return nil
 }
 
 func normalizeQuantities(field string, quantities *map[string]string) error {
@@ -116,6 +144,10 @@ func normalizeContainers(g *pb.Group) error {
 		g.Containers = []*pb.Container{{}} // The shorthand asked only for zeros.
 	}
 	apps, inits := g.GetContainers(), g.GetInitContainers()
+	if len(apps) == 0 && len(g.GetDeviceMemory()) > 0 {
+		apps = []*pb.Container{{}}
+		g.Containers = apps
+	}
 	if len(apps) == 0 {
 		return fleet.Invalid("", "needs resources or containers")
 	}
@@ -221,9 +253,9 @@ func normalizeDeviceSelector(s *pb.DeviceSelector) error {
 	)
 }
 
-// checkDevicesAreRequested refuses selectors and pairings that would have no effect, since they are likely misspelt.
+// checkDevicesAreRequested refuses selectors, pairings and links that would have no effect, since they are likely misspelt.
 func checkDevicesAreRequested(g *pb.Group) error {
-	if len(g.GetDeviceSelectors())+len(g.GetDevicePairings()) == 0 {
+	if len(g.GetDeviceSelectors())+len(g.GetDevicePairings())+len(g.GetLinkedDevices()) == 0 {
 		return nil
 	}
 	peak := shapeOf(g).Peak
@@ -235,6 +267,7 @@ func checkDevicesAreRequested(g *pb.Group) error {
 	}
 	return cmp.Or(
 		checkEach("deviceSelectors", g.GetDeviceSelectors(), MaxResources, func(s *pb.DeviceSelector) error { return requested("resource", s.GetResource()) }),
+		checkEach("linkedDevices", g.GetLinkedDevices(), MaxResources, func(resource string) error { return requested("", resource) }),
 		checkEach("devicePairings", g.GetDevicePairings(), MaxResources, func(p *pb.DevicePairing) error {
 			return cmp.Or(requested("resource", p.GetResource()), requested("with", p.GetWith()))
 		}),

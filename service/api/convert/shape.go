@@ -21,6 +21,8 @@ func shapeOf(g *pb.Group) *fleet.Shape {
 		Alignment: fleet.Alignment(g.GetAlignment()), WholeCores: g.GetWholeCores(), Unmodelled: g.GetUnmodelled(),
 		Overhead: resourcesOf(g.GetOverhead()), PodRequests: resourcesOf(g.GetPodRequests()),
 		DeviceSelectors: Map(g.GetDeviceSelectors(), deviceSelectorOf), Pairings: Map(g.GetDevicePairings(), pairingOf),
+		WholeL3: g.GetWholeL3(), CPUKind: fleet.CPUKind(g.GetCpuKind()), MemoryKind: fleet.MemoryKind(g.GetMemoryKind()),
+		LinkedDevices: g.GetLinkedDevices(), DeviceMemory: deviceMemoryOf(g.GetDeviceMemory()),
 	}
 	if shorthand := resourcesOf(g.GetResources()); len(shorthand) > 0 {
 		spec.Containers = []fleet.Container{{Name: mainContainer, Requests: shorthand, Limits: shorthand}}
@@ -31,6 +33,15 @@ func shapeOf(g *pb.Group) *fleet.Shape {
 		spec.HostPorts = append(spec.HostPorts, Map(c.GetPorts(), hostPortOf)...)
 	}
 	return fleet.NewShape(spec)
+}
+
+// deviceMemoryOf reads quantities of bytes, although their resources are devices.
+func deviceMemoryOf(quantities map[string]string) fleet.Resources {
+	bytes := map[string]int64{}
+	for resource, quantity := range quantities {
+		bytes[resource] = amountOf(fleet.ResourceMemory, quantity)
+	}
+	return fleet.NewResources(bytes)
 }
 
 func containerOf(c *pb.Container, isInit bool) fleet.Container {

@@ -26,13 +26,15 @@ func (p *Picker) Candidates(ctx context.Context, in Scope, count int) (candidate
 func (p *Picker) scores(s solved) []Score {
 	r, rules := &p.x.summaries[s.slot], &p.Spec.NodeRules
 	affinity, spread := p.View.Penalties(s.slot)
+	e := p.estimate(s.slot)
 	scores := []Score{
 		{"taints", int64(taintPenalty(rules, r.state.Node)), weightTaints},
 		{"node-affinity", int64(nodeAffinityPenalty(rules, r.state.Node)), weightNodeAffinity},
 		{"pod-affinity", int64(affinity), weightPodAffinity},
 		{"topology-spread", int64(spread), weightSpread},
-		{"alignment", int64(max(p.estimate(s.slot).alignment, alignmentPenalty(p.need, &s.allocation))), weightAlignment},
+		{"alignment", int64(max(e.alignment, alignmentPenalty(p.need, &s.allocation))), weightAlignment},
 		{"pairing", int64(pairingPenalty(p.Spec.Shape, &s.allocation)), weightPairing},
+		{"links", int64(max(e.links, r.linksPenaltyOf(e.devices, &s.allocation))), weightLinks},
 		{"certainty", int64(certaintyPenalty(&s.allocation)), weightCertainty},
 	}
 	if !p.need.spread {

@@ -9,8 +9,11 @@ import (
 // An estimate is a summary's verdict on a need. A refusal is certain. A fit is a
 // lower bound: the exact solver may still refuse the node, or reach a worse alignment.
 type estimate struct {
-	key       key
-	alignment int
+	key key
+	// alignment and links are the penalties of those names that the key includes.
+	alignment, links int
+	// devices counts the whole main devices.
+	devices int64
 	// cells and shareFree are the places that the key was scored for; zero leaves it open.
 	cells     fleet.CellMask
 	shareFree int64
@@ -40,17 +43,20 @@ func (r *summary) estimate(n *need, s ruleScore) estimate {
 	if !ok {
 		return estimate{key: refusalKey(stageLayout, codeDeviceShare, main.at, 0)}
 	}
-	e := estimate{shareFree: taken.shareFree}
+	e := estimate{shareFree: taken.shareFree, devices: main.whole, links: r.leastLinksPenalty(main.whole)}
 	if n.aligns && len(r.cells) > 0 {
 		if r.bestCell(n, main, taken, &e) {
-			e.key = e.key.plus(int(s) + weightAlignment*e.alignment)
+			e.key = e.key.plus(int(s) + weightAlignment*e.alignment + weightLinks*e.links)
 			return e
 		}
 		if e.alignment, refusal = r.spanning(n, main); refusal != 0 {
 			return estimate{key: refusal}
 		}
+		if n.pinned && !r.PinsCPU {
+			e.alignment = unaligned
+		}
 	} else if n.aligns && r.numaUnknown {
-		e.alignment = severalSockets
+		e.alignment = unaligned
 	}
 	var order uint64
 	if n.spread {
@@ -58,9 +64,9 @@ func (r *summary) estimate(n *need, s ruleScore) estimate {
 	} else {
 		// The node stands in for the NUMA node too, so that all keys are on one scale.
 		loss := r.loss(&r.space, local{n.milliCPU, n.memory}, taken)
-		order = packingOrder(2*loss, 2*(r.deviceMilli-main.amount), 2*(r.milliCPU-n.milliCPU), r.memory-n.memory)
+		order = packingOrder(2*loss+r.lostLinkLoss(main), 2*(r.deviceMilli-main.amount), 2*(r.milliCPU-n.milliCPU), r.memory-n.memory)
 	}
-	e.key = fitKey(int(s)+weightAlignment*e.alignment, order)
+	e.key = fitKey(int(s)+weightAlignment*e.alignment+weightLinks*e.links, order)
 	return e
 }
 
@@ -178,7 +184,7 @@ func (r *summary) bestCell(n *need, main *otherNeed, onNode devicesTaken, e *est
 		if nodeLoss < 0 || taken != onNode {
 			nodeLoss, onNode = r.loss(&r.space, whole, taken), taken
 		}
-		order := packingOrder(nodeLoss+r.loss(c, amount, taken),
+		order := packingOrder(nodeLoss+r.loss(c, amount, taken)+r.lostLinkLoss(main),
 			r.deviceMilli+c.deviceMilli-2*main.amount, r.milliCPU-n.milliCPU+c.milliCPU-amount.milliCPU, r.memory-n.memory)
 		if e.cells == 0 || order < best {
 			best, e.cells, e.shareFree = order, fleet.OneCell(cell), taken.shareFree
@@ -193,7 +199,7 @@ func (r *summary) bestCell(n *need, main *otherNeed, onNode devicesTaken, e *est
 		best = r.spreadOrder(n, main.amount)
 	}
 	if n.pinned && !r.PinsCPU {
-		e.alignment = severalSockets
+		e.alignment = unaligned
 	}
 	e.key = fitKey(0, best)
 	return e.cells != 0
@@ -210,6 +216,7 @@ func (r *summary) spanning(n *need, main *otherNeed) (alignment int, refusal key
 		return 0, refusal
 	}
 	refusal = noNode
+	span := spanPenalty(r.fewestCells(amount, main))
 	for _, cells := range r.layout.sockets {
 		var socket space
 		for cell := range cells.All() {
@@ -218,14 +225,24 @@ func (r *summary) spanning(n *need, main *otherNeed) (alignment int, refusal key
 			socket.whole, socket.deviceMilli = socket.whole+c.whole, socket.deviceMilli+c.deviceMilli
 		}
 		if _, ok := r.takeDevices(main, &socket, cells); ok && socket.milliCPU >= amount.milliCPU && socket.memory >= amount.memory {
-			return oneSocket, 0
+			return oneSocket + span, 0
 		}
 		refusal = min(refusal, misaligned(n, amount, main, &socket))
 	}
 	if n.singleSocket {
 		return 0, refusal
 	}
-	return severalSockets, 0
+	return severalSockets + span, 0
+}
+
+// fewestCells is a lower bound on the NUMA nodes that a member spans.
+func (r *summary) fewestCells(amount local, main *otherNeed) int {
+	most := space{milliCPU: 1, memory: 1, deviceMilli: 1}
+	for cell := range r.cells {
+		c := &r.cells[cell]
+		most.milliCPU, most.memory, most.deviceMilli = max(most.milliCPU, c.milliCPU), max(most.memory, c.memory), max(most.deviceMilli, c.deviceMilli)
+	}
+	return min(len(r.cells), 1+int(max((amount.milliCPU-1)/most.milliCPU, (amount.memory-1)/most.memory, (main.amount-1)/most.deviceMilli)))
 }
 
 // oneCellWhenEmpty reports whether the member surely fits one NUMA node of the empty machine.

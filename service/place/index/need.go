@@ -81,7 +81,7 @@ func newNeed(s *fleet.Shape, strategy fleet.Strategy) *need {
 		}
 	}
 	n.aligns = s.Alignment != fleet.AlignNone && (n.pinned || wantsDevices)
-	n.plain = !s.WholeCores && len(s.DeviceSelectors)+len(s.Pairings) == 0 && len(s.Containers) == 1
+	n.plain = !s.NamesHardware() && len(s.Containers) == 1
 	if len(n.others) == 0 && !n.spread {
 		n.totals = new(newFreeTotals(n.milliCPU, n.memory))
 	}

@@ -92,6 +92,7 @@ func (p *Picker) solve(slot int) (key, fleet.Allocation) {
 		return solverRefusal(shape, refusal), a
 	}
 	return e.key.plus(weightAlignment*max(0, alignmentPenalty(p.need, &a)-e.alignment) +
+		weightLinks*max(0, p.x.summaries[slot].linksPenaltyOf(e.devices, &a)-e.links) +
 		weightPairing*pairingPenalty(shape, &a) + weightCertainty*certaintyPenalty(&a)), a
 }
 

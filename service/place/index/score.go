@@ -1,6 +1,9 @@
 package index
 
 import (
+	"math"
+
+	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place/interpod"
 	"github.com/topoplace/topoplace/service/place/packing"
@@ -19,6 +22,7 @@ const (
 	weightSpread       = 2
 	weightAlignment    = 1
 	weightPairing      = 1
+	weightLinks        = 1
 	weightCertainty    = 1
 )
 
@@ -60,12 +64,19 @@ func nodeAffinityPenalty(rules *fleet.NodeRules, n *fleet.Node) int {
 	return (missed*worst + total - 1) / total
 }
 
-// The alignment penalties.
+// The alignment penalties. oneSocket and severalSockets are for two NUMA nodes, and spanPenalty adds to them for more.
 const (
 	oneNUMANode    = 0
 	oneSocket      = worst / 2
-	severalSockets = worst
+	severalSockets = worst * 3 / 4
+	// unaligned is for a member that may end up anywhere on the machine.
+	unaligned = worst
 )
+
+// spanPenalty grows with the number of NUMA nodes beyond two, and stays below the step from one socket to several.
+func spanPenalty(numaNodes int) int {
+	return max(0, numaNodes-2) * (severalSockets - oneSocket) / max(1, numaNodes)
+}
 
 // alignmentPenalty grows with the distance that an allocation spans.
 func alignmentPenalty(n *need, a *fleet.Allocation) int {
@@ -73,9 +84,42 @@ func alignmentPenalty(n *need, a *fleet.Allocation) int {
 	case !n.aligns, a.Reached == fleet.AlignSingleNUMANode, !n.pinned && len(a.NUMA) == 1:
 		return oneNUMANode
 	case a.Reached == fleet.AlignSingleSocket:
-		return oneSocket
+		return oneSocket + spanPenalty(len(a.NUMA))
+	case len(a.NUMA) > 1:
+		return severalSockets + spanPenalty(len(a.NUMA))
 	}
-	return severalSockets
+	return unaligned
+}
+
+// linksPenalty is the share of the pairs among some devices that NVLink or XGMI does not join.
+func linksPenalty(devices int64, linkedPairs int) int {
+	if devices < 2 {
+		return 0
+	}
+	pairs := float64(devices) * float64(devices-1) / 2
+	return max(0, int(math.Ceil(worst*(pairs-float64(linkedPairs))/pairs)))
+}
+
+// leastLinksPenalty is a lower bound on linksPenalty here, from the most peers that a main device has.
+func (r *summary) leastLinksPenalty(devices int64) int {
+	return linksPenalty(devices, int(devices*min(devices-1, int64(r.mostPeers))/2))
+}
+
+// linksPenaltyOf rates the main devices of an allocation on the node.
+func (r *summary) linksPenaltyOf(devices int64, a *fleet.Allocation) int {
+	if devices < 2 {
+		return 0
+	}
+	return linksPenalty(devices, fit.LinkedPairs(r.state.Node, a, r.main.Value()))
+}
+
+// lostLinkLoss is the loss of capacity in taking one device away from its idle
+// peer. As the least that counts, it decides only between nodes that pack alike.
+func (r *summary) lostLinkLoss(main *otherNeed) int64 {
+	if r.breaksLink && main.whole == 1 {
+		return 2 * packing.LossStep
+	}
+	return 0
 }
 
 // pairingPenalty grows with how far the worst pair falls short of the closeness preferred.
@@ -91,8 +135,13 @@ func pairingPenalty(s *fleet.Shape, a *fleet.Allocation) int {
 	return steps * worst / int(fleet.SameMachine)
 }
 
-// AsGood reports whether an allocation is aligned and paired at least as well as another.
-func AsGood(s *fleet.Shape, a, other *fleet.Allocation) bool {
+// AsGood reports whether an allocation is aligned, paired and linked at least as well as another on the same node.
+func AsGood(node *fleet.Node, s *fleet.Shape, a, other *fleet.Allocation) bool {
+	for _, amount := range s.Peak {
+		if fit.LinkedPairs(node, a, amount.Resource) < fit.LinkedPairs(node, other, amount.Resource) {
+			return false
+		}
+	}
 	n := newNeed(s, fleet.StrategyPack)
 	return alignmentPenalty(n, a) <= alignmentPenalty(n, other) && pairingPenalty(s, a) <= pairingPenalty(s, other)
 }

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"unique"
 
+	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place/packing"
 )
@@ -15,18 +16,21 @@ type summary struct {
 	// kubelet is set where a kubelet chooses among known hardware, and numaUnknown where only totals are known.
 	kubelet, numaUnknown bool
 	full                 bool // At its pod limit.
-	members              int32
-	resources            uint64 // The resourceBit of all that it has.
-	main                 unique.Handle[string]
-	model                *packing.Model // Nil without a main device.
-	space                               // The whole node.
-	cells                []space        // Empty on a machine of one NUMA node.
-	shares               []share
-	state                *fleet.NodeState // Nil in a free slot.
-	layout               *layout
-	totalMilliCPU        int64
-	totalMemory          int64
-	totalDeviceMilli     int64
+	// breaksLink is fit.BreaksLink, and mostPeers is as in fleet.DevicePool. Both are for the main device.
+	breaksLink       bool
+	mostPeers        int32
+	members          int32
+	resources        uint64 // The resourceBit of all that it has.
+	main             unique.Handle[string]
+	model            *packing.Model // Nil without a main device.
+	space                           // The whole node.
+	cells            []space        // Empty on a machine of one NUMA node.
+	shares           []share
+	state            *fleet.NodeState // Nil in a free slot.
+	layout           *layout
+	totalMilliCPU    int64
+	totalMemory      int64
+	totalDeviceMilli int64
 }
 
 // space is the free capacity of a node or of one NUMA node.
@@ -96,6 +100,7 @@ func (r *summary) fill(s *fleet.NodeState, m *models) {
 		return
 	}
 	r.fillDevices()
+	r.breaksLink = r.mostPeers > 0 && fit.BreaksLink(s, r.main.Value())
 	r.worth = r.model.Worth(r.pool())
 	for cell := range r.cells {
 		r.cells[cell].worth = r.model.Worth(r.cells[cell].pool())
@@ -114,6 +119,9 @@ func (r *summary) setNode(n *fleet.Node, m *models) {
 	main := mainResource(n)
 	if main != "" {
 		r.main, r.model, r.totalDeviceMilli = unique.Make(main), m.forNode(n, main), n.Supply.Totals.Get(main)
+	}
+	if n.Machine != nil {
+		r.mostPeers = int32(n.Machine.PoolOf(main).MostPeers)
 	}
 	if n.Machine != nil && len(n.Machine.Cells) > 1 {
 		r.cells = grown(r.cells, len(n.Machine.Cells))
