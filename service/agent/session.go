@@ -34,7 +34,9 @@ type session struct {
 	accepted bool
 	// kubeletDown is set while the kubelet cannot be read.
 	kubeletDown bool
-	warnings    []string
+	// connection is the one to the kubelet during which the report was last described.
+	connection int
+	warnings   []string
 }
 
 // sync sends what has changed. When a heartbeat is due it is sent too, unless
@@ -50,6 +52,9 @@ func (s *session) sync(ctx context.Context, due bool) error {
 		if err != nil {
 			return fmt.Errorf("reading the kubelet: %w", err)
 		}
+		if err := s.describeAfterRestart(ctx, state); err != nil {
+			return err
+		}
 	}
 	if due && s.sentNode != nil {
 		if err := s.heartbeat(ctx); err != nil {
@@ -62,6 +67,19 @@ func (s *session) sync(ctx context.Context, due bool) error {
 	// An unchanged observation is sent with each heartbeat, so that the server can drop
 	// its predictions for pods that never arrived. Otherwise it writes nothing.
 	return s.sendAllocations(ctx, state, due && state != nil)
+}
+
+// describeAfterRestart reads the settings again, because a kubelet takes new ones when it starts.
+func (s *session) describeAfterRestart(ctx context.Context, state *observe.State) error {
+	if state.Connection == s.connection {
+		return nil
+	}
+	report, err := s.Describe(ctx)
+	if err != nil {
+		return err
+	}
+	s.report, s.connection = report, state.Connection
+	return nil
 }
 
 func (s *session) heartbeat(ctx context.Context) error {
@@ -79,6 +97,14 @@ func (s *session) heartbeat(ctx context.Context) error {
 func (s *session) sendNode(ctx context.Context, state *observe.State) error {
 	report := *s.report
 	report.Interval, report.BootID, report.Observes = s.Interval, s.BootID, state != nil
+	if state != nil && report.Kubelet != nil {
+		config := *report.Kubelet
+		config.Contradictions = slices.Concat(config.Contradictions, state.Contradictions(report.Machine, &config))
+		report.Kubelet = &config
+		for _, contradiction := range config.Contradictions {
+			report.Warnings = append(slices.Clip(report.Warnings), fleet.NewReason(fleet.ReasonSettingContradicted, contradiction).Text(nil))
+		}
+	}
 	request := convert.ReportProto(s.Node, &report)
 	request.AgentVersion = s.Version
 	if state != nil {

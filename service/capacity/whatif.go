@@ -1,6 +1,7 @@
 package capacity
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -55,7 +56,9 @@ func (w WhatIf) Apply(now *place.Snapshot) (*place.Snapshot, []string, error) {
 
 // withKubelet keeps a node's hardware, labels and taints, and drops what follows from its present kubelet or use.
 func withKubelet(l fleet.Layers, kubelet *fleet.KubeletConfig) fleet.Layers {
-	l.Report = &fleet.Report{Labels: l.Report.Labels, Taints: l.Report.Taints, Machine: l.Report.Machine, Kubelet: kubelet}
+	versioned := *kubelet
+	versioned.Version = cmp.Or(kubelet.Version, l.KubeletVersion())
+	l.Report = &fleet.Report{Labels: l.Report.Labels, Taints: l.Report.Taints, Machine: l.Report.Machine, Kubelet: &versioned}
 	l.Status = fleet.Status{}
 	if c := l.Cluster; c != nil {
 		others := slices.DeleteFunc(slices.Clone(c.Allocatable), func(a fleet.Amount) bool {

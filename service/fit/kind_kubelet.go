@@ -12,7 +12,9 @@ import (
 type kubeletKind struct{}
 
 func (kubeletKind) compile(n *fleet.Node) error {
-	policy, supply, err := kubelet.Compile(n.Machine, n.Report.Kubelet)
+	config := *n.Report.Kubelet
+	config.Version = n.KubeletVersion()
+	policy, supply, err := kubelet.Compile(n.Machine, &config)
 	if err != nil {
 		policy = &fleet.KubeletPolicy{Topology: fleet.TopologyNone, Scope: fleet.ScopeContainer}
 	}

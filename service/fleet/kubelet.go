@@ -30,6 +30,10 @@ type KubeletConfig struct {
 	PodsPerCore    int
 	// Unmodelled names settings that were found and that predictions do not cover.
 	Unmodelled []string
+	// Version is as the kubelet prints it. Empty means 1.34.
+	Version string
+	// Contradictions are signs that the kubelet runs with other settings.
+	Contradictions []string
 }
 
 // Threshold is an eviction threshold: an amount, or a percentage of capacity.
@@ -44,6 +48,8 @@ type KubeletPolicy struct {
 	Scope    string
 	// StaticCPU and StaticMemory say whether those managers pin anything.
 	StaticCPU, StaticMemory bool
+	// MixesMemoryGroups is set for a kubelet before 1.32, which can pin memory across several groups.
+	MixesMemoryGroups bool
 	// PreferClosest is the Topology Manager's prefer-closest-numa-nodes.
 	PreferClosest bool
 	CPUOptions    CPUOptions

@@ -13,6 +13,17 @@ type Layers struct {
 	Status   Status
 }
 
+// KubeletVersion returns the cluster's word on it, or else the agent's. It may be empty.
+func (l Layers) KubeletVersion() string {
+	switch {
+	case l.Cluster != nil && l.Cluster.KubeletVersion != "":
+		return l.Cluster.KubeletVersion
+	case l.Report != nil && l.Report.Kubelet != nil:
+		return l.Report.Kubelet.Version
+	}
+	return ""
+}
+
 // Report is the agent's layer.
 type Report struct {
 	Labels map[string]string
@@ -52,6 +63,10 @@ type ClusterNode struct {
 	Allocatable   Resources
 	MaxPods       int
 	BootID        string
+	// KubeletVersion wins over the one in the report.
+	KubeletVersion string
+	// DeviceCapacity counts the unhealthy devices too, which Allocatable leaves out.
+	DeviceCapacity Resources
 	// Zones is nil without a NodeResourceTopology object.
 	Zones *Zones
 }

@@ -84,6 +84,7 @@ func (r *NodeRules) Key() string {
 	for _, t := range r.Tolerations {
 		k.Text(t.Key, t.Value, string(t.Effect))
 		k.Bool(t.AnyValue)
+		k.Int(int64(t.Order))
 	}
 	return string(k)
 }

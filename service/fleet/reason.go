@@ -44,6 +44,9 @@ const (
 	ReasonDeviceWithheld        ReasonCode = "DEVICE_WITHHELD"
 	ReasonHolderUnlocated       ReasonCode = "HOLDER_UNLOCATED"
 	ReasonSettingUnmodelled     ReasonCode = "SETTING_UNMODELLED"
+	ReasonSettingContradicted   ReasonCode = "SETTING_CONTRADICTED"
+	ReasonVersionNotCompared    ReasonCode = "VERSION_NOT_COMPARED"
+	ReasonUnhealthyUnlocated    ReasonCode = "UNHEALTHY_UNLOCATED"
 	ReasonNUMAIDTooHigh         ReasonCode = "NUMA_ID_TOO_HIGH"
 	ReasonNUMAIDGaps            ReasonCode = "NUMA_ID_GAPS"
 	ReasonGPUMemoryNode         ReasonCode = "GPU_MEMORY_NODE"
@@ -89,6 +92,9 @@ var sentences = map[ReasonCode]string{
 	ReasonDeviceWithheld:        "the kubelet does not know that {0} is withheld, and may hand it out",
 	ReasonHolderUnlocated:       "only the totals are checked, since it is not known which CPUs, memory or devices {others} holds",
 	ReasonSettingUnmodelled:     "the kubelet setting {0} is not modelled",
+	ReasonSettingContradicted:   "the kubelet does not run with the reported settings: {0}",
+	ReasonVersionNotCompared:    "predictions were not compared with kubelet {0}, only with 1.30 to 1.34",
+	ReasonUnhealthyUnlocated:    "the kubelet counts unhealthy {0} devices toward the preferred width, and their NUMA nodes are not known",
 	ReasonNUMAIDTooHigh:         "the kubelet's hints cannot name NUMA node {0}, and what it does instead is not modelled",
 	ReasonNUMAIDGaps:            "the kubelet misreads distances where NUMA ids have gaps, which is not modelled",
 	ReasonGPUMemoryNode:         "the kubelet may pin memory to a GPU's NUMA node, which is not modelled",

@@ -28,7 +28,9 @@ func (s *site) testBehaviour(t *testing.T) {
 	t.Run("a refusal is explained, and room wakes the pod", s.testWaking)
 	t.Run("useless evictions are vetoed", s.testPreemption)
 	t.Run("static pods and init containers count", s.testStaticPod)
-	t.Run("an unhealthy device is gone", s.testUnhealthyDevice)
+	t.Run("an unhealthy device is not handed out", s.testUnhealthyDevice)
+	t.Run("unhealthy devices count toward the preferred width", s.testUnhealthyWidth)
+	t.Run("contradicted settings are not exact", s.testContradictedSettings)
 	t.Run("callers have only their own rights", s.testAccess)
 	t.Run("the chart's notes work", s.testNotes)
 	t.Run("a server outside follows a kubeconfig", s.testKubeconfig)
@@ -143,13 +145,7 @@ func (s *site) testUnhealthyDevice(t *testing.T) {
 	for _, id := range []string{"gpu0", "gpu4"} {
 		n.SetHealthy(gpu, id, false)
 	}
-	rig.Eventually(t, "six GPUs", func() error {
-		node, err := s.api.GetNode(t.Context(), &pb.GetNodeRequest{Name: n.Name})
-		if count := len(node.GetMachine().GetDevices()); err == nil && count != 6+8 {
-			return fmt.Errorf("the node has %d devices", count)
-		}
-		return err
-	})
+	s.awaitUnhealthy(t, n, 2)
 	s.onFirstNode(t, "four", "", "cpu 2 memory 1Gi nvidia.com/gpu 4")
 	rig.Eventually(t, "the refusal", func() error {
 		if pod := s.pod("four"); pod == nil || len(pod.Status.Conditions) == 0 || !strings.Contains(pod.Status.Conditions[0].Message, "topoplace: ") {

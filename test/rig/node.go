@@ -23,15 +23,13 @@ const kubeletDir = "/var/lib/kubelet"
 
 // kubeletConfig pins CPUs and memory, and keeps the first core and some memory
 // of each socket for the system. Its second half keeps the kubelet off the host
-// and makes it answer quickly.
+// and makes it answer quickly. Further settings are given as flags.
 const kubeletConfig = `apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
-topologyManagerPolicy: %s
 topologyManagerScope: %s
 cpuManagerPolicy: static
 reservedSystemCPUs: %q
 memoryManagerPolicy: Static
-systemReserved: {memory: 1948Mi}
 evictionHard: {memory.available: 100Mi}
 reservedMemory:
 - {numaNode: 0, limits: {memory: 1Gi}}
@@ -66,8 +64,8 @@ type NodeSpec struct {
 	Machine Machine
 	// Policy and Scope are the Topology Manager's.
 	Policy, Scope string
-	// Labels are KEY=VALUE, with commas between.
-	Labels string
+	// Labels and the feature Gates are KEY=VALUE, with commas between.
+	Labels, Gates string
 }
 
 // Node is a running kubelet with its runtime and device plugins.
@@ -105,7 +103,7 @@ func (c *Cluster) startKubelet(t testing.TB, spec NodeSpec) *Node {
 	files := spec.Machine.files()
 	files[bootIDPath] = fmt.Sprintf("00000000-0000-4000-8000-%012d\n", c.boots)
 	reserved := spec.Machine.threads(0, 1).Union(spec.Machine.threads(spec.Machine.CoresPerSocket, 1))
-	files[kubeletDir+"/config.yaml"] = fmt.Sprintf(kubeletConfig, spec.Policy, spec.Scope, reserved)
+	files[kubeletDir+"/config.yaml"] = fmt.Sprintf(kubeletConfig, spec.Scope, reserved)
 	must(t, errors.Join(writeFiles(n.root, files), os.MkdirAll(n.Path("/var/log"), 0o755), os.Mkdir(n.Path(kubeletDir+"/manifests"), 0o755)))
 	serve(t, n.Path(kubeletDir+"/cri.sock"), func(s *grpc.Server) {
 		cri.RegisterRuntimeServiceServer(s, n.runtime)
@@ -121,7 +119,8 @@ func (c *Cluster) startKubelet(t testing.TB, spec NodeSpec) *Node {
 		must(t, c.Core.Delete().Resource("nodes").Param("fieldSelector", "metadata.name="+n.Name).Do(ctx).Error())
 	})
 	n.Kubelet = start(t, "kubelet-"+n.Name, view{Mounts: n.mounts(kubeletDir, "/var/log")}, "kubelet", "--config="+kubeletDir+"/config.yaml",
-		"--kubeconfig="+Kubeconfig, "--cert-dir="+kubeletDir+"/pki", "--hostname-override="+n.Name, "--node-ip="+hostIP, "--node-labels="+spec.Labels)
+		"--kubeconfig="+Kubeconfig, "--cert-dir="+kubeletDir+"/pki", "--hostname-override="+n.Name, "--node-ip="+hostIP, "--node-labels="+spec.Labels,
+		"--topology-manager-policy="+spec.Policy, "--system-reserved=memory=1948Mi", "--feature-gates="+spec.Gates)
 	return n
 }
 

@@ -16,7 +16,6 @@ import (
 	"github.com/topoplace/topoplace/service/agent"
 	"github.com/topoplace/topoplace/service/agent/discover"
 	"github.com/topoplace/topoplace/service/agent/enforce/job"
-	"github.com/topoplace/topoplace/service/agent/kubeletconfig"
 	"github.com/topoplace/topoplace/service/agent/observe"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
@@ -31,7 +30,7 @@ type agentFlags struct {
 	maxPods                    int32
 	interval, discoverInterval time.Duration
 
-	kubeletConfig, kubeletDropIns, kubeletRoot string
+	kubelet kubeletFlags
 }
 
 func Agent(a *cli.App) *cobra.Command {
@@ -39,7 +38,7 @@ func Agent(a *cli.App) *cobra.Command {
 		Use:   "agent",
 		Short: "Report this machine to the server, and keep it up to date",
 		Long: `Report this machine's hardware whenever it changes, and send heartbeats between.
-With --kubelet-config it is a kubelet node, and what the kubelet hands out is reported too.`,
+With --kubelet-config or --kubeconfig it is a kubelet node, and what the kubelet hands out is reported too.`,
 		Example: `  topoplace agent --label rack=r1 --system-cpus 0,32 --system-memory 4Gi
   topoplace agent --kubelet-config /var/lib/kubelet/config.yaml
   topoplace agent --once --node gpu-7 --hwloc-xml gpu-7.xml`,
@@ -54,9 +53,7 @@ With --kubelet-config it is a kubelet node, and what the kubelet hands out is re
 	f.BoolVar(&o.grantIsolated, "grant-isolated-cpus", false, "hand out the kernel's isolated CPUs too")
 	f.Int32Var(&o.maxPods, "max-pods", 0, "the most members that the node takes (default: no limit)")
 	o.sourceFlags = addSourceFlags(cmd)
-	f.StringVar(&o.kubeletConfig, "kubelet-config", "", "the kubelet's configuration `file`, which makes this a kubelet node")
-	f.StringVar(&o.kubeletDropIns, "kubelet-config-dir", "", "the kubelet's `folder` of drop-in files")
-	f.StringVar(&o.kubeletRoot, "kubelet-root", observe.DefaultDir, "the kubelet's root `folder`, to observe its allocations; off only predicts them")
+	o.kubelet.add(f)
 	f.DurationVar(&o.interval, "interval", 10*time.Second, "the time between heartbeats")
 	f.DurationVar(&o.discoverInterval, "discover-interval", time.Minute, "the time between readings of the hardware and the configuration files")
 	f.BoolVar(&o.once, "once", false, "report once and exit; the node then never goes stale")
@@ -73,8 +70,8 @@ func (o *agentFlags) check(cmd *cobra.Command) error {
 	if o.interval < 10*time.Millisecond || o.discoverInterval < 10*time.Millisecond {
 		return cli.UsageErrorf("--interval and --discover-interval must be at least 10ms")
 	}
-	misplaced, why := []string{"kubelet-config-dir", "kubelet-root"}, "needs --kubelet-config"
-	if o.kubeletConfig != "" {
+	misplaced, why := []string{"kubelet-config-dir", "kubelet-root", "kubelet-version"}, "needs --kubelet-config or --kubeconfig"
+	if o.kubelet.given() {
 		misplaced, why = []string{"system-cpus", "system-memory", "grant-isolated-cpus", "max-pods"}, "is for direct nodes; a kubelet's own configuration decides that"
 	}
 	for _, name := range misplaced {
@@ -82,7 +79,7 @@ func (o *agentFlags) check(cmd *cobra.Command) error {
 			return cli.UsageErrorf("--%s %s", name, why)
 		}
 	}
-	return convert.Name("--node", o.node)
+	return cmp.Or(convert.Name("--node", o.node), o.kubelet.check())
 }
 
 func (o *agentFlags) run(ctx context.Context, a *cli.App) error {
@@ -100,13 +97,13 @@ func (o *agentFlags) run(ctx context.Context, a *cli.App) error {
 	switch {
 	case o.once:
 		return reportOnce(ctx, a, reporter)
-	case o.kubeletConfig != "" && o.kubeletRoot != "off":
-		kubelet, err := observe.New(o.kubeletRoot)
+	case o.kubelet.given() && o.kubelet.root != "off":
+		kubelet, err := observe.New(o.kubelet.root)
 		if err != nil {
 			return cli.UsageErrorf("--kubelet-root: %w", err)
 		}
 		defer kubelet.Close()
-		reporter.Observer = kubelet
+		reporter.Observer, o.kubelet.running = kubelet, kubelet
 	case sources.SMI != nil:
 		reporter.GPUs = sources.SMI
 	}
@@ -143,15 +140,16 @@ func (o *agentFlags) describe(ctx context.Context, sources discover.Sources, rep
 		return nil, cli.UsageErrorf("%w", err)
 	}
 	report.Machine, report.Warnings = found.Machine, found.Warnings
-	if o.kubeletConfig == "" {
+	if !o.kubelet.given() {
 		return &report, nil
 	}
-	settings, warnings, err := kubeletconfig.Load(o.kubeletConfig, o.kubeletDropIns)
-	if err == nil {
-		report.Kubelet, err = convert.Kubelet(settings)
-	}
+	settings, warnings, err := o.kubelet.read(ctx, o.node)
 	if err != nil {
-		return nil, cli.UsageErrorf("--kubelet-config: %w", err)
+		return nil, err
+	}
+	report.Kubelet, err = convert.Kubelet(settings)
+	if err != nil {
+		return nil, cli.UsageErrorf("the kubelet's settings: %w", err)
 	}
 	report.Warnings = append(report.Warnings, warnings...)
 	return &report, nil

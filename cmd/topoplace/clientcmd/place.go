@@ -36,6 +36,7 @@ The exit status is 0 if it fits, 3 if it does not, and 4 if the search gave up.`
 	flags.StringSliceVar(&request.Nodes, "nodes", nil, "consider only the nodes of these `names`")
 	flags.BoolVar(&request.Preempt, "preempt", false, "if nothing fits, name reservations of lower priority whose release makes room")
 	kubeletConfig := flags.String("kubelet-config", "", "answer as if every machine were empty and its kubelet had this configuration `file`")
+	kubeletVersion := flags.String("kubelet-version", "", "the `version` of the kubelet in --kubelet-config, such as 1.31 (default: each node's own)")
 	dropIns := flags.String("kubelet-config-dir", "", "a `folder` of drop-in files to lay over --kubelet-config")
 	cli.CompleteFlagWith(cmd, "nodes", a.CompleteNodes)
 
@@ -45,7 +46,7 @@ The exit status is 0 if it fits, 3 if it does not, and 4 if the search gave up.`
 			return err
 		}
 		request.Workload, request.Namespace = in.Workload, in.Namespace
-		request.WhatIfKubelet, err = readWhatIfKubelet(a, *kubeletConfig, *dropIns)
+		request.WhatIfKubelet, err = readWhatIfKubelet(a, *kubeletConfig, *dropIns, *kubeletVersion)
 		if err != nil {
 			return err
 		}
@@ -63,15 +64,19 @@ The exit status is 0 if it fits, 3 if it does not, and 4 if the search gave up.`
 	return cmd
 }
 
-func readWhatIfKubelet(a *cli.App, path, dropIns string) (*pb.KubeletSettings, error) {
-	if path == "" && dropIns == "" {
+func readWhatIfKubelet(a *cli.App, path, dropIns, version string) (*pb.KubeletSettings, error) {
+	if path == "" && dropIns == "" && version == "" {
 		return nil, nil
 	}
-	settings, warnings, err := kubeletconfig.Load(path, dropIns)
+	if path == "" {
+		return nil, cli.UsageErrorf("--kubelet-config-dir and --kubelet-version need --kubelet-config")
+	}
+	settings, warnings, err := kubeletconfig.Load(kubeletconfig.Sources{File: path, DropInDir: dropIns})
 	if err != nil {
 		return nil, cli.UsageErrorf("--kubelet-config: %w", err)
 	}
 	a.Warn(warnings...)
+	settings.Version = version
 	return settings, nil
 }
 

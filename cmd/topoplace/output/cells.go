@@ -143,7 +143,12 @@ func NodeList(members []*pb.Member) string {
 
 func NodeCondition(n *pb.Node) string {
 	condition := "Ready"
-	if n.GetStale() {
+	switch {
+	case n.GetNotReady() && n.GetStale():
+		condition = "NotReady,Stale"
+	case n.GetNotReady():
+		condition = "NotReady"
+	case n.GetStale():
 		condition = "Stale"
 	}
 	if n.GetCordoned() {

@@ -30,6 +30,8 @@ agent:
   kubeletRoot: /var/lib/kubelet
   kubeletConfig: /var/lib/kubelet/config.yaml
   kubeletConfigDir: ""
+  # Lets the agent read the kubelet's flags, which win over its files.
+  hostPID: true
   # Directories of kubeletRoot that the agent must not see. Each has to exist.
   hiddenDirs: [pods, plugins, pki]
   extraArgs: []

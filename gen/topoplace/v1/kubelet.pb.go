@@ -52,9 +52,13 @@ type KubeletSettings struct {
 	// The most pods for each CPU. Zero is no limit.
 	PodsPerCore int32 `protobuf:"varint,13,opt,name=pods_per_core,json=podsPerCore,proto3" json:"pods_per_core,omitempty"`
 	// Settings that the reporter found and that predictions do not cover.
-	Unmodelled    []string `protobuf:"bytes,14,rep,name=unmodelled,proto3" json:"unmodelled,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Unmodelled []string `protobuf:"bytes,14,rep,name=unmodelled,proto3" json:"unmodelled,omitempty"`
+	// The kubelet's version, such as "1.32" or "v1.32.3". That of the cluster's Node wins. Without either it is 1.34.
+	Version string `protobuf:"bytes,15,opt,name=version,proto3" json:"version,omitempty"`
+	// Signs that the kubelet runs with other settings. With any, no prediction on the node is exact.
+	Contradictions []string `protobuf:"bytes,16,rep,name=contradictions,proto3" json:"contradictions,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *KubeletSettings) Reset() {
@@ -181,6 +185,20 @@ func (x *KubeletSettings) GetPodsPerCore() int32 {
 func (x *KubeletSettings) GetUnmodelled() []string {
 	if x != nil {
 		return x.Unmodelled
+	}
+	return nil
+}
+
+func (x *KubeletSettings) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *KubeletSettings) GetContradictions() []string {
+	if x != nil {
+		return x.Contradictions
 	}
 	return nil
 }
@@ -317,7 +335,7 @@ var File_topoplace_v1_kubelet_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_kubelet_proto_rawDesc = "" +
 	"\n" +
-	"\x1atopoplace/v1/kubelet.proto\x12\ftopoplace.v1\"\xa8\n" +
+	"\x1atopoplace/v1/kubelet.proto\x12\ftopoplace.v1\"\xea\n" +
 	"\n" +
 	"\x0fKubeletSettings\x126\n" +
 	"\x17topology_manager_policy\x18\x01 \x01(\tR\x15topologyManagerPolicy\x124\n" +
@@ -336,7 +354,9 @@ const file_topoplace_v1_kubelet_proto_rawDesc = "" +
 	"\rpods_per_core\x18\r \x01(\x05R\vpodsPerCore\x12\x1e\n" +
 	"\n" +
 	"unmodelled\x18\x0e \x03(\tR\n" +
-	"unmodelled\x1aO\n" +
+	"unmodelled\x12\x18\n" +
+	"\aversion\x18\x0f \x01(\tR\aversion\x12&\n" +
+	"\x0econtradictions\x18\x10 \x03(\tR\x0econtradictions\x1aO\n" +
 	"!TopologyManagerPolicyOptionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aJ\n" +

@@ -69,7 +69,9 @@ type Node struct {
 	// The import or cluster that the node is known from, if any.
 	Source string `protobuf:"bytes,21,opt,name=source,proto3" json:"source,omitempty"`
 	// The most members that the node takes. Zero is no limit.
-	MaxPods       int32 `protobuf:"varint,22,opt,name=max_pods,json=maxPods,proto3" json:"max_pods,omitempty"`
+	MaxPods int32 `protobuf:"varint,22,opt,name=max_pods,json=maxPods,proto3" json:"max_pods,omitempty"`
+	// Kubernetes reports the node as not ready or unreachable. It takes only work that tolerates that taint.
+	NotReady      bool `protobuf:"varint,23,opt,name=not_ready,json=notReady,proto3" json:"not_ready,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -256,6 +258,13 @@ func (x *Node) GetMaxPods() int32 {
 		return x.MaxPods
 	}
 	return 0
+}
+
+func (x *Node) GetNotReady() bool {
+	if x != nil {
+		return x.NotReady
+	}
+	return false
 }
 
 // What a direct node keeps from workloads.
@@ -1878,7 +1887,7 @@ var File_topoplace_v1_node_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x17topoplace/v1/node.proto\x12\ftopoplace.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atopoplace/v1/kubelet.proto\x1a\x1atopoplace/v1/machine.proto\x1a\x19topoplace/v1/member.proto\x1a\x18topoplace/v1/rules.proto\"\x86\t\n" +
+	"\x17topoplace/v1/node.proto\x12\ftopoplace.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atopoplace/v1/kubelet.proto\x1a\x1atopoplace/v1/machine.proto\x1a\x19topoplace/v1/member.proto\x1a\x18topoplace/v1/rules.proto\"\xa3\t\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x12\n" +
@@ -1902,7 +1911,8 @@ const file_topoplace_v1_node_proto_rawDesc = "" +
 	"\x11unhealthy_devices\x18\x13 \x03(\v2\x17.topoplace.v1.DeviceRefR\x10unhealthyDevices\x12;\n" +
 	"\fforeign_uses\x18\x14 \x03(\v2\x18.topoplace.v1.ForeignUseR\vforeignUses\x12\x16\n" +
 	"\x06source\x18\x15 \x01(\tR\x06source\x12\x19\n" +
-	"\bmax_pods\x18\x16 \x01(\x05R\amaxPods\x1a9\n" +
+	"\bmax_pods\x18\x16 \x01(\x05R\amaxPods\x12\x1b\n" +
+	"\tnot_ready\x18\x17 \x01(\bR\bnotReady\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +

@@ -90,9 +90,9 @@ type Toleration struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The taint's key. Empty, with operator "Exists", matches every key.
 	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	// "Equal" (the default) or "Exists".
+	// "Equal" (the default) or "Exists"; or "Gt" or "Lt", where the taint's value is the greater or the lesser whole number.
 	Operator string `protobuf:"bytes,2,opt,name=operator,proto3" json:"operator,omitempty"`
-	// The taint's value, for operator "Equal".
+	// The taint's value, for every operator but "Exists".
 	Value string `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
 	// The taint's effect. Empty matches every effect.
 	Effect string `protobuf:"bytes,4,opt,name=effect,proto3" json:"effect,omitempty"`

@@ -26,7 +26,9 @@ type document struct {
 	config v1beta1.KubeletConfiguration
 	// effective is set for a /configz reply, which has defaults, drop-ins and flags applied.
 	effective bool
-	warnings  []string
+	// partial is set for OpenShift's KubeletConfig, which has only the changes to the platform's own file.
+	partial  bool
+	warnings []string
 }
 
 func (d *document) typed() bool { return d.config.Kind != "" && d.config.APIVersion != "" }
@@ -35,52 +37,95 @@ func (d *document) typed() bool { return d.config.Kind != "" && d.config.APIVers
 type envelope struct {
 	metav1.TypeMeta `json:",inline"`
 	Configz         json.RawMessage `json:"kubeletconfig"`
+	// OpenShift's KubeletConfig has spec.kubeletConfig, and kubeadm's ConfigMap has data.kubelet.
+	Spec struct {
+		KubeletConfig json.RawMessage `json:"kubeletConfig"`
+	} `json:"spec"`
+	Data struct {
+		Kubelet string `json:"kubelet"`
+	} `json:"data"`
+	Items []json.RawMessage `json:"items"`
 }
 
 // parse finds the kubelet's configuration among a file's documents. A kubeadm
 // configuration has it beside others.
 func parse(text []byte) (*document, error) {
-	var found *document
-	missing := errors.New("the file is empty")
+	var f finder
+	if err := f.readStream(text); err != nil {
+		return nil, err
+	}
+	switch {
+	case f.found != nil:
+		f.found.warnings = f.warnings
+		return f.found, f.found.decode()
+	case f.otherKind != "":
+		return nil, fmt.Errorf("its kind is %.60q, and it holds no %s", f.otherKind, kind)
+	}
+	return nil, errors.New("the file is empty")
+}
+
+type finder struct {
+	found     *document
+	otherKind string
+	warnings  []string
+}
+
+func (f *finder) readStream(text []byte) error {
 	for stream := yamlstream.NewYAMLReader(bufio.NewReader(bytes.NewReader(text))); ; {
 		part, err := stream.Read()
 		if errors.Is(err, io.EOF) {
-			break
+			return nil
 		} else if err != nil {
-			return nil, err
+			return err
 		}
-		d := new(document)
-		d.json, err = yaml.YAMLToJSONStrict(part)
+		object, err := yaml.YAMLToJSONStrict(part)
 		if err != nil {
-			d.json, err = yaml.YAMLToJSON(part)
-			d.warnings = []string{"a field is given twice, and the last value counts"}
+			object, err = yaml.YAMLToJSON(part)
+			f.warnings = append(f.warnings, "a field is given twice, and the last value counts")
 		}
-		var e *envelope
-		switch {
-		case err != nil:
-			return nil, err
-		case kjson.UnmarshalCaseSensitivePreserveInts(d.json, &e) != nil:
-			return nil, errors.New("it is not a YAML or JSON object")
-		case e == nil:
-			continue
-		case e.Configz != nil:
-			d.json, d.effective = e.Configz, true
-		case e.Kind != "" && e.Kind != kind:
-			missing = fmt.Errorf("its kind is %.60q, not %s", e.Kind, kind)
-			continue
-		case e.APIVersion != "" && e.APIVersion != apiVersion:
-			return nil, fmt.Errorf("apiVersion: %.60q is not %s", e.APIVersion, apiVersion)
+		if err != nil {
+			return err
 		}
-		if found != nil {
-			found.warnings = append(found.warnings, "only the first "+kind+" in a file counts")
-			break
+		if err := f.readObject(object); err != nil {
+			return err
 		}
-		found = d
 	}
-	if found == nil {
-		return nil, missing
+}
+
+func (f *finder) readObject(object []byte) error {
+	var e *envelope
+	err := kjson.UnmarshalCaseSensitivePreserveInts(object, &e)
+	switch {
+	case err != nil:
+		return errors.New("it is not a YAML or JSON object")
+	case e == nil:
+	case e.Configz != nil:
+		f.take(&document{json: e.Configz, effective: true})
+	case e.Kind == "KubeletConfig" && e.Spec.KubeletConfig != nil:
+		f.take(&document{json: e.Spec.KubeletConfig, partial: true})
+	case e.Kind == "ConfigMap" && e.Data.Kubelet != "":
+		return f.readStream([]byte(e.Data.Kubelet))
+	case e.Kind != "" && e.Kind != kind:
+		f.otherKind = e.Kind
+		for _, item := range e.Items {
+			if err := f.readObject(item); err != nil {
+				return err
+			}
+		}
+	case e.APIVersion != "" && e.APIVersion != apiVersion:
+		return fmt.Errorf("apiVersion: %.60q is not %s", e.APIVersion, apiVersion)
+	default:
+		f.take(&document{json: object})
 	}
-	return found, found.decode()
+	return nil
+}
+
+func (f *finder) take(d *document) {
+	if f.found == nil {
+		f.found = d
+	} else {
+		f.warnings = append(f.warnings, "only the first "+kind+" in a file counts")
+	}
 }
 
 // decode is as strict as the kubelet, which fails on a wrong type and skips an unknown field.

@@ -1,9 +1,8 @@
 // Package kubeletconfig reads the settings that affect admission from a
-// kubelet's configuration, and merges files as kubelet 1.34 does.
+// kubelet's configuration files and flags, and merges them as kubelet 1.34 does.
 //
 // It checks the form of the files. Whether a kubelet would start with the
-// settings depends on the machine, and is for the server to say. Flags on the
-// kubelet's command line are seen only in a /configz reply.
+// settings depends on the machine, and is for the server to say.
 package kubeletconfig
 
 import (
@@ -16,6 +15,7 @@ import (
 	"path/filepath"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	"k8s.io/kubelet/config/v1beta1"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/textfile"
@@ -26,37 +26,79 @@ const (
 	maxFileBytes    = 1 << 20
 )
 
-// Load reads a KubeletConfiguration in YAML or JSON, or a saved /configz reply.
-// If dropInDir is not empty, its .conf files are merged in as by the kubelet's
-// --config-dir. The warnings are for the user, and name their file.
-func Load(path, dropInDir string) (*pb.KubeletSettings, []string, error) {
+// Sources say where a kubelet's settings are. Later ones win.
+type Sources struct {
+	// File has a KubeletConfiguration in YAML or JSON, an object that holds one, or a saved /configz reply.
+	File string
+	// DropInDir has .conf files, as the kubelet's --config-dir does. By default it is the one in Args.
+	DropInDir string
+	// Args are those of the running kubelet, if they are known.
+	Args []string
+}
+
+// Load merges the sources as the kubelet does. The warnings are for the user, and name their file.
+func Load(from Sources) (*pb.KubeletSettings, []string, error) {
 	var l loader
-	d, err := l.read(path)
+	d, err := l.read(from.File)
 	if err != nil {
-		return nil, nil, fmt.Errorf("kubelet configuration %s: %w", path, err)
+		return nil, nil, fmt.Errorf("kubelet configuration %s: %w", from.File, err)
 	}
 	switch {
-	case d.effective && dropInDir != "":
-		l.warn(path, "a /configz reply already includes the drop-ins, so the folder is not read")
+	case d.effective && from.DropInDir != "":
+		l.warn(from.File, "a /configz reply already includes the drop-ins, so the folder is not read")
+	case d.partial:
+		l.warn(from.File, "OpenShift's own defaults, such as systemReserved and maxPods, are not in a KubeletConfig; a /configz reply has them")
 	case !d.effective && !d.typed():
-		l.warn(path, "a kubelet would also need apiVersion: "+apiVersion+" and kind: "+kind)
+		l.warn(from.File, "a kubelet would also need apiVersion: "+apiVersion+" and kind: "+kind)
 	}
 	if !d.effective {
-		// The defaults go in before the drop-ins, so a drop-in's thresholds add to them.
-		d.config.EvictionHard = evictionWithDefaults(&d.config)
-		if err := l.mergeDropIns(d, dropInDir); err != nil {
+		if err := l.complete(d, from); err != nil {
 			return nil, nil, err
 		}
-		l.warn(path, missingGates(&d.config)...)
 	}
 	s, err := settings(&d.config)
 	if err != nil {
-		return nil, nil, fmt.Errorf("kubelet configuration %s: %w", path, err)
+		return nil, nil, fmt.Errorf("kubelet configuration %s: %w", from.File, err)
 	}
+	s.Contradictions = l.contradictions
 	return s, l.warnings, nil
 }
 
-type loader struct{ warnings []string }
+// FromConfigz reads the reply of a kubelet's /configz.
+func FromConfigz(reply []byte) (*pb.KubeletSettings, error) {
+	d, err := parse(reply)
+	if err != nil {
+		return nil, fmt.Errorf("the kubelet's /configz: %w", err)
+	}
+	return settings(&d.config)
+}
+
+// complete applies the defaults, the drop-ins and the flags to a main file.
+func (l *loader) complete(d *document, from Sources) error {
+	dir := from.DropInDir
+	if dir == "" {
+		dir, _ = applyFlags(new(v1beta1.KubeletConfiguration), from.Args) // A fault is reported below.
+		if _, err := os.Stat(dir); dir != "" && err != nil {
+			l.contradictions = append(l.contradictions, fmt.Sprintf("it has drop-ins in %.200s, which the agent cannot read; give --kubelet-config-dir", dir))
+			dir = ""
+		}
+	}
+	// The defaults go in before the drop-ins, so a drop-in's thresholds add to them.
+	d.config.EvictionHard = evictionWithDefaults(&d.config)
+	if err := l.mergeDropIns(d, dir); err != nil {
+		return err
+	}
+	if _, err := applyFlags(&d.config, from.Args); err != nil {
+		return fmt.Errorf("the kubelet's flags: %w", err)
+	}
+	// A kubelet that runs has the gates that it needs.
+	if from.Args == nil {
+		l.warn(from.File, missingGates(&d.config)...)
+	}
+	return nil
+}
+
+type loader struct{ warnings, contradictions []string }
 
 func (l *loader) warn(path string, problems ...string) {
 	for _, problem := range problems {

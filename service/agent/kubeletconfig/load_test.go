@@ -19,15 +19,21 @@ const (
 	diskDefault = `"nodefs.available":"10%","nodefs.inodesFree":"5%","imagefs.available":"15%","imagefs.inodesFree":"5%"`
 	byDefault   = `"evictionHard":{"memory.available":"100Mi",` + diskDefault + `}`
 	static      = header + "cpuManagerPolicy: static\nreservedSystemCPUs: 0,32\n"
+	openShift   = "apiVersion: machineconfiguration.openshift.io/v1\nkind: KubeletConfig\nspec:\n  kubeletConfig: {cpuManagerPolicy: static, reservedSystemCPUs: '0,32'}"
 	wantStatic  = `"cpuManagerPolicy":"static","reservedSystemCPUs":"0,32",` + byDefault
 )
 
 type files map[string]string
 
 // load writes the files. "config" is the main one, and "d/" is the drop-in folder.
+// "args" has the running kubelet's, in which $ROOT stands for the files' folder.
 func (f files) load(t *testing.T) (*pb.KubeletSettings, []string, error) {
 	t.Helper()
 	root, dropIns := t.TempDir(), ""
+	var args []string
+	if text, running := f["args"]; running {
+		args = strings.Fields(strings.ReplaceAll(text, "$ROOT", root))
+	}
 	for name, text := range f {
 		path := filepath.Join(root, name)
 		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
@@ -40,7 +46,7 @@ func (f files) load(t *testing.T) (*pb.KubeletSettings, []string, error) {
 			dropIns = filepath.Join(root, "d")
 		}
 	}
-	return Load(filepath.Join(root, "config"), dropIns)
+	return Load(Sources{File: filepath.Join(root, "config"), DropInDir: dropIns, Args: args})
 }
 
 func inUTF16(text string) string {
@@ -79,6 +85,21 @@ func TestLoad(t *testing.T) {
 		{"maps merge and null removes", files{"config": header + "kubeReserved: {cpu: '1', pid: '9'}", "d/a.conf": header + "kubeReserved: {memory: 1Gi, pid: null}"}, `"kubeReserved":{"cpu":"1","memory":"1Gi"},` + byDefault, ""},
 		{"lists are replaced", files{"config": header + "reservedMemory: [{numaNode: 0}]", "d/a.conf": header + "reservedMemory: [{numaNode: 1}]"}, `"reservedMemory":[{"numaNode":1}],` + byDefault, ""},
 		{"only .conf files are drop-ins", files{"config": static, "d/a.yaml": header + "maxPods: 1"}, wantStatic, "a.yaml: skipped"},
+		{"OpenShift's KubeletConfig", files{"config": openShift}, wantStatic, "OpenShift's own defaults"},
+		{"kubeadm's ConfigMap", files{"config": "kind: ConfigMap\napiVersion: v1\ndata:\n  kubelet: |\n    " + strings.ReplaceAll(static, "\n", "\n    ")}, wantStatic, ""},
+		{"a List", files{"config": "kind: List\nitems:\n- " + strings.ReplaceAll(openShift, "\n", "\n  ")}, wantStatic, "OpenShift's own defaults"},
+		{"flags win over files", files{"config": header + "maxPods: 1", "d/a.conf": header + "maxPods: 2\nreservedSystemCPUs: '5'",
+			"args": "--v 2 --anonymous-auth --max-pods 3 --cpu_manager_policy=static --reserved-cpus=0,32"}, `"maxPods":3,` + wantStatic, ""},
+		{"a flag replaces its whole map", files{"config": header + "systemReserved: {cpu: '1', pid: '9'}",
+			"args": "--system-reserved=cpu=500m,memory=1Gi --eviction-hard=nodefs.available<5%"},
+			`"systemReserved":{"cpu":"500m","memory":"1Gi"},"evictionHard":{"nodefs.available":"5%"}`, ""},
+		{"gates from flags are merged", files{"config": header + "featureGates: {AllAlpha: true}", "args": "--feature-gates=DRAExtendedResource=true"},
+			`"unmodelled":["featureGates.AllAlpha=true","featureGates.DRAExtendedResource=true"],` + byDefault, ""},
+		{"reserved memory from flags", files{"config": header + "reservedMemory: [{numaNode: 7}]", "args": "--reserved-memory 0:memory=1Gi,hugepages-1Gi=2Gi;1:memory=2Gi"},
+			`"reservedMemory":[{"numaNode":0,"limits":{"memory":"1Gi","hugepages-1Gi":"2Gi"}},{"numaNode":1,"limits":{"memory":"2Gi"}}],` + byDefault, ""},
+		{"the kubelet's own drop-in folder", files{"config": header, "own/a.conf": static, "args": "--config-dir=$ROOT/own"}, wantStatic, ""},
+		{"drop-ins that cannot be read", files{"config": static, "args": "--config-dir=/nowhere"},
+			`"contradictions":["it has drop-ins in /nowhere, which the agent cannot read; give --kubelet-config-dir"],` + wantStatic, ""},
 		{"a misspelt field", files{"config": static + "topologyManagerPolcy: restricted"}, wantStatic, `unknown field "topologyManagerPolcy" has no effect`},
 		{"case matters", files{"config": header + "reservedSystemCpus: '0'"}, byDefault, `unknown field "reservedSystemCpus"`},
 		{"a flag's name as a field", files{"config": header + "reservedCpus: '0'"}, byDefault, `unknown field "reservedCpus"`},

@@ -27,21 +27,26 @@ type checkpoints struct {
 	// pods is keyed by UID.
 	pods   map[string]holdings
 	memory memoryCheckpoint
+	// registered has a key for each resource that a plugin serves, even if none of its devices is healthy.
+	registered map[string][]string
+	evidence   evidence
 }
 
 type cpuCheckpoint struct {
+	PolicyName, DefaultCPUSet string
 	// Entries has a CPU list by pod UID and container name.
 	Entries map[string]map[string]string
 }
 
 type memoryCheckpoint struct {
+	PolicyName   string
 	MachineState map[int]*memoryNode
 	Entries      map[string]map[string][]memoryBlock
 }
 
 type memoryNode struct {
 	NumberOfAssignments int
-	MemoryMap           map[string]struct{ Reserved int64 }
+	MemoryMap           map[string]struct{ Reserved, SystemReserved int64 }
 	Cells               []int
 }
 
@@ -58,6 +63,7 @@ type deviceCheckpoint struct {
 			// DeviceIDs is keyed by NUMA id.
 			DeviceIDs map[string][]string
 		}
+		RegisteredDevices map[string][]string
 	}
 }
 
@@ -91,7 +97,28 @@ func readCheckpoints(dir string) (*checkpoints, error) {
 			c.of(entry.PodUID, entry.ContainerName).addDevices(entry.ResourceName, ids)
 		}
 	}
+	shared, err := fleet.ParseCPUSet(cpu.DefaultCPUSet)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", filepath.Join(dir, cpuFile), err)
+	}
+	c.registered = devices.Data.RegisteredDevices
+	c.evidence = evidence{cpuPolicy: cpu.PolicyName, sharedCPUs: shared, memoryPolicy: c.memory.PolicyName, reservedMemory: c.memory.systemReserved()}
 	return c, nil
+}
+
+func (m *memoryCheckpoint) systemReserved() map[int]fleet.Resources {
+	reserved := map[int]fleet.Resources{}
+	for id, node := range m.MachineState {
+		if node == nil {
+			continue
+		}
+		amounts := map[string]int64{}
+		for resource, table := range node.MemoryMap {
+			amounts[resource] = table.SystemReserved
+		}
+		reserved[id] = fleet.NewResources(amounts)
+	}
+	return reserved
 }
 
 func (c *checkpoints) of(uid, container string) *holding {
@@ -154,7 +181,8 @@ func (m *memoryCheckpoint) release(block memoryBlock) {
 		if node == nil {
 			continue
 		}
-		if node.NumberOfAssignments--; node.NumberOfAssignments == 0 {
+		node.NumberOfAssignments--
+		if node.NumberOfAssignments == 0 {
 			node.Cells = []int{id}
 		}
 		if table, ok := node.MemoryMap[block.Type]; ok {

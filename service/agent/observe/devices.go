@@ -29,6 +29,33 @@ func advertised(entries []*podresources.ContainerDevices) []fleet.Device {
 	return devices
 }
 
+// withUnhealthy adds the earlier devices that are now missing. PodResources leaves
+// out an unhealthy device, but the kubelet still counts it toward the preferred width.
+//
+// They are forgotten once their plugin is gone, or advertises an id that is new,
+// which means that its devices were set up afresh.
+func withUnhealthy(healthy, earlier []fleet.Device, registered map[string][]string) []fleet.Device {
+	missing := map[fleet.DeviceRef]fleet.Device{}
+	for _, device := range earlier {
+		missing[device.DeviceRef] = device
+	}
+	afresh := map[string]bool{}
+	for _, device := range healthy {
+		if _, known := missing[device.DeviceRef]; !known {
+			afresh[device.Resource] = true
+		}
+		delete(missing, device.DeviceRef)
+	}
+	for _, device := range missing {
+		if _, served := registered[device.Resource]; served && !afresh[device.Resource] {
+			device.Unhealthy = true
+			healthy = append(healthy, device)
+		}
+	}
+	slices.SortFunc(healthy, func(a, b fleet.Device) int { return a.Compare(b.DeviceRef) })
+	return healthy
+}
+
 // Advertised returns the machine with the plugins' devices in place of those
 // on its PCI bus. Names and locality are the plugins' alone, since the kubelet
 // knows nothing else. Where an id is a discovered device's UUID or PCI address,
@@ -50,7 +77,7 @@ func Advertised(machine fleet.Hardware, devices []fleet.Device) fleet.Hardware {
 		if _, taken := renamed[merged.DeviceRef]; found && !replica && !taken {
 			renamed[merged.DeviceRef] = device.DeviceRef
 		}
-		merged.DeviceRef, merged.Unhealthy = device.DeviceRef, false
+		merged.DeviceRef, merged.Unhealthy = device.DeviceRef, device.Unhealthy
 		merged.NUMA = slices.DeleteFunc(slices.Clone(device.NUMA), func(numa int) bool {
 			return !slices.ContainsFunc(machine.NUMANodes, func(n fleet.NUMANode) bool { return n.ID == numa })
 		})

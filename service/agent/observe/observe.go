@@ -13,9 +13,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"reflect"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -37,23 +39,28 @@ const (
 	// maxReplyBytes leaves room for hundreds of pods with hundreds of devices.
 	maxReplyBytes = 16 << 20
 	readTimeout   = 10 * time.Second
-	// glance is also the pause between reads, which keeps them under the
+	// pollInterval is how often the checkpoints are looked at. It also keeps reads under the
 	// kubelet's limit of 100 calls a second.
-	glance = 50 * time.Millisecond
-	// lookAnyway finds pods that ended, which changes no checkpoint.
-	lookAnyway = time.Second
+	pollInterval = 50 * time.Millisecond
+	// maxReadInterval bounds how late a pod's end is seen, since that changes no checkpoint.
+	maxReadInterval = time.Second
 )
 
 // State is what a kubelet has to give and has given. Every list is sorted, so
 // an unchanged node gives an equal State.
 type State struct {
-	// Pods are the active pods. An entry with a UID and no name is a
+	// Pods are the active pods, and before 1.34 the finished ones too. An entry with a UID and no name is a
 	// checkpoint's that matches none of them: either its pod is gone, or only
 	// the pod's init containers hold anything. The server can tell which.
 	Pods         []*pb.ObservedPod
 	MemoryGroups []*pb.MemoryGroup
-	// Devices are the healthy ones that plugins advertise.
+	// Devices are those that plugins advertise. One that was advertised earlier,
+	// and is now missing, is marked unhealthy.
 	Devices []fleet.Device
+	// Connection grows whenever the kubelet is dialled again, as after its restart.
+	Connection int
+
+	evidence *evidence
 }
 
 // Kubelet reads one kubelet.
@@ -61,6 +68,12 @@ type Kubelet struct {
 	dir    string
 	conn   *grpc.ClientConn
 	lister podresources.PodResourcesListerClient
+
+	mu          sync.Mutex
+	connections int
+	commandLine []string
+	// devices are those of the last State.
+	devices []fleet.Device
 }
 
 // New prepares to read the kubelet whose root directory is dir. The kubelet
@@ -71,21 +84,46 @@ func New(dir string) (*Kubelet, error) {
 		return nil, err
 	}
 	redial := backoff.DefaultConfig
-	redial.BaseDelay, redial.MaxDelay = glance, lookAnyway
-	conn, err := grpc.NewClient("unix://"+filepath.Join(dir, socketFile),
+	redial.BaseDelay, redial.MaxDelay = pollInterval, maxReadInterval
+	k := &Kubelet{dir: dir}
+	conn, err := grpc.NewClient("passthrough:///kubelet", grpc.WithContextDialer(k.dial),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: readTimeout}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReplyBytes)))
 	if err != nil {
 		return nil, fmt.Errorf("kubelet directory %s: %w", dir, err)
 	}
-	return &Kubelet{dir: dir, conn: conn, lister: podresources.NewPodResourcesListerClient(conn)}, nil
+	k.conn, k.lister = conn, podresources.NewPodResourcesListerClient(conn)
+	return k, nil
+}
+
+func (k *Kubelet) dial(ctx context.Context, _ string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", filepath.Join(k.dir, socketFile))
+	if err != nil {
+		return nil, err
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.connections++
+	k.commandLine = peerCommandLine(conn.(*net.UnixConn))
+	return conn, nil
+}
+
+// Args returns the arguments of the kubelet that was last dialled. It returns nil
+// if that process cannot be seen, or is a larger program, such as k3s, with a kubelet inside.
+func (k *Kubelet) Args() []string {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if len(k.commandLine) == 0 || filepath.Base(k.commandLine[0]) != "kubelet" {
+		return nil
+	}
+	return k.commandLine[1:]
 }
 
 // Close ends the connection to the kubelet.
 func (k *Kubelet) Close() error { return k.conn.Close() }
 
-var errMoved = errors.New("the kubelet's pods changed during the read")
+var errPodsChanged = errors.New("the kubelet's pods changed during the read")
 
 // Read returns the kubelet's state at one moment.
 func (k *Kubelet) Read(ctx context.Context) (*State, error) {
@@ -93,13 +131,13 @@ func (k *Kubelet) Read(ctx context.Context) (*State, error) {
 	defer cancel()
 	for {
 		state, err := k.readOnce(ctx)
-		if !errors.Is(err, errMoved) && status.Code(err) != codes.ResourceExhausted {
+		if !errors.Is(err, errPodsChanged) && status.Code(err) != codes.ResourceExhausted {
 			return state, err
 		}
 		select {
 		case <-ctx.Done():
 			return nil, err
-		case <-time.After(glance):
+		case <-time.After(pollInterval):
 		}
 	}
 }
@@ -120,14 +158,20 @@ func (k *Kubelet) readOnce(ctx context.Context) (*State, error) {
 		return nil, err
 	}
 	if !reflect.DeepEqual(before, after) {
-		return nil, errMoved
+		return nil, errPodsChanged
 	}
 	allocatable, err := k.lister.GetAllocatableResources(ctx, &podresources.AllocatableResourcesRequest{})
 	if err != nil {
 		return nil, k.callError(err)
 	}
 	pods, unclaimed := join(after, saved.pods)
-	return &State{Pods: pods, MemoryGroups: saved.memory.groupsWithout(unclaimed), Devices: advertised(allocatable.Devices)}, nil
+	saved.evidence.allocatableCPUs = cpuSet(allocatable.CpuIds)
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.devices = withUnhealthy(advertised(allocatable.Devices), k.devices, saved.registered)
+	return &State{
+		Pods: pods, MemoryGroups: saved.memory.groupsWithout(unclaimed), Devices: k.devices, Connection: k.connections, evidence: &saved.evidence,
+	}, nil
 }
 
 func (k *Kubelet) list(ctx context.Context) ([]listedPod, error) {
@@ -147,7 +191,7 @@ func (k *Kubelet) callError(err error) error {
 func (k *Kubelet) Changes(ctx context.Context) <-chan struct{} {
 	changes := make(chan struct{}, 1)
 	go func() {
-		ticker := time.NewTicker(glance)
+		ticker := time.NewTicker(pollInterval)
 		defer ticker.Stop()
 		var seen [len(checkpointFiles)]int64
 		var signalled time.Time
@@ -157,7 +201,7 @@ func (k *Kubelet) Changes(ctx context.Context) <-chan struct{} {
 				return
 			case <-ticker.C:
 			}
-			if written := k.writeTimes(); written != seen || time.Since(signalled) >= lookAnyway-glance {
+			if written := k.writeTimes(); written != seen || time.Since(signalled) >= maxReadInterval-pollInterval {
 				seen, signalled = written, time.Now()
 				select {
 				case changes <- struct{}{}:

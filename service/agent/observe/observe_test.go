@@ -20,6 +20,7 @@ import (
 
 	"github.com/topoplace/topoplace/service/agent/observe"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/fleet/fleettest"
 )
 
 // recording replays the replies and checkpoints that a kubelet 1.34.3 left in testdata.
@@ -223,6 +224,54 @@ func TestChangesComeEvenWithoutAWrite(t *testing.T) {
 			t.Fatal("no signal")
 		}
 	}
+}
+
+func TestDeviceThatLeavesTheListIsUnhealthy(t *testing.T) {
+	r := replay(t, "multi-numa-device")
+	unhealthy := func() (ids []string) {
+		state, err := r.Read(t.Context())
+		must(t, err)
+		for _, device := range state.Devices {
+			if device.Unhealthy {
+				ids = append(ids, fmt.Sprint(device.ID, device.NUMA))
+			}
+		}
+		return ids
+	}
+	expect(t, unhealthy())
+	r.allocatable.Devices = slices.DeleteFunc(r.allocatable.Devices, func(d *podresources.ContainerDevices) bool { return d.DeviceIds[0] == "fpga1" })
+	expect(t, unhealthy(), "fpga1[2 3]")
+	expect(t, unhealthy(), "fpga1[2 3]")
+	r.allocatable.Devices = append(r.allocatable.Devices, &podresources.ContainerDevices{ResourceName: "example.com/fpga", DeviceIds: []string{"new"}})
+	expect(t, unhealthy())
+}
+
+func TestCheckpointsContradictWrongSettings(t *testing.T) {
+	state, err := replay(t, "memory-groups").Read(t.Context())
+	must(t, err)
+	machine := fleettest.Machine("2x cpu=16 threads=2 memory=32Gi")
+	found := func(edit func(*fleet.KubeletConfig)) []string {
+		c := &fleet.KubeletConfig{
+			CPUManagerPolicy: "static", ReservedSystemCPUs: fleet.NewCPUSet(0, 16), MemoryManagerPolicy: "Static", SystemReserved: fleettest.Resources("memory=924Mi"),
+			ReservedMemory: map[int]fleet.Resources{0: fleettest.Resources("memory=1Gi")},
+		}
+		edit(c)
+		return state.Contradictions(machine, c)
+	}
+	expect(t, found(func(*fleet.KubeletConfig) {}))
+	expect(t, found(func(c *fleet.KubeletConfig) { *c = fleet.KubeletConfig{} }),
+		"cpuManagerPolicy is static in the kubelet and none in the settings", "memoryManagerPolicy is Static in the kubelet and None in the settings")
+	expect(t, found(func(c *fleet.KubeletConfig) { c.ReservedSystemCPUs = fleet.NewCPUSet(0) }),
+		"the set of allocatable CPUs is 1-15,17-31 in the kubelet and 1-31 in the settings")
+	expect(t, found(func(c *fleet.KubeletConfig) {
+		c.CPUManagerPolicyOptions = map[string]string{"strict-cpu-reservation": "true"}
+	}),
+		"strict-cpu-reservation is false in the kubelet and true in the settings")
+	expect(t, found(func(c *fleet.KubeletConfig) {
+		c.ReservedMemory = map[int]fleet.Resources{1: fleettest.Resources("memory=1Gi")}
+	}),
+		"reservedMemory of NUMA node 0 is memory=1Gi in the kubelet and empty in the settings",
+		"reservedMemory of NUMA node 1 is empty in the kubelet and memory=1Gi in the settings")
 }
 
 func TestAdvertisedDevicesReplaceThoseOnTheBus(t *testing.T) {

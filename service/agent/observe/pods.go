@@ -60,14 +60,18 @@ func listedPods(reply []*podresources.PodResources) []listedPod {
 	return pods
 }
 
-func listedHolding(c *podresources.ContainerResources) *holding {
+func cpuSet(ids []int64) fleet.CPUSet {
 	var cpus []int
-	for _, id := range c.CpuIds {
+	for _, id := range ids {
 		if id >= 0 && id <= fleet.MaxCPUID {
 			cpus = append(cpus, int(id))
 		}
 	}
-	h := &holding{cpus: fleet.NewCPUSet(cpus...)}
+	return fleet.NewCPUSet(cpus...)
+}
+
+func listedHolding(c *podresources.ContainerResources) *holding {
+	h := &holding{cpus: cpuSet(c.CpuIds)}
 	for _, m := range c.Memory {
 		h.addMemory(memoryBlock{NUMAAffinity: numaIDs(m.Topology), Type: m.MemoryType, Size: int64(m.Size)})
 	}
@@ -87,16 +91,16 @@ func numaIDs(topology *podresources.TopologyInfo) (ids []int) {
 // matches reports whether saved can be this pod's entry in the checkpoints.
 // Devices may be missing there, since that checkpoint is written a moment later.
 func (p *listedPod) matches(saved holdings) bool {
-	evidence := false
+	holdsSomething := false
 	for name, listed := range p.containers {
 		entry := cmp.Or(saved[name], &holding{})
 		if !entry.cpus.Equal(listed.cpus) || !reflect.DeepEqual(entry.memory, listed.memory) ||
 			len(entry.devices) > 0 && !slices.Equal(entry.devices, listed.devices) {
 			return false
 		}
-		evidence = evidence || !entry.isEmpty()
+		holdsSomething = holdsSomething || !entry.isEmpty()
 	}
-	return evidence
+	return holdsSomething
 }
 
 // join completes each listed pod from its checkpoint entry. It also returns the

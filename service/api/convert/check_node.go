@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/fit/kubelet"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
@@ -113,6 +114,9 @@ func checkKubelet(k *pb.KubeletSettings) error {
 		NotNegative("maxPods", k.GetMaxPods()),
 		NotNegative("podsPerCore", k.GetPodsPerCore()),
 		checkNotes("unmodelled", k.GetUnmodelled()),
+		checkNotes("contradictions", k.GetContradictions()),
+		Text("version", k.GetVersion()),
+		kubelet.CheckVersion("version", k.GetVersion()),
 	)
 }
 

@@ -56,7 +56,14 @@ func nilIfEmpty[M proto.Message](message M) (none M) {
 func normalizeToleration(t *pb.Toleration) error {
 	t.Operator = cmp.Or(t.GetOperator(), opEqual)
 	effect := fleet.TaintEffect(t.GetEffect())
-	err := cmp.Or(OneOf("operator", t.GetOperator(), opEqual, opExists), checkLabelValue("value", t.GetValue()), checkEffect(cmp.Or(effect, fleet.NoSchedule)))
+	valueErr := checkLabelValue("value", t.GetValue())
+	if operator := fleet.Operator(t.GetOperator()); operator == fleet.OpGt || operator == fleet.OpLt {
+		valueErr = nil
+		if _, ok := fleet.TaintNumber(t.GetValue()); !ok {
+			valueErr = fleet.Invalid("value", "must be a whole number where operator is %s", operator)
+		}
+	}
+	err := cmp.Or(OneOf("operator", t.GetOperator(), opEqual, opExists, string(fleet.OpGt), string(fleet.OpLt)), valueErr, checkEffect(cmp.Or(effect, fleet.NoSchedule)))
 	switch {
 	case err != nil:
 		return err

@@ -30,6 +30,7 @@ func kubeletOf(k *pb.KubeletSettings) *fleet.KubeletConfig {
 		MemoryManagerPolicy: k.GetMemoryManagerPolicy(), ReservedSystemCPUs: valueOf(fleet.ParseCPUSet(k.GetReservedSystemCpus())),
 		SystemReserved: resourcesOf(k.GetSystemReserved()), KubeReserved: resourcesOf(k.GetKubeReserved()),
 		MaxPods: int(k.GetMaxPods()), PodsPerCore: int(k.GetPodsPerCore()), Unmodelled: k.GetUnmodelled(),
+		Version: k.GetVersion(), Contradictions: k.GetContradictions(),
 	}
 	for signal, text := range k.GetEvictionHard() {
 		put(&c.EvictionHard, signal, valueOf(threshold(text)))
@@ -65,6 +66,7 @@ func KubeletProto(c *fleet.KubeletConfig) *pb.KubeletSettings {
 		MemoryManagerPolicy: c.MemoryManagerPolicy, ReservedSystemCpus: c.ReservedSystemCPUs.String(),
 		SystemReserved: ResourcesProto(c.SystemReserved), KubeReserved: ResourcesProto(c.KubeReserved),
 		MaxPods: int32(c.MaxPods), PodsPerCore: int32(c.PodsPerCore), Unmodelled: c.Unmodelled,
+		Version: c.Version, Contradictions: c.Contradictions,
 		ReservedMemory: Map(slices.Sorted(maps.Keys(c.ReservedMemory)), func(id int) *pb.MemoryReservation {
 			return &pb.MemoryReservation{NumaNode: new(int32(id)), Limits: ResourcesProto(c.ReservedMemory[id])}
 		}),

@@ -35,6 +35,12 @@ func nodeTermOf(t *pb.NodeSelectorTerm) fleet.NodeTerm {
 
 func tolerationOf(t *pb.Toleration) fleet.Toleration {
 	out := fleet.Toleration{Key: t.GetKey(), Value: t.GetValue(), AnyValue: t.GetOperator() == opExists, Effect: fleet.TaintEffect(t.GetEffect())}
+	switch fleet.Operator(t.GetOperator()) {
+	case fleet.OpGt:
+		out.Order = 1
+	case fleet.OpLt:
+		out.Order = -1
+	}
 	// Half of what a Duration holds is over a century, and leaves room to add a time to it.
 	const forever = int64(math.MaxInt64 / 2 / time.Second)
 	if t.TolerationSeconds != nil && t.GetTolerationSeconds() < forever {

@@ -123,6 +123,22 @@ func (a *admission) noteFreeDevices(got *fleet.Allocation) {
 	}
 }
 
+// noteUnhealthyDevices adds a caveat where the kubelet has unhealthy devices that
+// the agent never saw, and they could make a narrower hint the preferred one.
+func (a *admission) noteUnhealthyDevices(got *fleet.Allocation) {
+	if a.node.Kubelet.Topology == fleet.TopologyNone {
+		return
+	}
+	for _, amount := range a.shape.Peak {
+		if a.deviceCapacity(amount.Resource) <= len(poolOf(a.node.Node, amount.Resource)) {
+			continue
+		}
+		if set, cares := a.deviceHints(amount); cares && set.width > 1 {
+			addCaveat(got, fleet.CertaintyUnmodelled, fleet.NewReason(fleet.ReasonUnhealthyUnlocated, amount.Resource))
+		}
+	}
+}
+
 // movesNUMA reports whether some NUMA node is touched by one choice and not by another.
 func (a *admission) movesNUMA(c *deviceChoice) bool {
 	m := a.node.Machine

@@ -50,6 +50,7 @@ func Compile(m *fleet.Machine, c *fleet.KubeletConfig) (*fleet.KubeletPolicy, fl
 		return nil, fleet.Supply{}, err
 	}
 	p.Unmodelled = unmodelled(m, c, p)
+	readVersion(c.Version, p)
 	return p, supply, nil
 }
 
@@ -142,6 +143,9 @@ func unmodelled(m *fleet.Machine, c *fleet.KubeletConfig, p *fleet.KubeletPolicy
 	var notes []fleet.Reason
 	for _, setting := range c.Unmodelled {
 		notes = append(notes, fleet.NewReason(fleet.ReasonSettingUnmodelled, setting))
+	}
+	for _, contradiction := range c.Contradictions {
+		notes = append(notes, fleet.NewReason(fleet.ReasonSettingContradicted, contradiction))
 	}
 	highest := m.NUMANodes[len(m.NUMANodes)-1].ID
 	if highest >= hintBits && (p.Topology != fleet.TopologyNone || p.StaticMemory) {

@@ -27,9 +27,10 @@ func (a *admission) deviceHints(amount fleet.Amount) (hintSet, bool) {
 	m := a.node.Machine
 	set := hintSet{open: m.AllCells()}
 	var byCells []numaAmount
+	removed := a.unhealthyWereRemoved(amount.Resource)
 	for _, device := range poolOf(a.node.Node, amount.Resource) {
 		cells := deviceCells(m, device)
-		if cells == 0 {
+		if cells == 0 || removed && m.Devices[device].Unhealthy {
 			continue
 		}
 		at := slices.IndexFunc(byCells, func(l numaAmount) bool { return l.cells == cells })
@@ -54,6 +55,29 @@ func (a *admission) deviceHints(amount fleet.Amount) (hintSet, bool) {
 	set.supplies = []resourceSupply{{amount.Resource, amount.Value, byCells}}
 	set.setWidth(set.open, a.budget)
 	return set, true
+}
+
+// unhealthyWereRemoved reports whether the Node's capacity shows that the kubelet
+// has only the healthy devices. An agent cannot tell a removed device from an unhealthy one.
+func (a *admission) unhealthyWereRemoved(resource string) bool {
+	uncounted := a.deviceCapacity(resource)
+	if uncounted == 0 {
+		return false
+	}
+	for _, device := range poolOf(a.node.Node, resource) {
+		if !a.node.Machine.Devices[device].Unhealthy {
+			uncounted--
+		}
+	}
+	return uncounted <= 0
+}
+
+// deviceCapacity is how many devices the cluster's Node has, healthy or not. It is zero if that is not known.
+func (a *admission) deviceCapacity(resource string) int {
+	if a.node.Cluster == nil {
+		return 0
+	}
+	return int(a.node.Cluster.DeviceCapacity.Get(resource) / fleet.Whole)
 }
 
 func (a *admission) allocateDevices(container int, h hint) *rejection {

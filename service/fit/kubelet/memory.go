@@ -61,7 +61,7 @@ func (a *admission) allocateMemory(c *fleet.Container, got *fleet.ContainerAlloc
 		ok = cells != 0 && (!h.preferred || cells.Len() == set.width)
 	}
 	// A single NUMA node is let through even if it is in a group, and so leaves that group.
-	if !ok || cells.Len() > 1 && a.memory.conflicts(cells) != 0 {
+	if !ok || cells.Len() > 1 && a.memory.conflicts(cells) != 0 && !a.node.Kubelet.MixesMemoryGroups {
 		return &rejection{kind: noMemoryNodes, hint: h, hintSets: []hintSet{a.memoryHints(c.Requests)}}
 	}
 	a.memory = slices.Clone(a.memory)

@@ -40,6 +40,7 @@ func Predict(n *fleet.NodeState, s *fleet.Shape) (fleet.Allocation, *fleet.Refus
 		a.noteTiming(&got)
 		a.noteDeviceChoices(&got)
 		a.noteFreeDevices(&got)
+		a.noteUnhealthyDevices(&got)
 		a.noteImported(&got)
 	}
 	a.noteUnmodelled(&got)

@@ -43,6 +43,7 @@ type scenario struct {
 	}
 	Pods string
 	Node struct {
+		KubeletVersion  string `json:"kubelet_version"`
 		Allocatable     map[string]string
 		AllocatableCPUs string `json:"allocatable_cpus"`
 	}
@@ -121,7 +122,7 @@ func (s *scenario) report() *fleet.Report {
 	c := &fleet.KubeletConfig{
 		TopologyManagerPolicy: k.TopologyPolicy, TopologyManagerScope: k.TopologyScope, TopologyManagerPolicyOptions: k.TopologyOptions,
 		CPUManagerPolicy: k.CPUPolicy, CPUManagerPolicyOptions: k.CPUOptions, ReservedSystemCPUs: must(fleet.ParseCPUSet(k.ReservedCPUs)),
-		MemoryManagerPolicy: k.MemoryPolicy, ReservedMemory: map[int]fleet.Resources{},
+		MemoryManagerPolicy: k.MemoryPolicy, ReservedMemory: map[int]fleet.Resources{}, Version: s.Node.KubeletVersion,
 	}
 	system := map[string]int64{fleet.ResourceMemory: -100 << 20}
 	for id, bytes := range k.ReservedMemory {

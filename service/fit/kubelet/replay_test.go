@@ -14,7 +14,7 @@ import (
 )
 
 func TestReplay(t *testing.T) {
-	for _, name := range []string{"probes", "corpus", "pending", "own", "edge"} {
+	for _, name := range []string{"probes", "corpus", "pending", "own", "edge", "1.30", "1.31", "1.32", "1.33"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			all, adds := recordings(t, name), 0

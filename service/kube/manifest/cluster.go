@@ -129,10 +129,7 @@ func readNode(o object) (clusterObject, error) {
 	}
 	converted, err := Node(node)
 	node.Kind, node.ObjectMeta = kindNode, metav1.ObjectMeta{Name: node.Name, Labels: node.Labels}
-	node.Spec = corev1.NodeSpec{Taints: node.Spec.Taints, Unschedulable: node.Spec.Unschedulable}
-	node.Status = corev1.NodeStatus{
-		Capacity: node.Status.Capacity, Allocatable: node.Status.Allocatable, NodeInfo: corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID},
-	}
+	TrimNode(node)
 	return clusterObject{node: converted, trimmed: node, warnings: warnings}, o.wrap(err)
 }
 
@@ -191,6 +188,6 @@ func trimPod(p *corev1.Pod) *corev1.Pod {
 			NodeName: p.Spec.NodeName, NodeSelector: p.Spec.NodeSelector, Affinity: p.Spec.Affinity, Tolerations: p.Spec.Tolerations,
 			TopologySpreadConstraints: p.Spec.TopologySpreadConstraints, Priority: p.Spec.Priority,
 		},
-		Status: corev1.PodStatus{Phase: p.Status.Phase},
+		Status: corev1.PodStatus{Phase: p.Status.Phase, ExtendedResourceClaimStatus: p.Status.ExtendedResourceClaimStatus},
 	}
 }

@@ -25,7 +25,7 @@ func cpus(milli int64) fleet.Resources { return fleet.NewResources(map[string]in
 func TestCluster(t *testing.T) {
 	dump := mustRead(t, sample(t, "cluster.yaml"))
 	wantEqual(t, dump.Nodes, map[string]*fleet.ClusterNode{"n1": {
-		Labels: map[string]string{"rack": "r1"}, Unschedulable: true, MaxPods: 110, BootID: "b7",
+		Labels: map[string]string{"rack": "r1"}, Unschedulable: true, MaxPods: 110, BootID: "b7", KubeletVersion: "v1.34.3",
 		Taints:      []fleet.Taint{{Key: "dedicated", Value: "db", Effect: fleet.NoSchedule}},
 		Allocatable: fleet.NewResources(map[string]int64{"cpu": 15800, "memory": 64 << 30, "nvidia.com/gpu": 2000}),
 	}})
@@ -50,6 +50,21 @@ func TestCluster(t *testing.T) {
 func TestNodeDefaults(t *testing.T) {
 	node := mustRead(t, "{kind: Node, metadata: {name: n}, status: {capacity: {cpu: 4, memory: 7Ei, pods: 1e15}}}").Nodes["n"]
 	wantEqual(t, node, &fleet.ClusterNode{Allocatable: cpus(4000).With("memory", fleet.MaxAmount), MaxPods: fleet.NoPodLimit})
+}
+
+func TestNodeThatIsNotReady(t *testing.T) {
+	for status, want := range map[string][]fleet.Taint{"True": nil, "False": {fleet.NotReadyTaint}, "Unknown": {fleet.UnreachableTaint}} {
+		chunks, err := split(t.Context(), "{kind: Node, metadata: {name: n}, status: {conditions: [{type: Ready, status: "+status+`}],
+  capacity: {cpu: 4, a.io/gpu: 8}, allocatable: {a.io/gpu: 7}, nodeInfo: {kubeletVersion: v1.31.4+k3s1}}}`)
+		if err != nil {
+			t.Fatal(err)
+		}
+		text, _ := chunks.List[0].Manifest()
+		node := mustRead(t, text).Nodes["n"]
+		wantEqual(t, node.Taints, want)
+		wantEqual(t, fleet.Layers{Cluster: node}.Merge().NotReady(), want != nil)
+		wantEqual(t, node.KubeletVersion+" "+node.DeviceCapacity.String(), "v1.31.4+k3s1 a.io/gpu=8")
+	}
 }
 
 func topologyWith(fields string) string {

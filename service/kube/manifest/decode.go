@@ -23,7 +23,7 @@ import (
 // and expands aliases without a limit. The keys below get special treatment.
 var (
 	// textKeys hold text, even where it looks like a number or a boolean.
-	textKeys = keys(`name generateName namespace namespaces uid nodeName priorityClassName bootID
+	textKeys = keys(`name generateName namespace namespaces uid nodeName priorityClassName bootID kubeletVersion
 		labels annotations nodeSelector matchLabels key values value`)
 	// unquotedKeys hold a number or a boolean, even where a template has put it in quotes.
 	unquotedKeys = keys("replicas parallelism completions priority hostPort containerPort hostNetwork weight maxSkew minDomains")
@@ -171,6 +171,8 @@ func (c *converter) mapping(n *yaml.Node, path *field.Path, mode scalarMode) (an
 			// Charts often default a list to {}. Only in a selector does empty differ from absent.
 			fields[key] = nil
 			continue
+		case key == "status" && e.value.Kind == yaml.ScalarNode: // That of a condition is True or False as text.
+			inner = asText
 		case textKeys.Has(key) && path != nil: // At the top, a PriorityClass's value is a number.
 			inner = asText
 		}

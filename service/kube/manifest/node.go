@@ -27,12 +27,22 @@ func Node(node *corev1.Node) (*fleet.ClusterNode, error) {
 		Labels:        maps.Clone(node.Labels),
 		Unschedulable: node.Spec.Unschedulable,
 		BootID:        node.Status.NodeInfo.BootID,
+
+		KubeletVersion: shorten(node.Status.NodeInfo.KubeletVersion),
+		DeviceCapacity: slices.DeleteFunc(amounts(node.Status.Capacity), func(a fleet.Amount) bool { return !fleet.IsExtended(a.Resource) }),
 	}
 	for i, t := range node.Spec.Taints {
 		taint := fleet.Taint{Key: t.Key, Value: t.Value, Effect: fleet.TaintEffect(t.Effect)}
 		if t.Key == "" || !slices.Contains([]fleet.TaintEffect{fleet.NoSchedule, fleet.PreferNoSchedule, fleet.NoExecute}, taint.Effect) {
 			return nil, fleet.Invalid(fmt.Sprintf("spec.taints[%d]", i), "%q needs a key, and the effect NoSchedule, PreferNoSchedule or NoExecute", shorten(taint.String()))
 		}
+		converted.Taints = append(converted.Taints, taint)
+	}
+	if len(converted.DeviceCapacity) == 0 {
+		converted.DeviceCapacity = nil
+	}
+	// The node lifecycle controller adds this taint a few seconds after the condition changes.
+	if taint, down := readinessTaints[readiness(node)]; down && !slices.Contains(converted.Taints, taint) {
 		converted.Taints = append(converted.Taints, taint)
 	}
 	allocatable := node.Status.Allocatable
@@ -42,6 +52,31 @@ func Node(node *corev1.Node) (*fleet.ClusterNode, error) {
 	converted.Allocatable = amounts(allocatable)
 	converted.MaxPods = int(min(amount(string(corev1.ResourcePods), *allocatable.Pods())/fleet.Whole, fleet.NoPodLimit))
 	return converted, nil
+}
+
+var readinessTaints = map[corev1.ConditionStatus]fleet.Taint{
+	corev1.ConditionFalse: fleet.NotReadyTaint, corev1.ConditionUnknown: fleet.UnreachableTaint,
+}
+
+// readiness takes a node without the Ready condition as ready, as kube-scheduler does.
+func readiness(node *corev1.Node) corev1.ConditionStatus {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady {
+			return condition.Status
+		}
+	}
+	return corev1.ConditionTrue
+}
+
+// TrimNode drops all that Node does not read, which includes everything that a heartbeat changes.
+func TrimNode(node *corev1.Node) {
+	node.ManagedFields, node.Annotations = nil, nil
+	node.Spec = corev1.NodeSpec{Taints: node.Spec.Taints, Unschedulable: node.Spec.Unschedulable}
+	node.Status = corev1.NodeStatus{
+		Capacity: node.Status.Capacity, Allocatable: node.Status.Allocatable,
+		Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: readiness(node)}},
+		NodeInfo:   corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID, KubeletVersion: node.Status.NodeInfo.KubeletVersion},
+	}
 }
 
 // amounts leaves out the pod count and volume limits, which no container asks for.

@@ -2,7 +2,6 @@ package manifest
 
 import (
 	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -34,6 +33,13 @@ func PodWorkload(pod *corev1.Pod) *pb.Workload {
 		group.TopologySpreadConstraints = append(group.TopologySpreadConstraints, mirror(constraint, &pb.TopologySpreadConstraint{}))
 	}
 	initContainers, containers := effectiveContainers(pod)
+	for _, name := range servedByDRA(pod) {
+		group.Unmodelled = append(group.Unmodelled, string(name)+", which no device plugin serves on its node")
+		for _, c := range slices.Concat(initContainers, containers) {
+			delete(c.Resources.Requests, name)
+			delete(c.Resources.Limits, name)
+		}
+	}
 	convert := func(c corev1.Container) *pb.Container { return container(c, spec.HostNetwork) }
 	group.InitContainers, group.Containers = convertEach(initContainers, convert), convertEach(containers, convert)
 	for _, c := range group.Containers {
@@ -48,10 +54,6 @@ func PodWorkload(pod *corev1.Pod) *pb.Workload {
 		group.Unmodelled = append(group.Unmodelled, "resource claim "+claim.Name)
 	}
 	for _, t := range spec.Tolerations {
-		if t.Operator == corev1.TolerationOpLt || t.Operator == corev1.TolerationOpGt {
-			group.Unmodelled = append(group.Unmodelled, fmt.Sprintf("toleration of %s by operator %s", t.Key, t.Operator))
-			continue
-		}
 		group.Tolerations = append(group.Tolerations, &pb.Toleration{
 			Key: t.Key, Operator: string(t.Operator), Value: t.Value, Effect: string(t.Effect), TolerationSeconds: t.DeepCopy().TolerationSeconds,
 		})
@@ -72,6 +74,18 @@ func PodWorkload(pod *corev1.Pod) *pb.Workload {
 	return workload
 }
 
+// servedByDRA lists the extended resources for which kube-scheduler has made a claim. No node counts them.
+func servedByDRA(pod *corev1.Pod) []corev1.ResourceName {
+	var names []corev1.ResourceName
+	if claim := pod.Status.ExtendedResourceClaimStatus; claim != nil {
+		for _, mapping := range claim.RequestMappings {
+			names = append(names, corev1.ResourceName(mapping.ResourceName))
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 // mirror fills one of the API's messages that has the same JSON as a Kubernetes type.
 func mirror[From any, To proto.Message](from From, to To) To {
 	// Neither call can fail, because the types agree field for field and unknown ones are dropped.
@@ -89,6 +103,7 @@ func effectiveContainers(pod *corev1.Pod) (initContainers, containers []corev1.C
 			resources := &list[i].Resources
 			// A missing request is the limit.
 			resources.Requests = overlay(resources.Limits, resources.Requests)
+			resources.Limits = maps.Clone(resources.Limits)
 			at := slices.IndexFunc(statuses, func(s corev1.ContainerStatus) bool { return s.Name == list[i].Name })
 			if at >= 0 && statuses[at].Resources != nil {
 				*resources = whileResizing(*resources, statuses[at], infeasible)

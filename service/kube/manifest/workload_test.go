@@ -7,6 +7,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/topoplace/topoplace/service/api/convert"
+	"github.com/topoplace/topoplace/service/fleet"
 )
 
 func TestChart(t *testing.T) {
@@ -311,15 +315,36 @@ func TestPodWorkloadNamesWhatItCannotExpress(t *testing.T) {
 		Spec: corev1.PodSpec{
 			HostNetwork: true,
 			Containers:  []corev1.Container{{Name: "c", Ports: []corev1.ContainerPort{{ContainerPort: 80}}}},
-			Tolerations: []corev1.Toleration{{Key: "sla", Operator: corev1.TolerationOpGt, Value: "950"}},
 		},
 	}
 	before := pod.DeepCopy()
 	wantEqual(t, PodWorkload(pod).Groups[0].Unmodelled, []string{
-		"toleration of sla by operator Gt",
 		`annotation topoplace/alignment: "tight" is not one of none, best-effort, restricted, single-socket, single-numa-node`,
 	})
 	wantEqual(t, pod, before)
+}
+
+func TestTolerationsMatchAsInKubernetes(t *testing.T) {
+	values := []string{"", "0", "950", "951", "0950", "high", "99999999999999999999"}
+	for _, operator := range []corev1.TolerationOperator{"Gt", "Lt", "Equal"} {
+		for _, bound := range []string{"0", "950"} {
+			theirs := corev1.Toleration{Key: "sla", Operator: operator, Value: bound}
+			parsed := mustParse(t, podWith(fmt.Sprintf("tolerations: [{key: sla, operator: %s, value: %s}], %s", operator, bound, oneContainer)))
+			workload, _ := convert.Workload("", parsed.Workload)
+			for _, value := range values {
+				want := theirs.ToleratesTaint(klog.Logger{}, &corev1.Taint{Key: "sla", Value: value, Effect: "NoSchedule"}, true)
+				if got := workload.Groups[0].NodeRules.Tolerations[0].Tolerates(fleet.Taint{Key: "sla", Value: value, Effect: "NoSchedule"}); got != want {
+					t.Errorf("%s %s against %q: got %t", operator, bound, value, got)
+				}
+			}
+		}
+	}
+}
+
+func TestExtendedResourceThatDRAServesIsNotCounted(t *testing.T) {
+	pod := mustRead(t, `{kind: Pod, metadata: {name: p}, spec: {nodeName: n, containers: [{name: c, resources: {limits: {cpu: 2, a.io/gpu: 1}}}]},
+  status: {extendedResourceClaimStatus: {resourceClaimName: x, requestMappings: [{containerName: c, resourceName: a.io/gpu, requestName: r}]}}}`).Pods[0]
+	wantMessage(t, pod.Workload.Groups[0].Containers[0].Resources, `{requests: {cpu: "2"}, limits: {cpu: "2"}}`)
 }
 
 func TestWorkloadFile(t *testing.T) {

@@ -18,6 +18,7 @@ spec:
     spec:
       {{- include "topoplace.podPlacement" $component | nindent 6 }}
       automountServiceAccountToken: false
+      hostPID: {{ .Values.agent.hostPID }}
       securityContext:
         # Only root may read the kubelet's socket and checkpoints.
         runAsUser: 0
