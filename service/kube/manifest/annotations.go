@@ -14,6 +14,20 @@ const (
 	AlignmentAnnotation = "topoplace/alignment"
 	// UnmovableAnnotation, when "true", keeps the workload out of repacking plans.
 	UnmovableAnnotation = "topoplace/unmovable"
+	// These three give gang rules, as the flags of the same names do.
+	WithinAnnotation   = "topoplace/within"
+	SlicesAnnotation   = "topoplace/slices"
+	MinCountAnnotation = "topoplace/min-count"
+	// GangAnnotation names a gang of several objects, and GangSizeAnnotation says how many pods it has.
+	GangAnnotation     = "topoplace/gang"
+	GangSizeAnnotation = "topoplace/gang-size"
+	// SkipAnnotation, when "true", leaves an object out of a manifest's workload.
+	SkipAnnotation = "topoplace/skip"
+	// SkipClaimsAnnotation, when "true", places pods without the devices that they claim through DRA.
+	SkipClaimsAnnotation = "topoplace/skip-claims"
+	// WakeAnnotation is set to the time at which a waiting pod was last woken. Any
+	// change to a pod makes the scheduler try it again, instead of minutes later.
+	WakeAnnotation = "topoplace/woken"
 
 	// Kubernetes gives this annotation no meaning, but tutorials use it.
 	tutorialAnnotation = "topology.kubernetes.io/affinity"
@@ -21,9 +35,16 @@ const (
 )
 
 var (
-	ownAnnotations = []string{AlignmentAnnotation, UnmovableAnnotation}
-	alignments     = []string{"none", "best-effort", "restricted", "single-socket", "single-numa-node"}
+	ownAnnotations = []string{
+		AlignmentAnnotation, UnmovableAnnotation, WithinAnnotation, SlicesAnnotation, MinCountAnnotation,
+		GangAnnotation, GangSizeAnnotation, SkipAnnotation, SkipClaimsAnnotation,
+	}
+	alignments = []string{"none", "best-effort", "restricted", "single-socket", "single-numa-node"}
 )
+
+func badAnnotation(key, value, want string) error {
+	return fleet.Invalid("annotation "+key, "%q is not %s", shorten(value), want)
+}
 
 // podAnnotations is what a pod's annotations ask for.
 type podAnnotations struct {
@@ -41,13 +62,13 @@ func readAnnotations(annotations map[string]string) (podAnnotations, error) {
 	if text := strings.TrimSpace(annotations[AlignmentAnnotation]); slices.Contains(alignments, text) {
 		w.alignment = text
 	} else if text != "" {
-		badAlignment = fleet.Invalid("annotation "+AlignmentAnnotation, "%q is not one of %s", shorten(text), strings.Join(alignments, ", "))
+		badAlignment = badAnnotation(AlignmentAnnotation, text, "one of "+strings.Join(alignments, ", "))
 	}
 	if text := strings.TrimSpace(annotations[UnmovableAnnotation]); text != "" {
 		unmovable, ok := parseBool(text)
 		w.unmovable = unmovable
 		if !ok {
-			badUnmovable = fleet.Invalid("annotation "+UnmovableAnnotation, "%q is not true or false", shorten(text))
+			badUnmovable = badAnnotation(UnmovableAnnotation, text, "true or false")
 		}
 	}
 	return w, cmp.Or(badAlignment, badUnmovable)

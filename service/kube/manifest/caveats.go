@@ -42,13 +42,23 @@ func (g *gang) warnOfCaveats(set podSet) {
 	g.checkResources(set, "containers", spec.Containers)
 }
 
+// unappliedAnnotations are other projects' topology rules that have no counterpart here.
+var unappliedAnnotations = []string{
+	"leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology", "kueue.x-k8s.io/podset-slice-required-topology-constraints",
+}
+
 func (g *gang) checkAnnotations(set podSet) {
 	annotations := set.pod.Annotations
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
 		// A domain is the likeliest thing to be added to our prefix.
 		meant := didYouMean(strings.Replace(key, ".io/", "/", 1), ownAnnotations)
-		if meant != "" && !slices.Contains(ownAnnotations, key) {
+		if (meant != "" || strings.HasPrefix(key, "topoplace/")) && key != WakeAnnotation && !slices.Contains(ownAnnotations, key) {
 			g.warnings.addf(set.object, "annotation %s is unknown%s", shorten(key), meant)
+		}
+	}
+	for _, key := range unappliedAnnotations {
+		if _, ok := annotations[key]; ok {
+			g.warnings.addf(set.object, "annotation %s is not applied", key)
 		}
 	}
 	if value, ok := annotations[tutorialAnnotation]; ok && value != tutorialValue {

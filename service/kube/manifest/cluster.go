@@ -160,12 +160,12 @@ func readPod(o object) (clusterObject, error) {
 	if lookupText(lookup(o.tree, "spec"), "nodeName") == "" {
 		return clusterObject{warnings: []warning{skipped(o, "not bound to a node")}}, nil
 	}
-	set, err := podSetReaders[kindPod](o)
+	sets, err := readPodSets(o)
 	if err != nil {
 		return clusterObject{}, err
 	}
-	pod := trimPod(set.pod)
-	return clusterObject{pod: pod, trimmed: pod, warnings: set.warnings}, nil
+	pod := trimPod(sets[0].pod)
+	return clusterObject{pod: pod, trimmed: pod, warnings: sets[0].warnings}, nil
 }
 
 // trimPod keeps only what placement needs, so that no secret leaves the user's machine.

@@ -2,34 +2,103 @@ package manifest
 
 import (
 	"bytes"
-	"crypto/sha256"
+	"cmp"
 	"encoding/json"
-	"fmt"
-	"maps"
+	"slices"
 	"strconv"
+	"strings"
 
+	"go.yaml.in/yaml/v3"
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// podSet is an object that stands for some number of equal pods.
+const jobSetNameLabel = "jobset.sigs.k8s.io/jobset-name"
+
+// podSet is some number of equal pods, from one object.
 type podSet struct {
 	object object
 	meta   metav1.ObjectMeta
 	// pod is one of them, as its controller would create it.
 	pod   *corev1.Pod
 	count int32
+	// role tells apart the sets of one object.
+	role string
+	// replicas divide the pods into equal parts, such as a JobSet's Jobs. It is zero for kinds that have none.
+	replicas         int32
+	replicasAreGangs bool
+	// replica is the number of the one replica that the set was cut down to, if it was.
+	replica string
+	// trainJob is set, and pod is nil, until a TrainJob's runtime has been found.
+	trainJob *trainJob
+	// unknownKind is set, and pod is nil, for an object that holds pod templates which cannot be read.
+	unknownKind bool
 	// countField and specField are paths in the object, for messages.
 	countField, specField string
 	warnings              []warning
 }
 
-// podSetReaders has a reader for each kind of workload.
-var podSetReaders = map[string]func(object) (podSet, error){
+// identity tells objects apart. Its kind has no API group, because an owner reference's has none.
+type identity struct{ namespace, kind, name string }
+
+func (s podSet) identity() identity {
+	kind, _, _ := strings.Cut(s.object.kind, ".")
+	return identity{s.meta.Namespace, kind, s.object.name}
+}
+
+// readPodSets returns no sets for an object that makes no pods.
+func readPodSets(o object) ([]podSet, error) {
+	read := typedKinds[o.kind]
+	kind, templated := templatedKinds[o.kind]
+	switch {
+	case templated:
+		read = kind.read
+	case o.kind == kindTrainJob:
+		read = readTrainJob
+	case read == nil:
+		read = readUnknownKind
+	}
+	sets, err := read(o)
+	o.tree = nil // A set outlives its piece, and must not keep that in memory.
+	for i := range sets {
+		sets[i].object = o
+		if sets[i].pod != nil {
+			err = cmp.Or(err, o.wrap(sets[i].check()))
+		}
+	}
+	return sets, err
+}
+
+func readUnknownKind(o object) ([]podSet, error) {
+	if !holdsContainers(lookup(o.tree, "spec")) {
+		return nil, nil
+	}
+	root := rootOf(o)
+	set := podSet{meta: decodePart[metav1.ObjectMeta](root.at("metadata")), unknownKind: true}
+	return []podSet{set}, root.err
+}
+
+func holdsContainers(n *yaml.Node) bool {
+	if n == nil {
+		return false
+	}
+	n = resolve(n)
+	for i, child := range n.Content {
+		isList := n.Kind == yaml.MappingNode && i%2 == 1 && n.Content[i-1].Value == "containers" && resolve(child).Kind == yaml.SequenceNode
+		if isList && slices.ContainsFunc(resolve(child).Content, func(c *yaml.Node) bool { return resolve(c).Kind == yaml.MappingNode }) || holdsContainers(child) {
+			return true
+		}
+	}
+	return false
+}
+
+// typedKinds are Kubernetes' own kinds of workload, which are decoded whole.
+var typedKinds = map[string]func(object) ([]podSet, error){
 	kindPod: reader(func(p *corev1.Pod) podSet {
 		return podSet{meta: p.ObjectMeta, pod: p, count: 1, specField: "spec"}
 	}),
@@ -45,16 +114,15 @@ var podSetReaders = map[string]func(object) (podSet, error){
 	kindJob:         reader(jobPods),
 }
 
-func reader[T any](pods func(*T) podSet) func(object) (podSet, error) {
-	return func(o object) (podSet, error) {
+func reader[T any](pods func(*T) podSet) func(object) ([]podSet, error) {
+	return func(o object) ([]podSet, error) {
 		decoded, warnings, err := decode[T](o)
 		if err != nil {
-			return podSet{}, err
+			return nil, err
 		}
 		set := pods(decoded)
-		set.object, set.warnings = o, warnings
-		set.object.tree = nil // A set outlives its piece, and must not keep that in memory.
-		return set, o.wrap(set.check())
+		set.warnings = warnings
+		return []podSet{set}, nil
 	}
 }
 
@@ -76,9 +144,7 @@ func (s podSet) check() error {
 func fromTemplate(meta metav1.ObjectMeta, template corev1.PodTemplateSpec, replicas *int32) podSet {
 	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
 	// People put our annotations on the controller too. The template's own win.
-	pod.Annotations = map[string]string{}
-	maps.Copy(pod.Annotations, meta.Annotations)
-	maps.Copy(pod.Annotations, template.Annotations)
+	pod.Annotations = overlay(meta.Annotations, template.Annotations)
 	set := podSet{meta: meta, pod: pod, count: 1, countField: "spec.replicas", specField: "spec.template.spec"}
 	if replicas != nil {
 		set.count = *replicas
@@ -115,7 +181,7 @@ func jobPods(j *batchv1.Job) podSet {
 }
 
 func (s podSet) defaultLabel(key, value string) {
-	if _, given := s.pod.Labels[key]; !given {
+	if _, given := s.pod.Labels[key]; !given && key != "" && len(content.IsLabelValue(value)) == 0 {
 		metav1.SetMetaDataLabel(&s.pod.ObjectMeta, key, value)
 	}
 }
@@ -125,7 +191,6 @@ func (s podSet) defaultLabel(key, value string) {
 func (s podSet) labelRevision(key string) {
 	template, _ := json.Marshal(s.pod.Spec) // Kubernetes' types always marshal.
 	if bytes.Contains(template, []byte(strconv.Quote(key))) {
-		sum := sha256.Sum256(append(template, s.meta.Name...))
-		s.defaultLabel(key, fmt.Sprintf("%x", sum[:5]))
+		s.defaultLabel(key, digest(string(template)+s.meta.Name))
 	}
 }

@@ -55,7 +55,7 @@ func decode[T any](o object) (*T, []warning, error) {
 	}
 	unknown, err := kjson.UnmarshalStrict(text, target, kjson.DisallowUnknownFields)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return nil, nil, o.wrap(fleet.Invalid(wrong.Field, "expected %s, found %s", cmp.Or(typeNames[wrong.Type.Kind()], "a map"), shorten(wrong.Value)))
+		return nil, nil, o.wrap(fleet.Invalid(o.join(wrong.Field), "expected %s, found %s", cmp.Or(typeNames[wrong.Type.Kind()], "a map"), shorten(wrong.Value)))
 	} else if err != nil {
 		return nil, nil, o.wrap(fleet.Invalid("", "%s", shorten(err.Error())))
 	}
@@ -65,7 +65,7 @@ func decode[T any](o object) (*T, []warning, error) {
 		key, value := descend(o.tree, steps)
 		// A top-level key that only holds an anchor is meant to be unknown.
 		if len(steps) > 0 && (len(steps) > 1 || value.Anchor == "") {
-			c.warn(path, key, "unknown field"+suggestField(reflect.TypeFor[T](), steps))
+			c.warn(o.join(path), key, "unknown field"+suggestField(reflect.TypeFor[T](), steps))
 		}
 	}
 	return target, c.warnings, nil
@@ -103,7 +103,11 @@ type converter struct {
 }
 
 func (c *converter) toJSON() ([]byte, error) {
-	value, err := c.convert(c.object.tree, nil, asWritten)
+	var path *field.Path
+	if c.object.path != "" {
+		path = field.NewPath(c.object.path)
+	}
+	value, err := c.convert(c.object.tree, path, asWritten)
 	if err != nil {
 		return nil, err
 	}

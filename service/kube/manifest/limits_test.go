@@ -101,6 +101,7 @@ func FuzzManifest(f *testing.F) {
 	f.Add(sample(f, "chart.yaml"))
 	f.Add(sample(f, "cluster.yaml"))
 	f.Add(`{"kind":"PodList","items":[{"metadata":{"name":"a\u0062"},"spec":{"nodeName":"n","containers":[{"name":"c"}]}}]}`)
+	f.Add(documents(custom("LeaderWorkerSet", "topoplace/within: rack", leaders), mpiRuntime(""), custom("TrainJob", "", "runtimeRef: {name: mpi}")))
 	f.Add("a: &a {<<: {b: c}}\ngroups: [{count: 0x10, labels: *a}]")
 	f.Fuzz(func(t *testing.T, text string) {
 		read := func(p piece) error {

@@ -16,15 +16,20 @@ import (
 
 // The kinds that are read.
 const (
-	kindPod           = "Pod"
-	kindDeployment    = "Deployment"
-	kindStatefulSet   = "StatefulSet"
-	kindReplicaSet    = "ReplicaSet"
-	kindJob           = "Job"
-	kindPriorityClass = "PriorityClass"
-	kindNode          = "Node"
-	kindNamespace     = "Namespace"
-	kindTopology      = "NodeResourceTopology"
+	kindPod            = "Pod"
+	kindDeployment     = "Deployment"
+	kindStatefulSet    = "StatefulSet"
+	kindReplicaSet     = "ReplicaSet"
+	kindJob            = "Job"
+	kindPriorityClass  = "PriorityClass"
+	kindNode           = "Node"
+	kindNamespace      = "Namespace"
+	kindTopology       = "NodeResourceTopology"
+	kindJobSet         = "JobSet"
+	kindTrainJob       = "TrainJob"
+	kindRuntime        = "TrainingRuntime"
+	kindClusterRuntime = "ClusterTrainingRuntime"
+	kindVolcanoJob     = "Job.batch.volcano.sh"
 )
 
 // apiGroups tells the kinds that are read from custom resources of the same name.
@@ -34,6 +39,8 @@ var apiGroups = map[string][]string{
 	kindStatefulSet:   {"apps"},
 	kindReplicaSet:    {"apps", "extensions"},
 	kindJob:           {"batch"},
+	"CronJob":         {"batch"},
+	kindTrainJob:      {"trainer.kubeflow.org", "kubeflow.org"},
 	kindPriorityClass: {"scheduling.k8s.io"},
 	kindNode:          {""},
 	kindNamespace:     {""},
@@ -44,12 +51,17 @@ var apiGroups = map[string][]string{
 type object struct {
 	// kind has its API group added where it only shares its name with a kind that is read.
 	kind, name string
-	tree       *yaml.Node
+	// tree is the whole object, or the part of it at path.
+	tree *yaml.Node
+	path string
 	// firstLine turns the tree's line numbers into the input's.
 	firstLine int
 }
 
 func (o object) String() string { return strings.TrimSpace(o.kind + " " + shorten(o.name)) }
+
+// join turns a path from the tree into one from the top of the object.
+func (o object) join(path string) string { return strings.Trim(o.path+"."+path, ".") }
 
 // wrap says which object an error is about.
 func (o object) wrap(err error) error {
@@ -116,7 +128,7 @@ func (p piece) open(n *yaml.Node, defaultKind string, visit func(object) error) 
 	}
 	metadata := lookup(n, "metadata")
 	name := cmp.Or(lookupText(metadata, "name"), strings.TrimRight(lookupText(metadata, "generateName"), "-."))
-	return visit(object{qualify(kind, lookupText(n, "apiVersion")), name, n, p.line})
+	return visit(object{kind: qualify(kind, lookupText(n, "apiVersion")), name: name, tree: n, firstLine: p.line})
 }
 
 // misspeltKind guesses which of the kinds that are read an unknown one was meant to be.

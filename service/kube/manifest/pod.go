@@ -130,8 +130,8 @@ func whileResizing(wanted corev1.ResourceRequirements, status corev1.ContainerSt
 	return corev1.ResourceRequirements{Requests: requests, Limits: limits}
 }
 
-func overlay(base, top corev1.ResourceList) corev1.ResourceList {
-	merged := make(corev1.ResourceList, len(base)+len(top))
+func overlay[M ~map[K]V, K comparable, V any](base, top M) M {
+	merged := make(M, len(base)+len(top))
 	maps.Copy(merged, base)
 	maps.Copy(merged, top)
 	return merged

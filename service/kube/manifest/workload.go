@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
@@ -24,8 +25,8 @@ type Parsed struct {
 // maxPodSets leaves room for the pods that "kubectl get all" lists beside their controllers.
 const maxPodSets = 4096
 
-// Workload reads the Pods, Deployments, StatefulSets, ReplicaSets and Jobs of a
-// manifest as one gang. Where there are several, each is a group named after it.
+// Workload reads all the pods that a manifest would make as one gang, with a group
+// for each pod template. It refuses a manifest that has pods which it cannot read.
 func Workload(text []byte) (*Parsed, error) {
 	g := newGang()
 	if err := eachObject(text, g.add); err != nil {
@@ -38,6 +39,7 @@ func Workload(text []byte) (*Parsed, error) {
 type gang struct {
 	sets     []podSet
 	classes  map[string]priorityClass
+	runtimes map[identity]trainingRuntime
 	warnings warningSet
 }
 
@@ -48,7 +50,8 @@ type priorityClass struct {
 
 func newGang() *gang {
 	// Every cluster has these two classes.
-	return &gang{classes: map[string]priorityClass{"system-cluster-critical": {value: 2_000_000_000}, "system-node-critical": {value: 2_000_001_000}}}
+	classes := map[string]priorityClass{"system-cluster-critical": {value: 2_000_000_000}, "system-node-critical": {value: 2_000_001_000}}
+	return &gang{classes: classes, runtimes: map[identity]trainingRuntime{}}
 }
 
 func (g *gang) add(o object) error {
@@ -64,39 +67,66 @@ func (g *gang) add(o object) error {
 		}
 		return nil
 	}
-	read, isWorkload := podSetReaders[o.kind]
-	if !isWorkload {
-		g.warnings.add(skipped(o, whyNotPlaced(o.kind)))
+	if o.kind == kindRuntime || o.kind == kindClusterRuntime {
+		runtime, err := readRuntime(o)
+		g.runtimes[identity{kind: o.kind, name: o.name}] = runtime
+		return err
+	}
+	if why := whySkipped(o); why != "" {
+		g.warnings.add(skipped(o, why))
 		return nil
 	}
-	set, err := read(o)
+	sets, err := readPodSets(o)
 	if err != nil {
 		return err
 	}
-	if strings.HasPrefix(set.meta.Annotations["helm.sh/hook"], "test") {
-		g.warnings.add(skipped(o, "a Helm test"))
-		return nil
+	if len(sets) == 0 {
+		g.warnings.add(skipped(o, misspeltKind(o.kind)))
 	}
-	g.sets = append(g.sets, set)
+	g.sets = append(g.sets, sets...)
 	return fleet.CheckLimit("workload objects", len(g.sets), maxPodSets)
 }
 
-func whyNotPlaced(kind string) string {
-	switch kind {
-	case "DaemonSet", "CronJob", "ReplicationController":
+func whySkipped(o object) string {
+	annotations := lookup(lookup(o.tree, "metadata"), "annotations")
+	switch skip, _ := parseBool(lookupText(annotations, SkipAnnotation)); {
+	case skip:
+		return "it has the annotation " + SkipAnnotation
+	case strings.HasPrefix(lookupText(annotations, "helm.sh/hook"), "test"):
+		return "a Helm test"
+	case o.kind == "DaemonSet":
 		return "its pods are not placed"
-	case "LimitRange":
+	case o.kind == "LimitRange":
 		return "its defaults are not applied"
 	}
-	return misspeltKind(kind)
+	return ""
+}
+
+// resolve returns the pods to be placed, or an error that names what cannot be.
+func (g *gang) resolve(set podSet) ([]podSet, error) {
+	if set.unknownKind {
+		return nil, fleet.Invalid("", "it holds a pod template, and this kind is not known; %s",
+			cmp.Or(misspeltKind(set.object.kind), "to leave it out, annotate it with "+SkipAnnotation+`: "true"`))
+	}
+	if set.trainJob != nil {
+		return g.withRuntime(set)
+	}
+	return []podSet{set}, nil
+}
+
+func checkClaims(pod *corev1.Pod) error {
+	if skip, _ := parseBool(pod.Annotations[SkipClaimsAnnotation]); skip || len(pod.Spec.ResourceClaims) == 0 {
+		return nil
+	}
+	return fleet.Invalid("", `resource claim %s cannot be resolved, because DRA's devices are not known; to place the pods without them, add the annotation %s: "true"`,
+		shorten(pod.Spec.ResourceClaims[0].Name), SkipClaimsAnnotation)
 }
 
 // independent returns the sets whose pods no other object in the manifest stands for.
 func (g *gang) independent() []podSet {
-	type identity struct{ namespace, kind, name string }
 	present := map[identity]bool{}
 	for _, set := range g.sets {
-		present[identity{set.meta.Namespace, set.object.kind, set.object.name}] = true
+		present[set.identity()] = true
 	}
 	var kept []podSet
 	for _, set := range g.sets {
@@ -113,22 +143,44 @@ func (g *gang) independent() []podSet {
 	return kept
 }
 
-func (g *gang) finish() (*Parsed, error) {
-	sets := g.independent()
-	if len(sets) == 0 {
-		return nil, fleet.Invalid("", "there is no Pod, Deployment, StatefulSet, ReplicaSet or Job%s", g.warnings.summary())
+// groups returns one set for each group of the workload.
+func (g *gang) groups() ([]podSet, error) {
+	var sets []podSet
+	for _, set := range g.independent() {
+		resolved, err := g.resolve(set)
+		if err != nil {
+			return nil, set.object.wrap(err)
+		}
+		sets = append(sets, resolved...)
+		if err := fleet.CheckLimit("workload objects and their templates", len(sets), fleet.MaxGroups); err != nil {
+			return nil, err
+		}
 	}
-	if err := fleet.CheckLimit("workload objects", len(sets), fleet.MaxGroups); err != nil {
+	if len(sets) == 0 {
+		return nil, fleet.Invalid("", "there is no Pod, Deployment, Job or other object that makes pods%s", g.warnings.summary())
+	}
+	return splitReplicas(sets)
+}
+
+func (g *gang) finish() (*Parsed, error) {
+	sets, err := g.groups()
+	if err != nil {
 		return nil, err
 	}
 	parsed := &Parsed{Name: sets[0].object.name, Workload: &pb.Workload{}}
+	within, err := applyDomainRules(sets, parsed.Workload)
+	if err != nil {
+		return nil, err
+	}
 	var priorities []int32
 	for i, set := range sets {
-		if err := parsed.addGroup(set, groupName(sets, i)); err != nil {
+		if err := parsed.addGroup(sets, i, within[i]); err != nil {
 			return nil, set.object.wrap(err)
 		}
-		g.warnings.add(set.warnings...)
-		g.warnOfCaveats(set)
+		if set.replica == "" || set.replica == "0" {
+			g.warnings.add(set.warnings...)
+			g.warnOfCaveats(set)
+		}
 		priorities = append(priorities, g.priority(set))
 		// A gang is placed whole, so it cannot preempt for only some of its pods.
 		if spec := &set.pod.Spec; neverPreempts(spec.PreemptionPolicy) || spec.PreemptionPolicy == nil && g.classes[spec.PriorityClassName].neverPreempts {
@@ -144,32 +196,34 @@ func (g *gang) finish() (*Parsed, error) {
 	return parsed, nil
 }
 
-func (p *Parsed) addGroup(set podSet, name string) error {
+func (p *Parsed) addGroup(sets []podSet, i int, within []*pb.Within) error {
+	set := sets[i]
 	if namespace := set.meta.Namespace; namespace != "" && p.Namespace != "" && namespace != p.Namespace {
 		return fleet.Invalid("metadata.namespace", "a gang has one namespace, and this manifest has both %s and %s", shorten(p.Namespace), shorten(namespace))
 	}
 	p.Namespace = cmp.Or(p.Namespace, set.meta.Namespace)
-	if _, err := readAnnotations(set.pod.Annotations); err != nil {
+	_, err := readAnnotations(set.pod.Annotations)
+	if err := cmp.Or(err, checkClaims(set.pod)); err != nil {
 		return err
 	}
 	one := PodWorkload(set.pod)
 	group := one.Groups[0]
-	group.Name, group.Count = name, new(set.count)
+	group.Name, group.Count, group.Within = groupName(sets, i), new(set.count), within
 	p.Workload.Groups = append(p.Workload.Groups, group)
 	p.Workload.Unmovable = p.Workload.Unmovable || one.Unmovable
-	return nil
+	return applySizeRules(sets, i, group)
 }
 
-// groupName is the object's name, with as much added as it takes to be unique.
+// groupName is the object's name and the role's, with as much added as it takes to be unique.
 // A lone group keeps the default, so that equal pods make equal workloads.
 func groupName(sets []podSet, i int) string {
 	if len(sets) == 1 {
 		return ""
 	}
-	o := sets[i].object
+	o, name := sets[i].object, sets[i].name()
 	sameName, sameKind := 0, 0
 	for _, other := range sets {
-		if other.object.name == o.name {
+		if other.name() == name {
 			sameName++
 			if other.object.kind == o.kind {
 				sameKind++
@@ -177,15 +231,19 @@ func groupName(sets []podSet, i int) string {
 		}
 	}
 	switch kind := strings.ToLower(o.kind); {
-	case o.name == "":
+	case name == "":
 		return fmt.Sprintf("%s-%d", kind, i)
 	case sameName == 1:
-		return o.name
+		return name
 	case sameKind == 1:
-		return o.name + "-" + kind
+		return name + "-" + kind
 	default:
-		return fmt.Sprintf("%s-%d", o.name, i)
+		return fmt.Sprintf("%s-%d", name, i)
 	}
+}
+
+func (s podSet) name() string {
+	return strings.Join(slices.DeleteFunc([]string{s.object.name, s.role, s.replica}, func(part string) bool { return part == "" }), "-")
 }
 
 func (g *gang) priority(set podSet) int32 {
