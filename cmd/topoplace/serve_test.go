@@ -22,6 +22,17 @@ func runLine(ctx context.Context, args ...string) (int, string) {
 }
 
 func TestServeRefusesBadFlags(t *testing.T) {
+	dir := t.TempDir()
+	for name, text := range map[string]string{
+		"good":  `{clusters: [{name: c, cluster: {server: "https://127.0.0.1:0"}}], contexts: [{name: c, context: {cluster: c}}], current-context: c}`,
+		"empty": "",
+	} {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	t.Chdir(dir)
+	const etcd = "--etcd=127.0.0.1:1 "
 	for flags, want := range map[string]string{
 		"--grpc-addr=:0":                 "--insecure",
 		"--tls-ca=ca.crt":                "--client-ca",
@@ -34,10 +45,29 @@ func TestServeRefusesBadFlags(t *testing.T) {
 		"--inventory-retention-size=1GB": "--inventory-retention-size",
 		"--max-watchers=0":               "--max-watchers",
 		"--log-format=xml":               "--log-format",
+
+		"--etcd=":                        "at least one endpoint",
+		"--etcd=localhost":               "HOST:2379",
+		etcd + "--data=" + t.TempDir():   "cannot be combined",
+		etcd + "--etcd-prefix=":          "--etcd-prefix: is empty",
+		etcd + "--etcd-lease=0s":         "--etcd-lease",
+		etcd + "--etcd-lease=1s":         "at least 2s",
+		etcd + "--etcd-ca=absent.crt":    "absent.crt",
+		etcd + "--advertise-host=a:7410": "leave out any scheme and port",
+		"--etcd-lease=3s":                "needs --etcd",
+		"--etcd-user=me":                 "needs --etcd",
+
+		"--shadow":                                        "--shadow: needs a cluster",
+		"--kubeconfig=":                                   "--kubeconfig: needs a cluster",
+		"--kubeconfig=good --in-cluster":                  "not both",
+		"--kubeconfig=absent":                             "kubeconfig absent",
+		"--kubeconfig=empty":                              "kubeconfig empty: it names no cluster",
+		"--kubeconfig=good --hold-ttl=0s":                 "--hold-ttl",
+		"--kubeconfig=good --agent-service-account=agent": "NAMESPACE/NAME",
 	} {
 		// The deadline ends a server that should not have started.
 		ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
-		status, out := runLine(ctx, "serve", "--data", t.TempDir(), "--grpc-addr=127.0.0.1:0", "--http-addr=127.0.0.1:0", flags)
+		status, out := runLine(ctx, strings.Fields("serve --grpc-addr=127.0.0.1:0 --http-addr=127.0.0.1:0 "+flags)...)
 		if cancel(); status == 0 || !strings.Contains(out, want) {
 			t.Errorf("%s: exit status %d, %q; want %q", flags, status, out, want)
 		}

@@ -21,16 +21,16 @@ import (
 	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/agent/enforce"
 	"github.com/topoplace/topoplace/service/agent/enforce/job"
 	"github.com/topoplace/topoplace/service/agent/observe"
+	"github.com/topoplace/topoplace/service/client"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
 // Agent reports one node. Every field but Observer and GPUs is required.
 type Agent struct {
-	Client  pb.PlacementServiceClient
+	Client  *client.Client
 	Node    string
 	Version string
 	BootID  string

@@ -17,6 +17,7 @@ import (
 	"github.com/topoplace/topoplace/service/agent"
 	"github.com/topoplace/topoplace/service/agent/observe"
 	"github.com/topoplace/topoplace/service/api/convert"
+	"github.com/topoplace/topoplace/service/client"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/server/servertest"
 )
@@ -46,7 +47,7 @@ func newRig(t *testing.T) *rig {
 	must(t, err)
 	r.report.Store(&fleet.Report{Machine: machine})
 	r.agent = &agent.Agent{
-		Client: r, Node: "n", Version: "test", BootID: "boot", Interval: 20 * time.Millisecond, DiscoverInterval: 10 * time.Millisecond,
+		Client: &client.Client{PlacementServiceClient: r}, Node: "n", Version: "test", BootID: "boot", Interval: 20 * time.Millisecond, DiscoverInterval: 10 * time.Millisecond,
 		Describe: func(context.Context) (*fleet.Report, error) { return r.report.Load(), nil },
 		Log:      slog.New(slog.NewTextHandler(t.Output(), nil)),
 	}

@@ -11,6 +11,7 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/api/convert"
+	"github.com/topoplace/topoplace/service/client"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
@@ -39,7 +40,7 @@ func (s *Syncer) keepHold(ctx context.Context, j job, requeued bool) error {
 	switch {
 	case refusal == nil:
 		s.Log.Info("held again", "job", j.id, "reservation", t.Key.String())
-	case ignoring(refusal, noRoom...) != nil:
+	case !client.NoRoom(refusal):
 		return ignoring(refusal, alreadyEnded...)
 	case isLive(r):
 		err = s.release(ctx, r, "the job was requeued")
@@ -112,8 +113,10 @@ func (s *Syncer) moveDisplacedHolds(ctx context.Context) error {
 }
 
 func (s *Syncer) move(ctx context.Context, hold *pb.Reservation) error {
-	if err := s.holdAgain(ctx, hold); err != nil {
-		return ignoring(ignoring(err, noRoom...), alreadyEnded...)
+	if err := s.holdAgain(ctx, hold); client.NoRoom(err) {
+		return nil
+	} else if err != nil {
+		return ignoring(err, alreadyEnded...)
 	}
 	// The hold's own job may have started a moment ago, and its record be what was replaced.
 	jobs, err := queue(ctx, "--user="+hold.GetLabels()[LabelUID])

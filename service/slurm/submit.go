@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"os/exec"
 	"slices"
@@ -14,10 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/client"
@@ -102,32 +99,18 @@ func (s *Submission) releaseIfUnused(ctx context.Context, hold *pb.Reservation, 
 	}
 }
 
-func (s *Submission) reserve(ctx context.Context, b batch, request *pb.ReserveRequest) (*pb.Reservation, error) {
-	// A long wait asks less often, to spare slurmctld.
-	backoff := wait.Backoff{Duration: 250 * time.Millisecond, Factor: 1.05, Jitter: 1, Steps: math.MaxInt, Cap: 5 * time.Second}
-	said := false
-	for started := time.Now(); ; {
+func (s *Submission) reserve(ctx context.Context, b batch, request *pb.ReserveRequest) (hold *pb.Reservation, err error) {
+	onWait := func(err error) { s.Inform("Waiting: " + status.Convert(err).Message()) }
+	err = client.Await(ctx, s.WaitTimeout, onWait, func() (again bool, err error) {
 		// Nodes come and go while a job waits.
-		var err error
 		request.Nodes, err = candidates(ctx, b)
 		if err != nil {
-			return nil, err
+			return false, err
 		}
-		hold, err := s.Client.Reserve(ctx, request)
-		temporary := ignoring(err, noRoom...) == nil || client.Retryable(err) || status.Code(err) == codes.DeadlineExceeded
-		if err == nil || !s.Wait || !temporary || s.WaitTimeout > 0 && time.Since(started) >= s.WaitTimeout {
-			return hold, err
-		}
-		if !said {
-			s.Inform("Waiting: " + status.Convert(err).Message())
-			said = true
-		}
-		select {
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-time.After(backoff.Step()):
-		}
-	}
+		hold, err = s.Client.Reserve(ctx, request)
+		return s.Wait && (client.NoRoom(err) || client.Unanswered(err)), err
+	})
+	return hold, err
 }
 
 func candidates(ctx context.Context, b batch) ([]string, error) {

@@ -185,9 +185,6 @@ func release(ctx context.Context, c *client.Client, r *pb.Reservation) error {
 // alreadyEnded are the answers to a change of a reservation that has ended or been replaced since it was read.
 var alreadyEnded = []pb.ErrorReason{pb.ErrorReason_NOT_FOUND, pb.ErrorReason_ENDED, pb.ErrorReason_HOLD_EXPIRED, pb.ErrorReason_GUARD_MISMATCH}
 
-// noRoom are the refusals that may not recur once other work has ended.
-var noRoom = []pb.ErrorReason{pb.ErrorReason_NO_FIT, pb.ErrorReason_SEARCH_LIMIT, pb.ErrorReason_QUOTA_EXCEEDED, pb.ErrorReason_PAUSED}
-
 // ignoring returns nil for an error with one of the expected reasons.
 func ignoring(err error, expected ...pb.ErrorReason) error {
 	if slices.Contains(expected, client.ErrorReason(err)) {

@@ -33,6 +33,7 @@ type agentFlags struct {
 	kubelet kubeletFlags
 }
 
+// Agent returns the command "topoplace agent".
 func Agent(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "agent",

@@ -4,11 +4,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/topoplace/topoplace/cmd/topoplace/cli"
-	"github.com/topoplace/topoplace/cmd/topoplace/output"
 	"github.com/topoplace/topoplace/service/agent/discover"
 	"github.com/topoplace/topoplace/service/api/convert"
 )
 
+// Discover returns the command "topoplace discover".
 func Discover(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "discover",
@@ -32,9 +32,7 @@ Faulty firmware data is repaired, with a warning on standard error.`,
 			return cli.UsageErrorf("%w", err)
 		}
 		a.Warn(found.Warnings...)
-		return a.Print(*format, convert.MachineProto(&found.Machine.Hardware), func() {
-			a.Printf("%s", output.MachineTree(found.Machine))
-		})
+		return a.Print(*format, convert.MachineProto(&found.Machine.Hardware), func() { a.PrintMachine(found.Machine) })
 	}
 	return cmd
 }

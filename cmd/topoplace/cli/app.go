@@ -38,6 +38,7 @@ type App struct {
 	client   *client.Client
 }
 
+// AddGlobalFlags adds the flags that every command has, which default to the environment.
 func (a *App) AddGlobalFlags(root *cobra.Command) {
 	flags := root.PersistentFlags()
 	fromEnv := func(value *string, name, shorthand, fallback, usage string) {
@@ -126,6 +127,7 @@ func (a *App) ReadFile(path string, limit int64) ([]byte, error) {
 	return content, nil
 }
 
+// FileLabel names a file in a message.
 func FileLabel(path string) string {
 	if path == "-" {
 		return "standard input"

@@ -19,6 +19,7 @@ func CompleteFlag(cmd *cobra.Command, flag string, values ...string) {
 	CompleteFlagWith(cmd, flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
 }
 
+// CompleteFlagWith has shell completion ask a function for a flag's values.
 func CompleteFlagWith(cmd *cobra.Command, flag string, complete cobra.CompletionFunc) {
 	if err := cmd.RegisterFlagCompletionFunc(flag, complete); err != nil {
 		panic(err) // Only a misspelt flag name in this program can cause it.
@@ -50,6 +51,7 @@ func plainWord(name string) bool {
 	})
 }
 
+// CompleteNodes offers the nodes' names.
 func (a *App) CompleteNodes(cmd *cobra.Command, typed []string, prefix string) ([]string, cobra.ShellCompDirective) {
 	return a.CompleteNames(cmd, typed, prefix, func(ctx context.Context, c *client.Client) []string {
 		list, _ := c.AllNodes(ctx, &pb.ListNodesRequest{})
@@ -57,6 +59,7 @@ func (a *App) CompleteNodes(cmd *cobra.Command, typed []string, prefix string) (
 	})
 }
 
+// CompleteReservations offers the names of the namespace's reservations.
 func (a *App) CompleteReservations(cmd *cobra.Command, typed []string, prefix string) ([]string, cobra.ShellCompDirective) {
 	return a.CompleteNames(cmd, typed, prefix, func(ctx context.Context, c *client.Client) []string {
 		list, _ := c.AllReservations(ctx, &pb.ListReservationsRequest{Namespace: a.Namespace()})
@@ -64,6 +67,7 @@ func (a *App) CompleteReservations(cmd *cobra.Command, typed []string, prefix st
 	})
 }
 
+// CompleteQuotas offers the namespaces that have a quota.
 func (a *App) CompleteQuotas(cmd *cobra.Command, typed []string, prefix string) ([]string, cobra.ShellCompDirective) {
 	return a.CompleteNames(cmd, typed, prefix, func(ctx context.Context, c *client.Client) []string {
 		list, _ := c.ListQuotas(ctx, &pb.ListQuotasRequest{})

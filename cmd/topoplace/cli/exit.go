@@ -92,7 +92,7 @@ func exitStatus(err error) int {
 		return ExitGaveUp
 	case badField || tooLarge || reason == pb.ErrorReason_TOO_LARGE || status.Code(err) == codes.InvalidArgument:
 		return ExitUsage
-	case client.Retryable(err) || status.Code(err) == codes.DeadlineExceeded:
+	case client.Unanswered(err):
 		return ExitUnavailable
 	default:
 		return ExitFailure

@@ -44,6 +44,7 @@ func ParseTaint(text string) *pb.Taint {
 	return &pb.Taint{Key: key, Value: value, Effect: effect}
 }
 
+// AddNodeFlag gives a command --node, for the name of this machine.
 func AddNodeFlag(a *App, cmd *cobra.Command, node *string) {
 	cmd.Flags().StringVar(node, "node", cmp.Or(a.Getenv("TOPOPLACE_NODE"), agent.Hostname()), "this machine's `name` in the fleet ($TOPOPLACE_NODE)")
 }
@@ -57,6 +58,7 @@ type singleValue struct {
 	given bool
 }
 
+// Set reads the flag.
 func (v *singleValue) Set(text string) error {
 	if v.given && text != v.String() {
 		return fmt.Errorf("it takes one value, and is already %q", v.String())

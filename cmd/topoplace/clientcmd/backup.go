@@ -19,6 +19,7 @@ import (
 	"github.com/topoplace/topoplace/store/backup"
 )
 
+// Backup returns the command "topoplace backup".
 func Backup(a *cli.App) *cobra.Command {
 	return &cobra.Command{
 		Use:   "backup FILE",

@@ -14,6 +14,7 @@ import (
 	"github.com/topoplace/topoplace/service/client"
 )
 
+// Capacity returns the command "topoplace capacity".
 func Capacity(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "capacity [NODE]",

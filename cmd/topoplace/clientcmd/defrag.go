@@ -10,6 +10,7 @@ import (
 	"github.com/topoplace/topoplace/service/client"
 )
 
+// Defrag returns the command "topoplace defrag".
 func Defrag(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "defrag",

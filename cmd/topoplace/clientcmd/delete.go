@@ -12,6 +12,7 @@ import (
 	"github.com/topoplace/topoplace/service/client"
 )
 
+// Delete returns the command "topoplace delete".
 func Delete(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "delete (node | quota) NAME...",

@@ -10,6 +10,7 @@ import (
 	"github.com/topoplace/topoplace/service/client"
 )
 
+// Describe returns the command "topoplace describe".
 func Describe(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "describe (node | reservation) NAME...",

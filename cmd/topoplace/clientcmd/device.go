@@ -14,6 +14,7 @@ import (
 	"github.com/topoplace/topoplace/service/client"
 )
 
+// Device returns the command "topoplace device".
 func Device(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "device",

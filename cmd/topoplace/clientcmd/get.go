@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -15,18 +14,17 @@ import (
 	"github.com/topoplace/topoplace/cmd/topoplace/output"
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/client"
-	"github.com/topoplace/topoplace/service/fleet"
 )
 
 // getter holds the flags of get.
 type getter struct {
 	*cli.App
-	format                      *output.Format
-	selector, node, source      string
-	allNamespaces, ended, full  bool
-	showLabels, withoutHeadings bool
-	labelColumns                []string
-	revision                    int64
+	format                     *output.Format
+	selector, node, source     string
+	allNamespaces, ended, full bool
+	withoutHeadings            bool
+	columns                    output.LabelColumns
+	revision                   int64
 }
 
 // flagKinds says which kinds each flag applies to. Any other use is refused, not ignored.
@@ -44,6 +42,7 @@ var flagKinds = []struct {
 	{"full", []objectKind{kindNode}, false},
 }
 
+// Get returns the command "topoplace get".
 func Get(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "get (nodes | reservations | quotas) [NAME...]",
@@ -62,8 +61,8 @@ func Get(a *cli.App) *cobra.Command {
 	flags.BoolVar(&g.ended, "ended", false, "also list reservations that ended recently")
 	flags.Int64Var(&g.revision, "revision", 0, "read the named nodes as they were at this `revision`")
 	flags.BoolVar(&g.full, "full", false, "with -o json or yaml, list each node's hardware and members too")
-	flags.BoolVar(&g.showLabels, "show-labels", false, "add a column of all labels")
-	flags.StringSliceVarP(&g.labelColumns, "label-columns", "L", nil, "add a column for the label of each of these `keys`")
+	flags.BoolVar(&g.columns.All, "show-labels", false, "add a column of all labels")
+	flags.StringSliceVarP(&g.columns.Keys, "label-columns", "L", nil, "add a column for the label of each of these `keys`")
 	flags.BoolVar(&g.withoutHeadings, "no-headers", false, "leave out the headings")
 	cli.CompleteFlagWith(cmd, "node", a.CompleteNodes)
 
@@ -111,21 +110,11 @@ func (g *getter) nodes(ctx context.Context, c *client.Client, names []string) er
 			return err
 		}
 	}
-	t := g.labelledTable("NAME", "STATUS", "KIND", "CPU-FREE", "MEMORY-FREE", "DEVICES-FREE", "NUMA", "MEMBERS", "TAINTS")
-	for _, n := range list.GetNodes() {
-		free, all := n.GetFree(), n.GetAllocatable()
-		numa := ""
-		if len(n.GetNuma()) > 0 {
-			numa = output.Decimal(len(n.GetNuma()))
-		}
-		g.labelledRow(t, n.GetLabels(), n.GetName(), output.NodeCondition(n), n.GetKind(), output.OutOf(fleet.ResourceCPU, free, all), output.OutOf(fleet.ResourceMemory, free, all),
-			output.ExtendedOutOf(free, all), numa, output.Decimal(n.GetMemberCount()), output.JoinEach(n.GetTaints(), ",", output.TaintWord))
-	}
 	none := "No nodes. Add some with 'topoplace agent' or 'topoplace import'."
 	if g.selector != "" {
 		none = "No nodes match."
 	}
-	return cmp.Or(printFound(g, names, list, list.GetNodes(), t.DropEmpty("DEVICES-FREE", "NUMA", "TAINTS"), none), failed)
+	return cmp.Or(printFound(g, names, list, list.GetNodes(), g.columns.NodeTable(list.GetNodes()), none), failed)
 }
 
 func (g *getter) reservations(ctx context.Context, c *client.Client, names []string) error {
@@ -152,31 +141,12 @@ func (g *getter) reservations(ctx context.Context, c *client.Client, names []str
 			return err
 		}
 	}
-	t := g.labelledTable("NAMESPACE", "NAME", "STATE", "MEMBERS", "NODES", "EXPIRES", "SOURCE", "AGE")
-	for _, r := range list.GetReservations() {
-		shown := r.GetNamespace()
-		if shown == namespace {
-			shown = ""
-		}
-		g.labelledRow(t, reservationLabels(r), shown, r.GetName(), output.ReservationCondition(r), output.Decimal(len(r.GetMembers())), output.NodeList(r.GetMembers()),
-			output.HoldLeft(r), r.GetSource(), output.AgeOf(r.GetCreateTime()))
-	}
-	return cmp.Or(printFound(g, names, list, list.GetReservations(), t.DropEmpty("NAMESPACE", "EXPIRES", "SOURCE"), none), failed)
+	return cmp.Or(printFound(g, names, list, list.GetReservations(), g.columns.ReservationTable(list.GetReservations(), namespace), none), failed)
 }
 
 func getReservation(ctx context.Context, a *cli.App, c *client.Client, name string) (*pb.Reservation, error) {
 	ref := parseReservationRef(name, a.Namespace())
 	return c.GetReservation(ctx, &pb.GetReservationRequest{Namespace: ref.GetNamespace(), Name: ref.GetName()})
-}
-
-// reservationLabels are those that a selector sees: the groups', and over them the reservation's own.
-func reservationLabels(r *pb.Reservation) map[string]string {
-	labels := map[string]string{}
-	for _, group := range r.GetWorkload().GetGroups() {
-		maps.Copy(labels, group.GetLabels())
-	}
-	maps.Copy(labels, r.GetLabels())
-	return labels
 }
 
 func (g *getter) quotas(ctx context.Context, c *client.Client, names []string) error {
@@ -202,27 +172,6 @@ func (g *getter) quotas(ctx context.Context, c *client.Client, names []string) e
 		return nil
 	})
 	return cmp.Or(printFound(g, names, list, list.GetQuotas(), output.QuotaTable(list.GetQuotas()...), "No quotas found."), failed)
-}
-
-// labelledTable adds the label columns that were asked for.
-func (g *getter) labelledTable(headings ...string) *output.Table {
-	for _, key := range g.labelColumns {
-		headings = append(headings, output.Printable(strings.ToUpper(key[strings.LastIndex(key, "/")+1:])))
-	}
-	if g.showLabels {
-		headings = append(headings, "LABELS")
-	}
-	return output.NewTable(headings...)
-}
-
-func (g *getter) labelledRow(t *output.Table, labels map[string]string, cells ...string) {
-	for _, key := range g.labelColumns {
-		cells = append(cells, labels[key])
-	}
-	if g.showLabels {
-		cells = append(cells, strings.Join(output.PairWords(labels), ","))
-	}
-	t.Row(cells...)
 }
 
 // printFound prints the object itself where one was named, and otherwise the list.

@@ -13,6 +13,7 @@ import (
 	"github.com/topoplace/topoplace/service/client"
 )
 
+// History returns the command "topoplace history".
 func History(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "history NODE [FROM [TO]]",

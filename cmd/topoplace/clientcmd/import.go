@@ -19,6 +19,7 @@ import (
 	"github.com/topoplace/topoplace/service/textfile"
 )
 
+// Import returns the command "topoplace import".
 func Import(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "import -f FILE",

@@ -14,6 +14,7 @@ import (
 	"github.com/topoplace/topoplace/service/client"
 )
 
+// Confirm returns the command "topoplace confirm".
 func Confirm(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "confirm NAME...",
@@ -25,6 +26,7 @@ func Confirm(a *cli.App) *cobra.Command {
 	})
 }
 
+// Renew returns the command "topoplace renew".
 func Renew(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "renew NAME...",
@@ -41,6 +43,7 @@ func Renew(a *cli.App) *cobra.Command {
 	})
 }
 
+// Release returns the command "topoplace release".
 func Release(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "release NAME...",

@@ -14,6 +14,7 @@ import (
 	"github.com/topoplace/topoplace/service/client"
 )
 
+// Label returns the command "topoplace label".
 func Label(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "label NODE... (KEY=VALUE | KEY-)...",
@@ -32,6 +33,7 @@ over, what the node's agent and its cluster say.`,
 	})
 }
 
+// Taint returns the command "topoplace taint".
 func Taint(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "taint NODE... (KEY[=VALUE]:EFFECT | KEY[:EFFECT]-)...",
@@ -129,10 +131,12 @@ func chosenNodes(ctx context.Context, a *cli.App, c *client.Client, names []stri
 	return convert.Map(list.GetNodes(), (*pb.Node).GetName), err
 }
 
+// Cordon returns the command "topoplace cordon".
 func Cordon(a *cli.App) *cobra.Command {
 	return cordoning(a, "cordon", "Keep new work off nodes; what is there stays", true)
 }
 
+// Uncordon returns the command "topoplace uncordon".
 func Uncordon(a *cli.App) *cobra.Command {
 	return cordoning(a, "uncordon", "Let nodes take new work again", false)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/topoplace/topoplace/service/client"
 )
 
+// Place returns the command "topoplace place".
 func Place(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "place",

@@ -11,6 +11,7 @@ import (
 	"github.com/topoplace/topoplace/service/client"
 )
 
+// Quota returns the command "topoplace quota".
 func Quota(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "quota NAMESPACE RESOURCE=QUANTITY...",

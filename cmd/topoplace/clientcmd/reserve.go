@@ -25,6 +25,7 @@ type reserveFlags struct {
 	adoption
 }
 
+// Reserve returns the command "topoplace reserve".
 func Reserve(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "reserve [[NAMESPACE/]NAME]",

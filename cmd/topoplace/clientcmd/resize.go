@@ -14,6 +14,7 @@ import (
 	"github.com/topoplace/topoplace/service/client"
 )
 
+// Resize returns the command "topoplace resize".
 func Resize(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "resize NAME",

@@ -10,6 +10,7 @@ import (
 	"github.com/topoplace/topoplace/service/client"
 )
 
+// Resume returns the command "topoplace resume".
 func Resume(a *cli.App) *cobra.Command {
 	return &cobra.Command{
 		Use:   "resume",

@@ -24,6 +24,7 @@ type simulateFlags struct {
 	policies                     []string
 }
 
+// Simulate returns the command "topoplace simulate".
 func Simulate(a *cli.App) *cobra.Command {
 	var f simulateFlags
 	cmd := &cobra.Command{

@@ -14,6 +14,7 @@ import (
 	"github.com/topoplace/topoplace/service/slurm"
 )
 
+// Slurm returns the command "topoplace slurm".
 func Slurm(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "slurm",

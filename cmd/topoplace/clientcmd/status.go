@@ -12,6 +12,7 @@ import (
 	"github.com/topoplace/topoplace/service/client"
 )
 
+// Status returns the command "topoplace status".
 func Status(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "status",

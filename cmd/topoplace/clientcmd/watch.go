@@ -15,6 +15,7 @@ import (
 	"github.com/topoplace/topoplace/service/client"
 )
 
+// Watch returns the command "topoplace watch".
 func Watch(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "watch [nodes] [reservations] [quotas]",

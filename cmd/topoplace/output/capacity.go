@@ -9,6 +9,7 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
+// FragmentationTable lists what is allocated, free and stranded: in all, or by node, socket or numa.
 func FragmentationTable(reply *pb.GetFragmentationResponse, by string) *Table {
 	t := NewTable("NODE", "SOCKET", "NUMA", "RESOURCE", "ALLOCATED", "FREE", "STRANDED", "RAN OUT FIRST")
 	rows := func(node, socket, numa, limit string, uses []*pb.ResourceUse) {
@@ -52,6 +53,7 @@ func roughAmount(resource, quantity string) string {
 	return fleet.RoundQuantity(resource, value)
 }
 
+// PrintRepackPlan lists the moves of a plan, and says whether they reach the slots wanted.
 func (p *Printer) PrintRepackPlan(plan *pb.PlanRepackResponse, wanted int32) {
 	switch {
 	case len(plan.Moves) > 0:
@@ -81,6 +83,7 @@ func movePlace(m *pb.Member) string {
 	return strings.TrimSpace(place + " " + memberDevices(m))
 }
 
+// QuotaTable has a row for each resource of each quota.
 func QuotaTable(quotas ...*pb.Quota) *Table {
 	t := NewTable("NAMESPACE", "RESOURCE", "USED", "HARD")
 	for _, q := range quotas {

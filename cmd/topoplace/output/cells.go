@@ -18,6 +18,7 @@ import (
 
 // This file spells values for the cells of tables.
 
+// Decimal spells a whole number.
 func Decimal[T int | int32 | int64](n T) string { return strconv.FormatInt(int64(n), 10) }
 
 // Counted gives "1 node" or "3 nodes".
@@ -35,8 +36,8 @@ func JoinEach[T any](items []T, separator string, spell func(T) string) string {
 
 func idList(ids []int32) string { return JoinEach(ids, ",", Decimal[int32]) }
 
-// PairWords lists KEY=VALUE in the order of the keys.
-func PairWords(pairs map[string]string) []string {
+// pairWords lists KEY=VALUE in the order of the keys.
+func pairWords(pairs map[string]string) []string {
 	var words []string
 	for _, key := range slices.Sorted(maps.Keys(pairs)) {
 		words = append(words, key+"="+pairs[key])
@@ -68,21 +69,21 @@ func resourceOrder(quantities map[string]string) []string {
 	return names
 }
 
-// OutOf gives "PART/WHOLE" for one resource, or nothing where there is none of it.
-func OutOf(resource string, part, whole map[string]string) string {
+// outOf gives "PART/WHOLE" for one resource, or nothing where there is none of it.
+func outOf(resource string, part, whole map[string]string) string {
 	if whole[resource] == "" {
 		return ""
 	}
 	return roundedQuantity(resource, part[resource]) + "/" + roundedQuantity(resource, whole[resource])
 }
 
-// ExtendedOutOf is outOf for each device resource, by name.
-func ExtendedOutOf(part, whole map[string]string) string {
+// extendedOutOf is outOf for each device resource, by name.
+func extendedOutOf(part, whole map[string]string) string {
 	names := slices.DeleteFunc(resourceOrder(whole), func(name string) bool { return !fleet.IsExtended(name) })
-	return JoinEach(names, ",", func(name string) string { return name + "=" + OutOf(name, part, whole) })
+	return JoinEach(names, ",", func(name string) string { return name + "=" + outOf(name, part, whole) })
 }
 
-func TaintWord(t *pb.Taint) string {
+func taintWord(t *pb.Taint) string {
 	return fleet.Taint{Key: t.GetKey(), Value: t.GetValue(), Effect: fleet.TaintEffect(t.GetEffect())}.String()
 }
 
@@ -101,7 +102,7 @@ func memberName(m *pb.Member) string {
 	return m.GetGroup() + "/" + Decimal(m.GetIndex())
 }
 
-func AgeOf(t *timestamppb.Timestamp) string {
+func ageOf(t *timestamppb.Timestamp) string {
 	if t == nil {
 		return ""
 	}
@@ -116,6 +117,7 @@ func timeLeft(t *timestamppb.Timestamp) string {
 	return duration.HumanDuration(max(0, time.Until(t.AsTime()).Round(time.Second)))
 }
 
+// LocalTime spells a time in this machine's zone.
 func LocalTime(t *timestamppb.Timestamp) string {
 	if t == nil {
 		return ""
@@ -123,8 +125,8 @@ func LocalTime(t *timestamppb.Timestamp) string {
 	return t.AsTime().Local().Format(time.RFC3339)
 }
 
-// NodeList names the first few of the members' nodes.
-func NodeList(members []*pb.Member) string {
+// nodeList names the first few of the members' nodes.
+func nodeList(members []*pb.Member) string {
 	const most = 3
 	var shown []string
 	seen := map[string]bool{}
@@ -141,7 +143,7 @@ func NodeList(members []*pb.Member) string {
 	return text
 }
 
-func NodeCondition(n *pb.Node) string {
+func nodeCondition(n *pb.Node) string {
 	condition := "Ready"
 	switch {
 	case n.GetNotReady() && n.GetStale():
@@ -157,7 +159,7 @@ func NodeCondition(n *pb.Node) string {
 	return condition
 }
 
-func ReservationCondition(r *pb.Reservation) string {
+func reservationCondition(r *pb.Reservation) string {
 	if r.GetDegraded() {
 		return r.GetState() + ",degraded"
 	}

@@ -12,6 +12,7 @@ import (
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 )
 
+// ChangeSentence spells a change to a node as a line of a diff.
 func ChangeSentence(change *pb.NodeChange) string {
 	switch {
 	case change.GetBefore() == "":
@@ -25,16 +26,16 @@ func ChangeSentence(change *pb.NodeChange) string {
 
 func eventSubject(event *pb.Event) (object, detail string) {
 	if r := event.GetReservation(); r != nil {
-		detail = ReservationCondition(r) + ", " + Counted(len(r.GetMembers()), "member")
+		detail = reservationCondition(r) + ", " + Counted(len(r.GetMembers()), "member")
 		if len(r.GetMembers()) > 0 {
-			detail += " on " + NodeList(r.GetMembers())
+			detail += " on " + nodeList(r.GetMembers())
 		}
 		return "reservation " + r.GetNamespace() + "/" + r.GetName(), detail
 	}
 	if n := event.GetNode(); n != nil {
-		object, detail = "node "+n.GetName(), NodeCondition(n)
+		object, detail = "node "+n.GetName(), nodeCondition(n)
 	} else {
-		object, detail = "quota "+event.GetQuota().GetNamespace(), strings.Join(PairWords(event.GetQuota().GetHard()), ",")
+		object, detail = "quota "+event.GetQuota().GetNamespace(), strings.Join(pairWords(event.GetQuota().GetHard()), ",")
 	}
 	if event.GetType() == "deleted" {
 		detail = "deleted"

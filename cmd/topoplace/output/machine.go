@@ -27,26 +27,20 @@ func (b *branch) child(label string) *branch {
 	return b.children[len(b.children)-1]
 }
 
-func (b *branch) String() string {
-	var text strings.Builder
-	b.draw(&text, "", "")
-	return text.String()
-}
-
-func (b *branch) draw(text *strings.Builder, lead, indent string) {
-	text.WriteString(lead + Printable(b.label) + "\n")
+func (b *branch) draw(p *Printer, lead, indent string) {
+	p.Printf("%s%s\n", lead, Printable(b.label))
 	for i, child := range b.children {
 		if i < len(b.children)-1 {
-			child.draw(text, indent+"├─ ", indent+"│  ")
+			child.draw(p, indent+"├─ ", indent+"│  ")
 		} else {
-			child.draw(text, indent+"└─ ", indent+"   ")
+			child.draw(p, indent+"└─ ", indent+"   ")
 		}
 	}
 }
 
-// MachineTree nests sockets, NUMA nodes, L3 groups and devices. What belongs
+// PrintMachine draws a tree that nests sockets, NUMA nodes, L3 groups and devices. What belongs
 // to no single parent hangs from the nearest one that holds all of it.
-func MachineTree(m *fleet.Machine) *branch {
+func (p *Printer) PrintMachine(m *fleet.Machine) {
 	var memory int64
 	for _, node := range m.NUMANodes {
 		if node.Kind != fleet.MemoryGPU {
@@ -87,7 +81,7 @@ func MachineTree(m *fleet.Machine) *branch {
 	if !m.Offline.IsEmpty() {
 		root.child("Offline CPUs: " + m.Offline.String())
 	}
-	return root
+	root.draw(p, "", "")
 }
 
 func coresAndCPUs(m *fleet.Machine, cpus fleet.CPUSet) string {

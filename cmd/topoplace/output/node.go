@@ -11,14 +11,15 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
+// PrintNode shows a node in full.
 func (p *Printer) PrintNode(n *pb.Node) {
 	p.PrintField("Name", n.GetName())
-	p.PrintField("Status", NodeCondition(n))
+	p.PrintField("Status", nodeCondition(n))
 	p.PrintField("Kind", n.GetKind())
 	p.PrintField("Revision", Decimal(n.GetRevision()))
 	p.PrintField("Source", n.GetSource())
-	p.PrintField("Labels", PairWords(n.GetLabels())...)
-	p.PrintField("Taints", convert.Map(n.GetTaints(), TaintWord)...)
+	p.PrintField("Labels", pairWords(n.GetLabels())...)
+	p.PrintField("Taints", convert.Map(n.GetTaints(), taintWord)...)
 	if machine := n.GetMachine(); machine != nil {
 		p.PrintField("Processors", processorSummary(machine), machine.GetCpuModel())
 		p.PrintField("Offline CPUs", machine.GetOfflineCpus())
@@ -57,7 +58,7 @@ func processorSummary(machine *pb.Machine) string {
 
 func kubeletPolicies(k *pb.KubeletSettings) []string {
 	withOptions := func(policy string, options map[string]string) string {
-		return strings.Join(append([]string{policy}, PairWords(options)...), ", ")
+		return strings.Join(append([]string{policy}, pairWords(options)...), ", ")
 	}
 	topology := cmp.Or(k.GetTopologyManagerPolicy(), fleet.TopologyNone) + ", " + cmp.Or(k.GetTopologyManagerScope(), fleet.ScopeContainer) + " scope"
 	return []string{
@@ -71,8 +72,8 @@ func numaTable(n *pb.Node) *Table {
 	t := NewTable("NUMA", "SOCKET", "CPU-FREE", "MEMORY-FREE", "DEVICES-FREE", "FREE-CPUS")
 	for _, numa := range n.GetNuma() {
 		free, all := numa.GetFree(), numa.GetAllocatable()
-		t.Row(Decimal(numa.GetId()), idList(numa.GetSockets()), OutOf(fleet.ResourceCPU, free, all), OutOf(fleet.ResourceMemory, free, all),
-			ExtendedOutOf(free, all), numa.GetFreeCpus())
+		t.Row(Decimal(numa.GetId()), idList(numa.GetSockets()), outOf(fleet.ResourceCPU, free, all), outOf(fleet.ResourceMemory, free, all),
+			extendedOutOf(free, all), numa.GetFreeCpus())
 	}
 	return t.DropEmpty("SOCKET", "DEVICES-FREE", "FREE-CPUS")
 }

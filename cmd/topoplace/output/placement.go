@@ -159,6 +159,7 @@ func scoreHeading(score *pb.Score) string {
 	return heading
 }
 
+// PrintPlacement says where a workload would go, or why it would not.
 func (p *Printer) PrintPlacement(answer *pb.PlaceResponse, preempt bool) {
 	switch {
 	case answer.GetFits() && len(answer.GetMembers()) == 0:

@@ -28,6 +28,7 @@ type Printer struct {
 // Format is the value of -o.
 type Format string
 
+// The formats.
 const (
 	FormatTable Format = "table"
 	FormatJSON  Format = "json"
@@ -35,8 +36,11 @@ const (
 )
 
 func (f *Format) String() string { return string(*f) }
-func (f *Format) Type() string   { return "format" }
 
+// Type names the flag's value in --help.
+func (f *Format) Type() string { return "format" }
+
+// Set reads the flag.
 func (f *Format) Set(text string) error {
 	switch format := Format(text); format {
 	case FormatTable, FormatJSON, FormatYAML:

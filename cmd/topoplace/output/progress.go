@@ -16,6 +16,7 @@ type Progress struct {
 	drawn    bool
 }
 
+// NewProgress returns a Progress that writes to w.
 func NewProgress(w io.Writer) *Progress {
 	p := &Progress{w: w, terminal: IsTerminal(w), interval: 5 * time.Second, last: time.Now()}
 	if p.terminal {
@@ -24,6 +25,7 @@ func NewProgress(w io.Writer) *Progress {
 	return p
 }
 
+// Show reports how far the work is, unless it did so a moment ago.
 func (p *Progress) Show(format string, args ...any) {
 	if time.Since(p.last) < p.interval {
 		return

@@ -12,8 +12,8 @@ func (p *Printer) PrintReservation(r *pb.Reservation, events []*pb.Event) error 
 	p.PrintField("Name", r.GetName())
 	p.PrintField("Namespace", r.GetNamespace())
 	p.PrintField("UID", r.GetUid())
-	p.PrintField("State", ReservationCondition(r))
-	if left := HoldLeft(r); left != "" {
+	p.PrintField("State", reservationCondition(r))
+	if left := holdLeft(r); left != "" {
 		p.PrintField("Expires", "in "+left+" (ttl "+r.GetTtl().AsDuration().String()+")")
 	}
 	p.PrintField("Created", LocalTime(r.GetCreateTime()))
@@ -21,8 +21,8 @@ func (p *Printer) PrintReservation(r *pb.Reservation, events []*pb.Event) error 
 	p.PrintField("Ended", LocalTime(r.GetEndTime()))
 	p.PrintField("Source", r.GetSource())
 	p.PrintField("Revision", Decimal(r.GetRevision()))
-	p.PrintField("Labels", PairWords(r.GetLabels())...)
-	p.PrintField("Annotations", PairWords(r.GetAnnotations())...)
+	p.PrintField("Labels", pairWords(r.GetLabels())...)
+	p.PrintField("Annotations", pairWords(r.GetAnnotations())...)
 	if err := p.printWorkload(r.GetWorkload()); err != nil {
 		return err
 	}
@@ -48,10 +48,11 @@ func (p *Printer) printWorkload(workload *pb.Workload) error {
 	return nil
 }
 
+// EventTable lists a reservation's events.
 func EventTable(events []*pb.Event) *Table {
 	t := NewTable("REVISION", "TIME", "EVENT", "BY", "NODES")
 	for _, e := range events {
-		t.Row(Decimal(e.GetRevision()), LocalTime(e.GetTime()), e.GetCause(), e.GetActor(), NodeList(e.GetReservation().GetMembers()))
+		t.Row(Decimal(e.GetRevision()), LocalTime(e.GetTime()), e.GetCause(), e.GetActor(), nodeList(e.GetReservation().GetMembers()))
 	}
 	return t.DropEmpty("BY")
 }
@@ -72,14 +73,14 @@ func (p *Printer) PrintGrant(format Format, r *pb.Reservation, earlier []string)
 
 // PrintState says in one line where a reservation stands.
 func (p *Printer) PrintState(r *pb.Reservation) {
-	state := ReservationCondition(r)
+	state := reservationCondition(r)
 	if r.GetState() == "held" {
 		state += " for " + timeLeft(r.GetExpireTime())
 	}
 	p.Printf("%s\n", Printable("reservation "+r.GetNamespace()+"/"+r.GetName()+" "+state))
 }
 
-func HoldLeft(r *pb.Reservation) string {
+func holdLeft(r *pb.Reservation) string {
 	if r.GetState() != "held" {
 		return ""
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/topoplace/topoplace/service/simulate"
 )
 
+// PrintSimulation compares the results of policies.
 func (p *Printer) PrintSimulation(s *simulate.Scenario, results []simulate.Result, seeds int) {
 	when := fmt.Sprintf("with %.0f%% asked for", 100*s.Arrived)
 	if s.Departures {

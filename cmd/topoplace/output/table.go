@@ -19,6 +19,7 @@ type Table struct {
 	rows     [][]string
 }
 
+// NewTable returns a table without rows.
 func NewTable(headings ...string) *Table { return &Table{rows: [][]string{headings}} }
 
 // Row adds one cell for each heading.

@@ -19,6 +19,7 @@ import (
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/agent/discover"
 	"github.com/topoplace/topoplace/service/agent/enforce/job"
+	"github.com/topoplace/topoplace/service/client"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
@@ -32,7 +33,7 @@ type GPUs interface {
 
 // Reconciler compares a direct node's reservations with its processes, in rounds. GPUs may be nil.
 type Reconciler struct {
-	Client    pb.PlacementServiceClient
+	Client    *client.Client
 	Node      string
 	Processes *job.Table
 	GPUs      GPUs
@@ -63,20 +64,9 @@ func (c *Reconciler) Reconcile(ctx context.Context) ([]fleet.ForeignUse, error) 
 }
 
 // Runs lists a node's reservations that wrap a command: the live ones, and if asked those that ended lately.
-func Runs(ctx context.Context, client pb.PlacementServiceClient, node string, includeEnded bool) ([]*pb.Reservation, error) {
-	var all []*pb.Reservation
-	request := &pb.ListReservationsRequest{Node: node, Source: job.Source, IncludeEnded: includeEnded}
-	for {
-		page, err := client.ListReservations(ctx, request)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, page.GetReservations()...)
-		request.PageToken = page.GetNextPageToken()
-		if request.PageToken == "" {
-			return all, nil
-		}
-	}
+func Runs(ctx context.Context, c *client.Client, node string, includeEnded bool) ([]*pb.Reservation, error) {
+	list, err := c.AllReservations(ctx, &pb.ListReservationsRequest{Node: node, Source: job.Source, IncludeEnded: includeEnded})
+	return list.GetReservations(), err
 }
 
 // Unreserved removes the processes that belong to one of the live reservations among runs.

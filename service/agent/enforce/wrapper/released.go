@@ -4,16 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"slices"
 	"syscall"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/agent/enforce"
 	"github.com/topoplace/topoplace/service/agent/enforce/job"
+	"github.com/topoplace/topoplace/service/client"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
@@ -60,39 +58,21 @@ func (e *BusyError) Error() string {
 // awaitCPUs waits until no earlier command has the CPUs. Even without Wait it gives one the time that stopping it takes.
 func (c *Command) awaitCPUs(ctx context.Context, cpus fleet.CPUSet) error {
 	timeout := max(2*cmp.Or(c.stopGrace, job.StopGrace), c.WaitTimeout)
-	backoff := wait.Backoff{Duration: 50 * time.Millisecond, Factor: 1.5, Steps: math.MaxInt, Cap: time.Second}
-	said := false
-	for started := time.Now(); ; {
-		pid, err := c.earlierProcess(ctx, cpus)
-		if err != nil || pid == 0 {
-			return err
-		}
-		busy := &BusyError{CPUs: cpus, PID: pid}
-		if forEver := c.Wait && c.WaitTimeout == 0; !forEver && time.Since(started) > timeout {
-			return busy
-		}
-		if !said {
-			c.Inform("Waiting: " + busy.Error())
-			said = true
-		}
-		if !sleep(ctx, backoff.Step()) {
-			return ctx.Err()
-		}
+	if c.Wait && c.WaitTimeout == 0 {
+		timeout = 0
 	}
-}
-
-// earlierProcess returns a process that was given some of the CPUs for itself and has no live reservation, or zero.
-func (c *Command) earlierProcess(ctx context.Context, cpus fleet.CPUSet) (int, error) {
-	marked, err := c.processes.AllMarked()
-	marked = slices.DeleteFunc(marked, func(p job.Process) bool { return p.Role != job.Exclusive || !c.processes.MayRunOn(p.PID, cpus) })
-	if err != nil || len(marked) == 0 {
-		return 0, err
-	}
-	// A command with a reservation may have widened its own affinity, and would never leave.
-	live, err := enforce.Runs(ctx, c.Client, c.Node, false)
-	marked = enforce.Unreserved(marked, live)
-	if err != nil || len(marked) == 0 {
-		return 0, err
-	}
-	return marked[0].PID, nil
+	return client.Await(ctx, timeout, c.announceWait, func() (again bool, err error) {
+		marked, err := c.processes.AllMarked()
+		marked = slices.DeleteFunc(marked, func(p job.Process) bool { return p.Role != job.Exclusive || !c.processes.MayRunOn(p.PID, cpus) })
+		if err != nil || len(marked) == 0 {
+			return false, err
+		}
+		// A command with a reservation may have widened its own affinity, and would never leave.
+		live, err := enforce.Runs(ctx, c.Client, c.Node, false)
+		marked = enforce.Unreserved(marked, live)
+		if err != nil || len(marked) == 0 {
+			return client.Unanswered(err), err
+		}
+		return true, &BusyError{CPUs: cpus, PID: marked[0].PID}
+	})
 }

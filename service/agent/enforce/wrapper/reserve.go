@@ -7,11 +7,9 @@ import (
 	"fmt"
 	"path/filepath"
 	"regexp"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/agent/enforce/job"
@@ -34,21 +32,16 @@ func (c *Command) reserve(ctx context.Context) (*pb.Node, *pb.Reservation, error
 		Namespace: c.Namespace, Workload: c.Workload, Nodes: []string{c.Node},
 		Source: job.Source, Annotations: annotations, RequestId: c.mark.String(),
 	}
-	said := false
-	for started := time.Now(); ; {
-		node, reservation, err := c.attempt(ctx, request)
-		if err == nil || !c.Wait || !c.worthWaiting(node, err) || c.WaitTimeout > 0 && time.Since(started) >= c.WaitTimeout {
-			return node, reservation, err
-		}
-		if !said {
-			c.Inform("Waiting: " + reason(err))
-			said = true
-		}
-		if !sleep(ctx, wait.Jitter(500*time.Millisecond, 1)) {
-			return nil, nil, ctx.Err()
-		}
-	}
+	var node *pb.Node
+	var reservation *pb.Reservation
+	err = client.Await(ctx, c.WaitTimeout, c.announceWait, func() (again bool, err error) {
+		node, reservation, err = c.attempt(ctx, request)
+		return c.Wait && (client.NoRoom(err) && !c.exceeds(node) || client.Unanswered(err) || errors.Is(err, errOtherBoot)), err
+	})
+	return node, reservation, err
 }
+
+func (c *Command) announceWait(err error) { c.Inform("Waiting: " + reason(err)) }
 
 // errOtherBoot refuses a node with another boot id, whose agent would release the reservation at once.
 var errOtherBoot = errors.New("it is another machine, or its agent has not reported since this one started")
@@ -79,15 +72,6 @@ func (c *Command) attempt(ctx context.Context, request *pb.ReserveRequest) (*pb.
 		c.Warn(warning)
 	}
 	return node, reservation, nil
-}
-
-func (c *Command) worthWaiting(node *pb.Node, err error) bool {
-	switch client.ErrorReason(err) {
-	case pb.ErrorReason_NO_FIT, pb.ErrorReason_SEARCH_LIMIT, pb.ErrorReason_QUOTA_EXCEEDED, pb.ErrorReason_PAUSED:
-		return !c.exceeds(node)
-	default:
-		return client.Retryable(err) || status.Code(err) == codes.DeadlineExceeded || errors.Is(err, errOtherBoot)
-	}
 }
 
 // exceeds reports whether even the empty node would be too small. Devices

@@ -31,7 +31,7 @@ import (
 
 // Command is a program and the place that it needs.
 type Command struct {
-	Client pb.PlacementServiceClient
+	Client *client.Client
 	// Node is this machine. Name is made up where it is empty.
 	Node, Namespace, Name string
 	// Workload has one member, given by the resources shorthand.
