@@ -16,3 +16,7 @@ lint:
 breaking:
   use:
     - FILE
+  ignore_only:
+    # The Go package of the stored records is private.
+    FILE_SAME_GO_PACKAGE:
+      - proto/topoplace/stored

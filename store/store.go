@@ -12,7 +12,8 @@ import (
 )
 
 // FormatVersion is the newest layout that this release reads, and the one it writes.
-const FormatVersion = 1
+// A store takes it on with its first Append, and earlier releases then refuse it.
+const FormatVersion = 2
 
 // The errors that callers tell apart, with errors.Is.
 var (

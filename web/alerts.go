@@ -6,7 +6,9 @@ import (
 
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/kube/pods"
 	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/scheduler"
 )
 
 // An alert is one line under "Needs attention".
@@ -58,7 +60,7 @@ func degradedAlert(r *fleet.Reservation) alert {
 	return alert{alertKind: kind, subject: shortKey(r.Key), url: reservationURL(r.Key), text: "on " + m.Node + ": " + m.Degraded[0].Text(nil)}
 }
 
-func refusalAlert(r ledger.Refusal) alert {
+func refusalAlert(r scheduler.Refusal) alert {
 	text := "found no room for " + describeWorkload(r.Workload)
 	if ledger.ReasonOf(r.Err) == ledger.ReasonQuotaExceeded {
 		text = r.Err.Error()
@@ -66,12 +68,12 @@ func refusalAlert(r ledger.Refusal) alert {
 	return alert{alertKind{tone: "warn", label: "Refused"}, shortKey(r.Key), tryURL(r.Workload), text, r.Time}
 }
 
-func driftAlert(d ledger.Drift) alert {
+func driftAlert(d pods.Drift) alert {
 	return alert{alertKind{tone: "warn", label: "Drift"}, shortKey(d.Key), ownerURL(d.Node, d.Key), "on " + d.Node + ": " + d.Message, d.Time}
 }
 
 // fleetAlerts groups all alerts by kind, and counts all but the first few of each.
-func fleetAlerts(snap *ledger.Snapshot, refusals []ledger.Refusal, drifts []ledger.Drift) []alert {
+func fleetAlerts(snap *ledger.Snapshot, refusals []scheduler.Refusal, drifts []pods.Drift) []alert {
 	var kinds []alertKind
 	byKind := map[alertKind][]alert{}
 	add := func(alerts ...alert) {

@@ -5,7 +5,10 @@ import (
 	"time"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/history"
+	"github.com/topoplace/topoplace/service/kube/pods"
 	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/scheduler"
 )
 
 // Backend is all that the dashboard reads. The API answers from the same calls.
@@ -13,20 +16,20 @@ type Backend interface {
 	// Snapshot returns a view that later commits leave unchanged.
 	Snapshot(ctx context.Context) (*ledger.Snapshot, error)
 	// Agreement says how predictions of kubelets have fared.
-	Agreement() ledger.Agreement
+	Agreement() pods.Agreement
 
 	// Place answers as Reserve would, and holds nothing.
-	Place(ctx context.Context, request ledger.PlaceRequest) (*ledger.Placement, error)
+	Place(ctx context.Context, request scheduler.PlaceRequest) (*scheduler.Placement, error)
 	// RecentRefusals is newest first, with one for each name.
-	RecentRefusals() []ledger.Refusal
+	RecentRefusals() []scheduler.Refusal
 
 	// GetNode returns a node and its members at a revision, or at present for zero.
 	GetNode(ctx context.Context, name string, revision int64) (ledger.Node, error)
-	NodeVersions(ctx context.Context, name string, page ledger.PageRequest) (ledger.Page[ledger.NodeVersion], error)
+	NodeVersions(ctx context.Context, name string, page history.PageRequest) (history.Page[history.NodeVersion], error)
 	// GetReservation also finds a reservation that has ended.
-	GetReservation(ctx context.Context, key fleet.Key) (*fleet.Reservation, error)
+	GetReservation(ctx context.Context, ref ledger.Ref) (*fleet.Reservation, error)
 	// NodeEvents and ReservationHistory return the latest events, oldest first.
-	NodeEvents(ctx context.Context, name string, limit int) ([]ledger.Event, error)
-	ReservationHistory(ctx context.Context, key fleet.Key, limit int) ([]ledger.Event, error)
+	NodeEvents(ctx context.Context, name string, page history.PageRequest) (history.Page[history.Event], error)
+	ReservationHistory(ctx context.Context, ref ledger.Ref, page history.PageRequest) (history.Page[history.Event], error)
 	RevisionAt(ctx context.Context, when time.Time) (int64, error)
 }

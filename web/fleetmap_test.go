@@ -15,6 +15,7 @@ import (
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/scheduler"
 )
 
 const zoneLabel = "topology.kubernetes.io/zone"
@@ -124,7 +125,7 @@ func busyFleet(b *testing.B) site {
 	inParallel(9*nodes, func(i int) error {
 		w, err := forms[i*11%len(forms)].workload()
 		if err == nil {
-			_, _, err = s.ledger.Reserve(b.Context(), tester, ledger.ReserveRequest{Key: keyOf(fmt.Sprint("job-", i)), Workload: w})
+			_, _, err = s.ledger.Reserve(b.Context(), tester, scheduler.ReserveRequest{Key: keyOf(fmt.Sprint("job-", i)), Workload: w})
 		}
 		return err
 	})

@@ -9,11 +9,12 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/scheduler"
 )
 
 // place is the one way in which any page learns whether and where a workload fits.
-func (d *Dashboard) place(ctx context.Context, w *fleet.Workload) (*ledger.Placement, error) {
-	return d.config.Backend.Place(ctx, ledger.PlaceRequest{Request: place.Request{Workload: w, Owner: fleet.Key{Namespace: w.Namespace}}})
+func (d *Dashboard) place(ctx context.Context, w *fleet.Workload) (*scheduler.Placement, error) {
+	return d.config.Backend.Place(ctx, scheduler.PlaceRequest{Request: place.Request{Workload: w, Owner: fleet.Key{Namespace: w.Namespace}}})
 }
 
 // A miss is a workload that does not fit, and why.
@@ -27,7 +28,7 @@ type miss struct {
 }
 
 // newMiss returns nil for a workload that fits.
-func newMiss(snap *ledger.Snapshot, w *fleet.Workload, p *ledger.Placement) *miss {
+func newMiss(snap *ledger.Snapshot, w *fleet.Workload, p *scheduler.Placement) *miss {
 	if p.NoFit == nil {
 		return nil
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/history"
 	"github.com/topoplace/topoplace/service/ledger"
 )
 
@@ -28,9 +29,9 @@ type nodeDetail struct {
 	past int64
 	// forgotten is set where that revision's members are no longer kept.
 	forgotten bool
-	versions  ledger.Page[ledger.NodeVersion]
+	versions  history.Page[history.NodeVersion]
 	// events are the latest of the node's reservations, newest first.
-	events []ledger.Event
+	events []history.Event
 }
 
 func (d *Dashboard) nodePage(r *http.Request, snap *ledger.Snapshot) (page, error) {
@@ -44,13 +45,15 @@ func (d *Dashboard) nodePage(r *http.Request, snap *ledger.Snapshot) (page, erro
 	if err != nil {
 		return page{}, err
 	}
-	v.versions, err = d.config.Backend.NodeVersions(ctx, name, ledger.PageRequest{Size: versionsPerPage, Token: v.here.get("versions")})
+	v.versions, err = d.config.Backend.NodeVersions(ctx, name, history.PageRequest{Size: versionsPerPage, Token: v.here.get("versions")})
 	if err != nil {
 		return page{}, err
 	}
-	if v.events, err = d.config.Backend.NodeEvents(ctx, name, nodeEventsShown); err != nil {
+	events, err := d.config.Backend.NodeEvents(ctx, name, history.PageRequest{Size: nodeEventsShown})
+	if err != nil {
 		return page{}, err
 	}
+	v.events = events.Items
 	slices.Reverse(v.events)
 	v.NodeState, v.forgotten = node.NodeState, node.MembersCompacted
 	v.picture = newPicture(node.NodeState, snap.Mix, v.here.get("owner"), v.here)

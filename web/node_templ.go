@@ -14,7 +14,7 @@ import (
 	"slices"
 
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/history"
 )
 
 func nodeView(v nodeDetail) templ.Component {
@@ -1189,7 +1189,7 @@ func versionsView(v nodeDetail) templ.Component {
 	})
 }
 
-func changesView(version ledger.NodeVersion) templ.Component {
+func changesView(version history.NodeVersion) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -1253,7 +1253,7 @@ func changesView(version ledger.NodeVersion) templ.Component {
 	})
 }
 
-func changeList(changes []ledger.NodeChange) templ.Component {
+func changeList(changes []history.NodeChange) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {

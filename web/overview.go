@@ -8,7 +8,9 @@ import (
 
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/kube/pods"
 	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/scheduler"
 )
 
 type overview struct {
@@ -18,7 +20,7 @@ type overview struct {
 	shapes    []shapeRow
 	alerts    []alert
 	alignment capacity.AlignmentCount
-	agreement ledger.Agreement
+	agreement pods.Agreement
 }
 
 type tile struct {
@@ -53,7 +55,7 @@ func (d *Dashboard) overviewPage(r *http.Request, snap *ledger.Snapshot) (page, 
 			v.shapes = append(v.shapes, shapeRow{slots, member})
 		}
 	}
-	refusals := slices.DeleteFunc(d.config.Backend.RecentRefusals(), func(refusal ledger.Refusal) bool {
+	refusals := slices.DeleteFunc(d.config.Backend.RecentRefusals(), func(refusal scheduler.Refusal) bool {
 		granted := snap.Reservation(refusal.Key)
 		return time.Since(refusal.Time) > recentFor || granted != nil && granted.Created.After(refusal.Time)
 	})
@@ -64,7 +66,7 @@ func (d *Dashboard) overviewPage(r *http.Request, snap *ledger.Snapshot) (page, 
 
 // findBanner asks Place about the latest refusals, and then about the common
 // shapes that fragmentation keeps out. It returns nil if all of them fit.
-func (d *Dashboard) findBanner(ctx context.Context, snap *ledger.Snapshot, refusals []ledger.Refusal, shapes []shapeRow) *banner {
+func (d *Dashboard) findBanner(ctx context.Context, snap *ledger.Snapshot, refusals []scheduler.Refusal, shapes []shapeRow) *banner {
 	ctx, cancel := context.WithTimeout(ctx, bannerTime)
 	defer cancel()
 	missOf := func(w *fleet.Workload) *miss {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/kube/pods"
 )
 
 func overviewView(v overview) templ.Component {
@@ -961,7 +961,7 @@ func alignmentView(c capacity.AlignmentCount) templ.Component {
 	})
 }
 
-func agreementView(a ledger.Agreement) templ.Component {
+func agreementView(a pods.Agreement) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/history"
 	"github.com/topoplace/topoplace/service/ledger"
 )
 
@@ -23,7 +24,7 @@ type reservationDetail struct {
 	*fleet.Reservation
 	members memberList
 	// events is newest first.
-	events []ledger.Event
+	events []history.Event
 }
 
 // memberList is the members of a reservation or of a tried placement.
@@ -45,7 +46,7 @@ type domainSpread struct {
 
 func (d *Dashboard) reservationPage(r *http.Request, snap *ledger.Snapshot) (page, error) {
 	key := fleet.Key{Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}
-	reservation, err := d.config.Backend.GetReservation(r.Context(), key)
+	reservation, err := d.config.Backend.GetReservation(r.Context(), ledger.Ref{Key: key})
 	if err != nil {
 		return page{}, err
 	}
@@ -56,9 +57,11 @@ func (d *Dashboard) reservationPage(r *http.Request, snap *ledger.Snapshot) (pag
 		}
 		return pastOwnerURL(node, key, heldAt(reservation))
 	}
-	if v.events, err = d.config.Backend.ReservationHistory(r.Context(), key, eventsShown); err != nil {
+	events, err := d.config.Backend.ReservationHistory(r.Context(), ledger.Ref{Key: key, UID: reservation.UID}, history.PageRequest{Size: eventsShown})
+	if err != nil {
 		return page{}, err
 	}
+	v.events = events.Items
 	slices.Reverse(v.events)
 	return page{title: shortKey(key), section: reservationsSection, body: reservationView(v)}, nil
 }

@@ -14,7 +14,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/history"
 )
 
 func reservationView(v reservationDetail) templ.Component {
@@ -529,7 +529,7 @@ func spreadView(l memberList, domain domainSpread) templ.Component {
 	})
 }
 
-func eventsView(events []ledger.Event) templ.Component {
+func eventsView(events []history.Event) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {

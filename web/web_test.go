@@ -12,12 +12,16 @@ import (
 	"time"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/demo"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
+	"github.com/topoplace/topoplace/service/kube/importer"
+	"github.com/topoplace/topoplace/service/kube/pods"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/ledger/ledgertest"
+	"github.com/topoplace/topoplace/service/scheduler"
 )
 
 var tester = ledger.Caller{Name: "tester"}
@@ -26,11 +30,11 @@ var tester = ledger.Caller{Name: "tester"}
 type site struct {
 	*Dashboard
 	t      testing.TB
-	ledger *ledger.Ledger
+	ledger *api.Backend
 }
 
 func newSite(t testing.TB) site {
-	l := ledgertest.New(t)
+	l := ledgertest.New(t).Backend
 	return site{New(Config{Backend: l}), t, l}
 }
 
@@ -53,7 +57,7 @@ func (s site) tryReserve(name string, cpus, gpus int) (*fleet.Reservation, error
 		Alignment: "single-numa-node", Resources: map[string]string{"cpu": fmt.Sprint(cpus), "memory": "1Gi", fleettest.GPU: fmt.Sprint(gpus)},
 	}}})
 	s.must(err)
-	r, _, err := s.ledger.Reserve(s.t.Context(), tester, ledger.ReserveRequest{Key: keyOf(name), Workload: w})
+	r, _, err := s.ledger.Reserve(s.t.Context(), tester, scheduler.ReserveRequest{Key: keyOf(name), Workload: w})
 	return r, err
 }
 
@@ -148,7 +152,7 @@ func TestPagesGiveTheCauseThatPlaceGives(t *testing.T) {
 	}
 	s.check(s.get("/"), http.StatusOK, "small cannot start", "1 cordoned")
 
-	_, err = s.ledger.SetQuota(t.Context(), tester, fleet.DefaultNamespace, map[string]int64{fleettest.GPU: 4 * fleet.Whole})
+	_, err = s.ledger.SetQuota(t.Context(), tester, &fleet.Quota{Namespace: fleet.DefaultNamespace, Hard: map[string]int64{fleettest.GPU: 4 * fleet.Whole}})
 	s.must(err)
 	s.check(s.get("/try?gpu=1"), http.StatusOK, "It is over its quota", "!What to move")
 }
@@ -307,7 +311,7 @@ func TestEveryLinkWorks(t *testing.T) {
 func TestNodesWithoutHardware(t *testing.T) {
 	s := newSite(t)
 	half := fleettest.Resources("cpu=8 memory=32Gi gpu=2")
-	_, err := s.ledger.Import(t.Context(), tester, ledger.ImportChunk{
+	_, err := s.ledger.Import(t.Context(), tester, importer.Chunk{
 		Nodes: map[string]*fleet.ClusterNode{"plain": {Allocatable: half.Times(2), MaxPods: 110}, "zoned": {Allocatable: half.Times(2), MaxPods: 110}},
 		Zones: map[string]*fleet.Zones{"zoned": {Policy: fleet.TopologySingleNUMANode, List: []fleet.Zone{
 			{NUMA: 0, Capacity: half, Allocatable: half, Available: half}, {NUMA: 1, Capacity: half, Allocatable: half, Available: half},
@@ -325,7 +329,7 @@ func TestNodesWithoutHardware(t *testing.T) {
 
 func TestDriftAndForeignUseNeedAttention(t *testing.T) {
 	s := fragmented(t)
-	_, _, err := s.ledger.ReportAllocations(t.Context(), tester, ledger.Observation{Node: "n1", Foreign: []fleet.ForeignUse{
+	_, _, err := s.ledger.ReportAllocations(t.Context(), tester, pods.Observation{Node: "n1", Foreign: []fleet.ForeignUse{
 		{DeviceRef: fleet.DeviceRef{Resource: fleettest.GPU, ID: "gpu2"}, User: "eve", Command: "miner", PID: 7},
 	}})
 	s.must(err)
@@ -334,6 +338,6 @@ func TestDriftAndForeignUseNeedAttention(t *testing.T) {
 	s.check(s.get("/map?state=attention"), http.StatusOK, "1 of 1 node")
 
 	w := httptest.NewRecorder()
-	s.must(agreementView(ledger.Agreement{Counts: map[ledger.Outcome]int64{ledger.OutcomeExact: 299, ledger.OutcomeElsewhere: 1}}).Render(t.Context(), w))
+	s.must(agreementView(pods.Agreement{Counts: map[pods.Outcome]int64{pods.OutcomeExact: 299, pods.OutcomeElsewhere: 1}}).Render(t.Context(), w))
 	s.check(w, http.StatusOK, "99% agreed", "Agreed 299 Drifted 1")
 }

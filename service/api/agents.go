@@ -7,7 +7,7 @@ import (
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/kube/pods"
 )
 
 // MaxObservedPods bounds the pods in one node's observation.
@@ -22,7 +22,7 @@ func (s *Service) ReportNode(ctx context.Context, r *pb.ReportNodeRequest) (*pb.
 	if err != nil {
 		return nil, err
 	}
-	revision, changed, err := s.ledger.ReportNode(ctx, callerOf(ctx), r.GetName(), report)
+	revision, changed, err := s.backend.ReportNode(ctx, callerOf(ctx), r.GetName(), report)
 	return &pb.ReportNodeResponse{Revision: revision, Changed: &changed}, err
 }
 
@@ -31,28 +31,28 @@ func (s *Service) Heartbeat(ctx context.Context, r *pb.HeartbeatRequest) (*pb.He
 	if err := checkNode(ctx, r.GetName()); err != nil {
 		return nil, err
 	}
-	needed, err := s.ledger.Heartbeat(ctx, callerOf(ctx), r.GetName(), r.GetBootId())
+	needed, err := s.backend.Heartbeat(ctx, callerOf(ctx), r.GetName(), r.GetBootId())
 	return &pb.HeartbeatResponse{ReportNeeded: needed}, err
 }
 
 // ReportAllocations replaces predictions with what the agent sees in use.
 func (s *Service) ReportAllocations(ctx context.Context, r *pb.ReportAllocationsRequest) (*pb.ReportAllocationsResponse, error) {
-	pods, errPods := convert.Each("pods", r.GetPods(), MaxObservedPods, observedPod)
+	observed, errPods := convert.Each("pods", r.GetPods(), MaxObservedPods, observedPod)
 	groups, errGroups := convert.MemoryGroups(r.GetMemoryGroups())
 	foreign, errForeign := convert.ForeignUses(r.GetForeignUses())
 	if err := cmp.Or(checkNode(ctx, r.GetName()), convert.Text("bootId", r.GetBootId()), errPods, errGroups, errForeign); err != nil {
 		return nil, err
 	}
-	revision, warnings, err := s.ledger.ReportAllocations(ctx, callerOf(ctx), ledger.Observation{
-		Node: r.GetName(), BootID: r.GetBootId(), Pods: pods, MemoryGroups: groups, Foreign: foreign,
+	revision, warnings, err := s.backend.ReportAllocations(ctx, callerOf(ctx), pods.Observation{
+		Node: r.GetName(), BootID: r.GetBootId(), Pods: observed, MemoryGroups: groups, Foreign: foreign,
 	})
 	return &pb.ReportAllocationsResponse{Revision: revision, Warnings: warnings}, err
 }
 
 // observedPod takes a pod with only a uid, which is all that a kubelet's checkpoint knows of it.
-func observedPod(p *pb.ObservedPod) (ledger.ObservedPod, error) {
+func observedPod(p *pb.ObservedPod) (pods.ObservedPod, error) {
 	containers, err := convert.Containers(p.GetContainers())
-	pod := ledger.ObservedPod{UID: p.GetUid(), Containers: containers}
+	pod := pods.ObservedPod{UID: p.GetUid(), Containers: containers}
 	if err := cmp.Or(err, convert.Text("uid", pod.UID)); err != nil {
 		return pod, err
 	}

@@ -19,7 +19,7 @@ const (
 // Backup streams a consistent copy of the store.
 func (s *Service) Backup(_ *pb.BackupRequest, stream grpc.ServerStreamingServer[pb.BackupResponse]) error {
 	ctx := stream.Context()
-	return s.ledger.Backup(ctx, func(file io.Reader) error {
+	return s.backend.Backup(ctx, func(file io.Reader) error {
 		pace := time.NewTicker(time.Second * backupPieceBytes / backupBytesPerSecond)
 		defer pace.Stop()
 		piece := make([]byte, backupPieceBytes)

@@ -12,6 +12,7 @@ import (
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/quota"
 )
 
 // GetCapacity counts how many more of a workload fit.
@@ -28,10 +29,11 @@ func (s *Service) GetCapacity(ctx context.Context, r *pb.GetCapacityRequest) (*p
 		return nil, err
 	}
 	defer s.forks.Release(1)
-	snapshot, allowed, err := s.ledger.SnapshotWithQuota(ctx, asked.workload)
+	snapshot, err := s.backend.Snapshot(ctx)
 	if err != nil {
 		return nil, err
 	}
+	allowed := snapshot.Account(asked.workload.Namespace).Copies(quota.Least(asked.workload))
 	slots, err := s.analyzer.Slots(ctx, snapshot.Snapshot, asked.workload, selector)
 	if err != nil {
 		return nil, err
@@ -65,7 +67,7 @@ func (s *Service) GetFragmentation(ctx context.Context, r *pb.GetFragmentationRe
 	if err := cmp.Or(errSelector, errToken, convert.NotNegative("pageSize", r.GetPageSize()), convert.Text("node", r.GetNode())); err != nil {
 		return nil, err
 	}
-	snapshot, err := s.ledger.Snapshot(ctx)
+	snapshot, err := s.backend.Snapshot(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -112,7 +114,7 @@ func (s *Service) PlanRepack(ctx context.Context, r *pb.PlanRepackRequest) (*pb.
 		return nil, err
 	}
 	defer s.longWork.Release(1)
-	snapshot, err := s.ledger.Snapshot(ctx)
+	snapshot, err := s.backend.Snapshot(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -15,7 +15,9 @@ import (
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/journal"
 	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/quota"
 )
 
 // ErrorDomain is the domain of every ErrorInfo.
@@ -103,10 +105,13 @@ func classify(err error) *failure {
 }
 
 func (f *failure) addLedgerFacts(err error) {
-	if e, ok := errors.AsType[*ledger.Error](err); ok && (e.Reason == ledger.ReasonSlowWatcher || e.Revision != 0) {
+	if e, ok := errors.AsType[*ledger.Error](err); ok && e.Reason == ledger.ReasonSlowWatcher {
 		f.metadata = map[string]string{"revision": itoa(e.Revision)}
 	}
-	if e, ok := errors.AsType[*ledger.QuotaError](err); ok {
+	if e, ok := errors.AsType[*journal.CompactedError](err); ok {
+		f.metadata = map[string]string{"revision": itoa(e.Oldest)}
+	}
+	if e, ok := errors.AsType[*quota.ExceededError](err); ok {
 		f.metadata = map[string]string{
 			"namespace": e.Namespace, "resource": e.Resource, "need": fleet.FormatQuantity(e.Resource, e.Need),
 			"used": fleet.FormatQuantity(e.Resource, e.Used), "hard": fleet.FormatQuantity(e.Resource, e.Hard),

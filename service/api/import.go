@@ -8,8 +8,8 @@ import (
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/kube/importer"
 	"github.com/topoplace/topoplace/service/kube/manifest"
-	"github.com/topoplace/topoplace/service/ledger"
 )
 
 // Import loads a cluster's dump, or one chunk of it.
@@ -21,7 +21,7 @@ func (s *Service) Import(ctx context.Context, r *pb.ImportRequest) (*pb.ImportRe
 	if err != nil {
 		return nil, err
 	}
-	result, err := s.ledger.Import(ctx, callerOf(ctx), chunk)
+	result, err := s.backend.Import(ctx, callerOf(ctx), chunk)
 	if err != nil {
 		return nil, err
 	}
@@ -32,16 +32,16 @@ func (s *Service) Import(ctx context.Context, r *pb.ImportRequest) (*pb.ImportRe
 }
 
 // readChunk waits its turn, since a parsed manifest takes many times its size in memory.
-func (s *Service) readChunk(ctx context.Context, r *pb.ImportRequest) (ledger.ImportChunk, []string, error) {
+func (s *Service) readChunk(ctx context.Context, r *pb.ImportRequest) (importer.Chunk, []string, error) {
 	if err := s.longWork.Acquire(ctx, 1); err != nil {
-		return ledger.ImportChunk{}, nil, err
+		return importer.Chunk{}, nil, err
 	}
 	defer s.longWork.Release(1)
 	dump, err := manifest.Cluster([]byte(r.GetManifest()))
 	if err != nil {
-		return ledger.ImportChunk{}, nil, fleet.Under("manifest", err)
+		return importer.Chunk{}, nil, fleet.Under("manifest", err)
 	}
-	chunk := ledger.ImportChunk{
+	chunk := importer.Chunk{
 		Source: r.GetSource(), DumpID: r.GetDumpId(), Index: int(r.GetChunk()), More: r.GetMore(),
 		Nodes: dump.Nodes, Zones: dump.Zones, Namespaces: dump.Namespaces,
 	}
@@ -60,14 +60,14 @@ func (s *Service) readChunk(ctx context.Context, r *pb.ImportRequest) (ledger.Im
 	return chunk, dump.Warnings, nil
 }
 
-func importedPod(bound manifest.BoundPod) (pod ledger.ImportedPod, err error) {
-	pod = ledger.ImportedPod{Node: bound.Node, Terminating: bound.Terminating, Finished: bound.Finished}
+func importedPod(bound manifest.BoundPod) (pod importer.Pod, err error) {
+	pod = importer.Pod{Node: bound.Node, Terminating: bound.Terminating, Finished: bound.Finished}
 	if pod.Key, err = convert.Key(bound.Namespace, bound.Name); err == nil && !pod.Finished {
 		pod.Workload, err = convert.Workload(pod.Namespace, bound.Workload)
 	}
 	return pod, err
 }
 
-func importCountProto(c ledger.ImportCount) *pb.ImportCount {
+func importCountProto(c importer.Count) *pb.ImportCount {
 	return &pb.ImportCount{Added: int32(c.Added), Updated: int32(c.Updated), Unchanged: int32(c.Unchanged), Removed: int32(c.Removed)}
 }

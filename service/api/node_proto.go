@@ -1,7 +1,6 @@
 package api
 
 import (
-	"cmp"
 	"slices"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
@@ -68,16 +67,12 @@ func fullNodeProto(n ledger.Node, reader *access.Principal) *pb.Node {
 	}
 	out := nodeProto(n)
 	out.Machine = machineProto(n)
-	for _, m := range slices.SortedFunc(slices.Values(n.Members), compareMembers) {
+	for _, m := range slices.SortedFunc(slices.Values(n.Members), fleet.CompareMembers) {
 		if reader.InNamespace(m.Owner.Namespace) {
 			out.Members = append(out.Members, &pb.NodeMember{Namespace: m.Owner.Namespace, Name: m.Owner.Name, Member: convert.MemberProto(m, reader.InNamespace), Held: m.Held})
 		}
 	}
 	return out
-}
-
-func compareMembers(a, b *fleet.Member) int {
-	return cmp.Or(a.Owner.Compare(b.Owner), a.Group-b.Group, a.Index-b.Index)
 }
 
 func machineProto(n ledger.Node) *pb.Machine {

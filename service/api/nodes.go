@@ -8,6 +8,7 @@ import (
 	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/history"
 	"github.com/topoplace/topoplace/service/ledger"
 )
 
@@ -25,7 +26,7 @@ func (s *Service) UpdateNode(ctx context.Context, r *pb.UpdateNodeRequest) (*pb.
 		fleet.Under("setTaints", errSet), fleet.Under("removeTaints", errRemove), errUnhealthy, errHealthy); err != nil {
 		return nil, err
 	}
-	node, err := s.ledger.UpdateNode(ctx, callerOf(ctx), r.GetName(), update)
+	node, err := s.backend.UpdateNode(ctx, callerOf(ctx), r.GetName(), update)
 	if err != nil {
 		return nil, err
 	}
@@ -37,7 +38,7 @@ func (s *Service) GetNode(ctx context.Context, r *pb.GetNodeRequest) (*pb.Node, 
 	if err := cmp.Or(checkNode(ctx, r.GetName()), convert.NotNegative("revision", r.GetRevision())); err != nil {
 		return nil, err
 	}
-	node, err := s.ledger.GetNode(ctx, r.GetName(), r.GetRevision())
+	node, err := s.backend.GetNode(ctx, r.GetName(), r.GetRevision())
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +57,7 @@ func (s *Service) ListNodes(ctx context.Context, r *pb.ListNodesRequest) (*pb.Li
 		request.Size = min(pageSize(r.GetPageSize()), MaxFullNodesPage)
 		describe = func(n ledger.Node) *pb.Node { return fullNodeProto(n, access.FromContext(ctx)) }
 	}
-	page, err := s.ledger.ListNodes(ctx, selector, request)
+	page, err := s.backend.ListNodes(ctx, selector, request)
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +69,7 @@ func (s *Service) DeleteNode(ctx context.Context, r *pb.DeleteNodeRequest) (*pb.
 	if err := checkNode(ctx, r.GetName()); err != nil {
 		return nil, err
 	}
-	revision, err := s.ledger.DeleteNode(ctx, callerOf(ctx), r.GetName(), r.GetForce())
+	revision, err := s.backend.DeleteNode(ctx, callerOf(ctx), r.GetName(), r.GetForce())
 	return &pb.DeleteNodeResponse{Revision: revision}, err
 }
 
@@ -78,11 +79,11 @@ func (s *Service) ListNodeVersions(ctx context.Context, r *pb.ListNodeVersionsRe
 	if err := cmp.Or(checkNode(ctx, r.GetName()), err); err != nil {
 		return nil, err
 	}
-	page, err := s.ledger.NodeVersions(ctx, r.GetName(), request)
+	page, err := s.backend.NodeVersions(ctx, r.GetName(), request)
 	if err != nil {
 		return nil, err
 	}
-	return &pb.ListNodeVersionsResponse{NextPageToken: page.NextToken, Versions: convert.Map(page.Items, func(v ledger.NodeVersion) *pb.NodeVersion {
+	return &pb.ListNodeVersionsResponse{NextPageToken: page.NextToken, Versions: convert.Map(page.Items, func(v history.NodeVersion) *pb.NodeVersion {
 		return &pb.NodeVersion{Revision: v.Revision, Time: timeProto(v.Time), Actor: v.Actor, Changes: changesProto(v.Changes), Deleted: v.Deleted}
 	})}, nil
 }
@@ -93,12 +94,12 @@ func (s *Service) CompareNodeVersions(ctx context.Context, r *pb.CompareNodeVers
 		convert.NotNegative("fromRevision", r.GetFromRevision()), convert.NotNegative("toRevision", r.GetToRevision())); err != nil {
 		return nil, err
 	}
-	changes, err := s.ledger.CompareNode(ctx, r.GetName(), r.GetFromRevision(), r.GetToRevision())
+	changes, err := s.backend.CompareNode(ctx, r.GetName(), r.GetFromRevision(), r.GetToRevision())
 	return &pb.CompareNodeVersionsResponse{Changes: changesProto(changes)}, err
 }
 
-func changesProto(changes []ledger.NodeChange) []*pb.NodeChange {
-	return convert.Map(changes, func(c ledger.NodeChange) *pb.NodeChange {
+func changesProto(changes []history.NodeChange) []*pb.NodeChange {
+	return convert.Map(changes, func(c history.NodeChange) *pb.NodeChange {
 		return &pb.NodeChange{Subject: c.Subject, Before: c.Before, After: c.After}
 	})
 }

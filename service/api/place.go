@@ -9,9 +9,12 @@ import (
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/api/convert"
+	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/quota"
+	"github.com/topoplace/topoplace/service/scheduler"
 )
 
 // Place says where a workload would go, and holds nothing.
@@ -22,7 +25,7 @@ func (s *Service) Place(ctx context.Context, r *pb.PlaceRequest) (*pb.PlaceRespo
 		convert.NotNegative("candidates", r.GetCandidates()), fleet.CheckLimit("candidates", int(r.GetCandidates()), MaxCandidates)); err != nil {
 		return nil, err
 	}
-	placement, err := s.place(ctx, whatIf, ledger.PlaceRequest{
+	placement, err := s.place(ctx, whatIf, scheduler.PlaceRequest{
 		Request: place.Request{Workload: asked.workload, Owner: fleet.Key{Namespace: asked.workload.Namespace}, Nodes: r.GetNodes()},
 		Explain: r.GetExplain(), Candidates: int(r.GetCandidates()), Preempt: r.GetPreempt(),
 	})
@@ -46,17 +49,27 @@ func (s *Service) Place(ctx context.Context, r *pb.PlaceRequest) (*pb.PlaceRespo
 	return out, nil
 }
 
-func (s *Service) place(ctx context.Context, whatIf *fleet.KubeletConfig, ask ledger.PlaceRequest) (*ledger.Placement, error) {
-	if whatIf != nil || ask.Explain || ask.Preempt || ask.Candidates > 0 {
-		if err := s.forks.Acquire(ctx, 1); err != nil {
-			return nil, err
-		}
-		defer s.forks.Release(1)
+// place answers for the fleet as it is or, given settings, for its hardware, empty, under such a kubelet.
+func (s *Service) place(ctx context.Context, whatIf *fleet.KubeletConfig, ask scheduler.PlaceRequest) (*scheduler.Placement, error) {
+	if whatIf == nil {
+		return s.backend.Place(ctx, ask)
 	}
-	if whatIf != nil {
-		return s.placeAsIf(ctx, whatIf, ask)
+	if err := s.forks.Acquire(ctx, 1); err != nil {
+		return nil, err
 	}
-	return s.ledger.Place(ctx, ask)
+	defer s.forks.Release(1)
+	snapshot, err := s.backend.Snapshot(ctx)
+	if err != nil {
+		return nil, err
+	}
+	imagined, warnings, err := capacity.WhatIf{Kubelet: whatIf, Nodes: ask.Nodes}.Apply(snapshot.Snapshot)
+	if err != nil {
+		return nil, fleet.Under("whatIfKubelet", err)
+	}
+	p := &scheduler.Placement{Revision: snapshot.Revision}
+	p.Solve(ctx, imagined.Fork(), ask, quota.Account{})
+	p.Warnings = append(warnings, p.Warnings...)
+	return p, ctx.Err()
 }
 
 func refProto(r ledger.Ref) *pb.ReservationRef {
@@ -118,7 +131,7 @@ func noFitOf(err error, visible func(namespace string) bool) *pb.NoFit {
 	if refusal, ok := errors.AsType[*place.NoFit](err); ok {
 		return noFitProto(refusal, visible)
 	}
-	if is[*ledger.QuotaError](err) {
+	if is[*quota.ExceededError](err) {
 		return &pb.NoFit{Message: err.Error(), OverQuota: true}
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/quota"
 )
 
 // SetQuota sets a namespace's caps.
@@ -25,20 +26,26 @@ func (s *Service) SetQuota(ctx context.Context, r *pb.SetQuotaRequest) (*pb.Quot
 	if len(hard) == 0 {
 		return nil, fleet.Invalid("hard", "needs at least one resource; delete the quota to lift every cap")
 	}
-	quota, err := s.ledger.SetQuota(ctx, callerOf(ctx), r.GetNamespace(), hard)
-	return quotaProto(quota), err
+	account, err := s.backend.SetQuota(ctx, callerOf(ctx), &fleet.Quota{Namespace: r.GetNamespace(), Hard: hard})
+	if err != nil {
+		return nil, err
+	}
+	return accountProto(account), nil
 }
 
 // ListQuotas lists the quotas of the caller's namespaces.
 func (s *Service) ListQuotas(ctx context.Context, _ *pb.ListQuotasRequest) (*pb.ListQuotasResponse, error) {
-	quotas, err := s.ledger.ListQuotas(ctx)
-	out, reader := &pb.ListQuotasResponse{}, access.FromContext(ctx)
-	for _, quota := range quotas {
-		if reader.InNamespace(quota.Namespace) {
-			out.Quotas = append(out.Quotas, quotaProto(quota))
+	snapshot, err := s.backend.Snapshot(ctx)
+	if err != nil {
+		return nil, err
+	}
+	out := &pb.ListQuotasResponse{}
+	for account := range snapshot.Accounts() {
+		if account.Quota != nil && access.FromContext(ctx).InNamespace(account.Namespace) {
+			out.Quotas = append(out.Quotas, accountProto(account))
 		}
 	}
-	return out, err
+	return out, nil
 }
 
 // DeleteQuota removes a namespace's caps.
@@ -46,10 +53,20 @@ func (s *Service) DeleteQuota(ctx context.Context, r *pb.DeleteQuotaRequest) (*p
 	if err := checkNamespace(ctx, r.GetNamespace()); err != nil {
 		return nil, err
 	}
-	revision, err := s.ledger.DeleteQuota(ctx, callerOf(ctx), r.GetNamespace())
+	revision, err := s.backend.DeleteQuota(ctx, callerOf(ctx), r.GetNamespace())
 	return &pb.DeleteQuotaResponse{Revision: revision}, err
 }
 
-func quotaProto(q fleet.Quota) *pb.Quota {
-	return &pb.Quota{Namespace: q.Namespace, Hard: convert.AmountsProto(q.Hard), Used: convert.AmountsProto(q.Used)}
+func quotaProto(q *fleet.Quota) *pb.Quota {
+	return &pb.Quota{Namespace: q.Namespace, Hard: convert.AmountsProto(q.Hard)}
+}
+
+// accountProto adds what the namespace holds of the resources that its quota names.
+func accountProto(a quota.Account) *pb.Quota {
+	out := quotaProto(a.Quota)
+	out.Used = map[string]string{}
+	for resource := range a.Quota.Hard {
+		out.Used[resource] = fleet.FormatQuantity(resource, a.Held.Get(resource))
+	}
+	return out
 }

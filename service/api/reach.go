@@ -7,6 +7,7 @@ import (
 	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/history"
 	"github.com/topoplace/topoplace/service/ledger"
 )
 
@@ -43,12 +44,15 @@ func mayChange(p *access.Principal, r *fleet.Reservation) error {
 	return p.MayUseNamespace(r.Namespace)
 }
 
-// sees reports whether a caller may read a reservation.
-func sees(p *access.Principal, r *fleet.Reservation) bool {
-	if p.Role == access.Agent {
-		return slices.ContainsFunc(r.Members, func(m *fleet.Member) bool { return p.OnNode(m.Node) })
+// rightsOf returns what the caller may read.
+func rightsOf(ctx context.Context) history.Rights {
+	switch p := access.FromContext(ctx); {
+	case p.Role == access.Agent:
+		return history.Rights{Nodes: p.OnNode}
+	case len(p.Namespaces) > 0:
+		return history.Rights{Namespaces: p.InNamespace}
 	}
-	return p.InNamespace(r.Namespace)
+	return history.Rights{}
 }
 
 // checkNode checks a node's name, and keeps an agent to its own.

@@ -13,7 +13,9 @@ import (
 	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/history"
 	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/scheduler"
 )
 
 // Reserve places a workload and commits it.
@@ -22,9 +24,10 @@ func (s *Service) Reserve(ctx context.Context, r *pb.ReserveRequest) (*pb.Reserv
 	if err != nil {
 		return nil, err
 	}
-	request := ledger.ReserveRequest{
+	request := scheduler.ReserveRequest{
 		Key: fleet.Key{Namespace: asked.workload.Namespace, Name: cmp.Or(r.GetName(), asked.name)}, Workload: asked.workload,
 		RequestID: r.GetRequestId(), Labels: r.GetLabels(), Annotations: r.GetAnnotations(), Nodes: r.GetNodes(), Manager: r.GetSource(),
+		Running: access.FromContext(ctx).Role != access.User,
 	}
 	var errTTL, errAssignments, errReplace error
 	request.TTL, errTTL = convert.Duration("ttl", r.GetTtl())
@@ -36,7 +39,7 @@ func (s *Service) Reserve(ctx context.Context, r *pb.ReserveRequest) (*pb.Reserv
 		checkNodeNames("nodes", request.Nodes), errAssignments, errReplace); err != nil {
 		return nil, err
 	}
-	granted, warnings, err := s.ledger.Reserve(ctx, callerOf(ctx), request)
+	granted, warnings, err := s.backend.Reserve(ctx, callerOf(ctx), request)
 	if err != nil {
 		return nil, explained(ctx, err)
 	}
@@ -59,7 +62,11 @@ type annotated interface {
 }
 
 func checkNotes(r annotated) error {
-	return cmp.Or(convert.Labels("labels", r.GetLabels()), convert.Annotations("annotations", r.GetAnnotations()), checkSource(r.GetSource()))
+	return cmp.Or(checkLabelsAndAnnotations(r.GetLabels(), r.GetAnnotations()), checkSource(r.GetSource()))
+}
+
+func checkLabelsAndAnnotations(labels, annotations map[string]string) error {
+	return cmp.Or(convert.Labels("labels", labels), convert.Annotations("annotations", annotations))
 }
 
 // Confirm turns a hold into an active reservation.
@@ -68,7 +75,7 @@ func (s *Service) Confirm(ctx context.Context, r *pb.ConfirmRequest) (*pb.Reserv
 	if err != nil {
 		return nil, err
 	}
-	result, err := s.ledger.Confirm(ctx, callerOf(ctx), ref)
+	result, err := s.backend.Confirm(ctx, callerOf(ctx), ref)
 	return answer(ctx, result, err)
 }
 
@@ -79,7 +86,7 @@ func (s *Service) Renew(ctx context.Context, r *pb.RenewRequest) (*pb.Reservatio
 	if err := cmp.Or(errRef, errTTL); err != nil {
 		return nil, err
 	}
-	result, err := s.ledger.Renew(ctx, callerOf(ctx), ref, ttl)
+	result, err := s.backend.Renew(ctx, callerOf(ctx), ref, ttl)
 	return answer(ctx, result, err)
 }
 
@@ -89,13 +96,13 @@ func (s *Service) Release(ctx context.Context, r *pb.ReleaseRequest) (*pb.Reserv
 	if err != nil {
 		return nil, err
 	}
-	result, err := s.ledger.Release(ctx, callerOf(ctx), ref)
+	result, err := s.backend.Release(ctx, callerOf(ctx), ref)
 	return answer(ctx, result, err)
 }
 
 // Resize drops, adds or replaces members, and moves no other.
 func (s *Service) Resize(ctx context.Context, r *pb.ResizeRequest) (*pb.Reservation, error) {
-	request := ledger.ResizeRequest{ReplaceNodes: r.GetReplaceNodes(), ReplaceDegraded: r.GetReplaceDegraded(), RequestID: r.GetRequestId()}
+	request := scheduler.ResizeRequest{ReplaceNodes: r.GetReplaceNodes(), ReplaceDegraded: r.GetReplaceDegraded(), RequestID: r.GetRequestId()}
 	var errRef, errCounts, errReplace, errDrop error
 	request.Ref, errRef = refOf(ctx, r)
 	request.Counts, errCounts = groupCounts(r.GetCounts())
@@ -105,7 +112,7 @@ func (s *Service) Resize(ctx context.Context, r *pb.ResizeRequest) (*pb.Reservat
 		checkNodeNames("replaceNodes", request.ReplaceNodes), convert.Text("requestId", request.RequestID)); err != nil {
 		return nil, err
 	}
-	resized, warnings, err := s.ledger.Resize(ctx, callerOf(ctx), request)
+	resized, warnings, err := s.backend.Resize(ctx, callerOf(ctx), request)
 	if err != nil {
 		return nil, explained(ctx, err)
 	}
@@ -124,11 +131,11 @@ func groupCounts(given map[string]int32) (map[string]int, error) {
 	return counts, fleet.Under("counts", err)
 }
 
-func memberRef(m *pb.MemberRef) (ledger.MemberRef, error) {
+func memberRef(m *pb.MemberRef) (scheduler.MemberRef, error) {
 	if m.Index == nil {
-		return ledger.MemberRef{}, fleet.Invalid("index", "is required")
+		return scheduler.MemberRef{}, fleet.Invalid("index", "is required")
 	}
-	return ledger.MemberRef{Group: m.GetGroup(), Index: int(m.GetIndex())}, cmp.Or(convert.Text("group", m.GetGroup()), convert.NotNegative("index", m.GetIndex()))
+	return scheduler.MemberRef{Group: m.GetGroup(), Index: int(m.GetIndex())}, cmp.Or(convert.Text("group", m.GetGroup()), convert.NotNegative("index", m.GetIndex()))
 }
 
 // Observe records what a batch system really gave a job.
@@ -137,7 +144,7 @@ func (s *Service) Observe(ctx context.Context, r *pb.ObserveRequest) (*pb.Reserv
 	if err := cmp.Or(err, checkNotes(r)); err != nil {
 		return nil, err
 	}
-	request := ledger.ObserveRequest{Ref: ref, Labels: r.GetLabels(), Annotations: r.GetAnnotations(), Manager: r.GetSource()}
+	request := ledger.ObserveRequest{Ref: ref, Labels: r.GetLabels(), Annotations: r.GetAnnotations(), Manager: r.GetSource(), CheckNotes: checkLabelsAndAnnotations}
 	if r.GetWorkload() != nil {
 		request.Workload, err = convert.Workload(ref.Namespace, r.GetWorkload())
 		err = fleet.Under("workload", err)
@@ -153,14 +160,14 @@ func (s *Service) Observe(ctx context.Context, r *pb.ObserveRequest) (*pb.Reserv
 	if r.GetWorkload() == nil {
 		request.Workload = nil
 	}
-	result, err := s.ledger.Observe(ctx, callerOf(ctx), request)
+	result, err := s.backend.Observe(ctx, callerOf(ctx), request)
 	return answer(ctx, result, err)
 }
 
 // ownWorkload returns the workload that assignments refer to where the request
 // has none, and a guard that keeps the name from passing to another meanwhile.
 func (s *Service) ownWorkload(ctx context.Context, ref ledger.Ref) (ledger.Ref, *fleet.Workload, error) {
-	current, err := s.ledger.GetReservation(ctx, ref.Key)
+	current, err := s.backend.GetReservation(ctx, ledger.Ref{Key: ref.Key})
 	if err != nil {
 		return ref, nil, err
 	}
@@ -173,8 +180,8 @@ func (s *Service) GetReservation(ctx context.Context, r *pb.GetReservationReques
 	if err != nil {
 		return nil, err
 	}
-	found, err := s.ledger.GetReservation(ctx, key)
-	if p := access.FromContext(ctx); err == nil && !sees(p, found) {
+	found, err := s.backend.GetReservation(ctx, ledger.Ref{Key: key})
+	if p := access.FromContext(ctx); err == nil && !rightsOf(ctx).AllowsReservation(found) {
 		return nil, p.Deny("may read only the reservations on its own node")
 	}
 	return answer(ctx, found, err)
@@ -187,10 +194,9 @@ func (s *Service) ListReservations(ctx context.Context, r *pb.ListReservationsRe
 	if err := cmp.Or(checkNamespaceFilter(ctx, r.GetNamespace()), errSelector, errPage); err != nil {
 		return nil, err
 	}
-	reader := access.FromContext(ctx)
-	page, err := s.ledger.ListReservations(ctx, ledger.ReservationFilter{
+	page, err := s.backend.ListReservations(ctx, history.ReservationFilter{
 		Namespace: r.GetNamespace(), Selector: selector, Node: r.GetNode(), Manager: r.GetSource(), IncludeEnded: r.GetIncludeEnded(),
-		Visible: func(found *fleet.Reservation) bool { return sees(reader, found) },
+		Visible: rightsOf(ctx).AllowsReservation,
 	}, request)
 	if err != nil {
 		return nil, err

@@ -11,14 +11,14 @@ import (
 	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/capacity"
-	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/history"
 )
 
 // Service answers the API's calls from a ledger. It must be served through a Gate.
 type Service struct {
 	pb.UnimplementedPlacementServiceServer
 
-	ledger   *ledger.Ledger
+	backend  *Backend
 	analyzer *capacity.Analyzer
 	version  string
 	// longWork leaves half of the CPUs to Reserve, however many plans are asked for.
@@ -28,14 +28,14 @@ type Service struct {
 }
 
 // NewService returns a service. The analyzer may be shared with other readers of the ledger.
-func NewService(l *ledger.Ledger, analyzer *capacity.Analyzer, version string) *Service {
+func NewService(backend *Backend, analyzer *capacity.Analyzer, version string) *Service {
 	cpus := int64(runtime.GOMAXPROCS(0))
-	return &Service{ledger: l, analyzer: analyzer, version: version, longWork: semaphore.NewWeighted(max(1, cpus/2)), forks: semaphore.NewWeighted(cpus)}
+	return &Service{backend: backend, analyzer: analyzer, version: version, longWork: semaphore.NewWeighted(max(1, cpus/2)), forks: semaphore.NewWeighted(cpus)}
 }
 
 // GetStatus reports the server's state, and who it takes the caller to be.
 func (s *Service) GetStatus(ctx context.Context, _ *pb.GetStatusRequest) (*pb.GetStatusResponse, error) {
-	status, err := s.ledger.Status(ctx)
+	status, err := s.backend.Status(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -49,18 +49,18 @@ func (s *Service) GetStatus(ctx context.Context, _ *pb.GetStatusRequest) (*pb.Ge
 
 // Resume lets a restored store grant again.
 func (s *Service) Resume(ctx context.Context, _ *pb.ResumeRequest) (*pb.ResumeResponse, error) {
-	revision, err := s.ledger.Resume(ctx, callerOf(ctx))
+	revision, err := s.backend.Resume(ctx, callerOf(ctx))
 	return &pb.ResumeResponse{Revision: revision}, err
 }
 
 // count fills a field in which zero is an answer.
 func count(n int) *int32 { return new(int32(n)) }
 
-func pageRequest(size int32, token string) (ledger.PageRequest, error) {
-	return ledger.PageRequest{Size: int(size), Token: token}, convert.NotNegative("pageSize", size)
+func pageRequest(size int32, token string) (history.PageRequest, error) {
+	return history.PageRequest{Size: int(size), Token: token}, convert.NotNegative("pageSize", size)
 }
 
-// pageSize applies the ledger's bounds to a list that it does not cut itself.
+// pageSize applies history's bounds to a list that it does not cut itself.
 func pageSize(asked int32) int {
-	return min(cmp.Or(int(asked), ledger.DefaultPageSize), ledger.MaxPageSize)
+	return min(cmp.Or(int(asked), history.DefaultPageSize), history.MaxPageSize)
 }

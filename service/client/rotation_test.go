@@ -27,7 +27,7 @@ func TestAServerThatIsNotReadyIsLeft(t *testing.T) {
 			c, err := client.Dial(client.Options{Server: first.GRPCAddr() + "," + second.GRPCAddr()})
 			check(t, err)
 			defer c.Close()
-			check(t, first.Ledger().Close())
+			check(t, first.Backend().Close())
 			eventually(t, func() error { return call(c) })
 		})
 	}

@@ -12,7 +12,9 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/kube/pods"
 	"github.com/topoplace/topoplace/service/ledger"
 )
 
@@ -20,8 +22,8 @@ var caller = ledger.Caller{Name: "demo"}
 
 // Demo is a synthetic fleet with its workload. Only one goroutine may use it.
 type Demo struct {
-	ledger *ledger.Ledger
-	random *rand.Rand
+	backend *api.Backend
+	random  *rand.Rand
 	// Nodes is the number of synthetic nodes.
 	Nodes int
 
@@ -30,8 +32,8 @@ type Demo struct {
 }
 
 // Start adds the fleet and its first jobs. Equal seeds give equal fleets.
-func Start(ctx context.Context, l *ledger.Ledger, seed uint64) (*Demo, error) {
-	d := &Demo{ledger: l, random: rand.New(rand.NewPCG(seed, seed))}
+func Start(ctx context.Context, l *api.Backend, seed uint64) (*Demo, error) {
+	d := &Demo{backend: l, random: rand.New(rand.NewPCG(seed, seed))}
 	for _, step := range []func(context.Context) error{d.addNodes, d.addTrouble, d.addJobs} {
 		if err := step(ctx); err != nil {
 			return nil, fmt.Errorf("building the synthetic fleet: %w", err)
@@ -88,7 +90,7 @@ func (d *Demo) addNodes(ctx context.Context) error {
 		for range s.nodes {
 			numbered[s.machine.Name]++
 			name := fmt.Sprintf("demo-%s-%02d", s.machine.Name, numbered[s.machine.Name])
-			if _, _, err := d.ledger.ReportNode(ctx, caller, name, s.report(name, machine)); err != nil {
+			if _, _, err := d.backend.ReportNode(ctx, caller, name, s.report(name, machine)); err != nil {
 				return err
 			}
 			d.Nodes++
@@ -119,10 +121,10 @@ func (s shelf) report(name string, machine *fleet.Machine) *fleet.Report {
 
 func (d *Demo) addTrouble(ctx context.Context) error {
 	gpu := fleet.DeviceRef{Resource: ResourceGPU, ID: "gpu3"}
-	if _, err := d.ledger.UpdateNode(ctx, caller, faultyNode, ledger.NodeUpdate{SetUnhealthy: []fleet.DeviceRef{gpu}}); err != nil {
+	if _, err := d.backend.UpdateNode(ctx, caller, faultyNode, ledger.NodeUpdate{SetUnhealthy: []fleet.DeviceRef{gpu}}); err != nil {
 		return err
 	}
-	_, _, err := d.ledger.ReportAllocations(ctx, caller, ledger.Observation{
+	_, _, err := d.backend.ReportAllocations(ctx, caller, pods.Observation{
 		Node: trespassNode, Foreign: []fleet.ForeignUse{{DeviceRef: gpu, User: "alice", Command: "python3", PID: 48211}},
 	})
 	return err

@@ -27,7 +27,7 @@ func TestMachineTypesAreValidNodes(t *testing.T) {
 
 // The demo's point is a job that cannot start though the GPUs are free, however long it runs.
 func TestBigJobKeepsWaitingAndMovesWouldHelp(t *testing.T) {
-	ctx, l := t.Context(), ledgertest.New(t)
+	ctx, l := t.Context(), ledgertest.New(t).Backend
 	host := &fleet.Report{Machine: fleettest.Machine("cpu=64 memory=512Gi")}
 	if _, _, err := l.ReportNode(ctx, ledger.Caller{}, "real", host); err != nil {
 		t.Fatal(err)

@@ -15,6 +15,7 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/scheduler"
 )
 
 // jobKind is one kind of job that the synthetic teams run.
@@ -133,7 +134,7 @@ func (d *Demo) turnOver(ctx context.Context, q *queue, target int) error {
 	for range min(ending, len(q.running)) {
 		at := d.random.IntN(len(q.running))
 		// A hold may have expired, or the user may have released the job.
-		if _, err := d.ledger.Release(ctx, caller, ledger.Ref{Key: q.running[at]}); !isRefusal(err) && err != nil {
+		if _, err := d.backend.Release(ctx, caller, ledger.Ref{Key: q.running[at]}); !isRefusal(err) && err != nil {
 			return err
 		}
 		q.running = slices.Delete(q.running, at, at+1)
@@ -157,16 +158,15 @@ func isRefusal(err error) bool {
 // only refusals on record are the waiting job's and the user's own.
 func (d *Demo) start(ctx context.Context, q *queue) (bool, error) {
 	request := q.next()
-	fits := false
-	_, err := d.ledger.Solve(ctx, func(f *place.Fleet) { fits = f.Place(ctx, place.Request{Workload: q.compiled}).NoFit == nil })
-	if !fits {
+	placement, err := d.backend.Place(ctx, scheduler.PlaceRequest{Request: place.Request{Workload: q.compiled}})
+	if err != nil || placement.NoFit != nil {
 		return false, err
 	}
 	return d.reserve(ctx, q, request)
 }
 
-func (d *Demo) reserve(ctx context.Context, q *queue, request ledger.ReserveRequest) (bool, error) {
-	_, _, err := d.ledger.Reserve(ctx, caller, request)
+func (d *Demo) reserve(ctx context.Context, q *queue, request scheduler.ReserveRequest) (bool, error) {
+	_, _, err := d.backend.Reserve(ctx, caller, request)
 	if isRefusal(err) {
 		return false, nil
 	} else if err != nil {
@@ -176,7 +176,7 @@ func (d *Demo) reserve(ctx context.Context, q *queue, request ledger.ReserveRequ
 	return true, nil
 }
 
-func (q *queue) next() ledger.ReserveRequest {
+func (q *queue) next() scheduler.ReserveRequest {
 	q.started++
 	request := q.request(q.name + "-" + strconv.Itoa(q.started))
 	if q.started%holdEvery == 0 {
@@ -185,8 +185,8 @@ func (q *queue) next() ledger.ReserveRequest {
 	return request
 }
 
-func (q *queue) request(name string) ledger.ReserveRequest {
-	return ledger.ReserveRequest{
+func (q *queue) request(name string) scheduler.ReserveRequest {
+	return scheduler.ReserveRequest{
 		Key: fleet.Key{Namespace: q.namespace, Name: name}, Workload: q.compiled, Labels: map[string]string{"app": q.name, "synthetic": "true"},
 	}
 }
@@ -207,7 +207,7 @@ func (d *Demo) keepBigJobWaiting(ctx context.Context) (err error) {
 	}
 	request := big.request(waitingJob)
 	request.TTL = holdTime // Should the user have just made room, the job does not keep it for good.
-	if _, _, err := d.ledger.Reserve(ctx, caller, request); !isRefusal(err) {
+	if _, _, err := d.backend.Reserve(ctx, caller, request); !isRefusal(err) {
 		return err
 	}
 	return nil
@@ -215,17 +215,12 @@ func (d *Demo) keepBigJobWaiting(ctx context.Context) (err error) {
 
 // obstruct starts a small job on the very NUMA node that a big one would get.
 func (d *Demo) obstruct(ctx context.Context, big, small *queue) (bool, error) {
-	var n *fleet.NodeState
-	var cells fleet.CellMask
-	_, err := d.ledger.Solve(ctx, func(f *place.Fleet) {
-		if answer := f.Place(ctx, place.Request{Workload: big.compiled}); answer.NoFit == nil {
-			n = f.Node(answer.Members[0].Node)
-			cells = n.Machine.CellsOf(answer.Members[0].NUMA)
-		}
-	})
-	if n == nil {
+	placement, err := d.backend.Place(ctx, scheduler.PlaceRequest{Request: place.Request{Workload: big.compiled}, Candidates: 1})
+	if err != nil || placement.NoFit != nil {
 		return false, err
 	}
+	n := placement.Snapshot.Snapshot.Node(placement.Members[0].Node)
+	cells := n.Machine.CellsOf(placement.Members[0].NUMA)
 	request := small.next()
 	if a, refusal := fit.Member(n, small.compiled.Groups[0].Shape, fit.Preference{Cell: cells}); refusal == nil && n.Kind == fleet.KindDirect {
 		request.Assignments = []fleet.Assignment{{Node: n.Name, CPUs: a.CPUs, MemoryNUMA: a.NUMA, Devices: a.Devices}}

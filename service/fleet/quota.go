@@ -5,6 +5,4 @@ type Quota struct {
 	Namespace string
 	// Hard is a map because a cap of zero differs from none.
 	Hard map[string]int64
-	// Used has the same keys.
-	Used map[string]int64
 }

@@ -44,7 +44,7 @@ type Reservation struct {
 	Expires             time.Time
 	Labels, Annotations map[string]string
 	Manager             string
-	// Asked digests the workload first asked for, once Resize or Observe has changed it.
+	// Asked digests the workload first asked for, once Observe has replaced it.
 	Asked Digest
 }
 
@@ -79,4 +79,39 @@ func (r *Reservation) Matches(selector Selector) bool {
 		}
 	}
 	return false
+}
+
+// Repeats reports whether a Reserve for a workload asks for this reservation
+// again: the workload is the one that it has, or the one first asked for.
+func (r *Reservation) Repeats(w *Workload) bool {
+	return r.Workload.Encoded == w.Encoded || r.Workload.Equal(w) || r.Asked == DigestOf(w.Encoded)
+}
+
+// WithMembers returns a copy in which the given members take the places of those of their ranks.
+func (r *Reservation) WithMembers(changed ...*Member) *Reservation {
+	next := *r
+	next.Members = slices.Clone(r.Members)
+	for _, m := range changed {
+		at, _ := slices.BinarySearchFunc(r.Members, m, CompareRanks)
+		next.Members[at] = m
+	}
+	return &next
+}
+
+// EditMembers returns a copy whose members are copies that have each been through edit.
+func (r *Reservation) EditMembers(edit func(*Member)) *Reservation {
+	next := *r
+	next.Members = make([]*Member, len(r.Members))
+	for i, m := range r.Members {
+		next.Members[i] = new(*m)
+		edit(next.Members[i])
+	}
+	return &next
+}
+
+// Activated returns a copy that is active.
+func (r *Reservation) Activated() *Reservation {
+	next := r.EditMembers(func(m *Member) { m.Held = false })
+	next.State, next.TTL, next.Expires = Active, 0, time.Time{}
+	return next
 }

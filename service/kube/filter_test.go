@@ -15,6 +15,7 @@ import (
 
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/kube"
+	"github.com/topoplace/topoplace/service/kube/pods"
 	"github.com/topoplace/topoplace/service/ledger"
 )
 
@@ -56,7 +57,7 @@ func TestHoldOutlastsTheWaitForAVolume(t *testing.T) {
 	p := pod("p", "4")
 	p.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}}}
 	b.passes(p, "a", "a")
-	if ttl := b.snapshot().ReservationOfPod(fleet.Key{Namespace: "ns", Name: "p"}).TTL; ttl != 10*time.Minute {
+	if ttl := pods.ReservationOf(b.snapshot(), fleet.Key{Namespace: "ns", Name: "p"}).TTL; ttl != 10*time.Minute {
 		t.Errorf("the hold lasts %v", ttl)
 	}
 }
@@ -114,7 +115,7 @@ func TestPodThatALeaverWouldUpsetWaitsForIt(t *testing.T) {
 
 func TestQuotaIsARefusal(t *testing.T) {
 	b := newFixture(t, "a").start(kube.Options{})
-	_, err := b.ledger.SetQuota(t.Context(), ledger.Caller{}, "ns", map[string]int64{"cpu": 1000})
+	_, err := b.ledger.SetQuota(t.Context(), ledger.Caller{}, &fleet.Quota{Namespace: "ns", Hard: map[string]int64{"cpu": 1000}})
 	must(t, err)
 	b.refuses(pod("p", "2"), "quota", "a")
 }
@@ -173,7 +174,7 @@ func TestShadowModeSteersNothingAndStillCompares(t *testing.T) {
 	wide.Status = corev1.PodStatus{Phase: corev1.PodFailed, Reason: "TopologyAffinityError"}
 	b.put("pods", wide)
 	b.has("")
-	if counts := b.ledger.Agreement().Counts; !maps.Equal(counts, map[ledger.Outcome]int64{ledger.OutcomeRejectedAsPredicted: 1}) {
+	if counts := b.ledger.Agreement().Counts; !maps.Equal(counts, map[pods.Outcome]int64{pods.OutcomeRejectedAsPredicted: 1}) {
 		t.Errorf("outcomes %v", counts)
 	}
 }

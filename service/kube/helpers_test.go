@@ -25,9 +25,11 @@ import (
 	"k8s.io/client-go/rest"
 	extender "k8s.io/kube-scheduler/extender/v1"
 
+	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 	"github.com/topoplace/topoplace/service/kube"
+	"github.com/topoplace/topoplace/service/kube/pods"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/ledger/ledgertest"
 )
@@ -80,7 +82,7 @@ type fixture struct {
 	testing.TB
 	api     *apiServer
 	core    *rest.RESTClient
-	ledger  *ledger.Ledger
+	ledger  *api.Backend
 	cluster *kube.Cluster
 	stop    func()
 }
@@ -105,7 +107,7 @@ func must(t testing.TB, err error) {
 
 // newFixture has observed nodes on which NUMA 0 has 7 free CPUs and 2 GPUs, and NUMA 1 has 8 CPUs.
 func newFixture(t testing.TB, nodes ...string) *fixture {
-	b := &fixture{TB: t, ledger: ledgertest.New(t), api: &apiServer{
+	b := &fixture{TB: t, ledger: ledgertest.New(t).Backend, api: &apiServer{
 		objects: map[string]map[string]json.RawMessage{"nodes": {}, "namespaces": {}, "pods": {}}, watchers: map[string][]chan json.RawMessage{},
 	}}
 	b.core = connect(t, b.api)
@@ -120,7 +122,7 @@ func newFixture(t testing.TB, nodes ...string) *fixture {
 func (b *fixture) create(options kube.Options) {
 	options.Logger = slog.New(slog.DiscardHandler)
 	var err error
-	b.cluster, err = kube.New(b.ledger, b.core, options)
+	b.cluster, err = kube.New(b.ledger.Ledger, b.ledger.Scheduler, b.ledger.Tracker, b.core, options)
 	must(b.TB, err)
 }
 
@@ -180,13 +182,13 @@ func (b *fixture) report(name, boot string) {
 }
 
 // observe reports pods as NAME=CPUS.
-func (b *fixture) observe(name, boot string, pods ...string) {
-	seen := ledger.Observation{Node: name, BootID: boot}
-	for _, text := range pods {
+func (b *fixture) observe(name, boot string, given ...string) {
+	seen := pods.Observation{Node: name, BootID: boot}
+	for _, text := range given {
 		podName, list, _ := strings.Cut(text, "=")
 		cpus, err := fleet.ParseCPUSet(list)
 		must(b.TB, err)
-		seen.Pods = append(seen.Pods, ledger.ObservedPod{
+		seen.Pods = append(seen.Pods, pods.ObservedPod{
 			Key: fleet.Key{Namespace: "ns", Name: podName}, Containers: []fleet.ContainerAllocation{{Name: "c0", CPUs: cpus}},
 		})
 	}

@@ -17,8 +17,10 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/topoplace/topoplace/service/kube/extender"
+	"github.com/topoplace/topoplace/service/kube/pods"
 	kubesync "github.com/topoplace/topoplace/service/kube/sync"
 	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/scheduler"
 )
 
 // DefaultHoldTTL is far longer than a binding takes. A pod that is bound after
@@ -41,14 +43,14 @@ type Cluster struct {
 }
 
 // New returns a cluster that does nothing until it is run.
-func New(l *ledger.Ledger, core rest.Interface, o Options) (*Cluster, error) {
+func New(l *ledger.Ledger, s *scheduler.Scheduler, tracker *pods.Tracker, core rest.Interface, o Options) (*Cluster, error) {
 	o.HoldTTL = cmp.Or(o.HoldTTL, DefaultHoldTTL)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
-	syncer, err := kubesync.New(l, core, o.Logger.With("shadow", o.Shadow))
+	syncer, err := kubesync.New(l, tracker, core, o.Logger.With("shadow", o.Shadow))
 	if err != nil {
 		return nil, err
 	}
-	return &Cluster{syncer, extender.New(l, core, syncer, extender.Options(o))}, nil
+	return &Cluster{syncer, extender.New(l, s, tracker, core, syncer, extender.Options(o))}, nil
 }
 
 // Run follows the cluster until ctx ends. It outlasts any outage of the API server.

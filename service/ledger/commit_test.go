@@ -1,4 +1,4 @@
-package ledger
+package ledger_test
 
 import (
 	"context"
@@ -8,68 +8,62 @@ import (
 	"testing"
 	"time"
 
+	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/journal"
+	"github.com/topoplace/topoplace/service/ledger"
+	. "github.com/topoplace/topoplace/service/ledger/ledgertest"
 	"github.com/topoplace/topoplace/store"
 )
 
-// stall holds up the next commit. It returns once a goroutine's write is in it.
-func (r *rig) stall(write func(), outcome func(apply func() error) error) (proceed func()) {
+// stall holds up the next commit. It returns once a goroutine's call is in it.
+func stall(r *Rig, call func(), outcome func(apply func() error) error) (proceed func()) {
 	entered, gate := make(chan struct{}), make(chan struct{})
-	r.disk.setTap(func(_ store.Batch, apply func() error) error {
-		r.disk.setTap(nil)
+	r.Disk.SetTap(func(_ store.Batch, apply func() error) error {
+		r.Disk.SetTap(nil)
 		close(entered)
 		<-gate
 		return outcome(apply)
 	})
-	go write()
+	go call()
 	<-entered
 	return func() { close(gate) }
 }
 
-func (r *rig) waiting() int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return len(r.pending.changes)
+// applied returns the revision in memory, without waiting for the disk.
+func applied(r *Rig) (revision int64) {
+	r.Apply(Alice, func(t *ledger.Txn) error {
+		revision = t.Revision()
+		return nil
+	})
+	return revision
 }
 
 func TestNothingIsShownBeforeItIsDurable(t *testing.T) {
 	var commits []int
-	r := newRig(t, Options{OnCommit: func(c CommitStats) { commits = append(commits, c.Changes) }})
-	r.nodes("a1")
+	r := NewWith(t, api.BackendOptions{Ledger: ledger.Options{OnCommit: func(c ledger.CommitStats) { commits = append(commits, c.Changes) }}})
+	r.Run("node a1")
 	replies := make(chan error, 16)
-	proceed := r.stall(func() { replies <- errorOf(r.try("most", "cpu=24")) }, func(apply func() error) error { return apply() })
-	for name, read := range map[string]func(context.Context) error{
-		"GetReservation": func(ctx context.Context) error { return errorOf(r.GetReservation(ctx, key("most"))) },
-		"GetNode":        func(ctx context.Context) error { return errorOf(r.GetNode(ctx, "a1", 0)) },
-		"ListNodes":      func(ctx context.Context) error { return errorOf(r.ListNodes(ctx, fleet.Selector{}, PageRequest{})) },
-		"Status":         func(ctx context.Context) error { return errorOf(r.Status(ctx)) },
-		"Place": func(ctx context.Context) error {
-			return errorOf(r.Place(ctx, PlaceRequest{Request: place.Request{Workload: job("cpu=1")}}))
-		},
-		"a refusal": func(ctx context.Context) error {
-			return lastOf(r.Reserve(ctx, alice, ReserveRequest{Key: key("more"), Workload: job("cpu=24")}))
-		},
-		"Watch": func(ctx context.Context) error {
-			return r.Watch(ctx, WatchRequest{From: new(int64(1))}, func(e Event) error { return checkReached(e.Revision, 1) })
-		},
-	} {
-		ctx, cancel := context.WithTimeout(r.ctx, 20*time.Millisecond)
-		if err := read(ctx); !errors.Is(err, context.DeadlineExceeded) {
-			t.Errorf("%s did not wait for the commit: %v", name, err)
+	proceed := stall(r, func() { replies <- ErrorOf(r.Call("reserve most | cpu=24")) }, func(apply func() error) error { return apply() })
+	for _, read := range []string{"get most", "show a1", "list", "place | cpu=1", "reserve more | cpu=24"} {
+		ctx, cancel := context.WithTimeout(r.Ctx, 20*time.Millisecond)
+		_, err := (&Rig{Backend: r.Backend, T: t, Ctx: ctx}).Call(read)
+		if !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("%q did not wait for the commit: %v", read, err)
 		}
 		cancel()
 	}
+	Equal(t, "the revision that watchers see", r.Position().Revision, 1)
 	for i := range 8 {
-		go func() { replies <- errorOf(r.try(fmt.Sprint("small-", i), "cpu=1")) }()
+		go func() { replies <- ErrorOf(r.Call(fmt.Sprintf("reserve small-%d | cpu=1", i))) }()
 	}
-	r.eventually("eight writes wait", func() bool { return r.waiting() == 8 })
-	equal(t, "early replies", len(replies), 0)
+	r.Eventually("eight writes wait", func() bool { return applied(r) == 10 })
+	Equal(t, "early replies", len(replies), 0)
 	proceed()
 	for range 9 {
-		r.ok(<-replies)
+		r.OK(<-replies)
 	}
-	equal(t, "changes in each commit", fmt.Sprint(commits), "[1 1 8]")
+	Equal(t, "changes in each commit", fmt.Sprint(commits), "[1 1 8]")
 }
 
 func TestFailedCommitRebuildsFromTheStore(t *testing.T) {
@@ -77,31 +71,48 @@ func TestFailedCommitRebuildsFromTheStore(t *testing.T) {
 		"old":       func(func() error) error { return errors.New("the disk is full") },
 		"first old": func(apply func() error) error { return errors.Join(apply(), errors.New("the reply was lost")) },
 	} {
-		r := newRig(t, Options{})
-		r.nodes("a1")
-		from := r.reserve("old", "cpu=2").Revision
+		r := New(t)
+		r.Run("node a1\nreserve old | cpu=2\nmark")
 		replies := make(chan error)
-		proceed := r.stall(func() { replies <- errorOf(r.try("first", "cpu=2", requestID("id"))) }, outcome)
-		go func() { replies <- errorOf(r.try("second", "cpu=2")) }()
-		r.eventually("the second write waits", func() bool { return r.waiting() == 1 })
+		proceed := stall(r, func() { replies <- ErrorOf(r.Call("reserve first | cpu=2 | id=id")) }, outcome)
+		go func() { replies <- ErrorOf(r.Call("reserve second | cpu=2")) }()
+		r.Eventually("the second write waits", func() bool { return applied(r) == 4 })
 		proceed()
-		r.refused(<-replies, ReasonOutcomeUnknown)
-		r.refused(<-replies, ReasonOutcomeUnknown)
-		r.eventually("recovery", func() bool { return r.Ready() == nil })
-		equal(t, "live", r.names(), want)
-		r.reserve("first", "cpu=2", requestID("id"))
-		equal(t, "events", r.story(from), "added first reserved")
+		r.Refused(<-replies, ledger.ReasonOutcomeUnknown)
+		r.Refused(<-replies, ledger.ReasonOutcomeUnknown)
+		r.Run("until list => " + want + `
+			reserve first | cpu=2 | id=id
+			events => added first reserved
+			reserve rest | cpu=28 => active 0@a1`)
 	}
+}
+
+// After a failed sync the commit can be read from the kernel's cache, and still be lost with the power.
+func TestFailedCommitThatCanBeReadIsSyncedBeforeItIsShown(t *testing.T) {
+	r := New(t)
+	r.Run("node a1")
+	tried := make(chan error, 1)
+	r.Disk.SetTap(func(b store.Batch, apply func() error) error {
+		if b.Revision == b.Expect {
+			r.Disk.SetTap(nil)
+			tried <- r.Ready()
+		}
+		return errors.Join(apply(), errors.New("the sync failed"))
+	})
+	r.Run("reserve job | cpu=2 => OUTCOME_UNKNOWN\nuntil list => job")
+	Equal(t, "further commits before it was ready", len(tried), 1)
+	r.Refused(<-tried, ledger.ReasonNotReady)
 }
 
 func TestFailedCheckpointLosesNothing(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, Options{Events: Retention{Age: time.Nanosecond}})
-	r.nodes("a1")
+	r := NewWith(t, keeping(journal.Retention{Age: time.Nanosecond}))
+	r.Run("node a1")
 	var once sync.Once
 	failed := make(chan struct{})
-	r.disk.setTap(func(b store.Batch, apply func() error) (err error) {
-		if err = apply(); b.Revision == b.Expect {
+	r.Disk.SetTap(func(b store.Batch, apply func() error) error {
+		err := apply()
+		if b.Revision == b.Expect && b.Revision == 2 {
 			once.Do(func() {
 				err = errors.New("the reply was lost")
 				close(failed)
@@ -109,87 +120,66 @@ func TestFailedCheckpointLosesNothing(t *testing.T) {
 		}
 		return err
 	})
-	r.reserve("brief", "cpu=2")
+	r.Run("reserve brief | cpu=2")
 	<-failed
-	r.release("brief")
-	r.reserve("lasting", "cpu=2")
-	r.eventually("a later checkpoint", func() bool { return r.count(tableEvents, 0) == 0 })
-	r.restart()
-	equal(t, "live", r.names(), "lasting")
+	r.Run("release brief\nreserve lasting | cpu=2")
+	r.Eventually("a later checkpoint", func() bool { return r.Count("events") == 0 })
+	r.Run("restart\nlist => lasting")
+}
+
+func keeping(retention journal.Retention) api.BackendOptions {
+	return api.BackendOptions{Ledger: ledger.Options{Options: journal.Options{Inventory: retention, Events: retention}}}
 }
 
 func TestPanicFailsOnlyItsRequest(t *testing.T) {
-	r := newRig(t, Options{})
-	r.nodes("a1")
-	r.reserve("one", "cpu=2")
-	r.reserve("two", "cpu=2")
-	faulty := Caller{Allow: func(victim *fleet.Reservation) error {
-		if victim.Name == "two" {
-			panic("a fault")
-		}
-		return nil
-	}}
+	r := New(t)
+	r.Run("node a1\nreserve job | cpu=2")
 	func() {
-		defer func() { equal(t, "panic", recover(), "a fault") }()
-		_, _, _ = r.Reserve(r.ctx, faulty, ReserveRequest{Key: key("new"), Workload: job("cpu=2"), Replace: []Ref{ref("one"), ref("two")}})
+		defer func() { Equal(t, "panic", recover(), "a fault") }()
+		r.Apply(Alice, func(t *ledger.Txn) error {
+			t.End(t.Reservation(Key("job")), fleet.Released, journal.CauseReleased)
+			panic("a fault")
+		})
 	}()
-	r.eventually("recovery", func() bool { return r.Ready() == nil })
-	equal(t, "CPUs held", r.node("a1").Used.CPUs.Len(), 4)
+	r.Run("until list => job\nreserve rest | cpu=31 => NO_FIT")
 }
 
-func TestMissingChangeIsDamage(t *testing.T) {
-	r := newRig(t, Options{})
-	r.nodes("a1")
-	lost := r.reserve("one", "cpu=2").Revision
-	r.reserve("two", "cpu=2")
-	r.ok(r.Close())
-	r.ok(r.disk.Compact(r.ctx, store.Range{Table: tableEvents, To: revisionKey(lost + 1)}))
-	if _, err := Open(r.ctx, r.disk, r.options); !errors.Is(err, store.ErrDamaged) {
-		t.Errorf("got %v, want ErrDamaged", err)
+// The lock is held from before the renewal arrives until after the hold and the node would have run out.
+func TestRenewalsAndHeartbeatsCountFromTheirArrival(t *testing.T) {
+	t.Parallel()
+	r := New(t)
+	r.Run("node a1 | | interval=400ms\nreserve kept | cpu=2 | ttl=1200ms\nreserve abandoned | cpu=2 | ttl=100ms\nmark")
+	var calls sync.WaitGroup
+	r.Apply(Alice, func(*ledger.Txn) error {
+		calls.Go(func() { r.Run("renew kept => held 0@a1") })
+		calls.Go(func() { r.Run("heartbeat a1") })
+		time.Sleep(1500 * time.Millisecond)
+		return nil
+	})
+	calls.Wait()
+	r.Run("until get abandoned => expired 0@a1\nevents => deleted abandoned expired")
+}
+
+func TestAPlainRenewalAndARestartMoveTheExpiry(t *testing.T) {
+	r := New(t)
+	r.Run("node a1\nreserve job | cpu=2 | ttl=1h")
+	for _, call := range []string{"renew job", "restart"} {
+		before := Must(r.GetReservation(r.Ctx, Ref("job"))).Expires
+		r.Run(call)
+		Equal(t, "later after "+call, Must(r.GetReservation(r.Ctx, Ref("job"))).Expires.After(before), true)
 	}
 }
 
-func TestRestoredCopyHasANewEpochAndWaits(t *testing.T) {
-	r := newRig(t, Options{})
-	r.nodes("a1")
-	r.reserve("job", "cpu=2")
-	r.reserve("hold", "cpu=2", ttl(time.Hour))
-	epoch := must(r.Status(r.ctx)).Epoch
-	token := must(r.ListReservations(r.ctx, ReservationFilter{}, PageRequest{Size: 1})).NextToken
-
-	r.restore(r.backup())
-
-	equal(t, "live", r.names(), "hold job")
-	r.refused(errorOf(r.try("new", "cpu=2")), ReasonPaused)
-	r.refused(lastOf(r.Resize(r.ctx, alice, ResizeRequest{Ref: ref("job"), Counts: map[string]int{"0": 2}})), ReasonPaused)
-	r.refused(errorOf(r.events(1, WatchRequest{Epoch: epoch})), ReasonWrongEpoch)
-	r.refused(errorOf(r.ListReservations(r.ctx, ReservationFilter{}, PageRequest{Token: token})), ReasonWrongEpoch)
-	must(r.Renew(r.ctx, alice, ref("hold"), time.Nanosecond))
-	r.release("job")
-	r.reserve("running", "cpu=2", func(ask *ReserveRequest) { ask.Assignments = assigning("a1", "30-31") })
-	r.release("running")
-	equal(t, "live while paused", r.names(), "hold")
-	must(r.Resume(r.ctx, alice))
-	r.eventually("the hold expires", func() bool { return r.names() == "" })
-	r.restart()
-	r.reserve("new", "cpu=2")
+func TestRequestIDIsForgottenInTime(t *testing.T) {
+	t.Parallel()
+	r := NewWith(t, api.BackendOptions{Ledger: ledger.Options{RequestMemory: time.Millisecond}})
+	r.Run("node a1\nreserve job | cpu=4 | id=one\nrelease job\nuntil reserve job | cpu=4 | id=one => active 0@a1")
 }
 
-// After a failed sync the commit can be read from the kernel's cache, and still be lost with the power.
-func TestFailedCommitThatCanBeReadIsSyncedBeforeItIsShown(t *testing.T) {
-	r := newRig(t, Options{})
-	r.nodes("a1")
-	tried := make(chan error, 1)
-	r.disk.setTap(func(b store.Batch, apply func() error) error {
-		if b.Revision == b.Expect {
-			r.disk.setTap(nil)
-			tried <- r.Ready()
-		}
-		return errors.Join(apply(), errors.New("the sync failed"))
-	})
-	r.refused(errorOf(r.try("job", "cpu=2")), ReasonOutcomeUnknown)
-	r.eventually("recovery", func() bool { return r.Ready() == nil })
-	equal(t, "further commits before it was ready", len(tried), 1)
-	r.refused(<-tried, ReasonNotReady)
-	equal(t, "live", r.names(), "job")
+func TestIdenticalHardwareIsShared(t *testing.T) {
+	r := New(t)
+	r.Run("node a1 a2\nrestart\nnode a3\nnode b1 | cpu=4 memory=8Gi")
+	nodes := Must(r.Snapshot(r.Ctx)).Nodes
+	Equal(t, "one machine in memory", nodes[0].Machine == nodes[1].Machine && nodes[0].Machine == nodes[2].Machine, true)
+	Equal(t, "machines stored", r.Count("current", 2), 2)
 }

@@ -3,9 +3,12 @@ package ledger
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/journal"
 	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/quota"
 )
 
 // Reason is the word by which the API reports an error.
@@ -31,16 +34,30 @@ const (
 	ReasonPaused         Reason = "PAUSED"
 )
 
-type reasoned interface {
-	error
-	reason() Reason
-}
-
-// ReasonOf returns the reason for one of this package's errors. It is empty for
-// any other: bad input (see package fleet), a context's error, or a fault.
+// ReasonOf returns the reason for a refusal by the ledger, or by the packages
+// around it. It is empty for any other error: bad input (see package fleet), a
+// context's error, or a fault.
 func ReasonOf(err error) Reason {
-	if e, ok := errors.AsType[reasoned](err); ok {
-		return e.reason()
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e.Reason
+	}
+	if e, ok := errors.AsType[*place.NoFit](err); ok {
+		if e.GaveUp {
+			return ReasonSearchLimit
+		}
+		return ReasonNoFit
+	}
+	if e, ok := errors.AsType[*EndedError](err); ok {
+		if e.Reservation.State == fleet.Expired {
+			return ReasonHoldExpired
+		}
+		return ReasonEnded
+	}
+	if _, ok := errors.AsType[*quota.ExceededError](err); ok {
+		return ReasonQuotaExceeded
+	}
+	if _, ok := errors.AsType[*journal.CompactedError](err); ok {
+		return ReasonCompacted
 	}
 	return ""
 }
@@ -49,46 +66,31 @@ func ReasonOf(err error) Reason {
 type Error struct {
 	Reason  Reason
 	Message string
-	// Revision is where a slow watcher resumes, or for ReasonCompacted the oldest kept.
+	// Revision is where a slow watcher resumes.
 	Revision int64
 }
 
-func (e *Error) Error() string  { return e.Message }
-func (e *Error) reason() Reason { return e.Reason }
+func (e *Error) Error() string { return e.Message }
 
-func refuse(reason Reason, format string, args ...any) *Error {
+// Errorf returns an Error with a formatted message.
+func Errorf(reason Reason, format string, args ...any) *Error {
 	return &Error{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
-// NoFitError reports that there is no room, or that the search gave up.
-type NoFitError struct {
-	*place.NoFit
-	// Revision is the one that the answer holds for.
-	Revision int64
-	Warnings []string
+// EndedError refuses a call on a reservation that has ended.
+type EndedError struct {
+	// Reservation is as it ended.
+	Reservation *fleet.Reservation
 }
 
-// Unwrap returns the solver's explanation.
-func (e *NoFitError) Unwrap() error { return e.NoFit }
-
-func (e *NoFitError) reason() Reason {
-	if e.GaveUp {
-		return ReasonSearchLimit
+func (e *EndedError) Error() string {
+	r := e.Reservation
+	when := r.Ended.UTC().Format(time.RFC3339)
+	if r.State == fleet.Expired {
+		return fmt.Sprintf("the hold %s expired at %s", r.Key, when)
 	}
-	return ReasonNoFit
+	return fmt.Sprintf("reservation %s was %s at %s", r.Key, r.State, when)
 }
 
-// QuotaError reports that a namespace would exceed its cap on a resource.
-type QuotaError struct {
-	Namespace, Resource string
-	// Need is what the change would add to Used.
-	Need, Used, Hard int64
-}
-
-func (e *QuotaError) Error() string {
-	return fmt.Sprintf("needs %s, but namespace %s already holds %s of its quota of %s",
-		fleet.Describe(e.Resource, e.Need), e.Namespace,
-		fleet.RoundQuantity(e.Resource, e.Used), fleet.RoundQuantity(e.Resource, e.Hard))
-}
-
-func (*QuotaError) reason() Reason { return ReasonQuotaExceeded }
+// NoSuchNode refuses a call on a node that is not in the fleet.
+func NoSuchNode(name string) error { return Errorf(ReasonNotFound, "node %q is not known", name) }

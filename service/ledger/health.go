@@ -8,133 +8,124 @@ import (
 
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/journal"
 )
 
-// vitals is what is timed about a node. None of it is stored, so a restart
+// MissedHeartbeats is how many report intervals of silence make a node stale.
+const MissedHeartbeats = 3
+
+// nodeTimers is what is timed about a node. None of it is stored, so a restart
 // gives every heartbeat and toleration a full interval again.
-type vitals struct {
-	silence, eviction alarm
-	// tainted gives the time at which each NoExecute taint was first seen.
-	tainted map[fleet.Taint]time.Duration
-	seen    sighting
+type nodeTimers struct {
+	// silence fires when the node goes stale, and toleration when the next of its members' tolerations runs out.
+	silence, toleration timer
+	// taintedAt gives the time at which each NoExecute taint was first seen.
+	taintedAt map[fleet.Taint]time.Duration
 }
 
 // Heartbeat keeps a node from going stale. It writes only to end staleness.
 func (l *Ledger) Heartbeat(ctx context.Context, by Caller, name, bootID string) (reportNeeded bool, err error) {
-	err = l.write(ctx, by, func(t *txn) error {
-		n := t.node(name)
+	err = l.Write(ctx, by, func(t *Txn) error {
+		n := t.Node(name)
 		// After a reboot the hardware may differ, so only a report will do.
-		if reportNeeded = n == nil || n.Report == nil || n.Report.BootID != bootID; reportNeeded {
-			return nil
+		reportNeeded = n == nil || n.Report == nil || n.Report.BootID != bootID
+		if !reportNeeded {
+			t.expectHeartbeat(n.Node)
+			t.setStale(name, false, journal.CauseRecovered)
 		}
-		t.heard(n.Node)
-		return t.setStale(n, false, CauseRecovered)
+		return nil
 	})
 	return reportNeeded, err
 }
 
-func (t *txn) setStale(n *nodeRecord, stale bool, cause Cause) error {
-	if n.Status.Stale == stale {
-		return nil
+func (t *Txn) setStale(name string, stale bool, cause journal.Cause) {
+	if layers := t.Layers(name); layers.Status.Stale != stale {
+		layers.Status.Stale = stale
+		_, _ = t.EditNode(layers, cause) // Only a new report can be refused.
 	}
-	layers := n.Layers
-	layers.Status.Stale = stale
-	_, err := t.putNode(layers, n.hardware, cause)
-	return err
 }
 
-// heard restarts the wait for a node's next heartbeat.
-func (t *txn) heard(n *fleet.Node) {
+// expectHeartbeat restarts the wait for a node's next heartbeat.
+func (t *Txn) expectHeartbeat(n *fleet.Node) {
 	at := never
 	if r := n.Report; r != nil && r.Interval > 0 {
 		// Rounding lets the nodes of a lost rack go stale in a few turns, so
-		// that a gang on them is rewritten a few times and not once for each.
+		// that the watchers of a gang on them get a few events and not one for each.
 		step := r.Interval/4 + 1
 		at = (t.clock() + MissedHeartbeats*r.Interval + step).Truncate(step)
 	}
-	t.alarms.set(&t.vitals[n.Name].silence, at)
+	t.timers.set(&t.nodeTimers[n.Name].silence, at)
 }
 
-// trackNode starts, or brings up to date, a node's vitals.
-func (t *txn) trackNode(n *fleet.Node) {
+// timeTaints notes when a node's NoExecute taints were first seen, and gives a new node its timers.
+func (t *Txn) timeTaints(n *fleet.Node) {
 	name := n.Name
-	v := t.vitals[name]
-	if v == nil {
-		v = &vitals{}
-		v.eviction.ring = func(t *txn) { t.suspect(name) }
-		// The layers have been merged before, and staleness cannot make them invalid.
-		v.silence.ring = func(t *txn) { _ = t.setStale(t.node(name), true, CauseStale) }
-		t.vitals[name] = v
+	timers := t.nodeTimers[name]
+	if timers == nil {
+		timers = &nodeTimers{}
+		timers.toleration.fire = func(t *Txn) { t.MarkNodeDirty(name) }
+		timers.silence.fire = func(t *Txn) { t.setStale(name, true, journal.CauseStale) }
+		t.nodeTimers[name] = timers
 	}
-	maps.DeleteFunc(v.tainted, func(taint fleet.Taint, _ time.Duration) bool { return !slices.Contains(n.Taints, taint) })
+	maps.DeleteFunc(timers.taintedAt, func(taint fleet.Taint, _ time.Duration) bool { return !slices.Contains(n.Taints, taint) })
 	for _, taint := range n.Taints {
-		if _, seen := v.tainted[taint]; evicts(taint) && !seen {
-			if v.tainted == nil {
-				v.tainted = map[fleet.Taint]time.Duration{}
+		if _, seen := timers.taintedAt[taint]; isNoExecute(taint) && !seen {
+			if timers.taintedAt == nil {
+				timers.taintedAt = map[fleet.Taint]time.Duration{}
 			}
-			v.tainted[taint] = t.clock()
+			timers.taintedAt[taint] = t.clock()
 		}
 	}
 }
 
-func (t *txn) untrackNode(name string) {
-	t.alarms.set(&t.vitals[name].silence, never)
-	t.alarms.set(&t.vitals[name].eviction, never)
-	delete(t.vitals, name)
+func (t *Txn) stopNodeTimers(name string) {
+	t.timers.set(&t.nodeTimers[name].silence, never)
+	t.timers.set(&t.nodeTimers[name].toleration, never)
+	delete(t.nodeTimers, name)
 }
 
-func evicts(taint fleet.Taint) bool { return taint.Effect == fleet.NoExecute }
+func isNoExecute(taint fleet.Taint) bool { return taint.Effect == fleet.NoExecute }
 
-// suspect has settle work out again which of a node's members are degraded.
-func (t *txn) suspect(node string) { t.suspects = append(t.suspects, node) }
+// MarkNodeDirty has updateDegraded look at a node's members again.
+func (t *Txn) MarkNodeDirty(node string) { t.dirtyNodes = append(t.dirtyNodes, node) }
 
-// settle brings the marks on the suspects' members up to date, with one change
-// for each reservation. Every turn ends with it.
-func (t *txn) settle() {
-	if len(t.suspects) == 0 {
+// updateDegraded works out which members of the dirty nodes are degraded, and
+// saves one change for each reservation where that differs.
+func (t *Txn) updateDegraded() {
+	if len(t.dirtyNodes) == 0 {
 		return
 	}
-	slices.Sort(t.suspects)
-	marks := map[*fleet.Member][]fleet.Reason{}
-	var owners []fleet.Key
-	for _, node := range slices.Compact(t.suspects) {
-		n, nextEviction := t.fleet.Node(node), never
-		for _, m := range t.membersOn(node) {
+	slices.Sort(t.dirtyNodes)
+	marked := map[fleet.Key][]*fleet.Member{}
+	for _, node := range slices.Compact(t.dirtyNodes) {
+		n, nextDue := t.Node(node), never
+		for _, m := range t.MembersOn(node) {
 			reasons, due := t.diagnose(n, m)
-			if nextEviction = min(nextEviction, due); !slices.EqualFunc(reasons, m.Degraded, fleet.Reason.Equal) {
-				marks[m], owners = reasons, append(owners, m.Owner)
+			nextDue = min(nextDue, due)
+			if !slices.EqualFunc(reasons, m.Degraded, fleet.Reason.Equal) {
+				next := new(*m)
+				next.Degraded = reasons
+				marked[m.Owner] = append(marked[m.Owner], next)
 			}
 		}
 		if n != nil {
-			t.alarms.set(&t.vitals[node].eviction, nextEviction)
+			t.timers.set(&t.nodeTimers[node].toleration, nextDue)
 		}
 	}
-	t.suspects = nil
-	slices.SortFunc(owners, fleet.Key.Compare)
-	for _, key := range slices.Compact(owners) {
-		t.mark(t.live(key), marks)
-	}
-}
-
-func (t *txn) mark(r *fleet.Reservation, marks map[*fleet.Member][]fleet.Reason) {
-	next := *r
-	next.Members = slices.Clone(r.Members)
-	for i, m := range r.Members {
-		if reasons, changed := marks[m]; changed {
-			next.Members[i] = new(*m)
-			next.Members[i].Degraded = reasons
-			t.replaceMember(m, next.Members[i])
+	t.dirtyNodes = nil
+	for _, key := range slices.SortedFunc(maps.Keys(marked), fleet.Key.Compare) {
+		old := t.Reservation(key)
+		next := old.WithMembers(marked[key]...)
+		cause := journal.CauseRecovered
+		if next.Degraded() {
+			cause = journal.CauseDegraded
 		}
-	}
-	if next.Degraded() {
-		t.save(r, &next, CauseDegraded)
-	} else {
-		t.save(r, &next, CauseRecovered)
+		t.Save(old, next, cause)
 	}
 }
 
 // diagnose says why a member is degraded, and when a toleration of its next runs out.
-func (t *txn) diagnose(n *fleet.NodeState, m *fleet.Member) (reasons []fleet.Reason, due time.Duration) {
+func (t *Txn) diagnose(n *fleet.NodeState, m *fleet.Member) (reasons []fleet.Reason, due time.Duration) {
 	if n == nil {
 		return []fleet.Reason{{Code: fleet.ReasonNodeMissing}}, never
 	}
@@ -144,7 +135,7 @@ func (t *txn) diagnose(n *fleet.NodeState, m *fleet.Member) (reasons []fleet.Rea
 	reasons = append(reasons, fit.Losses(n, m)...)
 	due = never
 	for _, taint := range n.Taints {
-		if !evicts(taint) {
+		if !isNoExecute(taint) {
 			continue
 		}
 		reason := fleet.NewReason(fleet.ReasonUntoleratedTaint, taint.String())
@@ -159,7 +150,7 @@ func (t *txn) diagnose(n *fleet.NodeState, m *fleet.Member) (reasons []fleet.Rea
 }
 
 // toleratedUntil follows Kubernetes: the first toleration that matches a taint decides.
-func (t *txn) toleratedUntil(m *fleet.Member, taint fleet.Taint) time.Duration {
+func (t *Txn) toleratedUntil(m *fleet.Member, taint fleet.Taint) time.Duration {
 	tolerations := m.Spec().NodeRules.Tolerations
 	at := slices.IndexFunc(tolerations, func(o fleet.Toleration) bool { return o.Tolerates(taint) })
 	switch {
@@ -168,6 +159,6 @@ func (t *txn) toleratedUntil(m *fleet.Member, taint fleet.Taint) time.Duration {
 	case tolerations[at].For == nil:
 		return never
 	}
-	since := max(t.vitals[m.Node].tainted[taint], t.live(m.Owner).Created.Sub(t.start))
-	return since + min(*tolerations[at].For, never-since)
+	since := max(t.nodeTimers[m.Node].taintedAt[taint], t.Reservation(m.Owner).Created.Sub(t.start))
+	return since + min(*tolerations[at].For, never-max(0, since))
 }

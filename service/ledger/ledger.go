@@ -1,14 +1,35 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"log/slog"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/topoplace/topoplace/service/journal"
 	"github.com/topoplace/topoplace/store"
 )
+
+// Options configure a ledger. Every zero field has a default.
+type Options struct {
+	journal.Options
+	// Levels are the topology labels, widest first. The default is the solver's.
+	Levels []string
+	// RequestMemory is how long a request id is remembered.
+	RequestMemory time.Duration
+	Logger        *slog.Logger
+	// Standby, if set, has followed the store. Open takes what it holds, and leaves it empty.
+	Standby *journal.State
+	// OnCommit is told of every commit, failed or not.
+	OnCommit func(CommitStats)
+}
+
+// DefaultRequestMemory is the default of Options.RequestMemory.
+const DefaultRequestMemory = time.Hour
 
 // maxPending bounds the changes that wait for a stalled disk.
 const maxPending = 1 << 16
@@ -18,49 +39,42 @@ type Ledger struct {
 	options Options
 	store   store.Store
 
-	mu    sync.Mutex
-	state *state
+	// arrivals is held for reading by every call on its way to mu. See runTimers.
+	arrivals sync.RWMutex
+	mu       sync.Mutex
+	state    *State
 	// pending collects changes for the next commit.
 	pending *batch
 	// newest is the last batch that was given a change, committed or not.
 	newest *batch
-	// unsound is set while memory may differ from the store, and closed for good.
-	unsound, closed bool
+	// reloading is set while the state may differ from the store. closed is set for good.
+	reloading, closed bool
 
-	// lastBatch is the size of the latest commit, and the committer's own.
-	lastBatch int
-	// journal is the durable side. Only the committer changes it.
-	journal   atomic.Pointer[journal]
-	feed      feed
-	pages     pageCache
-	refusals  refusalLog
-	dumps     dumps
-	scorecard scorecard
-	backups   struct{ running, sent atomic.Int64 }
+	journal atomic.Pointer[journal.Journal]
+	feed    feed
 
-	work, rearm chan struct{}
-	stopping    context.Context
-	stop        context.CancelFunc
-	workers     sync.WaitGroup
+	// commitDue wakes runCommits, and timersMoved wakes runTimers.
+	commitDue, timersMoved chan struct{}
+	stopping               context.Context
+	stop                   context.CancelFunc
+	workers                sync.WaitGroup
 }
 
 // Open loads a ledger from a store, which nothing else may write to until Close.
-func Open(ctx context.Context, s store.Store, options Options) (*Ledger, error) {
-	l := &Ledger{
-		options: options.withDefaults(), store: s, pending: newBatch(),
-		work: make(chan struct{}, 1), rearm: make(chan struct{}, 1), dumps: dumps{turn: make(chan struct{}, 1)},
-	}
-	if err := l.reload(ctx); err != nil {
+func Open(ctx context.Context, s store.Store, o Options) (*Ledger, error) {
+	o.RequestMemory = cmp.Or(o.RequestMemory, DefaultRequestMemory)
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	l := &Ledger{options: o, store: s, pending: newBatch(), commitDue: make(chan struct{}, 1), timersMoved: make(chan struct{}, 1)}
+	if err := l.load(ctx, cmp.Or(o.Standby, &journal.State{})); err != nil {
 		return nil, err
 	}
-	l.options.Standby = nil
 	l.stopping, l.stop = context.WithCancel(context.Background())
-	l.workers.Go(l.commitLoop)
-	l.workers.Go(l.alarmLoop)
+	l.workers.Go(l.runCommits)
+	l.workers.Go(l.runTimers)
 	return l, nil
 }
 
-// Close commits what is pending and ends every watch. It leaves the store open.
+// Close commits what is pending, and leaves the store open.
 func (l *Ledger) Close() error {
 	l.mu.Lock()
 	l.closed = true
@@ -70,6 +84,12 @@ func (l *Ledger) Close() error {
 	return nil
 }
 
+// Closed returns a channel that Close closes.
+func (l *Ledger) Closed() <-chan struct{} { return l.stopping.Done() }
+
+// Journal returns the ledger's journal, for reading. A failed commit replaces it.
+func (l *Ledger) Journal() *journal.Journal { return l.journal.Load() }
+
 // Ready returns nil while calls are served.
 func (l *Ledger) Ready() error {
 	l.mu.Lock()
@@ -77,70 +97,87 @@ func (l *Ledger) Ready() error {
 	return l.unavailable()
 }
 
-var errStopping = refuse(ReasonNotReady, "the server is stopping")
-
 func (l *Ledger) unavailable() error {
 	switch {
 	case l.closed:
-		return errStopping
-	case l.unsound:
-		return refuse(ReasonNotReady, "the server is reloading its store after a fault")
+		return Errorf(ReasonNotReady, "the server is stopping")
+	case l.reloading:
+		return Errorf(ReasonNotReady, "the server is reloading its store after a fault")
 	}
 	return nil
 }
 
-// write runs change under the lock, and returns its error once all that it saw
-// and did is durable. A change that fails must do so before it saves anything.
-func (l *Ledger) write(ctx context.Context, by Caller, change func(*txn) error) error {
+// Write runs change under the lock, and returns its error once all that it saw
+// and did is on disk. Nothing is undone, so a change checks first and saves last.
+func (l *Ledger) Write(ctx context.Context, by Caller, change func(*Txn) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	by.Name = strings.ToValidUTF8(by.Name, "?")
-	b, err := l.apply(by, change)
-	if failure := b.wait(ctx); failure != nil {
-		return failure
+	return l.Apply(by, change).Wait(ctx)
+}
+
+// Read runs look under the lock, and returns once what it saw is on disk.
+func (l *Ledger) Read(ctx context.Context, look func(*State) error) error {
+	return l.Write(ctx, Caller{}, func(t *Txn) error { return look(t.State) })
+}
+
+// Outcome is that of a change which is in memory, and perhaps not yet on disk.
+// It may be acted on within the server, but must not be told to a caller before Wait.
+type Outcome struct {
+	// Err is what the change returned.
+	Err    error
+	ledger *Ledger
+	by     Caller
+	batch  *batch
+}
+
+// Wait returns the change's error once all that it saw and did is on disk.
+func (o Outcome) Wait(ctx context.Context) error {
+	if err := o.batch.wait(ctx); err != nil {
+		return err
 	}
-	return err
+	if missing, ok := errors.AsType[*notLiveError](o.Err); ok {
+		return o.ledger.explainNotLive(ctx, o.by, missing)
+	}
+	return o.Err
 }
 
-// read runs look under the lock, and returns once what it saw is durable.
-func (l *Ledger) read(ctx context.Context, look func(*state) error) error {
-	return l.write(ctx, Caller{}, func(t *txn) error { return look(t.state) })
-}
-
-// apply returns the batch that must be durable before the outcome is told.
-func (l *Ledger) apply(by Caller, change func(*txn) error) (*batch, error) {
+// Apply is Write without the wait for the disk.
+func (l *Ledger) Apply(by Caller, change func(*Txn) error) Outcome {
+	by.Name = strings.ToValidUTF8(by.Name, "?")
+	l.arrivals.RLock()
+	defer l.arrivals.RUnlock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err := l.unavailable(); err != nil {
-		return nil, err
+		return Outcome{Err: err}
 	}
 	if len(l.pending.changes) >= maxPending {
-		return nil, refuse(ReasonOverloaded, "%d changes are waiting for the disk", len(l.pending.changes))
+		return Outcome{Err: Errorf(ReasonOverloaded, "%d changes are waiting for the disk", len(l.pending.changes))}
 	}
-	t := &txn{state: l.state, by: by, now: time.Now(), changes: l.pending.changes}
+	t := &Txn{State: l.state, Caller: by, Now: time.Now()}
 	finished := false
 	defer func() {
 		// A panic may have left half a change in memory. None of it is in the batch.
-		if !finished && t.dirty {
-			l.unsound = true
-			signal(l.work)
+		if !finished && len(t.changes) > 0 {
+			l.reloading = true
+			signal(l.commitDue)
 		}
 	}()
-	due := t.alarms.next()
+	due := t.timers.next()
 	err := change(t)
-	t.rollBack()
-	t.settle()
+	t.Finish()
 	finished = true
 
-	if len(t.changes) > len(l.pending.changes) {
-		l.pending.changes, l.newest = t.changes, l.pending
-		signal(l.work)
+	if len(t.changes) > 0 {
+		l.pending.changes = append(l.pending.changes, t.changes...)
+		l.newest = l.pending
+		signal(l.commitDue)
 	}
-	if t.alarms.next() < due {
-		signal(l.rearm)
+	if t.timers.next() < due {
+		signal(l.timersMoved)
 	}
-	return l.newest, err
+	return Outcome{Err: err, ledger: l, by: by, batch: l.newest}
 }
 
 func signal(c chan<- struct{}) {

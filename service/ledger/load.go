@@ -1,259 +1,126 @@
 package ledger
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"time"
 
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/ledger/internal/stored"
+	"github.com/topoplace/topoplace/service/journal"
+	"github.com/topoplace/topoplace/service/quota"
 	"github.com/topoplace/topoplace/store"
 )
 
-// loader builds the state from a store, exactly as it was recorded.
-type loader struct {
-	*decoder
-	state   *state
-	journal *journal
-	// Nodes are decoded after the scan, because they read their machines from the store.
-	nodes   [][]byte
-	decoded []*nodeRecord
-	members map[string][]*fleet.Member
-	groups  map[string]fleet.MemoryGroups
-	holds   []*fleet.Reservation
-}
-
-// load returns all of a store's state or none. It gives an empty store its epoch.
-func load(ctx context.Context, s store.Store, o Options) (*state, *journal, error) {
-	l := &loader{
-		decoder: newDecoder(s), state: newState(o.Levels), journal: newJournal(s, o),
-		members: map[string][]*fleet.Member{}, groups: map[string]fleet.MemoryGroups{},
-	}
-	current := l.readCurrent
-	if o.Standby != nil {
-		current = func(ctx context.Context) error { return l.adopt(ctx, o.Standby) }
-	}
-	for _, step := range []func(context.Context) error{
-		l.readIndexes, l.readDemand, l.replayTail, current, l.readIdentity, l.buildFleet, l.readRequests, l.readEnded, l.checkUnchanged,
-	} {
-		if err := step(ctx); err != nil {
-			return nil, nil, fmt.Errorf("loading the store: %w", err)
-		}
-	}
-	l.startClocks()
-	return l.state, l.journal, nil
-}
-
-func (l *loader) readIndexes(ctx context.Context) (err error) {
-	if l.state.revision, err = l.store.Revision(ctx); err != nil {
-		return err
-	}
-	var progress stored.Progress
-	if _, err := readRecord(ctx, l.store, tableProgress, progressKey, &progress); err != nil {
-		return err
-	}
-	j := l.journal
-	j.revision, j.checkpoint = progress.GetCheckpoint(), progress.GetCheckpoint()
-	j.inventory.compacted, j.events.compacted = decodeMark(progress.GetInventoryCompacted()), decodeMark(progress.GetEventsCompacted())
-	for _, g := range j.logs() {
-		if err := l.store.Scan(ctx, store.Range{Table: g.index}, func(r store.Record) error {
-			var in stored.Segment
-			err := unmarshal(r.Value, &in)
-			g.bytes += in.GetBytes()
-			g.segments = append(g.segments, &segment{
-				first: keyRevision(r.Key), last: in.GetLast(), closed: timeFrom(in.GetTime()), bytes: in.GetBytes(), entries: in.GetEntries(),
-			})
-			return err
-		}); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (l *loader) replayTail(ctx context.Context) error {
-	j := l.journal
-	entries, err := readEntries(ctx, l.store, j.checkpoint, l.state.revision, j.logs()...)
+// load replaces the state with the store's, exactly as it was recorded. It leaves records empty.
+func (l *Ledger) load(ctx context.Context, records *journal.State) error {
+	j, err := journal.Open(ctx, l.store, l.options.Options, records)
 	if err != nil {
 		return err
 	}
-	var m marshaller
-	for _, e := range entries {
-		if e.revision != j.revision+1 {
-			break
+	defer func() { *records = journal.State{} }()
+	s, err := restoreState(records, l.options.Levels)
+	if err != nil {
+		return err
+	}
+	s.requests, err = j.RequestIDs(ctx, func(time.Time, int) bool { return true })
+	if err := cmp.Or(err, s.readEnded(ctx, j)); err != nil {
+		return err
+	}
+	// A commit whose sync failed can be read and yet not be on disk. One that succeeds after it settles that.
+	if known := l.Journal(); known != nil && known.Revision() < j.Revision() {
+		if err := j.Sync(ctx); err != nil {
+			return err
 		}
-		c, err := l.change(ctx, e)
+	}
+	s.startTimers()
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.journal.Store(j)
+	l.feed.reset(s.revision, s.epoch.ID)
+	l.state, l.newest, l.reloading = s, nil, false
+	signal(l.timersMoved)
+	return nil
+}
+
+func restoreState(records *journal.State, levels []string) (*State, error) {
+	s := newState(levels)
+	s.revision, s.epoch = records.Revision(), records.Epoch()
+	for ns := range journal.All[*journal.Namespace](records) {
+		s.namespaces[ns.Name] = ns
+		s.fleet.SetNamespace(ns.Name, ns.Labels)
+	}
+	for q := range journal.All[journal.Quota](records) {
+		s.putAccount(quota.Account{Namespace: q.Namespace, Quota: q.Quota})
+	}
+	for n := range journal.All[*journal.DepartedNode](records) {
+		s.departed[n.Name] = n
+	}
+	for r := range journal.All[journal.Reservation](records) {
+		if _, twice := s.reservations.ReplaceOrInsert(r.Reservation); twice {
+			return nil, fmt.Errorf("%w: reservation %s is recorded twice", store.ErrDamaged, r.Key)
+		}
+	}
+	// Every member is without a node at first, and the nodes then take theirs.
+	for r := range ascend(s.reservations) {
+		s.charge(r.Namespace, quota.Charge(r, r.Members))
+		for _, m := range r.Members {
+			s.nodeless[m.Node] = append(s.nodeless[m.Node], m)
+		}
+	}
+	groups := map[string]fleet.MemoryGroups{}
+	for g := range journal.All[*journal.MemoryGroups](records) {
+		groups[g.Node] = g.Groups
+	}
+	for n := range journal.All[*journal.Node](records) {
+		s.nodes.ReplaceOrInsert(n)
+	}
+	for n := range ascend(s.nodes) {
+		s.fleet.Put(fleet.NewNodeState(n.Node, s.nodeless[n.Name], groups[n.Name]))
+		delete(s.nodeless, n.Name)
+		if n.Report != nil {
+			s.machines.Add(n.Hardware, n.Machine)
+		}
+	}
+	s.fleet.SetLearning(records.Learning())
+	return s, nil
+}
+
+// readEnded fills the window of reservations that ended recently.
+func (s *State) readEnded(ctx context.Context, j *journal.Journal) error {
+	reader := j.NewReader(nil) // An ending stores its reservation whole.
+	for e, err := range j.Between(ctx, max(s.revision-windowRevisions, journal.OldestKept(j.Events)), s.revision, j.Events) {
 		if err != nil {
 			return err
 		}
-		j.note(c, e, &m)
-	}
-	if j.revision != l.state.revision {
-		return damaged("it is at revision %d, but its changes end at %d", l.state.revision, j.revision)
-	}
-	return m.err
-}
-
-// readCurrent reads the checkpoint, overlaid with the tail.
-func (l *loader) readCurrent(ctx context.Context) error {
-	unsaved := l.journal.unsaved
-	if err := l.store.Scan(ctx, store.Range{Table: tableCurrent}, func(r store.Record) error {
-		if _, superseded := unsaved[string(r.Key)]; superseded {
-			return nil
-		}
-		return l.take(ctx, r)
-	}); err != nil {
-		return err
-	}
-	for _, r := range l.journal.unsavedWrites() {
-		if r.Value == nil {
+		if !e.IsReservation() || !e.Deleted() {
 			continue
 		}
-		if err := l.take(ctx, r); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (l *loader) take(ctx context.Context, r store.Record) error {
-	switch kindOf(r.Key) {
-	case stored.Kind_KIND_HARDWARE:
-		l.journal.machines[digestFrom(r.Key[1:])] = 0
-		return nil
-	case stored.Kind_KIND_NODE:
-		l.nodes = append(l.nodes, bytes.Clone(r.Value))
-		return nil
-	case stored.Kind_KIND_DEMAND:
-		return nil // It was read before the tail, which builds on it.
-	case stored.Kind_KIND_MEMORY_GROUPS:
-		var in stored.MemoryGroups
-		err := unmarshal(r.Value, &in)
-		l.groups[in.GetNode()] = l.decoder.groups(&in)
-		return err
-	}
-	decoded, err := l.record(ctx, kindOf(r.Key), r.Value)
-	if err != nil {
-		return err
-	}
-	return l.takeRecord(decoded)
-}
-
-func (l *loader) takeRecord(decoded record) error {
-	switch r := decoded.(type) {
-	case *nodeRecord:
-		l.decoded = append(l.decoded, r)
-	case *fleet.Reservation:
-		return l.takeReservation(r)
-	case *namespace:
-		l.state.keepNamespace(r)
-	case *fleet.Quota:
-		l.state.quotas[r.Namespace] = r
-	case *identity:
-		l.state.identity = r
-	}
-	return nil
-}
-
-func (l *loader) takeReservation(r *fleet.Reservation) error {
-	if _, twice := l.state.reservations.ReplaceOrInsert(r); twice {
-		return damaged("reservation %s is recorded twice", r.Key)
-	}
-	l.state.account(r, +1)
-	for _, m := range r.Members {
-		l.members[m.Node] = append(l.members[m.Node], m)
-	}
-	if r.State == fleet.Held {
-		l.holds = append(l.holds, r)
-	}
-	return nil
-}
-
-func (l *loader) readIdentity(ctx context.Context) error {
-	switch {
-	case l.state.identity != nil:
-		return nil
-	case l.state.revision > 0:
-		return damaged("it has no epoch")
-	}
-	first := &identity{epoch: newEpoch()}
-	l.state.identity = first
-	return l.journal.appendAside(ctx, store.Record{Table: tableCurrent, Key: keyOf(first), Value: new(marshaller).bytes(first.encode())})
-}
-
-func (l *loader) buildFleet(ctx context.Context) error {
-	s := l.state
-	for _, value := range l.nodes {
-		n, err := l.node(ctx, value)
+		c, err := reader.Decode(ctx, e)
 		if err != nil {
 			return err
 		}
-		l.decoded = append(l.decoded, n)
+		s.noteEnded(c.Record.(journal.Reservation).Reservation)
 	}
-	for _, n := range l.decoded {
-		s.nodes.ReplaceOrInsert(n)
-		s.fleet.Put(fleet.NewNodeState(n.Node, l.members[n.name], l.groups[n.name]))
-		delete(l.members, n.name)
-		if s.useHardware(n.hardware, +1); n.hardware != nil {
-			l.journal.machines[n.hardware.id]++
-		}
-	}
-	maps.Copy(s.orphans, l.members)
-	s.fleet.SetLearning(l.journal.demand.learning())
+	s.ended.trim(s.revision)
 	return nil
 }
 
-func (l *loader) readRequests(ctx context.Context) error {
-	return l.store.Scan(ctx, store.Range{Table: tableRequests}, func(r store.Record) error {
-		var in stored.Request
-		err := unmarshal(r.Value, &in)
-		l.state.requests[digestFrom(in.GetId())] = keyRevision(r.Key)
-		return err
-	})
-}
-
-func (l *loader) readEnded(ctx context.Context) error {
-	s := l.state
-	entries, err := readEntries(ctx, l.store, max(0, s.revision-windowRevisions), s.revision, l.journal.events)
-	if err != nil {
-		return err
-	}
-	for _, e := range entries {
-		if e.GetDeleted() && kindOf(e.GetKey()) == stored.Kind_KIND_RESERVATION {
-			r, err := l.reservation(e.GetRecord())
-			if err != nil {
-				return err
-			}
-			s.ended.add(r)
+// startTimers gives every hold, heartbeat and toleration a full interval.
+func (s *State) startTimers() {
+	s.start = time.Now()
+	t := &Txn{State: s, Now: s.start}
+	for r := range ascend(s.reservations.Clone()) {
+		if r.TTL > 0 {
+			t.extendHold(r)
 		}
 	}
-	return nil
-}
-
-// checkUnchanged guards the separate reads against a writer that was still finishing.
-func (l *loader) checkUnchanged(ctx context.Context) error {
-	revision, err := l.store.Revision(ctx)
-	if err == nil && revision != l.state.revision {
-		return fmt.Errorf("%w: it went from %d to %d meanwhile", store.ErrConflict, l.state.revision, revision)
-	}
-	return err
-}
-
-// startClocks gives every hold, heartbeat and toleration a full interval.
-func (l *loader) startClocks() {
-	l.state.start = time.Now()
-	t := &txn{state: l.state, now: l.state.start}
-	for _, r := range l.holds {
-		t.startHold(r)
-	}
-	t.nodes.Ascend(func(n *nodeRecord) bool {
-		t.trackNode(n.Node)
-		t.heard(n.Node)
-		if v := t.vitals[n.name]; len(v.tainted) > 0 {
-			t.alarms.set(&v.eviction, 0)
+	for n := range ascend(s.nodes) {
+		t.timeTaints(n.Node)
+		t.expectHeartbeat(n.Node)
+		if timers := t.nodeTimers[n.Name]; len(timers.taintedAt) > 0 {
+			t.timers.set(&timers.toleration, 0)
 		}
-		return true
-	})
+	}
 }

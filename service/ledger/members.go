@@ -1,118 +1,140 @@
 package ledger
 
 import (
-	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/journal"
 )
 
-// move remembers what a node had before its members changed.
+// A move takes a member off a node, puts one on it, or swaps one for its next version of the same shape.
 type move struct {
-	node string
-	// state is nil where the node is not known, and its members are orphans.
-	state   *fleet.NodeState
-	orphans []*fleet.Member
+	node      string
+	old, next *fleet.Member
 }
 
-// beginMove returns the node's state, or nil for a node that is not known.
-func (t *txn) beginMove(node string) *fleet.NodeState {
-	n := t.fleet.Node(node)
-	t.dirty = true
-	t.moved = append(t.moved, move{node, n, t.orphans[node]})
-	return n
+// moveMembers changes the nodes from one version of a reservation's members to
+// the next. It returns the members that only the first has, and only the second.
+func (t *Txn) moveMembers(before, after []*fleet.Member) (left, joined []*fleet.Member) {
+	var moves []move
+	for old, next := range fleet.PairByRank(before, after) {
+		swapped := old != nil && next != nil && old.Node == next.Node && old.Shape().Key == next.Shape().Key
+		if swapped {
+			moves = append(moves, move{old.Node, old, next})
+		}
+		if old != nil {
+			left = append(left, old)
+		}
+		if next != nil {
+			joined = append(joined, next)
+		}
+		if old != nil && !swapped {
+			moves = append(moves, move{node: old.Node, old: old})
+		}
+		if next != nil && !swapped {
+			moves = append(moves, move{node: next.Node, next: next})
+		}
+	}
+	// A node's state is copied for each change, so all its members move at once.
+	slices.SortStableFunc(moves, func(a, b move) int { return strings.Compare(a.node, b.node) })
+	for start, i := 0, 1; i <= len(moves); i++ {
+		if i == len(moves) || moves[i].node != moves[start].node {
+			t.moveOnNode(moves[start].node, moves[start:i])
+			start = i
+		}
+	}
+	return left, joined
 }
 
-func (t *txn) setOrphans(node string, members []*fleet.Member) {
+func (t *Txn) moveOnNode(node string, moves []move) {
+	var leaving, arriving, swappedOut, swappedIn []*fleet.Member
+	for _, m := range moves {
+		switch {
+		case m.next == nil:
+			leaving = append(leaving, m.old)
+		case m.old == nil:
+			arriving = append(arriving, m.next)
+		default:
+			swappedOut, swappedIn = append(swappedOut, m.old), append(swappedIn, m.next)
+		}
+	}
+	n := t.Node(node)
+	if n == nil {
+		t.setNodeless(node, slices.Concat(without(t.nodeless[node], slices.Concat(leaving, swappedOut)...), swappedIn, arriving))
+	} else {
+		t.putNodeState(fit.Add(fit.ReplaceAll(fit.Remove(n, leaving...), swappedOut, swappedIn), arriving...))
+	}
+	// A conflict marks both sides, so only a degraded member's leaving can end one, and only a fact's arrival start one.
+	isDegraded := func(m *fleet.Member) bool { return len(m.Degraded) > 0 }
+	isFact := func(m *fleet.Member) bool { return m.Origin == fleet.Observed }
+	if slices.ContainsFunc(leaving, isDegraded) || slices.ContainsFunc(arriving, isFact) ||
+		len(arriving) > 0 && (n == nil || n.Status.Stale || slices.ContainsFunc(n.Taints, isNoExecute)) {
+		t.MarkNodeDirty(node)
+	}
+}
+
+func (t *Txn) setNodeless(node string, members []*fleet.Member) {
 	if len(members) == 0 {
-		delete(t.orphans, node)
+		delete(t.nodeless, node)
 	} else {
-		t.orphans[node] = members
+		t.nodeless[node] = members
 	}
 }
 
-// addMember puts a member on its node, whether or not it fits.
-func (t *txn) addMember(m *fleet.Member) {
-	n := t.beginMove(m.Node)
-	if n == nil {
-		t.setOrphans(m.Node, append(slices.Clip(t.orphans[m.Node]), m))
-	} else {
-		t.fleet.Add(m)
-	}
-	if n == nil || m.Origin == fleet.Observed || n.Status.Stale || slices.ContainsFunc(n.Taints, evicts) {
-		t.suspect(m.Node)
+// SetMemoryGroups replaces the memory groups of a known node with those that its kubelet was seen to have.
+func (t *Txn) SetMemoryGroups(node string, groups fleet.MemoryGroups) {
+	next := *t.Node(node)
+	if !sameGroups(next.MemoryGroups, groups) {
+		next.MemoryGroups = groups
+		t.putNodeState(&next)
+		t.snapshot = nil
 	}
 }
 
-func (t *txn) removeMember(m *fleet.Member) {
-	n := t.beginMove(m.Node)
-	if n == nil {
-		t.setOrphans(m.Node, slices.DeleteFunc(slices.Clone(t.orphans[m.Node]), func(o *fleet.Member) bool { return o == m }))
+func (t *Txn) putNodeState(next *fleet.NodeState) {
+	t.noteMemoryGroups(next.Name, next.MemoryGroups)
+	t.fleet.Put(next)
+}
+
+// noteMemoryGroups remembers a node's memory groups before the first time that the turn may change them.
+func (t *Txn) noteMemoryGroups(node string, next fleet.MemoryGroups) {
+	current := t.memoryGroups(node)
+	if _, noted := t.groupsBefore[node]; noted || len(current)+len(next) == 0 {
 		return
 	}
-	t.fleet.Remove(m)
-	// A conflict marks both sides, so only a degraded member's leaving can end one.
-	if len(m.Degraded) > 0 {
-		t.suspect(m.Node)
+	if t.groupsBefore == nil {
+		t.groupsBefore = map[string]fleet.MemoryGroups{}
 	}
+	t.groupsBefore[node] = current
 }
 
-// replaceMember swaps a member for a changed copy on the same node.
-func (t *txn) replaceMember(old, next *fleet.Member) {
-	if n := t.beginMove(old.Node); n != nil {
-		t.fleet.Put(fit.Replace(n, old, next))
+// saveMemoryGroups stores the groups that the turn has changed, along with its last change.
+func (t *Txn) saveMemoryGroups() {
+	if len(t.groupsBefore) == 0 {
 		return
 	}
-	orphans := slices.Clone(t.orphans[old.Node])
-	orphans[slices.Index(orphans, old)] = next
-	t.setOrphans(old.Node, orphans)
-}
-
-// editMembers returns a copy of r whose members have each been through edit, and moves them.
-func (t *txn) editMembers(r *fleet.Reservation, edit func(*fleet.Member)) *fleet.Reservation {
-	next := *r
-	next.Members = make([]*fleet.Member, len(r.Members))
-	for i, m := range r.Members {
-		next.Members[i] = new(*m)
-		edit(next.Members[i])
-		t.replaceMember(m, next.Members[i])
-	}
-	return &next
-}
-
-// rollBack undoes the moves since the last save.
-func (t *txn) rollBack() {
-	for _, m := range slices.Backward(t.moved) {
-		if m.state != nil {
-			t.fleet.Put(m.state)
-		} else {
-			t.setOrphans(m.node, m.orphans)
+	for _, node := range slices.Sorted(maps.Keys(t.groupsBefore)) {
+		groups := t.memoryGroups(node)
+		if sameGroups(t.groupsBefore[node], groups) {
+			continue
 		}
-	}
-	t.moved = t.moved[:0]
-}
-
-// keepMoves makes the moves final, and returns the memory groups that they altered.
-func (t *txn) keepMoves() (altered []nodeGroups) {
-	slices.SortStableFunc(t.moved, func(a, b move) int { return strings.Compare(a.node, b.node) })
-	for _, m := range slices.CompactFunc(t.moved, func(a, b move) bool { return a.node == b.node }) {
-		if before, after := groupsOf(m.state), groupsOf(t.fleet.Node(m.node)); !sameGroups(before, after) {
-			altered = append(altered, nodeGroups{m.node, after})
+		if len(t.changes) == 0 {
+			t.log(&journal.Change{Cause: journal.CauseObserved})
 		}
+		last := t.changes[len(t.changes)-1]
+		last.Writes = append(last.Writes, journal.Write{Record: &journal.MemoryGroups{Node: node, Groups: groups}, Deleted: len(groups) == 0})
 	}
-	t.moved = t.moved[:0]
-	return altered
+	clear(t.groupsBefore)
 }
 
-func groupsOf(n *fleet.NodeState) fleet.MemoryGroups {
-	if n == nil {
-		return nil
+func (s *State) memoryGroups(node string) fleet.MemoryGroups {
+	if n := s.Node(node); n != nil {
+		return n.MemoryGroups
 	}
-	return n.MemoryGroups
+	return nil
 }
 
 func sameGroups(a, b fleet.MemoryGroups) bool {
@@ -121,13 +143,7 @@ func sameGroups(a, b fleet.MemoryGroups) bool {
 	})
 }
 
-func compareRanks(a, b *fleet.Member) int {
-	return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Index, b.Index))
-}
-
-// samePlaces reports whether two lists of members have the same ranks, nodes and allocations.
-func samePlaces(a, b []*fleet.Member) bool {
-	return slices.EqualFunc(a, b, func(a, b *fleet.Member) bool {
-		return compareRanks(a, b) == 0 && a.Node == b.Node && proto.Equal(encodeAllocation(&a.Allocation), encodeAllocation(&b.Allocation))
-	})
+// without returns a copy of list that lacks the unwanted items.
+func without[T comparable](list []T, unwanted ...T) []T {
+	return slices.DeleteFunc(slices.Clone(list), func(item T) bool { return slices.Contains(unwanted, item) })
 }

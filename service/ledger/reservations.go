@@ -1,114 +1,119 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"time"
+	"fmt"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/journal"
 )
 
-// errNotLive sends a call on to history, which is read off the lock.
-var errNotLive = errors.New("the reservation is not live")
+// Ref names a reservation. A UID, if given, must be the reservation's.
+type Ref struct {
+	fleet.Key
+	UID string
+}
 
-// find returns the live reservation that a caller names and may change.
-func (t *txn) find(ref Ref) (*fleet.Reservation, error) {
-	r := t.live(ref.Key)
+// notLiveError says that no reservation of a name was live at a revision.
+// Outcome.Wait looks in history for how it ended, off the lock.
+type notLiveError struct {
+	ref      Ref
+	revision int64
+}
+
+func (e *notLiveError) Error() string { return fmt.Sprintf("reservation %s is not live", e.ref.Key) }
+
+// Find returns the live reservation that the caller names and may change. Where
+// there is none, the call that returns its error gets an EndedError or ReasonNotFound.
+func (t *Txn) Find(ref Ref) (*fleet.Reservation, error) {
+	r := t.Reservation(ref.Key)
 	if r == nil {
-		return nil, errNotLive
+		return nil, &notLiveError{ref, t.revision}
 	}
-	if err := t.by.may(r); err != nil {
+	if err := t.Caller.May(r); err != nil {
 		return nil, err
 	}
 	if ref.UID != "" && ref.UID != r.UID {
-		return nil, refuse(ReasonGuardMismatch, "reservation %s has uid %s, not %.64s", r.Key, r.UID, ref.UID)
+		return nil, Errorf(ReasonGuardMismatch, "reservation %s has uid %s, not %.64s", r.Key, r.UID, ref.UID)
 	}
 	return r, nil
 }
 
-// withLive runs change on a live reservation. Its error is errNotLive where
-// there is none, and then at is the revision at which that was so.
-func (l *Ledger) withLive(ctx context.Context, by Caller, ref Ref, change func(*txn, *fleet.Reservation) (*fleet.Reservation, error)) (r *fleet.Reservation, at int64, err error) {
-	err = l.write(ctx, by, func(t *txn) (err error) {
-		at = t.revision
-		if r, err = t.find(ref); err == nil {
-			r, err = change(t, r)
+func (l *Ledger) explainNotLive(ctx context.Context, by Caller, missing *notLiveError) error {
+	j, ref := l.Journal(), missing.ref
+	reader := j.NewReader(nil) // An ending stores its reservation whole.
+	for e, err := range j.OfReservation(ctx, ref.Key, journal.Span{UpTo: missing.revision, NewestFirst: true}) {
+		if err != nil {
+			return err
+		}
+		if !e.Deleted() {
+			continue
+		}
+		c, err := reader.Decode(ctx, e)
+		if err != nil {
+			return err
+		}
+		if r := c.Record.(journal.Reservation).Reservation; ref.UID == "" || ref.UID == r.UID {
+			return cmp.Or(by.May(r), error(&EndedError{r}))
+		}
+	}
+	if ref.UID != "" {
+		return Errorf(ReasonNotFound, "no reservation %s with uid %.64s is known", ref.Key, ref.UID)
+	}
+	return Errorf(ReasonNotFound, "reservation %s is not known", ref.Key)
+}
+
+// changeLive runs change on a live reservation, and returns its result.
+func (l *Ledger) changeLive(
+	ctx context.Context, by Caller, ref Ref, change func(*Txn, *fleet.Reservation) (*fleet.Reservation, error),
+) (*fleet.Reservation, error) {
+	var result *fleet.Reservation
+	err := l.Write(ctx, by, func(t *Txn) error {
+		r, err := t.Find(ref)
+		if err == nil {
+			result, err = change(t, r)
 		}
 		return err
 	})
 	if err != nil {
-		return nil, at, err
+		return nil, err
 	}
-	return r, at, nil
+	return result, nil
 }
 
-// changeLive is withLive for calls that fail on an ended reservation, and says how it ended.
-func (l *Ledger) changeLive(ctx context.Context, by Caller, ref Ref, change func(*txn, *fleet.Reservation) (*fleet.Reservation, error)) (*fleet.Reservation, error) {
-	r, at, err := l.withLive(ctx, by, ref, change)
-	if errors.Is(err, errNotLive) {
-		return nil, l.explainEnded(ctx, by, ref, at)
+// orEnded answers with a reservation as it ended, for the calls to which that is no error.
+func orEnded(r *fleet.Reservation, err error) (*fleet.Reservation, error) {
+	if ended, ok := errors.AsType[*EndedError](err); ok {
+		return ended.Reservation, nil
 	}
 	return r, err
-}
-
-func (l *Ledger) explainEnded(ctx context.Context, by Caller, ref Ref, at int64) error {
-	ended, err := l.findEnded(ctx, by, ref, at)
-	if err != nil {
-		return err
-	}
-	when := ended.Ended.UTC().Format(time.RFC3339)
-	if ended.State == fleet.Expired {
-		return refuse(ReasonHoldExpired, "the hold %s expired at %s", ended.Key, when)
-	}
-	return refuse(ReasonEnded, "reservation %s was %s at %s", ended.Key, ended.State, when)
-}
-
-// findEnded returns the last reservation that fits ref and had ended by a revision.
-func (l *Ledger) findEnded(ctx context.Context, by Caller, ref Ref, at int64) (*fleet.Reservation, error) {
-	for c, err := range l.journal.Load().changesOf(ctx, ref.Key, at) {
-		if err != nil {
-			return nil, err
-		}
-		r := c.record.(*fleet.Reservation)
-		if c.deleted && (ref.UID == "" || ref.UID == r.UID) {
-			if err := by.may(r); err != nil {
-				return nil, err
-			}
-			return r, nil
-		}
-	}
-	if ref.UID != "" {
-		return nil, refuse(ReasonNotFound, "no reservation %s with uid %.64s is known", ref.Key, ref.UID)
-	}
-	return nil, noSuchReservation(ref.Key)
-}
-
-func noSuchReservation(key fleet.Key) error {
-	return refuse(ReasonNotFound, "reservation %s is not known", key)
 }
 
 // Release ends a reservation. For one that has ended already it succeeds, and
 // returns it as it ended, for as long as history is kept.
 func (l *Ledger) Release(ctx context.Context, by Caller, ref Ref) (*fleet.Reservation, error) {
-	r, at, err := l.withLive(ctx, by, ref, func(t *txn, r *fleet.Reservation) (*fleet.Reservation, error) {
-		return t.end(r, fleet.Released, CauseReleased), nil
+	return orEnded(l.changeLive(ctx, by, ref, func(t *Txn, r *fleet.Reservation) (*fleet.Reservation, error) {
+		return t.End(r, fleet.Released, journal.CauseReleased), nil
+	}))
+}
+
+// GetReservation returns the reservation with a name and uid, live or ended.
+// Without a uid that is the live one, or else the last that ended.
+func (l *Ledger) GetReservation(ctx context.Context, ref Ref) (*fleet.Reservation, error) {
+	var live *fleet.Reservation
+	err := l.Read(ctx, func(s *State) error {
+		live = s.Reservation(ref.Key)
+		if live == nil || ref.UID != "" && ref.UID != live.UID {
+			return &notLiveError{ref, s.revision}
+		}
+		return nil
 	})
-	if errors.Is(err, errNotLive) {
-		return l.findEnded(ctx, by, ref, at)
+	if err != nil {
+		return orEnded(nil, err)
 	}
-	return r, err
+	return live, nil
 }
 
-// GetReservation returns the live reservation of a name, or else the last that ended.
-func (l *Ledger) GetReservation(ctx context.Context, key fleet.Key) (*fleet.Reservation, error) {
-	return l.get(ctx, Caller{}, Ref{Key: key})
-}
-
-// get returns the reservation that fits ref, live or ended.
-func (l *Ledger) get(ctx context.Context, by Caller, ref Ref) (*fleet.Reservation, error) {
-	r, at, err := l.withLive(ctx, by, ref, func(_ *txn, r *fleet.Reservation) (*fleet.Reservation, error) { return r, nil })
-	if errors.Is(err, errNotLive) || ReasonOf(err) == ReasonGuardMismatch {
-		return l.findEnded(ctx, by, ref, at)
-	}
-	return r, err
-}
+func (s *State) noteEnded(r *fleet.Reservation) { s.ended.add(r, r.Revision, len(r.Members)) }

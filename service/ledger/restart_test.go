@@ -1,163 +1,146 @@
-package ledger
+package ledger_test
 
 import (
 	"fmt"
-	"math/rand/v2"
-	"slices"
 	"strings"
+	"sync"
 	"testing"
-	"time"
 
-	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
+	gocmp "github.com/google/go-cmp/cmp"
 
 	"github.com/topoplace/topoplace/service/api/convert"
-	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
-	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/history"
+	"github.com/topoplace/topoplace/service/journal"
+	. "github.com/topoplace/topoplace/service/ledger/ledgertest"
 )
 
-var propertyNodes = []string{"a1", "a2", "a3", "b1", "b2"}
-
-// randomCall makes one call of any kind, and returns its outcome.
-func randomCall(random *rand.Rand, r *rig) error {
-	node, name := fleettest.OneOf(random, propertyNodes...), fmt.Sprint("job", random.IntN(14))
-	other := fmt.Sprint("job", random.IntN(14))
-	shape := fmt.Sprintf("%dx cpu=%s memory=%dGi gpu=%d", 1+random.IntN(2), fleettest.OneOf(random, "500m", "2", "4", "10"), 1+random.IntN(20), random.IntN(2))
-	switch random.IntN(20) {
-	case 0, 1, 2:
-		kind := fleettest.OneOf(random, report, kubeletReport)
-		return lastOf(r.ReportNode(r.ctx, alice, node, kind(fleettest.OneOf(random, twoSockets, twoSockets, "cpu=16 memory=32Gi gpu=1"), "rack="+node[:1])))
-	case 3:
-		taints := []fleet.Taint{{Key: "drain", Effect: fleet.NoExecute}}
-		return errorOf(r.UpdateNode(r.ctx, alice, node, fleettest.OneOf(random,
-			NodeUpdate{SetTaints: taints}, NodeUpdate{RemoveTaints: taints}, NodeUpdate{RemoveTaints: taints, SetLabels: fleettest.Labels("job=" + name)})))
-	case 4:
-		return errorOf(r.DeleteNode(r.ctx, alice, node, random.IntN(2) == 0))
-	case 5:
-		return errorOf(r.Confirm(r.ctx, alice, ref(name)))
-	case 6:
-		return lastOf(r.Resize(r.ctx, alice, ResizeRequest{Ref: ref(name), Counts: map[string]int{"0": 1 + random.IntN(3)}, ReplaceDegraded: true}))
-	case 7:
-		return errorOf(r.Observe(r.ctx, alice, ObserveRequest{Ref: ref(name), Workload: job("cpu=2"), Assignments: assigning(node, "2-3")}))
-	case 8:
-		return errorOf(r.Import(r.ctx, alice, chunk("prod", fmt.Sprintf("ns:%s b2 b2+zones %s@b2", name, other))))
-	case 9:
-		return errorOf(r.SetQuota(r.ctx, alice, "default", map[string]int64{"cpu": 1000 * (60 + random.Int64N(100))}))
-	case 10, 11, 12:
-		return errorOf(r.Release(r.ctx, alice, ref(name)))
-	}
-	return errorOf(r.try(name, fleettest.OneOf(random, shape, shape, shape+"; cpu=1 app=web"),
-		fleettest.OneOf(random, ttl(0), ttl(0), ttl(time.Hour), requestID(name), replacing(ref(other)))))
-}
-
-type memberView struct {
-	fleet.Member
-	Source string
-}
-
-func viewMembers(members []*fleet.Member) []memberView {
-	return convert.Map(slices.SortedFunc(slices.Values(members), compareMembers), func(m *fleet.Member) memberView {
-		view := memberView{*m, m.Workload.Encoded}
-		view.Workload = nil
-		return view
-	})
-}
-
-type nodeView struct {
-	Revision int64
-	Facts    map[string]string
-	Members  []memberView
-}
-
-func viewNode(n Node, err error) nodeView {
-	if ReasonOf(err) == ReasonNotFound {
-		return nodeView{}
-	}
-	return nodeView{must(n, err).Revision, factsOf(n.Node).values, viewMembers(n.Members)}
-}
-
-// ledgerView is all of a ledger's state but its times and its epoch.
-type ledgerView struct {
-	Nodes        map[string]nodeView
-	Groups       map[string]fleet.MemoryGroups
-	Reservations map[string][]memberView
-	Namespaces   map[string]map[string]string
-	Quotas       []fleet.Quota
-	Demand       []string
-}
-
-func (r *rig) view() ledgerView {
-	s := must(r.Snapshot(r.ctx))
-	v := ledgerView{map[string]nodeView{}, map[string]fleet.MemoryGroups{}, map[string][]memberView{}, s.Namespaces, must(r.ListQuotas(r.ctx)), nil}
-	for _, n := range s.Nodes {
-		v.Nodes[n.Name], v.Groups[n.Name] = viewNode(r.GetNode(r.ctx, n.Name, 0)), n.MemoryGroups
-	}
-	for _, x := range must(r.ListReservations(r.ctx, ReservationFilter{IncludeEnded: true}, PageRequest{})).Items {
-		v.Reservations[fmt.Sprint(x.Key, x.State, x.CreateRevision, x.Revision, x.TTL, x.Manager, x.Creator, x.Asked)] = viewMembers(x.Members)
-	}
-	must(r.Solve(r.ctx, func(f *place.Fleet) {
-		learned := f.Learning()
-		v.Demand = convert.Map(slices.Concat(learned.Tally, learned.Mix), func(d fleet.Demand) string { return fmt.Sprint(learned.Grants, d.Key(), d.Count, d.Weight) })
-	}))
-	return v
-}
-
-// checkNothingGrantedTwice audits the members that were chosen here.
-func checkNothingGrantedTwice(t *testing.T, v ledgerView) {
-	for name, n := range v.Nodes {
-		var cpus fleet.CPUSet
-		devices := map[fleet.DeviceRef]int64{}
-		for _, m := range n.Members {
-			if m.Origin == fleet.Observed {
-				continue
-			}
-			equal(t, "CPUs granted twice on "+name, cpus.Overlap(m.CPUs), 0)
-			cpus = cpus.Union(m.CPUs)
-			for _, grant := range m.Devices {
-				devices[grant.DeviceRef] += grant.Milli
-				equal(t, grant.String()+" granted twice on "+name, devices[grant.DeviceRef] > fleet.Whole, false)
-			}
-		}
+func sameView(t *testing.T, when string, want, got View) {
+	t.Helper()
+	if diff := gocmp.Diff(want, got); diff != "" {
+		t.Fatalf("%s (-want +got):\n%s", when, diff)
 	}
 }
 
-// Two ledgers get the same calls, and one is restarted again and again. Afterwards the past is read back.
+// Two ledgers get the same calls, and one is restarted again and again. Afterwards its past is read back.
 func TestRestartsChangeNothing(t *testing.T) {
 	t.Parallel()
 	for seed := range 3 {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			// With so few bytes checkpoints are frequent, and still nothing is dropped.
-			small := Retention{Bytes: 256 << 10}
-			steady, restarted := newRig(t, Options{}), newRig(t, Options{Events: small})
-			calls, sameCalls, restarts := fleettest.Rand(seed), fleettest.Rand(seed), fleettest.Rand(seed+100)
-			past := map[int64]map[string]nodeView{}
+			steady, restarted := New(t), NewWith(t, keeping(journal.Retention{Bytes: 256 << 10}))
+			random := fleettest.Rand(seed)
+			past := map[int64]View{}
 			for step := range 220 {
-				want, got := randomCall(calls, steady), randomCall(sameCalls, restarted)
-				// A message can end in a time.
-				outcome := func(err error) string { return strings.Split(fmt.Sprint(err), " at 2")[0] }
-				equal(t, fmt.Sprint("outcome of step ", step), outcome(got), outcome(want))
-				if restarts.IntN(8) > 0 {
-					continue
+				line := RandomCall(random)
+				outcome := func(r *Rig) string {
+					answer, err := r.Call(line)
+					return answer + strings.Split(fmt.Sprint(err), " at 2")[0] // A message can end in a time.
 				}
-				restarted.restart()
-				view := steady.view()
-				if diff := cmp.Diff(view, restarted.view(), cmpopts.EquateEmpty()); diff != "" {
-					t.Fatalf("after step %d (-steady +restarted):\n%s", step, diff)
+				Equal(t, line, outcome(restarted), outcome(steady))
+				if random.IntN(8) == 0 {
+					restarted.Restart()
+					past[steady.Revision()] = steady.View()
+					sameView(t, fmt.Sprint("after step ", step), steady.View(), restarted.View())
+					restarted.CheckNothingGrantedTwice()
 				}
-				checkNothingGrantedTwice(t, view)
-				past[steady.revision()] = view.Nodes
 			}
-			equal(t, "checkpoints were made", restarted.count(tableEventsIndex, 0) > 0, true)
+			Equal(t, "checkpoints were made", restarted.Count("eventsindex") > 0, true)
 			delete(past, 0)
-			for revision, nodes := range past {
-				for _, name := range propertyNodes {
-					if diff := cmp.Diff(nodes[name], viewNode(restarted.GetNode(restarted.ctx, name, revision)), cmpopts.EquateEmpty()); diff != "" {
+			for revision, view := range past {
+				for _, name := range RandomNodes {
+					if diff := gocmp.Diff(view.Nodes[name], restarted.ViewNode(name, revision)); diff != "" {
 						t.Fatalf("%s at revision %d (-then +read back):\n%s", name, revision, diff)
 					}
 				}
 			}
+			// The steady ledger's watchers read memory, and the other's the store.
+			restarted.Restart()
+			spell := func(r *Rig, from int64) []string {
+				return convert.Map(Must(r.Events(from, history.WatchRequest{})), func(e history.Event) string {
+					if e.Reservation != nil {
+						return SpellEvent(e) + ViewReservation(e.Reservation)
+					}
+					return SpellEvent(e)
+				})
+			}
+			for from := int64(0); from < steady.Revision(); from += 37 {
+				if diff := gocmp.Diff(spell(steady, from), spell(restarted, from)); diff != "" {
+					t.Fatalf("events after revision %d (-from memory +from the store):\n%s", from, diff)
+				}
+			}
+			restarted.Run("verify =>")
 		})
 	}
+}
+
+func takeOver(r *Rig, standby *journal.State) {
+	r.Options.Ledger.Standby = standby
+	r.Restart()
+	r.Options.Ledger.Standby = nil
+}
+
+// The standby follows now and then, so that it is behind by any amount, and past checkpoints and compaction.
+func TestTakeoverChangesNothing(t *testing.T) {
+	t.Parallel()
+	for seed, retention := range []journal.Retention{{}, {Bytes: 64 << 10}, {Bytes: 4 << 10}} {
+		t.Run(fmt.Sprint("keeping ", retention.Bytes), func(t *testing.T) {
+			t.Parallel()
+			r, standby := NewWith(t, keeping(retention)), &journal.State{}
+			random := fleettest.Rand(seed)
+			for range 250 {
+				_, _ = r.Call(RandomCall(random))
+				switch random.IntN(16) {
+				case 0, 1, 2:
+					r.OK(r.Close()) // The store must hold still.
+					r.OK(standby.Follow(r.Ctx, r.Disk))
+					r.Restart()
+					Equal(t, "the standby's revision", standby.Revision(), r.Revision())
+				case 3:
+					before := r.View()
+					takeOver(r, standby)
+					sameView(t, "after a takeover", before, r.View())
+				}
+			}
+		})
+	}
+}
+
+func TestStandbyNoticesAnotherHistory(t *testing.T) {
+	t.Parallel()
+	for _, nodes := range []string{"b1", "b1 b2", "b1 b2 b3"} {
+		followed, other, standby := New(t), New(t), &journal.State{}
+		followed.Run("node a1 a2")
+		followed.OK(standby.Follow(followed.Ctx, followed.Disk))
+		other.Run("node " + nodes)
+		before := other.View()
+		takeOver(other, standby)
+		sameView(t, "after a takeover", before, other.View())
+	}
+}
+
+// The history is so short that checkpoints and compaction run between the commits.
+func TestBackupsUnderLoadAreConsistentAndRestoreTheState(t *testing.T) {
+	t.Parallel()
+	r := NewWith(t, keeping(journal.Retention{Bytes: 32 << 10}))
+	var callers sync.WaitGroup
+	for seed := range 4 {
+		callers.Go(func() {
+			for random, left := fleettest.Rand(seed), 200; left > 0; left-- {
+				_, _ = r.Call(RandomCall(random))
+			}
+		})
+	}
+	for range 30 {
+		r.Run(fmt.Sprint("node c1 | | at=", r.Revision()))
+		acknowledged, image := r.Revision(), r.TakeBackup()
+		Equal(t, "it has what was acknowledged", image.Info.Revision >= acknowledged, true)
+		Equal(t, "problems", r.Problems(image), "")
+	}
+	callers.Wait()
+	r.CheckNothingGrantedTwice()
+	want := r.View()
+	r.Run("restore")
+	sameView(t, "after a restore", want, r.View())
 }

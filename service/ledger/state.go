@@ -1,154 +1,125 @@
 package ledger
 
 import (
+	"iter"
 	"time"
 
 	"github.com/google/btree"
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/journal"
 	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/quota"
 )
 
-// state is the ledger's memory. It runs ahead of the store by the changes that
-// wait to be committed, and is used only under the lock.
-type state struct {
+// State is the ledger's memory. It runs ahead of the store by the changes that
+// wait to be committed, and may be used only inside Read, Write and Apply.
+type State struct {
 	revision int64
-	identity *identity
-	fleet    *place.Fleet
+	epoch    journal.Epoch
+	// fleet has each node with its members. Nothing is solved on it.
+	fleet *place.Fleet
 
-	nodes        *btree.BTreeG[*nodeRecord]
+	// The trees are copied on write, so a snapshot of one costs nothing.
+	nodes        *btree.BTreeG[*journal.Node]
 	reservations *btree.BTreeG[*fleet.Reservation]
+	accounts     *btree.BTreeG[quota.Account]
 	ended        window[*fleet.Reservation]
-	namespaces   map[string]*namespace
-	quotas       map[string]*fleet.Quota
+	namespaces   map[string]*journal.Namespace
+	departed     map[string]*journal.DepartedNode
 	// requests gives the revision that each remembered request id made.
 	requests map[fleet.Digest]int64
 
-	// orphans holds, by node name, the members whose node is not in the fleet.
-	orphans  map[string][]*fleet.Member
-	hardware map[fleet.Digest]*hardware
-	// used is what each namespace's live reservations hold.
-	used map[string]fleet.Resources
+	// nodeless holds, by node name, the members whose node is not in the fleet.
+	nodeless map[string][]*fleet.Member
+	// machines lets nodes with identical hardware share one Machine.
+	machines *simplelru.LRU[fleet.Digest, *fleet.Machine]
 
-	// start is the zero of the alarms' monotonic clock.
-	start  time.Time
-	alarms alarms
-	holds  map[fleet.Key]*alarm
-	vitals map[string]*vitals
+	// start is the zero of the timers' monotonic clock.
+	start      time.Time
+	timers     timers
+	holdTimers map[fleet.Key]*timer
+	nodeTimers map[string]*nodeTimers
 
-	// latest is the last snapshot taken, until the next change.
-	latest *Snapshot
+	// snapshot is the last one taken, until the next change.
+	snapshot *Snapshot
 	// probe saves allocating a key for each look-up.
 	probe fleet.Reservation
 }
 
-const treeDegree = 16
-
-func newState(levels []string) *state {
-	return &state{
+func newState(levels []string) *State {
+	const treeDegree, sharedMachines = 16, 1024
+	machines, _ := simplelru.NewLRU[fleet.Digest, *fleet.Machine](sharedMachines, nil) // The size is positive.
+	return &State{
 		fleet:        place.New(levels),
-		nodes:        btree.NewG(treeDegree, func(a, b *nodeRecord) bool { return a.name < b.name }),
+		nodes:        btree.NewG(treeDegree, func(a, b *journal.Node) bool { return a.Name < b.Name }),
 		reservations: btree.NewG(treeDegree, func(a, b *fleet.Reservation) bool { return a.Compare(b.Key) < 0 }),
-		namespaces:   map[string]*namespace{},
-		quotas:       map[string]*fleet.Quota{},
-		requests:     map[fleet.Digest]int64{},
-		orphans:      map[string][]*fleet.Member{},
-		hardware:     map[fleet.Digest]*hardware{},
-		used:         map[string]fleet.Resources{},
-		holds:        map[fleet.Key]*alarm{},
-		vitals:       map[string]*vitals{},
+		accounts:     btree.NewG(treeDegree, func(a, b quota.Account) bool { return a.Namespace < b.Namespace }),
+		namespaces:   map[string]*journal.Namespace{},
+		departed:     map[string]*journal.DepartedNode{},
+		nodeless:     map[string][]*fleet.Member{},
+		machines:     machines,
+		holdTimers:   map[fleet.Key]*timer{},
+		nodeTimers:   map[string]*nodeTimers{},
 	}
 }
 
-// live returns the live reservation of a name, or nil.
-func (s *state) live(key fleet.Key) *fleet.Reservation {
+func ascend[T any](tree *btree.BTreeG[T]) iter.Seq[T] {
+	return func(yield func(T) bool) { tree.Ascend(yield) }
+}
+
+// Revision returns that of the last change.
+func (s *State) Revision() int64 { return s.revision }
+
+// Reservation returns the live reservation of a name, or nil.
+func (s *State) Reservation(key fleet.Key) *fleet.Reservation {
 	s.probe.Key = key
 	r, _ := s.reservations.Get(&s.probe)
 	return r
 }
 
-// node returns a node's record, or nil.
-func (s *state) node(name string) *nodeRecord {
-	n, _ := s.nodes.Get(&nodeRecord{name: name})
+// Node returns a node with its members, or nil.
+func (s *State) Node(name string) *fleet.NodeState { return s.fleet.Node(name) }
+
+// NodeCount returns the number of nodes.
+func (s *State) NodeCount() int { return s.nodes.Len() }
+
+// NodeRecord returns the current version of a node, or nil.
+func (s *State) NodeRecord(name string) *journal.Node { return findNode(s.nodes, name) }
+
+func findNode(nodes *btree.BTreeG[*journal.Node], name string) *journal.Node {
+	n, _ := nodes.Get(&journal.Node{Node: &fleet.Node{Layers: fleet.Layers{Name: name}}})
 	return n
 }
 
-// membersOn returns the members on a node, whether or not the node is known.
-func (s *state) membersOn(node string) []*fleet.Member {
+// MembersOn returns the members on a node, in no order, whether or not the node is known.
+func (s *State) MembersOn(node string) []*fleet.Member {
 	if n := s.fleet.Node(node); n != nil {
 		return n.Members
 	}
-	return s.orphans[node]
+	return s.nodeless[node]
 }
 
-// txn is one caller's turn under the lock.
-//
-// A change to a reservation has two steps. First its members are moved with
-// addMember, removeMember and replaceMember, which the solver sees at once.
-// Then save records it. Moves that no save follows are rolled back.
-type txn struct {
-	*state
-	by      Caller
-	now     time.Time
-	changes []*change
-	// dirty is set once memory has been changed.
-	dirty bool
-	// moved holds what each move since the last save replaced, oldest first.
-	moved []move
-	// suspects names the nodes whose members settle must look at again.
-	suspects []string
+// Cursor says how far a mirror of the fleet has followed it. Its zero value is before everything.
+type Cursor struct {
+	fleet    *place.Fleet
+	position int
 }
 
-// log gives a change the next revision, with the memory groups that the moves before it altered.
-func (t *txn) log(c *change) *change {
-	t.revision++
-	t.dirty, t.latest = true, nil
-	c.revision, c.time, c.actor = t.revision, t.now, t.by.Name
-	c.groups = t.keepMoves()
-	t.changes = append(t.changes, c)
-	t.ended.trim(t.revision)
-	return c
+// ChangesSince returns what a mirror lacks, and moves its cursor past that.
+func (s *State) ChangesSince(c *Cursor) place.Changes {
+	if c.fleet != s.fleet {
+		*c = Cursor{fleet: s.fleet} // The state was loaded anew.
+	}
+	changes, next := s.fleet.ChangesSince(c.position)
+	c.position = next
+	return changes
 }
 
-// save records next, a new value, in place of old, which is nil for a new
-// reservation. It leaves the members where they are.
-func (t *txn) save(old, next *fleet.Reservation, cause Cause) *change {
-	c := t.log(&change{cause: cause, record: next, deleted: !next.Live()})
-	next.Revision = c.revision
-	if old == nil {
-		next.UID, next.CreateRevision = t.identity.uid(c.revision), c.revision
-		next.Created, next.Creator = t.now, t.by.Name
-	} else {
-		t.account(old, -1)
-	}
-	if old != nil && !c.deleted {
-		c.before = old
-	}
-	if c.deleted {
-		next.Ended = t.now
-		t.reservations.Delete(next)
-		t.ended.add(next)
-	} else {
-		t.reservations.ReplaceOrInsert(next)
-		t.account(next, +1)
-	}
-	if old != nil && old.State == fleet.Held && next.State != fleet.Held {
-		t.stopHold(next.Key)
-	}
-	return c
-}
-
-// end frees what a live reservation holds, and returns it as it ended.
-func (t *txn) end(r *fleet.Reservation, as fleet.State, cause Cause) *fleet.Reservation {
-	for _, m := range r.Members {
-		t.removeMember(m)
-	}
-	return t.saveEnded(r, as, cause)
-}
-
-func (t *txn) saveEnded(r *fleet.Reservation, as fleet.State, cause Cause) *fleet.Reservation {
-	ended := *r
-	ended.State = as
-	t.save(r, &ended, cause)
-	return &ended
+// Levels returns the topology labels, widest first.
+func (l *Ledger) Levels() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.state.fleet.Levels()
 }

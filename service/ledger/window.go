@@ -2,55 +2,43 @@ package ledger
 
 import (
 	"slices"
-
-	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// A window spans at most this many revisions, and fewer where they are of large gangs.
+// A window spans at most this many revisions, and fewer where they keep many members in memory.
 const (
 	windowRevisions = 4096
 	windowMembers   = 1 << 15
 )
 
-// dateAndWeight returns an item's revision, and how many members it keeps in memory.
-func dateAndWeight[T dated](item T) (revision int64, members int) {
-	c, isChange := any(item).(*change)
-	if !isChange {
-		r := any(item).(*fleet.Reservation)
-		return r.Revision, len(r.Members)
-	}
-	if r, ok := c.record.(*fleet.Reservation); ok {
-		members = len(r.Members)
-	}
-	return c.revision, members
-}
-
-type dated interface{ *change | *fleet.Reservation }
-
-// window holds the latest items, oldest first. It never overwrites one, so
+// A window holds the latest items, oldest first. It never overwrites one, so
 // readers can keep a slice of them.
-type window[T dated] struct {
+type window[T any] struct {
 	items []T
-	// members is the weight of the items, and behind that of the dropped ones that their array still has.
-	members, behind int
+	// sizes is parallel to items.
+	sizes []itemSize
+	// members counts those of the items, and dropped those of the earlier items that their array still refers to.
+	members, dropped int
 }
 
-func (w *window[T]) add(item T) {
-	revision, members := dateAndWeight(item)
-	w.items, w.members = append(w.items, item), w.members+members
+type itemSize struct {
+	revision int64
+	members  int
+}
+
+func (w *window[T]) add(item T, revision int64, members int) {
+	w.items, w.sizes = append(w.items, item), append(w.sizes, itemSize{revision, members})
+	w.members += members
 	w.trim(revision)
 }
 
 // trim drops what is too old at a revision, or too much.
 func (w *window[T]) trim(now int64) {
-	for ; len(w.items) > 0; w.items = w.items[1:] {
-		revision, members := dateAndWeight(w.items[0])
-		if revision > now-windowRevisions && w.members <= windowMembers {
-			break
-		}
-		w.members, w.behind = w.members-members, w.behind+members
+	for len(w.items) > 0 && (w.sizes[0].revision <= now-windowRevisions || w.members > windowMembers) {
+		w.members -= w.sizes[0].members
+		w.dropped += w.sizes[0].members
+		w.items, w.sizes = w.items[1:], w.sizes[1:]
 	}
-	if w.behind > windowMembers {
-		w.items, w.behind = slices.Clone(w.items), 0
+	if w.dropped > windowMembers {
+		w.items, w.dropped = slices.Clone(w.items), 0
 	}
 }

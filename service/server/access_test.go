@@ -19,8 +19,8 @@ import (
 	"github.com/topoplace/topoplace/gen/openapi"
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/access"
+	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/client"
-	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/server"
 	"github.com/topoplace/topoplace/service/server/servertest"
 )
@@ -53,8 +53,8 @@ func startGuarded(t *testing.T) guarded {
 	dir := t.TempDir()
 	return guarded{t: t, dir: dir, Server: servertest.Start(t, func(c *server.Config) {
 		c.Access = access.Config{AccessFile: replaceFile(t, dir, "access.yaml", accessFile("")), ReloadInterval: 10 * time.Millisecond}
-		c.Ledger.BookmarkInterval, c.Profiling = 20*time.Millisecond, true
-		c.Extensions = append(c.Extensions, func(*ledger.Ledger) (server.Extension, error) {
+		c.History.BookmarkInterval, c.Profiling = 20*time.Millisecond, true
+		c.Extensions = append(c.Extensions, func(*api.Backend) (server.Extension, error) {
 			return server.Extension{Pattern: "/scheduling/", Handler: http.NotFoundHandler(), Rule: access.ScheduleAll}, nil
 		})
 	})}

@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/topoplace/topoplace/service/access"
-	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/server/middleware"
 	"github.com/topoplace/topoplace/store"
 	"github.com/topoplace/topoplace/store/etcd"
@@ -43,9 +43,9 @@ type Config struct {
 	// Insecure allows an address beyond loopback without TLS or without authentication.
 	Insecure bool
 	Limits   middleware.Limits
-	Ledger   ledger.Options
+	api.BackendOptions
 	// Extensions are built once the ledger has loaded. A replica builds them each time that it becomes the leader.
-	Extensions []func(*ledger.Ledger) (Extension, error)
+	Extensions []func(*api.Backend) (Extension, error)
 
 	// Profiling serves /debug/pprof/ to admins.
 	Profiling bool

@@ -8,7 +8,7 @@ import (
 	"os"
 	"strconv"
 
-	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/journal"
 	"github.com/topoplace/topoplace/service/server/replica"
 	"github.com/topoplace/topoplace/store"
 	"github.com/topoplace/topoplace/store/etcd"
@@ -40,7 +40,7 @@ func (s *Server) joinElection() error {
 	if err := cmp.Or(errGRPC, errHTTP); err != nil {
 		return fmt.Errorf("finding the name to advertise: %w", err)
 	}
-	standby := &ledger.Standby{}
+	standby := &journal.State{}
 	s.replica = replica.New(replica.Config{
 		Cluster: s.cluster, Lease: cmp.Or(s.config.Etcd.Lease, etcd.DefaultLease),
 		Self:     replica.Contact{GRPC: grpcAddr, HTTP: httpAddr, Secret: s.peerSecret},
@@ -55,8 +55,8 @@ func (s *Server) joinElection() error {
 	return nil
 }
 
-func (s *Server) lead(term store.Store, standby *ledger.Standby) (*replica.Services, error) {
-	l, err := s.openLedger(term, standby)
+func (s *Server) lead(term store.Store, standby *journal.State) (*replica.Services, error) {
+	l, err := s.openBackend(term, standby)
 	if err != nil {
 		return nil, err
 	}

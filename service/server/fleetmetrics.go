@@ -8,8 +8,10 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/kube/pods"
 	"github.com/topoplace/topoplace/service/ledger"
 )
 
@@ -37,7 +39,7 @@ var (
 
 // fleetCollector reads the fleet's state when it is scraped, off the ledger's lock.
 type fleetCollector struct {
-	ledger   *ledger.Ledger
+	backend  *api.Backend
 	analyzer *capacity.Analyzer
 }
 
@@ -58,15 +60,15 @@ func (out gauges) set(d *prometheus.Desc, value float64, labels ...string) {
 
 // Collect leaves the state out while the ledger cannot be read, which topoplace_ready shows.
 func (c *fleetCollector) Collect(out chan<- prometheus.Metric) {
-	out <- prometheus.MustNewConstMetric(backupsMetric, prometheus.CounterValue, float64(c.ledger.Backups()))
-	counts := c.ledger.Agreement().Counts
-	for _, outcome := range ledger.Outcomes {
+	out <- prometheus.MustNewConstMetric(backupsMetric, prometheus.CounterValue, float64(c.backend.Backups()))
+	counts := c.backend.Agreement().Counts
+	for _, outcome := range pods.Outcomes {
 		out <- prometheus.MustNewConstMetric(predictionsMetric, prometheus.CounterValue, float64(counts[outcome]), string(outcome))
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	status, errStatus := c.ledger.Status(ctx)
-	snapshot, errSnapshot := c.ledger.Snapshot(ctx)
+	status, errStatus := c.backend.Status(ctx)
+	snapshot, errSnapshot := c.backend.Snapshot(ctx)
 	if errStatus != nil || errSnapshot != nil {
 		return
 	}

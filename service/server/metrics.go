@@ -11,9 +11,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	dto "github.com/prometheus/client_model/go"
 
+	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/scheduler"
 	"github.com/topoplace/topoplace/service/server/middleware"
 )
 
@@ -56,8 +58,8 @@ func oneIf(holds bool) float64 {
 	return 0
 }
 
-// instrumentLedger counts commits and refusals, and still calls the hooks that options has.
-func instrumentLedger(registry prometheus.Registerer, options *ledger.Options) {
+// instrumentBackend counts commits and refusals, and still calls the hooks that options has.
+func instrumentBackend(registry prometheus.Registerer, options *api.BackendOptions) {
 	metrics := promauto.With(registry)
 	latency := metrics.NewHistogram(prometheus.HistogramOpts{
 		Name: "topoplace_commit_duration_seconds", Help: "Time to make one batch of changes durable.", Buckets: middleware.LatencyBuckets,
@@ -69,21 +71,21 @@ func instrumentLedger(registry prometheus.Registerer, options *ledger.Options) {
 	}, []string{"cause"})
 
 	given := *options
-	options.OnCommit = func(c ledger.CommitStats) {
+	options.Ledger.OnCommit = func(c ledger.CommitStats) {
 		latency.Observe(c.Duration.Seconds())
 		if c.Err != nil {
 			failures.Inc()
 		} else {
 			changes.Add(float64(c.Changes))
 		}
-		if given.OnCommit != nil {
-			given.OnCommit(c)
+		if given.Ledger.OnCommit != nil {
+			given.Ledger.OnCommit(c)
 		}
 	}
-	options.OnRefusal = func(r ledger.Refusal) {
+	options.Scheduler.OnRefusal = func(r scheduler.Refusal) {
 		refusals.WithLabelValues(refusalCause(r.Err)).Inc()
-		if given.OnRefusal != nil {
-			given.OnRefusal(r)
+		if given.Scheduler.OnRefusal != nil {
+			given.Scheduler.OnRefusal(r)
 		}
 	}
 }

@@ -30,7 +30,6 @@ import (
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/api"
-	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/server/middleware"
 	"github.com/topoplace/topoplace/service/server/replica"
 	"github.com/topoplace/topoplace/store/bolt"
@@ -73,7 +72,7 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 	s := &Server{config: config, registry: prometheus.NewRegistry(), health: health.NewServer(), done: make(chan struct{})}
 	s.stopping, s.stop = context.WithCancelCause(context.WithoutCancel(ctx))
 	s.fail = s.stop
-	instrumentLedger(s.registry, &s.config.Ledger)
+	instrumentBackend(s.registry, &s.config.BackendOptions)
 	detach := context.AfterFunc(ctx, func() { s.stop(nil) })
 	s.onStop(func() error {
 		detach()
@@ -180,7 +179,7 @@ func (s *Server) listen() (err error) {
 }
 
 func (s *Server) load() error {
-	l, err := s.openLedger(s.config.Store, nil)
+	l, err := s.openBackend(s.config.Store, nil)
 	if err != nil {
 		return err
 	}
@@ -237,10 +236,10 @@ func (s *Server) Close() error {
 	return s.Wait()
 }
 
-// Ledger returns the ledger, for callers in the same process. It is nil on a replica that does not lead.
-func (s *Server) Ledger() *ledger.Ledger {
+// Backend returns the ledger, for callers in the same process. It is nil on a replica that does not lead.
+func (s *Server) Backend() *api.Backend {
 	if services := s.currentServices(); services != nil {
-		return services.ledger
+		return services.backend
 	}
 	return nil
 }

@@ -15,8 +15,8 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/client"
-	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/server"
 	"github.com/topoplace/topoplace/service/server/servertest"
 	"github.com/topoplace/topoplace/store"
@@ -24,7 +24,7 @@ import (
 
 func with(e server.Extension) func(*server.Config) {
 	return func(c *server.Config) {
-		c.Extensions = append(c.Extensions, func(*ledger.Ledger) (server.Extension, error) { return e, nil })
+		c.Extensions = append(c.Extensions, func(*api.Backend) (server.Extension, error) { return e, nil })
 	}
 }
 
@@ -57,7 +57,7 @@ func TestStoppingEndsWatchesAndLetsCallsFinish(t *testing.T) {
 }
 
 func TestSlowWatcherIsToldWhereToResume(t *testing.T) {
-	s := servertest.Start(t, func(c *server.Config) { c.Ledger.MaxWatchLag = 4 })
+	s := servertest.Start(t, func(c *server.Config) { c.History.MaxWatchLag = 4 })
 	restOf(t, s).ok("PUT /v1/nodes/n1", fourCPUs)
 	// A fixed window keeps the client from buffering all that the server sends.
 	conn, err := grpc.NewClient(s.GRPCAddr(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithStaticStreamWindowSize(64<<10))

@@ -10,7 +10,7 @@ import (
 
 	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/capacity"
-	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/journal"
 	"github.com/topoplace/topoplace/service/server/middleware"
 	"github.com/topoplace/topoplace/store"
 )
@@ -19,7 +19,7 @@ import (
 // for life, and a replica starts them anew each time that it becomes the leader.
 type leaderServices struct {
 	lifetime
-	ledger     *ledger.Ledger
+	backend    *api.Backend
 	analyzer   *capacity.Analyzer
 	api        *api.Service
 	extensions []Extension
@@ -28,16 +28,16 @@ type leaderServices struct {
 	pages    *http.ServeMux
 }
 
-func (s *Server) openLedger(from store.Store, standby *ledger.Standby) (*ledger.Ledger, error) {
-	options := s.config.Ledger
-	options.Logger, options.Standby = cmp.Or(options.Logger, s.config.Logger), standby
-	return ledger.Open(s.stopping, from, options)
+func (s *Server) openBackend(from store.Store, standby *journal.State) (*api.Backend, error) {
+	options := s.config.BackendOptions
+	options.Ledger.Logger, options.Ledger.Standby = cmp.Or(options.Ledger.Logger, s.config.Logger), standby
+	return api.OpenBackend(s.stopping, from, options)
 }
 
 // startServices takes over a ledger that was just opened, and closes it when they stop or fail to start.
-func (s *Server) startServices(l *ledger.Ledger) (*leaderServices, error) {
+func (s *Server) startServices(l *api.Backend) (*leaderServices, error) {
 	services := &leaderServices{
-		lifetime: lifetime{fail: s.stop}, ledger: l, analyzer: capacity.NewAnalyzer(), registry: prometheus.NewRegistry(), pages: http.NewServeMux(),
+		lifetime: lifetime{fail: s.stop}, backend: l, analyzer: capacity.NewAnalyzer(), registry: prometheus.NewRegistry(), pages: http.NewServeMux(),
 	}
 	services.onStop(l.Close)
 	services.api = api.NewService(l, services.analyzer, s.config.Version)
@@ -53,12 +53,12 @@ func (s *Server) startServices(l *ledger.Ledger) (*leaderServices, error) {
 }
 
 func (s *Server) addExtensions(services *leaderServices) error {
-	services.registry.MustRegister(&fleetCollector{ledger: services.ledger, analyzer: services.analyzer})
+	services.registry.MustRegister(&fleetCollector{backend: services.backend, analyzer: services.analyzer})
 	if err := services.add(s.gate, s.dashboard(services)); err != nil {
 		return err
 	}
 	for _, build := range s.config.Extensions {
-		extension, err := build(services.ledger)
+		extension, err := build(services.backend)
 		if err != nil {
 			return err
 		}
@@ -88,7 +88,7 @@ func (l *leaderServices) add(gate *middleware.Gate, e Extension) error {
 
 // unready names the first part that cannot serve, or returns "".
 func (l *leaderServices) unready() string {
-	if l.ledger.Ready() != nil {
+	if l.backend.Ready() != nil {
 		return "store"
 	}
 	for _, e := range l.extensions {

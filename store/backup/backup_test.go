@@ -2,8 +2,8 @@ package backup
 
 import (
 	"bytes"
+	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -21,9 +21,33 @@ func must(t *testing.T, err error) {
 	}
 }
 
+// listed is a store at revision 7 that loads its records as they are listed, even out of order.
+type listed struct {
+	store.Store
+	records []store.Record
+}
+
+func (s *listed) Load(_ context.Context, visit store.Visitor) (int64, error) {
+	for _, r := range s.records {
+		if err := visit(r); err != nil {
+			return 0, err
+		}
+	}
+	return 7, nil
+}
+
+func recordsOf(t *testing.T, s store.Store) (records []store.Record) {
+	_, err := s.Load(t.Context(), func(r store.Record) error {
+		records = append(records, r.Clone())
+		return nil
+	})
+	must(t, err)
+	return records
+}
+
 // sample returns a store with a record of each size in each of two tables, and its backup.
-func sample(t *testing.T, sizes ...int) (*Image, []byte) {
-	s := &Image{Info: Info{Revision: 7}}
+func sample(t *testing.T, sizes ...int) (*listed, []byte) {
+	s := &listed{}
 	for _, table := range []store.Table{"log", "logindex"} {
 		for i, size := range sizes {
 			s.records = append(s.records, store.Record{Table: table, Key: []byte{byte(i)}, Value: bytes.Repeat([]byte{byte(i)}, size)})
@@ -40,24 +64,8 @@ func TestRoundTrip(t *testing.T) {
 		want, file := sample(t, sizes...)
 		got, err := Read(iotest.HalfReader(bytes.NewReader(file)))
 		must(t, err)
-		if !cmp.Equal(want.records, got.records, cmp.Comparer(bytes.Equal)) || got.Info.Revision != 7 || got.Info.Records != int64(2*len(sizes)) {
+		if !cmp.Equal(want.records, recordsOf(t, got), cmp.Comparer(bytes.Equal)) || got.Info.Revision != 7 || got.Info.Records != int64(2*len(sizes)) {
 			t.Errorf("sizes %v came back as %+v, or with other records", sizes, got.Info)
-		}
-	}
-}
-
-func TestImageScansARange(t *testing.T) {
-	image, _ := sample(t, 1, 1, 1, 1)
-	for want, keys := range map[string]store.Range{
-		"[0 1 2 3]": {Table: "log"}, "[1 2]": {Table: "logindex", From: []byte{1}, To: []byte{3}}, "[]": {Table: "lo"},
-	} {
-		var got []byte
-		must(t, image.Scan(t.Context(), keys, func(r store.Record) error {
-			got = append(got, r.Key...)
-			return nil
-		}))
-		if fmt.Sprintf("%d", got) != want {
-			t.Errorf("%v: got %v, want %s", keys, got, want)
 		}
 	}
 }
@@ -86,7 +94,7 @@ func TestBadFilesAreNamed(t *testing.T) {
 	}
 	var unordered bytes.Buffer
 	twice := store.Record{Table: "log", Key: []byte("k"), Value: []byte("v")}
-	_, err := Write(t.Context(), &unordered, &Image{records: []store.Record{twice, twice}})
+	_, err := Write(t.Context(), &unordered, &listed{records: []store.Record{twice, twice}})
 	must(t, err)
 	for _, tc := range []struct {
 		name string

@@ -6,7 +6,6 @@
 package bolt
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -157,13 +156,10 @@ func writeHeader(path string) error {
 		return err
 	}
 	err = db.Update(func(tx *bbolt.Tx) error {
-		header, err := tx.CreateBucket(headerBucket)
-		if err != nil {
+		if _, err := tx.CreateBucket(headerBucket); err != nil {
 			return err
 		}
-		return errors.Join(
-			header.Put(formatKey, binary.BigEndian.AppendUint64(nil, store.FormatVersion)),
-			setRevision(tx, 0))
+		return errors.Join(setFormat(tx), setRevision(tx, 0))
 	})
 	return errors.Join(err, db.Close())
 }

@@ -36,7 +36,7 @@ func (s *Store) Append(ctx context.Context, batch store.Batch) error {
 				return err
 			}
 		}
-		return setRevision(tx, batch.Revision)
+		return errors.Join(setFormat(tx), setRevision(tx, batch.Revision))
 	})
 }
 
@@ -179,6 +179,11 @@ func revisionOf(tx *bbolt.Tx) (int64, error) {
 		return 0, err
 	}
 	return int64(binary.BigEndian.Uint64(value)), nil
+}
+
+// setFormat marks the file as one that earlier releases must refuse.
+func setFormat(tx *bbolt.Tx) error {
+	return tx.Bucket(headerBucket).Put(formatKey, binary.BigEndian.AppendUint64(nil, store.FormatVersion))
 }
 
 func setRevision(tx *bbolt.Tx, revision int64) error {

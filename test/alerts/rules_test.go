@@ -20,11 +20,11 @@ import (
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/access/certs"
+	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/client"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 	"github.com/topoplace/topoplace/service/kube"
-	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/server"
 	"github.com/topoplace/topoplace/service/server/servertest"
 )
@@ -130,16 +130,16 @@ func scrape(t *testing.T, adjust ...func(*server.Config)) string {
 }
 
 // clusterMetrics never follows its cluster.
-func clusterMetrics(t *testing.T) func(*ledger.Ledger) (server.Extension, error) {
-	api := httptest.NewServer(http.NotFoundHandler())
-	t.Cleanup(api.Close)
+func clusterMetrics(t *testing.T) func(*api.Backend) (server.Extension, error) {
+	apiServer := httptest.NewServer(http.NotFoundHandler())
+	t.Cleanup(apiServer.Close)
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	must(t, os.WriteFile(kubeconfig, fmt.Appendf(nil,
-		"{clusters: [{name: c, cluster: {server: %q}}], contexts: [{name: c, context: {cluster: c}}], current-context: c}", api.URL), 0o600))
+		"{clusters: [{name: c, cluster: {server: %q}}], contexts: [{name: c, context: {cluster: c}}], current-context: c}", apiServer.URL), 0o600))
 	core, err := kube.Connect(kubeconfig)
 	must(t, err)
-	return func(l *ledger.Ledger) (server.Extension, error) {
-		cluster, err := kube.New(l, core, kube.Options{Logger: slog.New(slog.DiscardHandler)})
+	return func(l *api.Backend) (server.Extension, error) {
+		cluster, err := kube.New(l.Ledger, l.Scheduler, l.Tracker, core, kube.Options{Logger: slog.New(slog.DiscardHandler)})
 		return server.Extension{Name: "kubernetes", Collectors: cluster.Collectors()}, err
 	}
 }

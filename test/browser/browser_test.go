@@ -95,7 +95,7 @@ func newTab(t *testing.T) *tab {
 // newDemoTab is on a demo that stands still.
 func newDemoTab(t *testing.T) *tab {
 	b := newTab(t)
-	_, err := demo.Start(t.Context(), b.server.Ledger(), 1)
+	_, err := demo.Start(t.Context(), b.server.Backend(), 1)
 	b.must(err)
 	return b
 }

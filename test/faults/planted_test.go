@@ -13,7 +13,7 @@ import (
 	"testing"
 )
 
-// plantedBug replaces one piece of a file of package ledger. In wrong, BUG is true where this is the bug chosen.
+// plantedBug replaces one piece of a file under service/. In wrong, BUG is true where this is the bug chosen.
 type plantedBug struct {
 	name, file, right, wrong string
 	faults                   []fault
@@ -23,30 +23,34 @@ type plantedBug struct {
 
 var plantedBugs = []plantedBug{
 	{
-		"replies before the commit", "ledger.go",
-		"b, err := l.apply(by, change)", `b, err := l.apply(by, change); if BUG { b = nil }`,
+		"replies before the commit", "ledger/ledger.go",
+		"if err := o.batch.wait(ctx); err != nil {", `if BUG { o.batch = nil }; if err := o.batch.wait(ctx); err != nil {`,
 		times(3, kill), []error{errLost, errNotLinearizable},
 	},
 	{
-		"takes a failed commit for done", "commit.go",
-		"l.abandon(b, refuse(", `if BUG && len(changes) > 1 { l.abandon(b, nil); return false }; l.abandon(b, refuse(`,
+		"takes a failed commit for done", "ledger/commit.go",
+		"l.abandon(b, Errorf(", `if BUG && len(changes) > 1 { l.abandon(b, nil); return false }; l.abandon(b, Errorf(`,
 		times(3, failedWrite), []error{errLost, errNotLinearizable},
 	},
 	{
-		"forgets request ids in a restart", "load.go",
-		"l.state.requests[digestFrom(in.GetId())] =", `if BUG { return nil }; l.state.requests[digestFrom(in.GetId())] =`,
+		"forgets request ids in a restart", "ledger/load.go",
+		"func(time.Time, int) bool { return true }", `func(time.Time, int) bool { return !(BUG) }`,
 		times(1, kill), []error{errAllocatedTwice, errNotLinearizable},
 	},
 	{
-		"forgets who has which GPU in a restart", "load.go",
-		"s.fleet.Put(fleet.NewNodeState(n.Node, l.members[n.name], l.groups[n.name]))",
-		`if BUG { for _, m := range l.members[n.name] { m.Devices = nil } }; s.fleet.Put(fleet.NewNodeState(n.Node, l.members[n.name], l.groups[n.name]))`,
+		"forgets who has which GPU in a restart", "ledger/load.go",
+		"s.nodeless[m.Node] = append(", `if BUG { m.Devices = nil }; s.nodeless[m.Node] = append(`,
 		times(2, kill), []error{errNotLinearizable},
 	},
 	{
-		"skips a change when a watch catches up", "watch.go",
-		"everything := len(", `if BUG && lag > int64(len(at.recent)) { changes = changes[1:] }; everything := len(`,
+		"skips a change when a watch catches up", "history/watch.go",
+		"if !w.mayShow(e) {", `if !w.mayShow(e) || BUG && e.Revision == w.seen+1 {`,
 		times(1, kill), []error{errGap},
+	},
+	{
+		"commits a plan without rechecking it", "scheduler/scheduler.go",
+		"members, holds := a.solver.Recheck(plan)", `members, holds := a.solver.Recheck(plan); if BUG { members, holds = plan.Members, true }`,
+		times(1, kill), []error{errNotLinearizable},
 	},
 }
 
@@ -55,12 +59,12 @@ const bugEnv = "TOPOPLACE_PLANTED_BUG"
 // buildPlanted compiles all the bugs into one binary through an overlay, which leaves the source as it is.
 func buildPlanted(t *testing.T) string {
 	folder := t.TempDir()
-	ledger, err := filepath.Abs("../../service/ledger")
+	service, err := filepath.Abs("../../service")
 	must(t, err)
-	sources := map[string]string{"planted.go": fmt.Sprintf("package ledger\nimport \"os\"\nvar planted = os.Getenv(%q)\n", bugEnv)}
+	sources := map[string]string{}
 	for _, bug := range plantedBugs {
 		if sources[bug.file] == "" {
-			source, err := os.ReadFile(filepath.Join(ledger, bug.file))
+			source, err := os.ReadFile(filepath.Join(service, bug.file))
 			must(t, err)
 			sources[bug.file] = string(source)
 		}
@@ -69,11 +73,14 @@ func buildPlanted(t *testing.T) string {
 		}
 		wrong := strings.ReplaceAll(bug.wrong, "BUG", fmt.Sprintf("planted == %q", bug.name))
 		sources[bug.file] = strings.Replace(sources[bug.file], bug.right, wrong, 1)
+		name := filepath.Dir(bug.file)
+		sources[name+"/planted.go"] = fmt.Sprintf("package %s\nimport \"os\"\nvar planted = os.Getenv(%q)\n", name, bugEnv)
 	}
 	overlay := struct{ Replace map[string]string }{map[string]string{}}
 	for name, source := range sources {
-		overlay.Replace[filepath.Join(ledger, name)] = filepath.Join(folder, name)
-		must(t, os.WriteFile(filepath.Join(folder, name), []byte(source), 0o600))
+		changed := filepath.Join(folder, strings.ReplaceAll(name, "/", "-"))
+		overlay.Replace[filepath.Join(service, name)] = changed
+		must(t, os.WriteFile(changed, []byte(source), 0o600))
 	}
 	encoded, err := json.Marshal(overlay)
 	must(t, err)

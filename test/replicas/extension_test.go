@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/server"
 	"github.com/topoplace/topoplace/service/server/servertest"
 	"github.com/topoplace/topoplace/store/etcd"
@@ -28,7 +28,7 @@ func TestExtensionsRunOnTheLeaderAlone(t *testing.T) {
 	start := func(name string) (*servertest.Server, *replica) {
 		started := servertest.Start(t, func(c *server.Config) {
 			c.Etcd = &etcd.Config{Endpoints: s.etcd.Endpoints, Lease: time.Minute}
-			c.Extensions = append(c.Extensions, func(*ledger.Ledger) (server.Extension, error) {
+			c.Extensions = append(c.Extensions, func(*api.Backend) (server.Extension, error) {
 				return server.Extension{
 					Name: "sync", Pattern: "POST /extender/",
 					Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

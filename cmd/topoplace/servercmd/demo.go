@@ -15,6 +15,7 @@ import (
 	"github.com/topoplace/topoplace/cmd/topoplace/output"
 	"github.com/topoplace/topoplace/service/agent"
 	"github.com/topoplace/topoplace/service/agent/discover"
+	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/demo"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
@@ -72,11 +73,11 @@ func runDemo(ctx context.Context, a *cli.App, o demoOptions) (err error) {
 	}
 	defer func() { err = errors.Join(err, s.Close()) }()
 
-	synthetic, err := demo.Start(ctx, s.Ledger(), o.seed)
+	synthetic, err := demo.Start(ctx, s.Backend(), o.seed)
 	if err != nil {
 		return err
 	}
-	welcome(a, s, synthetic.Nodes, addThisMachine(ctx, a, s.Ledger()))
+	welcome(a, s, synthetic.Nodes, addThisMachine(ctx, a, s.Backend()))
 	if o.interval == 0 {
 		<-ctx.Done()
 		return nil
@@ -85,7 +86,7 @@ func runDemo(ctx context.Context, a *cli.App, o demoOptions) (err error) {
 }
 
 // addThisMachine returns the node's name, or "" where the hardware cannot be read.
-func addThisMachine(ctx context.Context, a *cli.App, l *ledger.Ledger) string {
+func addThisMachine(ctx context.Context, a *cli.App, l *api.Backend) string {
 	name := agent.Hostname()
 	found, err := discover.Local(ctx)
 	if err == nil {

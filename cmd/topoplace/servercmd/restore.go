@@ -10,6 +10,7 @@ import (
 
 	"github.com/topoplace/topoplace/cmd/topoplace/cli"
 	"github.com/topoplace/topoplace/cmd/topoplace/output"
+	"github.com/topoplace/topoplace/service/journal"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/store"
 	"github.com/topoplace/topoplace/store/bolt"
@@ -55,7 +56,7 @@ func restore(ctx context.Context, a *cli.App, path, target string, openTarget fu
 		return err
 	}
 	defer from.Close()
-	found, err := ledger.Verify(ctx, from)
+	found, err := journal.Verify(ctx, from)
 	if err != nil {
 		return fmt.Errorf("%s: %w", cli.FileLabel(path), err)
 	}
@@ -67,23 +68,23 @@ func restore(ctx context.Context, a *cli.App, path, target string, openTarget fu
 	if err != nil {
 		return err
 	}
-	epoch, err := ledger.Restore(ctx, from, into, localCaller())
+	epoch, err := journal.Restore(ctx, from, into, localUser())
 	err = errors.Join(err, into.Close())
-	if errors.Is(err, ledger.ErrNotEmpty) {
+	if errors.Is(err, journal.ErrNotEmpty) {
 		return cli.UsageErrorf("%s already holds a store, which is left alone: restore to another place", target)
 	}
 	if err != nil {
 		return fmt.Errorf("restoring to %s: %w", target, err)
 	}
-	found.Epoch, found.Paused = epoch, true
+	found.Epoch = journal.Epoch{ID: epoch, Paused: true}
 	printFindings(a, from, found)
 	a.Printf("\nRestored to %s. Start the server, account for the jobs placed since, and then run 'topoplace resume'.\n", output.Printable(target))
 	return nil
 }
 
-func localCaller() ledger.Caller {
+func localUser() string {
 	if me, err := user.Current(); err == nil {
-		return ledger.Caller{Name: me.Username}
+		return me.Username
 	}
-	return ledger.Caller{Name: ledger.SystemActor}
+	return ledger.SystemActor
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/topoplace/topoplace/cmd/topoplace/cli"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/journal"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
 	"github.com/topoplace/topoplace/service/server"
@@ -132,8 +133,8 @@ func accessFlags(_ *cli.App, cmd *cobra.Command, config *server.Config) func() e
 func ledgerFlags(_ *cli.App, cmd *cobra.Command, config *server.Config) func() error {
 	flags, o := cmd.Flags(), &config.Ledger
 	flags.StringSliceVar(&o.Levels, "topology-levels", place.DefaultLevels, "the node `labels` of the topology, widest first")
-	inventory := retentionFlags(cmd, "inventory", "versions of nodes", ledger.DefaultInventoryBytes, &o.Inventory)
-	events := retentionFlags(cmd, "event", "events of reservations", ledger.DefaultEventBytes, &o.Events)
+	inventory := retentionFlags(cmd, "inventory", "versions of nodes", journal.DefaultInventoryBytes, &o.Inventory)
+	events := retentionFlags(cmd, "event", "events of reservations", journal.DefaultEventBytes, &o.Events)
 	flags.DurationVar(&o.RequestMemory, "request-id-retention", ledger.DefaultRequestMemory, "how long a request id is remembered")
 	return func() error {
 		for i, label := range o.Levels {
@@ -148,9 +149,9 @@ func ledgerFlags(_ *cli.App, cmd *cobra.Command, config *server.Config) func() e
 	}
 }
 
-func retentionFlags(cmd *cobra.Command, kind, what string, bytes int64, into *ledger.Retention) func() error {
+func retentionFlags(cmd *cobra.Command, kind, what string, bytes int64, into *journal.Retention) func() error {
 	ageFlag, sizeFlag := kind+"-retention", kind+"-retention-size"
-	age := cmd.Flags().String(ageFlag, strconv.Itoa(int(ledger.DefaultRetentionAge/oneDay))+"d", "keep "+what+" for this `duration`")
+	age := cmd.Flags().String(ageFlag, strconv.Itoa(int(journal.DefaultRetentionAge/oneDay))+"d", "keep "+what+" for this `duration`")
 	size := cmd.Flags().String(sizeFlag, fleet.FormatBytes(bytes), "and within this `size`")
 	return func() error {
 		var errAge, errSize error
@@ -199,11 +200,11 @@ func spoolFlag(_ *cli.App, cmd *cobra.Command, config *server.Config) func() err
 		"the `folder` that a backup is copied to before it is sent (default: the temporary folder, or --data if that is read-only)")
 	return func() error {
 		// The data folder comes last, since a copy that filled its disk would fail commits.
-		config.Ledger.SpoolFolders = []string{os.TempDir(), config.Data}
+		config.History.SpoolFolders = []string{os.TempDir(), config.Data}
 		if *folder == "" {
 			return nil
 		}
-		config.Ledger.SpoolFolders = []string{*folder}
+		config.History.SpoolFolders = []string{*folder}
 		if info, err := os.Stat(*folder); err != nil || !info.IsDir() {
 			return fleet.Invalid("--backup-spool", "%q is not a folder", *folder)
 		}

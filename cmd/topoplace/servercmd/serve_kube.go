@@ -9,9 +9,9 @@ import (
 
 	"github.com/topoplace/topoplace/cmd/topoplace/cli"
 	"github.com/topoplace/topoplace/service/access"
+	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/kube"
-	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/server"
 )
 
@@ -56,8 +56,8 @@ func followCluster(config *server.Config, kubeconfig, agentAccount string, optio
 		}
 		config.Access.AgentOf = agents.Node
 	}
-	config.Extensions = append(config.Extensions, func(l *ledger.Ledger) (server.Extension, error) {
-		cluster, err := kube.New(l, core, options)
+	config.Extensions = append(config.Extensions, func(l *api.Backend) (server.Extension, error) {
+		cluster, err := kube.New(l.Ledger, l.Scheduler, l.Tracker, core, options)
 		if err != nil {
 			return server.Extension{}, err
 		}

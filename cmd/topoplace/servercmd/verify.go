@@ -16,7 +16,7 @@ import (
 
 	"github.com/topoplace/topoplace/cmd/topoplace/cli"
 	"github.com/topoplace/topoplace/cmd/topoplace/output"
-	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/journal"
 	"github.com/topoplace/topoplace/store"
 	"github.com/topoplace/topoplace/store/backup"
 	"github.com/topoplace/topoplace/store/bolt"
@@ -38,7 +38,7 @@ that it leads to the current state, and that no CPU or device was granted twice.
 				return err
 			}
 			defer s.Close()
-			found, err := ledger.Verify(cmd.Context(), s)
+			found, err := journal.Verify(cmd.Context(), s)
 			if err != nil {
 				return fmt.Errorf("%s: %w", cli.FileLabel(args[0]), err)
 			}
@@ -103,7 +103,7 @@ func readBackup(file io.Reader) (*backup.Image, error) {
 	return image, err
 }
 
-func firstProblems(found ledger.Findings) []string {
+func firstProblems(found journal.Findings) []string {
 	const most = 20
 	if len(found.Problems) <= most {
 		return found.Problems
@@ -111,16 +111,16 @@ func firstProblems(found ledger.Findings) []string {
 	return append(slices.Clone(found.Problems[:most]), fmt.Sprintf("and %d more problems", len(found.Problems)-most))
 }
 
-func printFindings(a *cli.App, of store.Store, found ledger.Findings) {
+func printFindings(a *cli.App, of store.Store, found journal.Findings) {
 	if image, ok := of.(*backup.Image); ok {
 		a.PrintField("Taken", image.Info.Taken.UTC().Format(time.RFC3339))
 	}
 	a.PrintField("Revision", output.Decimal(found.Revision))
 	a.PrintField("History from", output.Decimal(found.Compacted))
-	a.PrintField("Epoch", found.Epoch)
+	a.PrintField("Epoch", found.Epoch.ID)
 	a.PrintField("Nodes", output.Decimal(int64(found.Nodes)))
 	a.PrintField("Reservations", output.Decimal(int64(found.Reservations)))
-	if found.Paused {
+	if found.Epoch.Paused {
 		a.PrintField("State", "paused")
 	}
 }

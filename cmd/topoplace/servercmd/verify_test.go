@@ -7,12 +7,13 @@ import (
 	"testing"
 
 	"github.com/topoplace/topoplace/store/backup"
+	"github.com/topoplace/topoplace/store/memory"
 )
 
 func TestGzippedBackupIsReadWholeOrNotAtAll(t *testing.T) {
 	var file bytes.Buffer
 	zip := gzip.NewWriter(&file)
-	_, err := backup.Write(t.Context(), zip, &backup.Image{Info: backup.Info{Revision: 7}})
+	_, err := backup.Write(t.Context(), zip, memory.New())
 	if err := errors.Join(err, zip.Close()); err != nil {
 		t.Fatal(err)
 	}

@@ -269,8 +269,12 @@ type GetReservationHistoryRequest struct {
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The namespace. The default is "default".
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// The most events, counted from the newest. Zero is the server's default.
-	Limit         int32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	// The most events on a page. The first page has the newest. Zero is the server's default.
+	Limit int32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	// The previous page's token.
+	PageToken string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Only the events of the reservation with this uid. Empty is every one that has had the name.
+	Uid           string `protobuf:"bytes,5,opt,name=uid,proto3" json:"uid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -326,11 +330,27 @@ func (x *GetReservationHistoryRequest) GetLimit() int32 {
 	return 0
 }
 
+func (x *GetReservationHistoryRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+func (x *GetReservationHistoryRequest) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
 // The kept events of a reservation name.
 type GetReservationHistoryResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The events, oldest first.
-	Events        []*Event `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
+	Events []*Event `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
+	// Fetches the events before these. Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -372,6 +392,13 @@ func (x *GetReservationHistoryResponse) GetEvents() []*Event {
 	return nil
 }
 
+func (x *GetReservationHistoryResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
 var File_topoplace_v1_watch_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_watch_proto_rawDesc = "" +
@@ -394,13 +421,17 @@ const file_topoplace_v1_watch_proto_rawDesc = "" +
 	"\x04node\x18\a \x01(\v2\x12.topoplace.v1.NodeH\x00R\x04node\x12=\n" +
 	"\vreservation\x18\b \x01(\v2\x19.topoplace.v1.ReservationH\x00R\vreservation\x12+\n" +
 	"\x05quota\x18\t \x01(\v2\x13.topoplace.v1.QuotaH\x00R\x05quotaB\b\n" +
-	"\x06object\"f\n" +
+	"\x06object\"\x97\x01\n" +
 	"\x1cGetReservationHistoryRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x14\n" +
-	"\x05limit\x18\x03 \x01(\x05R\x05limit\"L\n" +
+	"\x05limit\x18\x03 \x01(\x05R\x05limit\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\x12\x10\n" +
+	"\x03uid\x18\x05 \x01(\tR\x03uid\"t\n" +
 	"\x1dGetReservationHistoryResponse\x12+\n" +
-	"\x06events\x18\x01 \x03(\v2\x13.topoplace.v1.EventR\x06eventsB=Z;github.com/topoplace/topoplace/gen/topoplace/v1;topoplacev1b\x06proto3"
+	"\x06events\x18\x01 \x03(\v2\x13.topoplace.v1.EventR\x06events\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageTokenB=Z;github.com/topoplace/topoplace/gen/topoplace/v1;topoplacev1b\x06proto3"
 
 var (
 	file_topoplace_v1_watch_proto_rawDescOnce sync.Once

@@ -19,11 +19,11 @@ func Report(r *pb.ReportNodeRequest) (*fleet.Report, error) {
 	if err := checkReport(r); err != nil {
 		return nil, err
 	}
-	return ReportOn(machine, r)
+	return ReportOn(machine, r), nil
 }
 
 // ReportOn builds a report that was once accepted, on its machine. It checks nothing, and ignores the request's own machine.
-func ReportOn(machine *fleet.Machine, r *pb.ReportNodeRequest) (*fleet.Report, error) {
+func ReportOn(machine *fleet.Machine, r *pb.ReportNodeRequest) *fleet.Report {
 	reserve := r.GetSystemReserve()
 	return &fleet.Report{
 		Labels: r.GetLabels(), Taints: Map(r.GetTaints(), taintOf), Machine: machine, Kubelet: kubeletOf(r.GetKubelet()),
@@ -33,7 +33,7 @@ func ReportOn(machine *fleet.Machine, r *pb.ReportNodeRequest) (*fleet.Report, e
 			CPUs: valueOf(fleet.ParseCPUSet(reserve.GetCpus())), Memory: amountOf(fleet.ResourceMemory, reserve.GetMemory()),
 			GrantIsolated: reserve.GetGrantIsolatedCpus(),
 		},
-	}, nil
+	}
 }
 
 // MaxDuration bounds a hold's ttl and an agent's interval.

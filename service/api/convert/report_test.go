@@ -70,10 +70,7 @@ func TestStoredReportIsNotCheckedAgain(t *testing.T) {
 		if _, err := convert.Report(stored); err == nil {
 			t.Errorf("%s: accepted as a request", tc.new)
 		}
-		report, err := convert.ReportOn(convert.DecodeMachine(stored.GetMachine()), stored)
-		if err != nil {
-			t.Fatalf("%s: %v", tc.new, err)
-		}
+		report := convert.ReportOn(convert.DecodeMachine(stored.GetMachine()), stored)
 		if diff := cmp.Diff(stored, convert.ReportProto("n1", report), protocmp.Transform()); diff != "" {
 			t.Errorf("%s: %s", tc.new, diff)
 		}

@@ -4,13 +4,15 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"log/slog"
 	"reflect"
 	"slices"
 	"testing"
 
+	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/scheduler"
 	"github.com/topoplace/topoplace/store/bolt"
 )
 
@@ -41,12 +43,12 @@ func TestReplayWithRestarts(t *testing.T) {
 
 func replayWithRestarts(t *testing.T, s *scenario) (steps int) {
 	dir := t.TempDir()
-	once := func(use func(*ledger.Ledger) error) error {
+	once := func(use func(*api.Backend) error) error {
 		store := must(bolt.Open(dir))
-		l := must(ledger.Open(t.Context(), store, ledger.Options{Logger: slog.New(slog.DiscardHandler)}))
+		l := must(api.OpenBackend(t.Context(), store, api.BackendOptions{}))
 		return errors.Join(use(l), l.Close(), store.Close())
 	}
-	if err := once(func(l *ledger.Ledger) error {
+	if err := once(func(l *api.Backend) error {
 		_, _, err := l.ReportNode(t.Context(), ledger.Caller{}, "node", s.report())
 		return err
 	}); err != nil {
@@ -54,7 +56,7 @@ func replayWithRestarts(t *testing.T, s *scenario) (steps int) {
 	}
 	live := map[string]bool{}
 	for i, step := range s.Steps[:s.followable()] {
-		if err := once(func(l *ledger.Ledger) (err error) {
+		if err := once(func(l *api.Backend) (err error) {
 			if step.Add != nil {
 				live[step.Add.Name] = step.Expect.Admitted
 				return reserve(t, l, step.Add, &step.Expect)
@@ -72,9 +74,9 @@ func replayWithRestarts(t *testing.T, s *scenario) (steps int) {
 	return steps
 }
 
-func reserve(t *testing.T, l *ledger.Ledger, p *pod, want *outcome) error {
-	r, _, err := l.Reserve(t.Context(), ledger.Caller{}, ledger.ReserveRequest{Key: keyOf(p.Name), Workload: p.workload()})
-	if noFit, ok := errors.AsType[*ledger.NoFitError](err); ok {
+func reserve(t *testing.T, l *api.Backend, p *pod, want *outcome) error {
+	r, _, err := l.Reserve(t.Context(), ledger.Caller{}, scheduler.ReserveRequest{Key: keyOf(p.Name), Workload: p.workload()})
+	if noFit, ok := errors.AsType[*place.NoFit](err); ok {
 		return want.verdictError(noFit.Nearest.Refusal)
 	} else if err != nil {
 		return fmt.Errorf("reserving: %w", err)

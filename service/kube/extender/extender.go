@@ -17,8 +17,10 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/kube/pods"
 	kubesync "github.com/topoplace/topoplace/service/kube/sync"
 	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/scheduler"
 )
 
 const (
@@ -37,20 +39,22 @@ type Options struct {
 
 // Extender answers kube-scheduler, and wakes the pods that it refused when room appears.
 type Extender struct {
-	options Options
-	ledger  *ledger.Ledger
-	core    rest.Interface
-	syncer  *kubesync.Syncer
-	waiting *refusedPods
-	metrics *metrics
+	options   Options
+	ledger    *ledger.Ledger
+	scheduler *scheduler.Scheduler
+	tracker   *pods.Tracker
+	core      rest.Interface
+	syncer    *kubesync.Syncer
+	waiting   *refusedPods
+	metrics   *metrics
 	// steering serializes filter calls, from the screening of nodes to the hold.
 	steering sync.Mutex
 }
 
 // New returns an Extender that steers no pod until the syncer has caught up.
-func New(l *ledger.Ledger, core rest.Interface, syncer *kubesync.Syncer, o Options) *Extender {
+func New(l *ledger.Ledger, s *scheduler.Scheduler, tracker *pods.Tracker, core rest.Interface, syncer *kubesync.Syncer, o Options) *Extender {
 	waiting := &refusedPods{pods: map[string]*waiter{}}
-	return &Extender{options: o, ledger: l, core: core, syncer: syncer, waiting: waiting, metrics: newMetrics(waiting)}
+	return &Extender{options: o, ledger: l, scheduler: s, tracker: tracker, core: core, syncer: syncer, waiting: waiting, metrics: newMetrics(waiting)}
 }
 
 // Handler serves POST /filter and POST /preempt.

@@ -10,8 +10,10 @@ import (
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/kube/pods"
 	kubesync "github.com/topoplace/topoplace/service/kube/sync"
 	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/place"
 )
 
 const (
@@ -124,10 +126,10 @@ func (e *Extender) holdTTL(pod *corev1.Pod) time.Duration {
 	return e.options.HoldTTL
 }
 
-func shapeOf(pod ledger.Pod) *fleet.Shape { return pod.Workload.Groups[0].Shape }
+func shapeOf(pod pods.Pod) *fleet.Shape { return pod.Workload.Groups[0].Shape }
 
 // steer holds a place, waiting briefly if the only room is on a deferred node.
-func (e *Extender) steer(ctx context.Context, pod ledger.Pod, offered []string, ttl time.Duration) (decision, error) {
+func (e *Extender) steer(ctx context.Context, pod pods.Pod, offered []string, ttl time.Duration) (decision, error) {
 	if node, err := e.keepHold(ctx, pod, offered); err != nil || node != "" {
 		return decision{outcome: held, nodes: []string{node}}, err
 	}
@@ -152,7 +154,7 @@ func (e *Extender) steer(ctx context.Context, pod ledger.Pod, offered []string, 
 	}
 }
 
-func (e *Extender) screenNodes(ctx context.Context, pod ledger.Pod, offered []string) (screening, error) {
+func (e *Extender) screenNodes(ctx context.Context, pod pods.Pod, offered []string) (screening, error) {
 	syncedAt, err := e.syncer.SyncedAt()
 	if err != nil {
 		return screening{}, err
@@ -166,7 +168,7 @@ func (e *Extender) screenNodes(ctx context.Context, pod ledger.Pod, offered []st
 
 // keepHold returns the node of the pod's earlier hold if it still serves, and
 // otherwise releases that hold. The scheduler asks again when a binding fails.
-func (e *Extender) keepHold(ctx context.Context, pod ledger.Pod, offered []string) (string, error) {
+func (e *Extender) keepHold(ctx context.Context, pod pods.Pod, offered []string) (string, error) {
 	if _, err := e.syncer.SyncedAt(); err != nil {
 		return "", err
 	}
@@ -174,7 +176,7 @@ func (e *Extender) keepHold(ctx context.Context, pod ledger.Pod, offered []strin
 	if err != nil {
 		return "", err
 	}
-	r := snapshot.ReservationOfPod(pod.Key)
+	r := pods.ReservationOf(snapshot, pod.Key)
 	switch {
 	case r == nil:
 		return "", nil
@@ -182,7 +184,7 @@ func (e *Extender) keepHold(ctx context.Context, pod ledger.Pod, offered []strin
 		return "", errors.New("a pod of this name is still recorded on " + r.Members[0].Node)
 	}
 	ref, name := ledger.Ref{Key: r.Key, UID: r.UID}, r.Members[0].Node
-	if ledger.PodUID(r) == pod.UID && r.Workload.Encoded == pod.Workload.Encoded && slices.Contains(offered, name) &&
+	if pods.UIDOf(r) == pod.UID && r.Workload.Encoded == pod.Workload.Encoded && slices.Contains(offered, name) &&
 		observed(snapshot.Snapshot.Node(name)) && !r.Degraded() {
 		_, err = e.ledger.Renew(ctx, kubesync.Caller, ref, 0)
 	} else {
@@ -195,10 +197,10 @@ func (e *Extender) keepHold(ctx context.Context, pod ledger.Pod, offered []strin
 	return name, err
 }
 
-func (e *Extender) tryHold(ctx context.Context, pod ledger.Pod, nodes screening, ttl time.Duration) (decision, error) {
+func (e *Extender) tryHold(ctx context.Context, pod pods.Pod, nodes screening, ttl time.Duration) (decision, error) {
 	d := decision{outcome: refused, unobserved: nodes.unobserved}
 	if len(nodes.open) > 0 {
-		r, err := e.ledger.HoldPod(ctx, kubesync.Caller, pod, nodes.open, ttl)
+		r, err := e.tracker.HoldPod(ctx, kubesync.Caller, pod, nodes.open, ttl)
 		switch reason := ledger.ReasonOf(err); {
 		case reason == ledger.ReasonNoFit || reason == ledger.ReasonSearchLimit || reason == ledger.ReasonQuotaExceeded:
 			d.refuse(nodes.open, refusalText(err, len(nodes.open)))
@@ -224,7 +226,7 @@ func (e *Extender) tryHold(ctx context.Context, pod ledger.Pod, nodes screening,
 
 // refusalText gives all nodes one reason, which the scheduler prints once with their number.
 func refusalText(refusal error, nodes int) string {
-	if noFit, ok := errors.AsType[*ledger.NoFitError](refusal); ok && nodes == 1 && noFit.Nearest != nil && noFit.Nearest.Refusal != nil {
+	if noFit, ok := errors.AsType[*place.NoFit](refusal); ok && nodes == 1 && noFit.Nearest != nil && noFit.Nearest.Refusal != nil {
 		return noFit.Nearest.Refusal.Message
 	}
 	return refusal.Error()

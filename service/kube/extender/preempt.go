@@ -9,6 +9,7 @@ import (
 
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/kube/pods"
 	kubesync "github.com/topoplace/topoplace/service/kube/sync"
 	"github.com/topoplace/topoplace/service/ledger"
 )
@@ -76,7 +77,7 @@ func makesRoom(snapshot *ledger.Snapshot, node string, victims *extenderv1.MetaV
 	for _, m := range n.Members {
 		r := snapshot.Reservation(m.Owner)
 		evicted := r != nil && slices.ContainsFunc(victims.Pods, func(p *extenderv1.MetaPod) bool {
-			return p != nil && p.UID != "" && p.UID == ledger.PodUID(r)
+			return p != nil && p.UID != "" && p.UID == pods.UIDOf(r)
 		})
 		if evicted || m.Terminating {
 			after = fit.Remove(after, m)

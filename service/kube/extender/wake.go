@@ -18,9 +18,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/topoplace/topoplace/service/kube/pods"
 	kubesync "github.com/topoplace/topoplace/service/kube/sync"
-	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/scheduler"
 )
 
 // WakeAnnotation is set to the time at which a waiting pod was last woken. Any
@@ -47,7 +48,7 @@ var wakeBackoff = wait.Backoff{Duration: 2 * time.Second, Factor: 2, Cap: 2 * ti
 
 // waiter is a pod that was refused.
 type waiter struct {
-	ledger.Pod
+	pods.Pod
 	created, refused time.Time
 	// offered has the nodes' names, sorted, with spaces between. Most pods share one list.
 	offered  unique.Handle[string]
@@ -66,7 +67,7 @@ type refusedPods struct {
 	pods map[string]*waiter
 }
 
-func (r *refusedPods) add(pod ledger.Pod, created time.Time, offered []string, deferred bool) {
+func (r *refusedPods) add(pod pods.Pod, created time.Time, offered []string, deferred bool) {
 	w := &waiter{Pod: pod, created: created, refused: time.Now(), deferred: deferred, backoff: wakeBackoff}
 	w.offered = unique.Make(strings.Join(slices.Sorted(slices.Values(offered)), " "))
 	r.mu.Lock()
@@ -196,7 +197,7 @@ func (e *Extender) hasRoom(ctx context.Context, w *waiter) (bool, error) {
 	if err != nil || len(nodes.open) == 0 {
 		return false, err
 	}
-	placement, err := e.ledger.Place(ctx, ledger.PlaceRequest{Request: place.Request{Workload: w.Workload, Owner: w.Key, Held: true, Nodes: nodes.open}})
+	placement, err := e.scheduler.Place(ctx, scheduler.PlaceRequest{Request: place.Request{Workload: w.Workload, Owner: w.Key, Held: true, Nodes: nodes.open}})
 	return err == nil && len(placement.Members) > 0, err
 }
 

@@ -9,7 +9,7 @@ import (
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/kube/manifest"
-	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/kube/pods"
 )
 
 // staticUIDAnnotation, on a static pod's mirror, holds the UID that the kubelet uses.
@@ -37,8 +37,8 @@ func rejection(pod *corev1.Pod) string {
 //
 // If the pod's rules or labels exceed the ledger's limits, they are all left out.
 // kube-scheduler has applied them, and the pod's resources must still count.
-func DescribePod(pod *corev1.Pod) (ledger.Pod, error) {
-	described := ledger.Pod{Key: keyOf(pod), UID: string(pod.UID), Node: pod.Spec.NodeName, Terminating: pod.DeletionTimestamp != nil}
+func DescribePod(pod *corev1.Pod) (pods.Pod, error) {
+	described := pods.Pod{Key: keyOf(pod), UID: string(pod.UID), Node: pod.Spec.NodeName, Terminating: pod.DeletionTimestamp != nil}
 	if _, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; mirror {
 		described.StaticUID = pod.Annotations[staticUIDAnnotation]
 	}

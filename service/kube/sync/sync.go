@@ -21,7 +21,9 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/journal"
 	"github.com/topoplace/topoplace/service/kube/manifest"
+	"github.com/topoplace/topoplace/service/kube/pods"
 	"github.com/topoplace/topoplace/service/ledger"
 )
 
@@ -71,6 +73,7 @@ func podItem(pod *corev1.Pod) item   { return item{kind: podKind, Key: keyOf(pod
 // Syncer is the only writer of what the cluster says.
 type Syncer struct {
 	ledger     *ledger.Ledger
+	tracker    *pods.Tracker
 	logger     *slog.Logger
 	nodes      informer[corev1.Node]
 	namespaces informer[corev1.Namespace]
@@ -83,8 +86,8 @@ type Syncer struct {
 }
 
 // New returns a Syncer that does nothing until it is run.
-func New(l *ledger.Ledger, core rest.Interface, logger *slog.Logger) (*Syncer, error) {
-	s := &Syncer{ledger: l, logger: logger, queue: workqueue.NewTyped[item](), deletedNodes: expiring.NewExpiring()}
+func New(l *ledger.Ledger, tracker *pods.Tracker, core rest.Interface, logger *slog.Logger) (*Syncer, error) {
+	s := &Syncer{ledger: l, tracker: tracker, logger: logger, queue: workqueue.NewTyped[item](), deletedNodes: expiring.NewExpiring()}
 	return s, s.makeInformers(core)
 }
 
@@ -173,8 +176,11 @@ func (s *Syncer) allItems(ctx context.Context, queued []item) ([]item, error) {
 	if err != nil {
 		return nil, err
 	}
-	namespaces, err := s.ledger.Namespaces(ctx, fleet.ManagerKubernetes)
-	if err != nil {
+	var namespaces []string
+	if err := s.ledger.Read(ctx, func(state *ledger.State) error {
+		namespaces = state.NamespacesOf(fleet.ManagerKubernetes)
+		return nil
+	}); err != nil {
 		return nil, err
 	}
 	all := workqueue.NewTyped[item]()
@@ -188,7 +194,7 @@ func (s *Syncer) allItems(ctx context.Context, queued []item) ([]item, error) {
 	}
 	for r := range snapshot.Reservations() {
 		if r.Manager == fleet.ManagerKubernetes {
-			all.Add(item{kind: podKind, Key: ledger.PodKey(r), uid: ledger.PodUID(r)})
+			all.Add(item{kind: podKind, Key: pods.KeyOf(r), uid: pods.UIDOf(r)})
 		}
 	}
 	for _, next := range queued {
@@ -210,7 +216,7 @@ func (s *Syncer) allItems(ctx context.Context, queued []item) ([]item, error) {
 func (s *Syncer) apply(ctx context.Context, items []item) error {
 	var writes errgroup.Group
 	writes.SetLimit(concurrentWrites)
-	var pods []item
+	var podItems []item
 	for _, next := range items {
 		switch next.kind {
 		case nodeKind:
@@ -218,21 +224,21 @@ func (s *Syncer) apply(ctx context.Context, items []item) error {
 		case namespaceKind:
 			writes.Go(func() error { return s.syncNamespace(ctx, next.Name) })
 		case podKind:
-			pods = append(pods, next)
+			podItems = append(podItems, next)
 		case resyncKind:
 		}
 	}
 	if err := writes.Wait(); err != nil {
 		return err
 	}
-	for batch := range slices.Chunk(pods, podsPerCommit) {
-		var states []ledger.Pod
+	for batch := range slices.Chunk(podItems, podsPerCommit) {
+		var states []pods.Pod
 		for _, next := range batch {
 			if state, decided := s.podState(next); decided {
 				states = append(states, state)
 			}
 		}
-		if err := s.ledger.SyncPods(ctx, Caller, states); err != nil {
+		if err := s.tracker.SyncPods(ctx, Caller, states); err != nil {
 			return err
 		}
 	}
@@ -251,32 +257,43 @@ func (s *Syncer) syncNode(ctx context.Context, name string) error {
 		layer = &fleet.ClusterNode{Unschedulable: true}
 	}
 	layer.Manager = fleet.ManagerKubernetes
-	return s.ledger.SetClusterNode(ctx, Caller, name, layer)
+	return s.setClusterLayer(ctx, name, layer)
+}
+
+func (s *Syncer) setClusterLayer(ctx context.Context, name string, layer *fleet.ClusterNode) error {
+	return s.ledger.Write(ctx, Caller, func(t *ledger.Txn) error {
+		_, err := t.SetClusterLayer(name, layer, journal.CauseSynced)
+		return err
+	})
 }
 
 // dropNode can be needed twice for one node. An agent that outlives its Node reports
 // it again, without the cluster's layer, and then falls silent.
 func (s *Syncer) dropNode(ctx context.Context, name string) error {
 	if _, again := s.deletedNodes.Get(name); again {
-		if err := s.ledger.SetClusterNode(ctx, Caller, name, &fleet.ClusterNode{Manager: fleet.ManagerKubernetes}); err != nil {
+		if err := s.setClusterLayer(ctx, name, &fleet.ClusterNode{Manager: fleet.ManagerKubernetes}); err != nil {
 			return err
 		}
 	}
 	s.deletedNodes.Set(name, nil, deletedNodeTTL)
-	return s.ledger.DropClusterNode(ctx, Caller, name)
+	return s.tracker.DropNode(ctx, Caller, name)
 }
 
 func (s *Syncer) syncNamespace(ctx context.Context, name string) error {
 	namespace := s.namespaces.get(fleet.Key{Name: name})
-	if namespace == nil {
-		return s.ledger.DeleteNamespace(ctx, Caller, name)
-	}
-	return s.ledger.SetNamespace(ctx, Caller, name, fleet.ManagerKubernetes, namespace.Labels)
+	return s.ledger.Write(ctx, Caller, func(t *ledger.Txn) error {
+		if namespace == nil {
+			t.DeleteNamespace(name)
+		} else {
+			t.PutNamespace(&journal.Namespace{Name: name, Manager: fleet.ManagerKubernetes, Labels: namespace.Labels}, journal.CauseSynced)
+		}
+		return nil
+	})
 }
 
 // podState reports false for a pod that still waits, whose hold is left alone.
-func (s *Syncer) podState(changed item) (ledger.Pod, bool) {
-	ended := ledger.Pod{Key: changed.Key, UID: changed.uid, Ended: true}
+func (s *Syncer) podState(changed item) (pods.Pod, bool) {
+	ended := pods.Pod{Key: changed.Key, UID: changed.uid, Ended: true}
 	pod := s.pods.get(changed.Key)
 	switch {
 	case pod == nil || string(pod.UID) != changed.uid:
@@ -285,7 +302,7 @@ func (s *Syncer) podState(changed item) (ledger.Pod, bool) {
 		ended.Rejection = rejection(pod)
 		return ended, true
 	case pod.Spec.NodeName == "":
-		return ledger.Pod{}, false
+		return pods.Pod{}, false
 	case s.nodes.get(fleet.Key{Name: pod.Spec.NodeName}) == nil:
 		return ended, true
 	}

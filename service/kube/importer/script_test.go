@@ -1,0 +1,9 @@
+package importer_test
+
+import (
+	"testing"
+
+	"github.com/topoplace/topoplace/service/ledger/ledgertest"
+)
+
+func TestScripts(t *testing.T) { ledgertest.RunScripts(t) }

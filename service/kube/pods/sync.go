@@ -1,0 +1,161 @@
+package pods
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/topoplace/topoplace/service/fit"
+	"github.com/topoplace/topoplace/service/fit/kubelet"
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/journal"
+	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/scheduler"
+)
+
+// Pod is what a cluster says about one pod.
+type Pod struct {
+	fleet.Key
+	UID string
+	// StaticUID is the UID by which its kubelet knows a static pod.
+	StaticUID string
+	// Workload has one member. A pod that has ended needs none.
+	Workload    *fleet.Workload
+	Node        string
+	Terminating bool
+	// Ended is set once the pod has finished or is gone.
+	Ended bool
+	// Rejection is the kubelet's reason, if that is how the pod ended.
+	Rejection string
+}
+
+func (p *Pod) identity() *fleet.Pod {
+	return &fleet.Pod{Name: p.Name, UID: p.UID, StaticUID: p.StaticUID}
+}
+
+// HoldPod reserves a place on one of the nodes for a pod that has no reservation.
+func (p *Tracker) HoldPod(ctx context.Context, by ledger.Caller, pod Pod, nodes []string, ttl time.Duration) (*fleet.Reservation, error) {
+	request := scheduler.ReserveRequest{Workload: pod.Workload, TTL: ttl, Nodes: nodes, Pod: pod.identity(), Manager: fleet.ManagerKubernetes}
+	if err := p.ledger.Read(ctx, func(s *ledger.State) error {
+		request.Key = keyFor(s, pod.Key)
+		return nil
+	}); err != nil {
+		return nil, err
+	}
+	r, _, err := p.scheduler.Reserve(ctx, by, request)
+	return r, err
+}
+
+// SyncPods records, in order and in one commit, pods that are bound or have
+// ended. They are facts, so none is refused. What is unchanged writes nothing.
+func (p *Tracker) SyncPods(ctx context.Context, by ledger.Caller, pods []Pod) error {
+	return p.write(ctx, by, func(t podTxn) error {
+		for i := range pods {
+			t.sync(&pods[i])
+		}
+		return nil
+	})
+}
+
+// DropNode removes a node that has left its cluster, and ends the reservations
+// of its pods. It does nothing to a node that no cluster knows.
+func (p *Tracker) DropNode(ctx context.Context, by ledger.Caller, name string) error {
+	return p.write(ctx, by, func(t podTxn) error {
+		n := t.Node(name)
+		if n == nil || n.Cluster == nil {
+			return nil
+		}
+		for _, m := range t.sortedMembersOn(name) {
+			if r := t.Reservation(m.Owner); r != nil && (r.Manager == n.Cluster.Manager || r.Manager == fleet.ManagerKubelet) {
+				t.End(r, fleet.Released, journal.CauseVanished)
+			}
+		}
+		t.DepartNode(name)
+		delete(p.observations, name)
+		return nil
+	})
+}
+
+func (t podTxn) sync(p *Pod) {
+	r := ReservationOf(t, p.Key)
+	switch {
+	case p.Ended:
+		if r != nil && UIDOf(r) == p.UID {
+			t.scoreRejection(r, p.Rejection)
+			t.endPod(r, fleet.Released, journal.CauseReleased)
+		}
+	case r == nil:
+		t.addPod(p)
+	case UIDOf(r) != p.UID || r.Members[0].Node != p.Node:
+		t.endPod(r, fleet.Replaced, journal.CauseReplaced)
+		t.addPod(p)
+	default:
+		t.updatePod(r, p)
+	}
+}
+
+func (t podTxn) endPod(r *fleet.Reservation, as fleet.State, cause journal.Cause) {
+	if last := t.tracker.observations[r.Members[0].Node]; last != nil && r.State == fleet.Active {
+		last.forget(KeyOf(r), kubeletUID(r))
+	}
+	t.End(r, as, cause)
+}
+
+// updatePod confirms a hold, and follows a pod's labels, size and deletion. The pod keeps its place.
+func (t podTxn) updatePod(r *fleet.Reservation, p *Pod) {
+	if r.State == fleet.Active && r.Members[0].Terminating == p.Terminating && r.Workload.Equal(p.Workload) {
+		return
+	}
+	before := t.Node(p.Node)
+	next := r.Activated()
+	next.Workload, next.Members[0].Workload, next.Members[0].Terminating = p.Workload, p.Workload, p.Terminating
+	cause := journal.CauseSynced
+	if r.State == fleet.Held {
+		cause = journal.CauseConfirmed
+	}
+	t.Save(r, next, cause)
+	t.MarkNodeDirty(p.Node)
+	if before != nil && r.Members[0].Certainty == fleet.CertaintyObserved {
+		// The agent has shown which memory the pod has, so nothing is presumed from its start.
+		t.SetMemoryGroups(p.Node, before.MemoryGroups)
+	}
+}
+
+// addPod records a pod that was bound without a hold, in place of whatever stood for it.
+func (t podTxn) addPod(p *Pod) {
+	if r := t.Reservation(p.Key); r != nil && strings.HasPrefix(r.Manager, fleet.ManagerImport) {
+		t.End(r, fleet.Replaced, journal.CauseReplaced)
+	}
+	key := keyFor(t, p.Key)
+	if taken := t.Reservation(key); taken != nil {
+		t.End(taken, fleet.Replaced, journal.CauseReplaced)
+	}
+	m := &fleet.Member{Owner: key, Workload: p.Workload, Node: p.Node, Terminating: p.Terminating, Pod: p.identity()}
+	r := &fleet.Reservation{Key: key, State: fleet.Active, Workload: p.Workload, Members: []*fleet.Member{m}, Manager: fleet.ManagerKubernetes}
+
+	containers, seen := t.seenWhole(r)
+	if !seen {
+		m.Allocation = expectation(t.Node(p.Node), m.Shape())
+		t.Save(nil, r, journal.CauseSynced)
+		return
+	}
+	// The observation that showed the pod had its memory too, so the groups stay as they are.
+	if untracked := t.Reservation(suffixed(p.Key, p.Node)); untracked != nil && untracked.Manager == fleet.ManagerKubelet {
+		t.End(untracked, fleet.Replaced, journal.CauseReplaced)
+	}
+	n := t.Node(p.Node)
+	m.Allocation = fit.Observed(n, m.Shape(), containers)
+	t.Save(nil, r, journal.CauseSynced)
+	t.SetMemoryGroups(p.Node, n.MemoryGroups)
+}
+
+// seenWhole returns what the agent last saw of a reservation's pod, unless that was not yet everything.
+func (t podTxn) seenWhole(r *fleet.Reservation) ([]fleet.ContainerAllocation, bool) {
+	m := r.Members[0]
+	n, last := t.Node(m.Node), t.tracker.observations[m.Node]
+	if n == nil || n.Unobserved() || last == nil || last.bootID != n.Status.ObservedBootID {
+		return nil, false
+	}
+	containers, seen := last.find(KeyOf(r), kubeletUID(r))
+	return containers, seen && !kubelet.Lacks(n.Node, m.Shape(), containers)
+}

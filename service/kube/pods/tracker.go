@@ -1,0 +1,107 @@
+// Package pods keeps a reservation for each pod of a live cluster.
+//
+// Two sources tell of a pod, in either order. The cluster says where it is bound
+// and when it ends, and the node's agent says which CPUs, memory and devices its
+// kubelet gave it. Until the agent has, the reservation holds a prediction.
+package pods
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"slices"
+
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/scheduler"
+)
+
+// Tracker is safe for concurrent use.
+type Tracker struct {
+	ledger    *ledger.Ledger
+	scheduler *scheduler.Scheduler
+	logger    *slog.Logger
+	scorecard scorecard
+	// observations is by node. It is used only inside the ledger's transactions, which take turns.
+	observations map[string]*lastObservation
+}
+
+// NewTracker returns a tracker of the pods in a ledger.
+func NewTracker(l *ledger.Ledger, s *scheduler.Scheduler, logger *slog.Logger) *Tracker {
+	return &Tracker{ledger: l, scheduler: s, logger: logger, observations: map[string]*lastObservation{}}
+}
+
+// podTxn is a transaction on pods.
+type podTxn struct {
+	*ledger.Txn
+	tracker *Tracker
+}
+
+func (p *Tracker) write(ctx context.Context, by ledger.Caller, change func(podTxn) error) error {
+	return p.ledger.Write(ctx, by, func(t *ledger.Txn) error { return change(podTxn{t, p}) })
+}
+
+// sortedMembersOn returns a node's members in an order that does not depend on how they came.
+func (t podTxn) sortedMembersOn(node string) []*fleet.Member {
+	return slices.SortedFunc(slices.Values(t.MembersOn(node)), fleet.CompareMembers)
+}
+
+// KeyOf names the pod that a reservation of one member stands for. Without a
+// pod of its own, that is any pod of the reservation's name.
+func KeyOf(r *fleet.Reservation) fleet.Key {
+	if pod := r.Members[0].Pod; pod != nil {
+		return fleet.Key{Namespace: r.Namespace, Name: pod.Name}
+	}
+	return r.Key
+}
+
+// UIDOf returns the UID of the pod that a reservation stands for, if the cluster has told of it.
+func UIDOf(r *fleet.Reservation) string {
+	if len(r.Members) == 0 || r.Members[0].Pod == nil {
+		return ""
+	}
+	return r.Members[0].Pod.UID
+}
+
+// kubeletUID is the UID by which its kubelet knows a reservation's pod.
+func kubeletUID(r *fleet.Reservation) string {
+	if pod := r.Members[0].Pod; pod != nil {
+		return cmp.Or(pod.StaticUID, pod.UID)
+	}
+	return ""
+}
+
+// suffixed returns a name for a pod's reservation that no pod has, since their names have no "@".
+func suffixed(pod fleet.Key, suffix string) fleet.Key {
+	return fleet.Key{Namespace: pod.Namespace, Name: pod.Name + "@" + suffix}
+}
+
+// keysFor returns the names that the cluster's reservation for a pod may have.
+// The second serves where a caller has taken the first.
+func keysFor(pod fleet.Key) [2]fleet.Key {
+	return [2]fleet.Key{pod, suffixed(pod, fleet.ManagerKubernetes)}
+}
+
+// reservations is a ledger's state or a snapshot of it.
+type reservations interface {
+	Reservation(fleet.Key) *fleet.Reservation
+}
+
+// ReservationOf returns the cluster's live reservation for a pod's name, or nil.
+func ReservationOf(in reservations, pod fleet.Key) *fleet.Reservation {
+	for _, key := range keysFor(pod) {
+		if r := in.Reservation(key); r != nil && r.Manager == fleet.ManagerKubernetes {
+			return r
+		}
+	}
+	return nil
+}
+
+// keyFor returns the name for a pod's new reservation. It is free unless callers have taken both.
+func keyFor(in reservations, pod fleet.Key) fleet.Key {
+	keys := keysFor(pod)
+	if in.Reservation(keys[0]) == nil {
+		return keys[0]
+	}
+	return keys[1]
+}

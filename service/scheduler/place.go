@@ -1,0 +1,127 @@
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"maps"
+
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/quota"
+)
+
+// PlaceRequest asks where a workload would go.
+type PlaceRequest struct {
+	place.Request
+	// Explain asks for every node's verdict, and Candidates for so many of the best nodes.
+	Explain    bool
+	Candidates int
+	// Preempt asks for victims where there is no room or no quota.
+	Preempt bool
+}
+
+// Placement is where a workload would go, or why it would not.
+type Placement struct {
+	place.Answer
+	Revision int64
+	// Snapshot is what was solved on. It is set only with Explain, Candidates or Preempt.
+	Snapshot *ledger.Snapshot
+	// OverQuota is set where the namespace's quota is in the way. NoFit then says the same.
+	OverQuota *quota.ExceededError
+	// Paused is set while the store grants nothing, whatever fits.
+	Paused     bool
+	Verdicts   []place.Verdict
+	Candidates []place.Candidate
+	// Victims is a minimal set of reservations whose release makes room.
+	Victims []ledger.Ref
+}
+
+// Place answers as Reserve would, and holds nothing.
+func (s *Scheduler) Place(ctx context.Context, ask PlaceRequest) (*Placement, error) {
+	class := classOf(ask.Workload.Size(), largeRead)
+	detailed := ask.Explain || ask.Preempt || ask.Candidates > 0
+	if detailed {
+		class = largeRead
+	}
+	p := &Placement{}
+	var read ledger.Outcome
+	if err := s.solvers.use(ctx, class, func(solver *solver) {
+		var changes place.Changes
+		var account quota.Account
+		var paused error
+		read = s.ledger.Apply(ledger.Caller{}, func(t *ledger.Txn) error {
+			p.Revision, account, paused = t.Revision(), t.Account(ask.Workload.Namespace), t.CheckGranting()
+			changes = t.ChangesSince(&solver.cursor)
+			if detailed {
+				p.Snapshot = t.Snapshot()
+			}
+			return nil
+		})
+		if read.Err != nil {
+			return
+		}
+		solver.Apply(changes)
+		p.Solve(ctx, solver.Fleet, ask, account)
+		p.Paused = paused != nil
+		if p.Paused && p.NoFit == nil {
+			p.Warnings = append(p.Warnings, paused.Error())
+		}
+	}); err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(read.Wait(ctx), ctx.Err()); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// Solve fills in the placement from a fleet. Victims are sought only if it has its Snapshot.
+func (p *Placement) Solve(ctx context.Context, f *place.Fleet, ask PlaceRequest, account quota.Account) {
+	ask.Budget = place.NewBudget()
+	p.Answer, p.OverQuota = placeWithinQuota(ctx, f, ask.Request, account, nil)
+	if ask.Explain {
+		p.Verdicts = f.Explain(ctx, ask.Request)
+	}
+	p.Candidates = f.Candidates(ctx, ask.Request, ask.Candidates)
+	if ask.Preempt && p.NoFit != nil && p.Snapshot != nil {
+		ask.Limit = account.Balance()
+		victims, _ := f.Victims(ctx, ask.Request)
+		for _, key := range victims {
+			p.Victims = append(p.Victims, ledger.Ref{Key: key, UID: p.Snapshot.Reservation(key).UID})
+		}
+	}
+}
+
+// placeWithinQuota solves a request within its namespace's caps, of which freed is about to be given back.
+func placeWithinQuota(
+	ctx context.Context, f *place.Fleet, request place.Request, account quota.Account, freed fleet.Resources,
+) (place.Answer, *quota.ExceededError) {
+	if !account.Capped() {
+		return f.Place(ctx, request), nil
+	}
+	w, chooses := request.Workload, len(request.Assignments) == 0
+	left, least := account.Left(freed), quota.Least(w)
+	var over *quota.ExceededError
+	if chooses {
+		request.Limit, over = maps.Clone(left), account.Check(least.Minus(freed))
+	}
+	for over == nil {
+		answer := f.Place(ctx, request)
+		held, requested := quota.Held(answer.Members), quota.Requested(answer.Members)
+		over = account.Check(held.Minus(freed))
+		if over == nil {
+			if answer.NoFit == nil && len(answer.Members) < w.Size() && account.Check(quota.Most(w).Minus(freed)) != nil {
+				answer.Warnings = append(answer.Warnings, "the namespace's quota has no room for the whole count")
+			}
+			return answer, nil
+		}
+		// The members hold more than they request, as with wholeCores. Fewer of them may do.
+		if resource := over.Resource; chooses && requested.Get(resource) > least.Get(resource) {
+			share := float64(left[resource]) / float64(held.Get(resource))
+			request.Limit[resource] = max(least.Get(resource), min(requested.Get(resource)-1, int64(share*float64(requested.Get(resource)))))
+			over = nil
+		}
+	}
+	return place.Answer{NoFit: &place.NoFit{Message: over.Error(), Wanted: w.Size()}}, over
+}

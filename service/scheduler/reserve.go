@@ -1,0 +1,199 @@
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/journal"
+	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/quota"
+)
+
+// ReserveRequest asks for a workload to be placed and committed.
+type ReserveRequest struct {
+	// Key has the workload's namespace.
+	fleet.Key
+	Workload *fleet.Workload
+	// TTL makes a hold.
+	TTL time.Duration
+	// RequestID makes a retry allocate nothing, for as long as the ledger remembers it.
+	RequestID           string
+	Labels, Annotations map[string]string
+	// Nodes limits the search. Empty is every node.
+	Nodes []string
+	// Assignments, if any, give the exact place of every member.
+	Assignments []fleet.Assignment
+	// Running says that the assigned members already run. They are then adopted
+	// whatever the rules, cordons, taints or staleness, and on a paused store too.
+	Running bool
+	// Replace names reservations that end in the same commit.
+	Replace []ledger.Ref
+	Manager string
+	// Pod is the pod that a workload of one member stands for, if any.
+	Pod *fleet.Pod
+}
+
+// Reserve places a workload and commits it. Asked again for a live name and the
+// same workload, or with a remembered request id, it returns the reservation as
+// it stands. Want of room is a *place.NoFit, and of quota a *quota.ExceededError.
+func (s *Scheduler) Reserve(ctx context.Context, by ledger.Caller, ask ReserveRequest) (r *fleet.Reservation, warnings []string, err error) {
+	if ask.Workload.Size() == 0 {
+		return nil, nil, fleet.Invalid("workload", "has a count of zero, so there is nothing to reserve")
+	}
+	work := &reserveTask{ask: ask, request: ask.remembered()}
+	err = s.run(ctx, by, classOf(ask.Workload.Size(), largeWrite), work)
+	s.noteOutcome(by, ask.Key, ask.Workload, err)
+	if err != nil {
+		r, err = s.answerRepeated(ctx, by, ask.Key, err)
+		return r, nil, err
+	}
+	return work.result, work.warnings, nil
+}
+
+// remembered returns what a retry with the same request id must repeat, or nil without an id.
+func (r *ReserveRequest) remembered() *journal.Request {
+	if r.RequestID == "" {
+		return nil
+	}
+	// The digests are stored, so what goes into them must not change. Maps are printed in order.
+	options := []string{fmt.Sprintf("%d %q %q %q %q", r.TTL, r.Labels, r.Annotations, slices.Sorted(slices.Values(r.Nodes)), r.Manager)}
+	for _, a := range r.Assignments {
+		options = append(options, fmt.Sprintf("assign %d %d %q %s %d", a.Group, a.Index, a.Node, a.CPUs, a.MemoryNUMA))
+		for _, d := range a.Devices {
+			options = append(options, fmt.Sprintf("device %q %q %d", d.Resource, d.ID, d.Milli))
+		}
+	}
+	for _, ref := range r.Replace {
+		options = append(options, fmt.Sprintf("replace %q %q %q", ref.Namespace, ref.Name, ref.UID))
+	}
+	return &journal.Request{
+		ID: fleet.DigestOf(r.Namespace, r.RequestID), Content: fleet.DigestOf(r.Name, r.Workload.Encoded), Options: fleet.DigestOf(options...),
+	}
+}
+
+type reserveTask struct {
+	ask     ReserveRequest
+	request *journal.Request
+
+	// account and victims are as of the last prepare.
+	account quota.Account
+	victims []*fleet.Reservation
+
+	result   *fleet.Reservation
+	warnings []string
+}
+
+func (r *reserveTask) prepare(t *ledger.Txn) (done, moved bool, err error) {
+	if err := t.CheckFresh(r.request); err != nil {
+		return false, false, err
+	}
+	r.result, err = r.findRepeated(t)
+	if r.result != nil {
+		t.RememberUnchanged(r.request, r.result)
+	}
+	if r.result != nil || err != nil {
+		return true, false, err
+	}
+	// Adopting the jobs that a backup missed is how an operator gets ready to resume.
+	if adopts := r.ask.Running && len(r.ask.Assignments) > 0 && r.ask.TTL == 0; !adopts {
+		err = t.CheckGranting()
+	}
+	victims, errVictims := r.findVictims(t)
+	moved = !slices.EqualFunc(victims, r.victims, func(a, b *fleet.Reservation) bool { return a.Revision == b.Revision })
+	r.account, r.victims = t.Account(r.ask.Namespace), victims
+	return false, moved, cmp.Or(err, errVictims, t.CheckAssignments(r.ask.Workload, r.ask.Assignments))
+}
+
+// findRepeated returns the live reservation that the request asks for again, if any.
+func (r *reserveTask) findRepeated(t *ledger.Txn) (*fleet.Reservation, error) {
+	live := t.Reservation(r.ask.Key)
+	if live == nil {
+		return nil, nil
+	}
+	if err := t.Caller.May(live); err != nil {
+		return nil, err
+	}
+	repeats := live.Repeats(r.ask.Workload)
+	// A reservation can take its own name's place. With the same workload that
+	// takes the uid, since the request could otherwise be a retry.
+	if slices.ContainsFunc(r.ask.Replace, func(ref ledger.Ref) bool { return ref.Key == live.Key && (ref.UID == live.UID || !repeats) }) {
+		return nil, nil
+	}
+	if !repeats {
+		return nil, ledger.Errorf(ledger.ReasonNameTaken, "reservation %s exists with another workload", live.Key)
+	}
+	return live, nil
+}
+
+func (r *reserveTask) findVictims(t *ledger.Txn) (victims []*fleet.Reservation, err error) {
+	if len(r.ask.Replace) == 0 {
+		return nil, nil
+	}
+	seen := map[fleet.Key]bool{}
+	for _, ref := range r.ask.Replace {
+		if t.Reservation(ref.Key) == nil {
+			return nil, ledger.Errorf(ledger.ReasonNotFound, "reservation %s cannot be replaced: it is not live", ref.Key)
+		}
+		victim, err := t.Find(ref)
+		if err != nil {
+			return nil, err
+		}
+		if !seen[victim.Key] {
+			seen[victim.Key] = true
+			victims = append(victims, victim)
+		}
+	}
+	return victims, nil
+}
+
+// freed returns what the victims give back to the request's own namespace.
+func (r *reserveTask) freed() (freed fleet.Resources) {
+	for _, victim := range r.victims {
+		if victim.Namespace == r.ask.Namespace {
+			freed = freed.Plus(quota.Charge(victim, victim.Members))
+		}
+	}
+	return freed
+}
+
+func (r *reserveTask) solve(ctx context.Context, f *place.Fleet, budget *place.Budget) (place.Answer, error) {
+	request := place.Request{
+		Workload: r.ask.Workload, Owner: r.ask.Key, Held: r.ask.TTL > 0, Nodes: r.ask.Nodes,
+		Assignments: r.ask.Assignments, Running: r.ask.Running, Budget: budget,
+	}
+	for _, victim := range r.victims {
+		request.Without = append(request.Without, victim.Members...)
+	}
+	plan, over := placeWithinQuota(ctx, f, request, r.account, r.freed())
+	if over != nil {
+		return plan, over
+	}
+	return plan, nil
+}
+
+func (r *reserveTask) commit(t *ledger.Txn, plan place.Answer) error {
+	if r.account.Capped() && r.account.Check(quota.Held(plan.Members).Minus(r.freed())) != nil {
+		return errConflict
+	}
+	for _, victim := range r.victims {
+		t.End(victim, fleet.Replaced, journal.CauseReplaced)
+	}
+	granted := &fleet.Reservation{
+		Key: r.ask.Key, State: fleet.Active, Workload: r.ask.Workload, Members: plan.Members,
+		Labels: r.ask.Labels, Annotations: r.ask.Annotations, Manager: r.ask.Manager,
+	}
+	if r.ask.TTL > 0 {
+		granted.State, granted.TTL = fleet.Held, r.ask.TTL
+	}
+	if r.ask.Pod != nil {
+		granted = granted.EditMembers(func(m *fleet.Member) { m.Pod = r.ask.Pod })
+	}
+	t.Grant(granted, r.request)
+	r.result, r.warnings = t.Current(granted), plan.Warnings
+	return nil
+}

@@ -1,0 +1,188 @@
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/journal"
+	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/quota"
+)
+
+// MemberRef names one member of a reservation. An empty group is the first.
+type MemberRef struct {
+	Group string
+	Index int
+}
+
+// ResizeRequest drops, adds or replaces members.
+type ResizeRequest struct {
+	ledger.Ref
+	// Counts gives new sizes by group name.
+	Counts          map[string]int
+	Replace, Drop   []MemberRef
+	ReplaceNodes    []string
+	ReplaceDegraded bool
+	RequestID       string
+}
+
+// Resize drops, adds or replaces members in one commit, and moves no other. If
+// any of it cannot be done, nothing is.
+func (s *Scheduler) Resize(ctx context.Context, by ledger.Caller, ask ResizeRequest) (r *fleet.Reservation, warnings []string, err error) {
+	// Counts can refill a rank that Drop has emptied, which replaces its member.
+	if ask.RequestID == "" && (len(ask.Replace) > 0 || len(ask.Drop) > 0 && len(ask.Counts) > 0) {
+		return nil, nil, fleet.Invalid("requestId", "is required with replace, and with drop and counts together, or a retry would move the members again")
+	}
+	work := &resizeTask{ask: ask}
+	if ask.RequestID != "" {
+		// The digests are stored, so what goes into them must not change.
+		content := fmt.Sprint("resize", ask.UID, ask.Counts, ask.Replace, ask.Drop, ask.ReplaceNodes, ask.ReplaceDegraded)
+		work.request = &journal.Request{ID: fleet.DigestOf(ask.Namespace, ask.RequestID), Content: fleet.DigestOf(ask.Name, content)}
+	}
+	err = s.run(ctx, by, largeWrite, work)
+	if work.old != nil {
+		s.noteOutcome(by, ask.Key, work.old.Workload, err)
+	}
+	if err != nil {
+		r, err = s.answerRepeated(ctx, by, ask.Key, err)
+		return r, nil, err
+	}
+	return work.result, work.warnings, nil
+}
+
+type resizeTask struct {
+	ask     ResizeRequest
+	request *journal.Request
+
+	// old, account and granting are as of the last prepare.
+	old      *fleet.Reservation
+	account  quota.Account
+	granting error
+	// workload has the new counts.
+	workload *fleet.Workload
+
+	result   *fleet.Reservation
+	warnings []string
+}
+
+func (r *resizeTask) prepare(t *ledger.Txn) (done, moved bool, err error) {
+	if err := t.CheckFresh(r.request); err != nil {
+		return false, false, err
+	}
+	old, err := t.Find(r.ask.Ref)
+	if err != nil {
+		return false, false, err
+	}
+	moved = r.old == nil || r.old.Revision != old.Revision
+	r.old, r.account, r.granting = old, t.Account(old.Namespace), t.CheckGranting()
+	return false, moved, nil
+}
+
+func (r *resizeTask) solve(ctx context.Context, f *place.Fleet, budget *place.Budget) (place.Answer, error) {
+	w, errCounts := r.old.Workload.WithCounts(r.ask.Counts)
+	change, errChange := r.change()
+	if err := cmp.Or(fleet.Under("counts", errCounts), errChange); err != nil {
+		return place.Answer{}, err
+	}
+	r.workload = w
+	return f.Resize(ctx, place.Request{Workload: w, Owner: r.old.Key, Held: r.old.State == fleet.Held, Budget: budget}, change), nil
+}
+
+type rank struct{ group, index int }
+
+// change turns the request's names into the reservation's members and groups.
+func (r *resizeTask) change() (place.Change, error) {
+	ask, w := &r.ask, r.old.Workload
+	drop, errDrop := ranksOf(w, "drop", ask.Drop)
+	replace, errReplace := ranksOf(w, "replace", ask.Replace)
+	if err := cmp.Or(errDrop, errReplace); err != nil {
+		return place.Change{}, err
+	}
+	change := place.Change{Members: r.old.Members, Counts: map[int]int{}, Avoid: slices.Clone(ask.ReplaceNodes)}
+	for group := range w.Groups {
+		if count, given := ask.Counts[w.Groups[group].Name]; given {
+			change.Counts[group] = count
+		}
+	}
+	replacedNodes := slices.Sorted(slices.Values(ask.ReplaceNodes))
+	for _, m := range r.old.Members {
+		at := rank{m.Group, m.Index}
+		_, onReplacedNode := slices.BinarySearch(replacedNodes, m.Node)
+		switch _, dropped := drop[at]; {
+		case dropped:
+			change.Drop = append(change.Drop, m)
+		case replace[at] > 0:
+			change.Replace, change.Avoid = append(change.Replace, m), append(change.Avoid, m.Node)
+			delete(replace, at)
+		case onReplacedNode || ask.ReplaceDegraded && len(m.Degraded) > 0:
+			change.Replace = append(change.Replace, m)
+		}
+	}
+	if len(replace) > 0 {
+		first := slices.MinFunc(slices.Collect(maps.Keys(replace)), func(a, b rank) int { return replace[a] - replace[b] })
+		return change, fleet.Invalid(fmt.Sprintf("replace[%d]", replace[first]-1), "group %q has no member %d that stays", w.Groups[first.group].Name, first.index)
+	}
+	return change, nil
+}
+
+// ranksOf returns the ranks that refs name, each with its position in the list plus one.
+func ranksOf(w *fleet.Workload, field string, refs []MemberRef) (map[rank]int, error) {
+	ranks := map[rank]int{}
+	for i, ref := range refs {
+		group := slices.IndexFunc(w.Groups, func(g fleet.Group) bool { return ref.Group == "" || g.Name == ref.Group })
+		if group < 0 {
+			return nil, fleet.Invalid(fmt.Sprintf("%s[%d].group", field, i), "the workload has no group %.64q", ref.Group)
+		}
+		ranks[rank{group, ref.Index}] = i + 1
+	}
+	return ranks, nil
+}
+
+func (r *resizeTask) commit(t *ledger.Txn, plan place.Answer) error {
+	if err := r.check(plan); err != nil {
+		return err
+	}
+	if r.workload == r.old.Workload && len(plan.Members)+len(plan.Removed) == 0 {
+		t.RememberUnchanged(r.request, r.old)
+		r.result, r.warnings = r.old, []string{"nothing was changed: the request names no member to replace or drop, and no new count"}
+		return nil
+	}
+	next := new(*r.old)
+	next.Members = slices.DeleteFunc(slices.Clone(r.old.Members), func(m *fleet.Member) bool {
+		_, removed := slices.BinarySearchFunc(plan.Removed, m, fleet.CompareRanks)
+		return removed
+	})
+	if r.workload != r.old.Workload {
+		next = next.EditMembers(func(m *fleet.Member) { m.Workload = r.workload })
+		next.Workload = r.workload
+	}
+	next.Members = append(next.Members, plan.Members...)
+	slices.SortFunc(next.Members, fleet.CompareRanks)
+	// A degraded member that is placed again on its own node loses its mark, which may still be due.
+	for _, m := range plan.Removed {
+		if len(m.Degraded) > 0 {
+			t.MarkNodeDirty(m.Node)
+		}
+	}
+	t.Remember(r.request, t.Save(r.old, next, journal.CauseResized))
+	r.result, r.warnings = t.Current(next), plan.Warnings
+	return nil
+}
+
+func (r *resizeTask) check(plan place.Answer) error {
+	switch {
+	case len(plan.Members) == 0 && len(plan.Removed) == len(r.old.Members):
+		return fleet.Invalid("", "no member would be left; release the reservation instead")
+	case len(plan.Members) == 0:
+		return nil
+	}
+	if over := r.account.Check(quota.Charge(r.old, plan.Members).Minus(quota.Charge(r.old, plan.Removed))); over != nil {
+		return over
+	}
+	return r.granting
+}

@@ -1,0 +1,184 @@
+// Package scheduler answers Place, Reserve and Resize.
+//
+// It solves off the ledger's lock, on mirrors of the fleet that keep their
+// caches warm, so that no request stalls another. A plan is rechecked as the
+// ledger commits it, and repaired if another change has got in its way.
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/place"
+)
+
+// Options configure a scheduler.
+type Options struct {
+	// OnRefusal, if set, is told of every Reserve and Resize that lacks room or quota.
+	OnRefusal func(Refusal)
+}
+
+// Scheduler is safe for concurrent use.
+type Scheduler struct {
+	ledger   *ledger.Ledger
+	options  Options
+	solvers  *solvers
+	refusals refusalLog
+	// grants is held for reading while a plan commits. A request that keeps
+	// losing to others holds it for writing while it plans, and so cannot lose again.
+	grants sync.RWMutex
+}
+
+// New returns a scheduler that works until the ledger is closed.
+func New(l *ledger.Ledger, o Options) *Scheduler {
+	s := &Scheduler{ledger: l, options: o, solvers: newSolvers(l.Levels()), refusals: newRefusalLog()}
+	go s.refreshIdleSolvers()
+	return s
+}
+
+// A task is a request whose plan is to be committed.
+type task interface {
+	// prepare runs under the lock, before each try and again before the commit.
+	// It checks all that needs no solving, and notes what the plan will rest on.
+	// done says that there is nothing to plan, and moved that an earlier plan is void.
+	prepare(t *ledger.Txn) (done, moved bool, err error)
+	// solve runs off the lock, and makes a plan. An error is a refusal.
+	solve(ctx context.Context, f *place.Fleet, budget *place.Budget) (place.Answer, error)
+	// commit runs under the lock, with a plan that still holds on its nodes.
+	// It changes nothing if it returns errConflict.
+	commit(t *ledger.Txn, plan place.Answer) error
+}
+
+var (
+	// errConflict says that another change has made a plan void.
+	errConflict = errors.New("the plan rests on what has changed")
+	// errDisplaced says that another change has taken some of a plan's places.
+	errDisplaced = errors.New("some members of the plan have lost their places")
+)
+
+// lossesBeforePrecedence is how often a request's plan may lose to other changes before it holds other grants back.
+const lossesBeforePrecedence = 2
+
+// run plans and commits a task, and returns once the outcome is on disk.
+func (s *Scheduler) run(ctx context.Context, by ledger.Caller, class requestClass, work task) error {
+	var outcome ledger.Outcome
+	// The solver is given back before the wait for the disk, so that many requests share one commit.
+	if err := s.solvers.use(ctx, class, func(solver *solver) {
+		attempt := &attempt{Scheduler: s, by: by, task: work, solver: solver, large: class != small, budget: place.NewBudget()}
+		outcome = attempt.tryUntilSettled(ctx)
+	}); err != nil {
+		return err
+	}
+	return outcome.Wait(ctx)
+}
+
+// An attempt is one task's way to a commit. All its tries share one budget.
+type attempt struct {
+	*Scheduler
+	by     ledger.Caller
+	task   task
+	solver *solver
+	large  bool
+	budget *place.Budget
+	// displaced is the last try's plan, if that can be repaired.
+	displaced *place.Answer
+}
+
+// mostTries ends the tries of a request whose solves are too small to spend its budget.
+const mostTries = 64
+
+func (a *attempt) tryUntilSettled(ctx context.Context) ledger.Outcome {
+	for losses := 0; ; losses++ {
+		outcome := a.try(ctx, losses >= lossesBeforePrecedence)
+		if !errors.Is(outcome.Err, errConflict) && !errors.Is(outcome.Err, errDisplaced) {
+			return outcome
+		}
+		if losses == mostTries {
+			outcome.Err = &place.NoFit{GaveUp: true, Message: "the fleet changed under every plan that was made, so the workload may yet fit"}
+			return outcome
+		}
+	}
+}
+
+func (a *attempt) try(ctx context.Context, precedence bool) ledger.Outcome {
+	if precedence {
+		a.grants.Lock()
+		defer a.grants.Unlock()
+	}
+
+	// 1. Check the request, and take the changes that the mirror lacks.
+	var changes place.Changes
+	var done, moved bool
+	prepared := a.ledger.Apply(a.by, func(t *ledger.Txn) (err error) {
+		done, moved, err = a.task.prepare(t)
+		if !done && err == nil {
+			changes = t.ChangesSince(&a.solver.cursor)
+		}
+		return err
+	})
+	if done || prepared.Err != nil {
+		return prepared
+	}
+
+	// 2. Solve. A refusal holds for the revision of step 1.
+	a.solver.Apply(changes)
+	plan, err := a.solve(ctx, moved)
+	if err != nil {
+		prepared.Err = cmp.Or(ctx.Err(), err)
+		return prepared
+	}
+	if a.large {
+		a.refresh(a.solver) // Much may have changed meanwhile, and step 3 should have little to catch up with.
+	}
+
+	// 3. Recheck and commit.
+	if !precedence {
+		a.grants.RLock()
+		defer a.grants.RUnlock()
+	}
+	return a.ledger.Apply(a.by, func(t *ledger.Txn) error { return a.commit(t, plan) })
+}
+
+func (a *attempt) solve(ctx context.Context, moved bool) (plan place.Answer, err error) {
+	displaced := a.displaced
+	a.displaced = nil
+	if displaced != nil && !moved {
+		plan = a.solver.Replan(ctx, *displaced)
+	} else {
+		plan, err = a.task.solve(ctx, a.solver.Fleet, a.budget)
+	}
+	if err == nil && plan.NoFit != nil {
+		err = plan.NoFit
+	}
+	return plan, cmp.Or(err, ctx.Err())
+}
+
+func (a *attempt) commit(t *ledger.Txn, plan place.Answer) error {
+	done, moved, err := a.task.prepare(t)
+	switch {
+	case done || err != nil:
+		return err
+	case moved:
+		return errConflict
+	}
+	a.solver.Apply(t.ChangesSince(&a.solver.cursor))
+	members, holds := a.solver.Recheck(plan)
+	if !holds {
+		a.displaced = &plan
+		return errDisplaced
+	}
+	plan.Members = members
+	return a.task.commit(t, plan)
+}
+
+// answerRepeated turns the error of a request whose id was remembered into the answer that it had.
+func (s *Scheduler) answerRepeated(ctx context.Context, by ledger.Caller, key fleet.Key, err error) (*fleet.Reservation, error) {
+	if repeated, ok := errors.AsType[*ledger.RepeatedError](err); ok {
+		return s.ledger.AnswerAgain(ctx, by, key, repeated)
+	}
+	return nil, err
+}

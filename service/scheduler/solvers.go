@@ -1,0 +1,178 @@
+package scheduler
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/place"
+)
+
+// A solver is a mirror of the ledger's fleet, which one request uses at a time.
+type solver struct {
+	*place.Fleet
+	cursor ledger.Cursor
+}
+
+// A requestClass decides which solvers a request may use.
+type requestClass int
+
+const (
+	// small requests take turns on one solver. Its caches are then the warmest
+	// that they can be, and their plans do not compete for the same best node.
+	small requestClass = iota
+	// largeWrite and largeRead have solvers of their own, so that questions, which any viewer may ask, hold up no grant.
+	largeWrite
+	largeRead
+)
+
+const (
+	// smallMembers is the size up to which a request is small.
+	smallMembers = 16
+	// patience is how long a request may keep the small solver before others stop waiting for it.
+	patience = 10 * time.Millisecond
+	// refreshPeriod is how often idle solvers catch up.
+	refreshPeriod = 5 * time.Second
+)
+
+func classOf(members int, large requestClass) requestClass {
+	if members <= smallMembers {
+		return small
+	}
+	return large
+}
+
+// solvers has a pool for each class.
+type solvers struct {
+	levels []string
+	pools  [largeRead + 1]pool
+	// overdue is closed once the request on the small solver has had it for too long.
+	mu      sync.Mutex
+	overdue chan struct{}
+}
+
+type pool struct {
+	// slots holds a token for each solver in use.
+	slots chan struct{}
+	mu    sync.Mutex
+	// idle has the solver that was used last, and so is warmest, at its end.
+	idle []*solver
+}
+
+func newSolvers(levels []string) *solvers {
+	s := &solvers{levels: levels, overdue: make(chan struct{})}
+	// More solvers than CPUs let a short search pass long ones. Each costs memory once it has been used.
+	large := min(max(4, runtime.GOMAXPROCS(0)), 16)
+	for class, size := range [...]int{small: 1, largeWrite: large, largeRead: large} {
+		s.pools[class].slots = make(chan struct{}, size)
+	}
+	return s
+}
+
+// use lends a solver to work. If that panics the solver is dropped, since it may be left in the middle of a search.
+func (s *solvers) use(ctx context.Context, class requestClass, work func(*solver)) error {
+	class, err := s.acquire(ctx, class)
+	if err != nil {
+		return err
+	}
+	p := &s.pools[class]
+	defer func() { <-p.slots }()
+	if class == small {
+		defer s.timeSmallSolver()()
+	}
+	lent := p.take()
+	if lent == nil {
+		lent = &solver{Fleet: place.New(s.levels)}
+	}
+	work(lent)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.idle = append(p.idle, lent)
+	return nil
+}
+
+// acquire waits for a slot, and returns the class whose pool it belongs to. A
+// small request can turn out slow. Those behind it then take any solver for writes.
+func (s *solvers) acquire(ctx context.Context, class requestClass) (requestClass, error) {
+	var overdue, overflow chan struct{}
+	if class == small {
+		s.mu.Lock()
+		overdue = s.overdue
+		s.mu.Unlock()
+	}
+	for ctx.Err() == nil {
+		select {
+		case s.pools[class].slots <- struct{}{}:
+			return class, nil
+		case overflow <- struct{}{}:
+			return largeWrite, nil
+		case <-overdue:
+			overdue, overflow = nil, s.pools[largeWrite].slots
+		case <-ctx.Done():
+		}
+	}
+	return class, ctx.Err()
+}
+
+// timeSmallSolver closes overdue after patience, unless the function that it returns has been called by then.
+func (s *solvers) timeSmallSolver() (stop func()) {
+	overdue := s.overdue // Only the request on the small solver replaces it.
+	timer := time.AfterFunc(patience, func() { close(overdue) })
+	return func() {
+		if !timer.Stop() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.overdue = make(chan struct{})
+		}
+	}
+}
+
+func (p *pool) take() *solver {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.idle) == 0 {
+		return nil
+	}
+	last := p.idle[len(p.idle)-1]
+	p.idle = p.idle[:len(p.idle)-1]
+	return last
+}
+
+// refresh brings a solver up to date.
+func (s *Scheduler) refresh(solver *solver) {
+	var changes place.Changes
+	outcome := s.ledger.Apply(ledger.Caller{}, func(t *ledger.Txn) error {
+		changes = t.ChangesSince(&solver.cursor)
+		return nil
+	})
+	if outcome.Err == nil {
+		solver.Apply(changes)
+	}
+}
+
+// refreshIdleSolvers keeps one solver of each large class up to date, and drops
+// those that a burst has left behind. An idle mirror would keep a past fleet in memory.
+func (s *Scheduler) refreshIdleSolvers() {
+	tick := time.NewTicker(refreshPeriod)
+	defer tick.Stop()
+	for {
+		select {
+		case <-tick.C:
+		case <-s.ledger.Closed():
+			return
+		}
+		for _, class := range [...]requestClass{largeWrite, largeRead} {
+			p := &s.solvers.pools[class]
+			warmest := p.take()
+			if warmest == nil {
+				continue
+			}
+			s.refresh(warmest)
+			p.mu.Lock()
+			p.idle = []*solver{warmest}
+			p.mu.Unlock()
+		}
+	}
+}
