@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-// Config names the files that secure a server. Its zero value lets everyone in as Anonymous.
+// Config names the files that secure a server. With its zero value, a caller is known by its Connection.
 type Config struct {
 	// CertFile and KeyFile turn TLS on, on both ports.
 	CertFile, KeyFile string
@@ -144,6 +144,8 @@ type Credentials struct {
 	Authorization string
 	// TLS is nil on a connection without it.
 	TLS *tls.ConnectionState
+	// Connection counts only on a server without authentication.
+	Connection *Connection
 	// ForwardedIdentity is set on a call from another replica. The other fields are then ignored.
 	ForwardedIdentity string
 }
@@ -164,7 +166,7 @@ func (g *Guard) Authenticate(c Credentials) (*Principal, error) {
 		return g.forwardedCaller(c.ForwardedIdentity)
 	}
 	if !g.Authenticates() {
-		return Anonymous, nil
+		return c.Connection.identify()
 	}
 	known := &callers{}
 	if g.callers != nil {

@@ -84,7 +84,7 @@ func (g *Guard) forwardedCaller(identity string) (*Principal, error) {
 	switch {
 	case err != nil || json.Unmarshal(text, caller) != nil:
 		return nil, unauthenticated("the forwarded identity names no caller")
-	case caller.Name == Anonymous.Name && g.Authenticates():
+	case (caller.Name == Anonymous.Name || caller.Local) && g.Authenticates():
 		return nil, unauthenticated("the leader needs credentials, but the replica that took this call has no authentication configured")
 	}
 	return caller, nil

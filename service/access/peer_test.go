@@ -34,6 +34,7 @@ func TestGuardTakesForwardedIdentitiesOnlyWithItsOwnSecret(t *testing.T) {
 		{"no secret", new(PeerSecret).ForwardIdentity(root), "not this server", guard},
 		{"no secret, to a single server", new(PeerSecret).ForwardIdentity(root), "not this server", &Guard{config: config}},
 		{"no caller", secret.Secret + ".", "names no caller", guard},
+		{"a user of the other machine", secret.ForwardIdentity(&Principal{Name: "zoë", Role: User, Local: true}), "no authentication", guard},
 		{"an unchecked caller", secret.ForwardIdentity(Anonymous), "no authentication", guard},
 	} {
 		// A good token does not excuse it.

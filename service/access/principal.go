@@ -1,7 +1,8 @@
 // Package access decides who a caller is and what it may do.
 //
 // A caller proves itself with a client certificate or a bearer token, and is
-// then a Principal with one role. Certificates, authorities and tokens come from
+// then a Principal with one role. Where neither is configured, the kernel says
+// which user of the machine is calling. Certificates, authorities and tokens come from
 // files, which are read again as they change; a file that has become unusable
 // is logged, and the last good content keeps serving. No error or log line of
 // this package contains a secret.
@@ -45,9 +46,12 @@ type Principal struct {
 	Namespaces []string
 	// Nodes are an agent's nodes, as patterns for path.Match. Empty is the node called Name.
 	Nodes []string
+	// Local marks a user of the machine of a server that has no authentication.
+	Local bool `json:",omitempty"`
 }
 
-// Anonymous is every caller of a server that has no authentication.
+// Anonymous is the admin of a server that has no authentication: root, the server's
+// own user, and any caller on an address that was opened to other machines.
 var Anonymous = &Principal{Name: "anonymous", Role: Admin}
 
 // Check refuses a principal whose limits would have no effect on its role.

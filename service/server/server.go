@@ -168,7 +168,7 @@ func (s *Server) listen() (err error) {
 		s.httpListener = tls.NewListener(s.httpListener, config)
 	}
 	s.http = &http.Server{
-		Handler: http.HandlerFunc(s.serveHTTP), MaxHeaderBytes: middleware.MaxHeaderBytes,
+		Handler: http.HandlerFunc(s.serveHTTP), ConnContext: middleware.ConnContext, MaxHeaderBytes: middleware.MaxHeaderBytes,
 		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, WriteTimeout: 5 * time.Minute, IdleTimeout: 5 * time.Minute,
 		// These are failed handshakes and the like, which anyone can cause at will.
 		ErrorLog: slog.NewLogLogger(s.config.Logger.Handler(), slog.LevelDebug),

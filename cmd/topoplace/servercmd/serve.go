@@ -39,8 +39,9 @@ func Serve(a *cli.App) *cobra.Command {
 		Short: "Run the server: gRPC, REST and the dashboard",
 		Long: `Run the server. REST, the dashboard, /healthz, /readyz and /metrics share the HTTP port.
 
-With no authentication configured it listens only on loopback, where everyone is an
-admin. Once --client-ca or --access-file is given, every caller needs credentials.
+With no authentication configured it listens only on loopback, where root and its own
+user are admins, and other users of the machine can change only their own reservations.
+Once --client-ca or --access-file is given, every caller needs credentials.
 SIGTERM lets the calls in progress finish before the server stops.`,
 		Example: `  topoplace serve --data /var/lib/topoplace
   topoplace certs --dir pki --host place.example.org

@@ -2,6 +2,8 @@ package middleware
 
 import (
 	"context"
+	"crypto/tls"
+	"net"
 
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/auth"
 	"google.golang.org/grpc"
@@ -53,15 +55,19 @@ func Forwarded(ctx context.Context) bool { return credentialsOf(ctx).ForwardedId
 
 func credentialsOf(ctx context.Context) access.Credentials {
 	if x := exchangeOf(ctx); x != nil {
-		header := x.request.Header
-		return access.Credentials{Authorization: header.Get("Authorization"), ForwardedIdentity: header.Get(access.ForwardedIdentityHeader), TLS: x.request.TLS}
-	}
-	c := access.Credentials{Authorization: firstHeader(ctx, "authorization"), ForwardedIdentity: firstHeader(ctx, access.ForwardedIdentityHeader)}
-	if from, ok := peer.FromContext(ctx); ok {
-		if info, ok := from.AuthInfo.(credentials.TLSInfo); ok {
-			c.TLS = new(info.State)
+		connection, _ := ctx.Value(connectionKey{}).(*access.Connection)
+		return access.Credentials{
+			Authorization: x.request.Header.Get("Authorization"), ForwardedIdentity: x.request.Header.Get(access.ForwardedIdentityHeader),
+			TLS: x.request.TLS, Connection: connection,
 		}
 	}
+	var c access.Credentials
+	if from, ok := peer.FromContext(ctx); ok {
+		if info, ok := from.AuthInfo.(*connectionInfo); ok {
+			c = info.credentials
+		}
+	}
+	c.Authorization, c.ForwardedIdentity = firstHeader(ctx, "authorization"), firstHeader(ctx, access.ForwardedIdentityHeader)
 	return c
 }
 
@@ -70,4 +76,36 @@ func firstHeader(ctx context.Context, name string) string {
 		return values[0]
 	}
 	return ""
+}
+
+type connectionKey struct{}
+
+// ConnContext must be the ConnContext of the http.Server, so that a request's caller can be known by its connection.
+func ConnContext(ctx context.Context, conn net.Conn) context.Context {
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn()
+	}
+	return context.WithValue(ctx, connectionKey{}, access.NewConnection(conn))
+}
+
+// connectionCredentials do the same for gRPC, around its own credentials with or without TLS.
+type connectionCredentials struct {
+	credentials.TransportCredentials
+}
+
+type connectionInfo struct {
+	credentials.AuthInfo
+	credentials access.Credentials
+}
+
+func (c connectionCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	conn, inner, err := c.TransportCredentials.ServerHandshake(raw)
+	if err != nil {
+		return nil, nil, err
+	}
+	info := &connectionInfo{inner, access.Credentials{Connection: access.NewConnection(raw)}}
+	if secure, ok := inner.(credentials.TLSInfo); ok {
+		info.credentials.TLS = &secure.State
+	}
+	return conn, info, nil
 }

@@ -93,7 +93,9 @@ func start(t *testing.T, limits middleware.Limits) rig {
 	t.Cleanup(server.Stop)
 	routes, err := gate.REST()
 	must(t, err)
-	web := httptest.NewServer(routes)
+	web := httptest.NewUnstartedServer(routes)
+	web.Config.ConnContext = middleware.ConnContext
+	web.Start()
 	t.Cleanup(web.Close)
 	c, err := client.Dial(client.Options{Server: listener.Addr().String()})
 	must(t, err)

@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/encoding"
 	protocodec "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/health/grpc_health_v1"
@@ -21,7 +22,12 @@ import (
 // GRPC returns a server for the placement service, reflection and health.
 // Health needs no credentials, so that a probe can ask.
 func (g *Gate) GRPC(health grpc_health_v1.HealthServer) *grpc.Server {
+	security := insecure.NewCredentials()
+	if config := g.guard.TLS(); config != nil {
+		security = credentials.NewTLS(config)
+	}
 	options := []grpc.ServerOption{
+		grpc.Creds(connectionCredentials{security}),
 		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(protocodec.Name)}),
 		grpc.MaxRecvMsgSize(MaxImportBytes),
 		grpc.MaxHeaderListSize(MaxHeaderBytes),
@@ -34,9 +40,6 @@ func (g *Gate) GRPC(health grpc_health_v1.HealthServer) *grpc.Server {
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.StreamInterceptor(g.guardIntrospection),
 		grpc.UnknownServiceHandler(unknownMethod),
-	}
-	if config := g.guard.TLS(); config != nil {
-		options = append(options, grpc.Creds(credentials.NewTLS(config)))
 	}
 	service := pb.PlacementService_ServiceDesc
 	service.Methods, service.Streams = nil, nil
