@@ -127,6 +127,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The leader has changed more than four times in half an hour.
+      - alert: TopoplaceEtcdFillingUp
+        expr: max by (job, member) (topoplace_etcd_size_bytes / (topoplace_etcd_quota_bytes > 0)) > 0.7
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "etcd at {{ $labels.member }} has used {{ $value | humanizePercentage }} of its quota, and takes no writes once that is full."
+      - alert: TopoplaceEtcdSizeUnknown
+        expr: count by (job) (topoplace_leader) unless count by (job) (topoplace_etcd_size_bytes)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No replica can read how full etcd is.
       - alert: TopoplaceReplicaDown
         expr: (up{job="topoplace"} == 0 or topoplace_ready == 0) and on (job) topoplace_leader == 1
         for: 10m

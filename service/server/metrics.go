@@ -36,7 +36,7 @@ func (s *Server) metricsHandler() http.Handler {
 		}, func() float64 { return float64(s.guard.Certificate().NotAfter.Unix()) }))
 	}
 	if s.replica != nil {
-		all = append(all, s.replica.Collectors()...)
+		all = append(all, s.replica)
 	}
 	s.registry.MustRegister(all...)
 	return promhttp.HandlerFor(prometheus.GathererFunc(s.gather), promhttp.HandlerOpts{

@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -42,7 +43,9 @@ var attemptTimeouts = wait.Backoff{Duration: time.Second, Factor: 2, Steps: 4}
 type Cluster struct {
 	config Config
 	client *clientv3.Client
-	keys   layout
+	// http reads the members' metrics.
+	http *http.Transport
+	keys layout
 	// abandoned is the lease of this process's last term, once that has ended.
 	abandoned atomic.Int64
 }
@@ -77,7 +80,10 @@ func Connect(config Config) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("etcd at %s: %w", strings.Join(config.Endpoints, ","), err)
 	}
-	return &Cluster{config: config, client: client, keys: layout(strings.TrimSuffix(config.Prefix, "/") + "/")}, nil
+	return &Cluster{
+		config: config, client: client, keys: layout(strings.TrimSuffix(config.Prefix, "/") + "/"),
+		http: &http.Transport{TLSClientConfig: security.Clone(), DisableKeepAlives: true},
+	}, nil
 }
 
 // Close ends the connection. Close a Store that leads first, or its lease is left to expire.

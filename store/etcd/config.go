@@ -40,10 +40,11 @@ type Config struct {
 	User, PasswordFile string
 	// Lease is how long a silent leader keeps its place, in whole seconds.
 	Lease time.Duration
-	// CompactInterval is how often the leader drops etcd's own history, which is that of
-	// every prefix. Zero leaves that to others.
+	// CompactInterval is how often the leader drops etcd's own history. Zero leaves that to others.
 	CompactInterval time.Duration
-	Logger          *slog.Logger
+	// CompactShared has it do so even if etcd holds, or may hold, other programs' keys. They lose their history too.
+	CompactShared bool
+	Logger        *slog.Logger
 }
 
 // Check refuses a configuration that cannot work. It reads no file.
@@ -59,6 +60,8 @@ func (c Config) Check() error {
 		return fmt.Errorf("an etcd lease is whole seconds, and at least %s, not %s", minLease, c.Lease)
 	case c.CompactInterval < 0:
 		return errors.New("the interval between compactions of etcd cannot be negative")
+	case c.CompactInterval == 0 && c.CompactShared:
+		return errors.New("a shared etcd cannot be compacted with an interval of 0, which turns compaction off")
 	}
 	for _, endpoint := range c.Endpoints {
 		scheme, _, err := parseEndpoint(endpoint)

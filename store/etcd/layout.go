@@ -59,6 +59,8 @@ type span struct{ from, to string }
 
 func under(prefix string) span { return span{prefix, clientv3.GetPrefixRangeEnd(prefix)} }
 
+func only(key string) span { return span{key, key + "\x00"} }
+
 func (s span) has(key string) bool { return s.from <= key && key < s.to }
 func (s span) delete() clientv3.Op { return clientv3.OpDelete(s.from, clientv3.WithRange(s.to)) }
 

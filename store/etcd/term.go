@@ -221,23 +221,6 @@ func (t *term) renew() error {
 	return err
 }
 
-// compactHistory drops the versions that etcd had an interval ago, so that a read may take that long.
-func (t *term) compactHistory() {
-	c := t.cluster
-	for upTo := t.since; ; {
-		if sleep(t.ctx, c.config.CompactInterval); t.Err() != nil {
-			return
-		}
-		_, err := retry(t.ctx, func(ctx context.Context) (*clientv3.CompactResponse, error) { return c.client.Compact(ctx, upTo) })
-		if err != nil && !errors.Is(err, rpctypes.ErrCompacted) && t.Err() == nil {
-			c.config.Logger.Warn("cannot compact etcd's history, so its database grows", "error", err)
-		}
-		if reply, err := c.get(t.ctx, c.keys.head()); err == nil {
-			upTo = reply.Header.Revision
-		}
-	}
-}
-
 func (t *term) resign() {
 	t.end(errResigned)
 	t.workers.Wait()

@@ -234,6 +234,12 @@ func TestStoreWithTLSAndAUser(t *testing.T) {
 	s := open(t, config)
 	must(t, s.Append(t.Context(), batch(1, 200, 1)))
 	wholeRevision(t, s, 200)
+	connection, err := etcd.Connect(config)
+	must(t, err)
+	defer connection.Close()
+	if members, err := connection.Space(t.Context()); err != nil || len(members) != 1 || members[0].Quota != 2<<30 {
+		t.Errorf("etcd's space over TLS: %+v, %v", members, err)
+	}
 
 	for want, spoil := range map[string]func(*etcd.Config){
 		"authentication failed": func(c *etcd.Config) { c.PasswordFile = writeFile(t, "another") },
@@ -250,7 +256,6 @@ func TestStoreWithTLSAndAUser(t *testing.T) {
 	}
 }
 
-// enableUsers gives the configuration's user the default prefix, and nothing else.
 func enableUsers(t *testing.T, p pki, config etcd.Config) {
 	pair, err := tls.LoadX509KeyPair(config.CertFile, config.KeyFile)
 	must(t, err)
@@ -260,11 +265,16 @@ func enableUsers(t *testing.T, p pki, config etcd.Config) {
 	must(t, err)
 	defer c.Close()
 	etcdrig.Eventually(t, "etcd", func(ctx context.Context) error { return errorOf(c.Get(ctx, "any")) })
+	addUsers(t, c, config.User)
+}
+
+// addUsers turns authentication on, with root and a user who has the default prefix and nothing else.
+func addUsers(t *testing.T, c *clientv3.Client, user string) {
 	ctx, prefix := t.Context(), etcd.DefaultPrefix+"/"
-	for _, name := range []string{"root", config.User} {
-		must(t, errors.Join(errorOf(c.UserAdd(ctx, name, "its password")), errorOf(c.RoleAdd(ctx, name)), errorOf(c.UserGrantRole(ctx, name, name))))
+	for _, name := range []string{"root", user} {
+		must(t, errors.Join(errorOf(c.UserAdd(ctx, name, password)), errorOf(c.RoleAdd(ctx, name)), errorOf(c.UserGrantRole(ctx, name, name))))
 	}
-	must(t, errorOf(c.RoleGrantPermission(ctx, config.User, prefix, clientv3.GetPrefixRangeEnd(prefix), clientv3.PermissionType(clientv3.PermReadWrite))))
+	must(t, errorOf(c.RoleGrantPermission(ctx, user, prefix, clientv3.GetPrefixRangeEnd(prefix), clientv3.PermissionType(clientv3.PermReadWrite))))
 	must(t, errorOf(c.AuthEnable(ctx)))
 }
 

@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/store/etcd"
@@ -81,20 +79,4 @@ func (r *Replica) Unready() string {
 		return "leader"
 	}
 	return ""
-}
-
-// Collectors returns the replica's metrics.
-func (r *Replica) Collectors() []prometheus.Collector {
-	return []prometheus.Collector{
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "topoplace_leader", Help: "1 while this replica leads."}, func() float64 {
-			if r.Leads() {
-				return 1
-			}
-			return 0
-		}),
-		prometheus.NewCounterFunc(prometheus.CounterOpts{Name: "topoplace_elections_won_total", Help: "Times that this replica became the leader."},
-			func() float64 { return float64(r.electionsWon.Load()) }),
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "topoplace_standby_revision", Help: "The revision that this follower holds in memory; 0 on the leader."},
-			func() float64 { return float64(r.standbyRevision.Load()) }),
-	}
 }

@@ -8,6 +8,8 @@ healthy:
   topoplace_kube_synced: 1x1700
   topoplace_elections_won_total: 1x1700
   topoplace_commit_failures_total: '0x1700'
+  topoplace_etcd_size_bytes{member="e1"}: 600x1700
+  topoplace_etcd_quota_bytes{member="e1"}: 1000x1700
   topoplace_backups_total: 0x600 1x1100
   topoplace_certificate_expiry_timestamp_seconds: 9000000x1700
   topoplace_commit_duration_seconds_bucket{le="0.1024"}: 0+100x1700
@@ -46,3 +48,7 @@ cases:
   - {after: 20m, firing: [TopoplacePredictionsDrifting], series: {'topoplace_predictions_total{outcome="elsewhere"}': 0+5x30}}
   - {after: 10m, firing: [TopoplaceLeaderFlapping], series: {topoplace_elections_won_total: 1+1x30}}
   - {after: 15m, firing: [TopoplaceReplicaDown], series: {'up{instance="b"}': '0x30'}}
+  - {after: 5m, firing: [TopoplaceEtcdFillingUp], series: {'topoplace_etcd_size_bytes{member="e1"}': 750x30}}
+  # A negative quota turns etcd's limit off.
+  - {after: 5m, series: {'topoplace_etcd_quota_bytes{member="e1"}': '-1x30'}}
+  - {after: 25m, firing: [TopoplaceEtcdSizeUnknown], series: {'topoplace_etcd_size_bytes{member="e1"}': 600 _x30}}
