@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -201,10 +202,38 @@ func (s *Service) ListReservations(ctx context.Context, r *pb.ListReservationsRe
 	if err != nil {
 		return nil, err
 	}
+	if len(page.Items) == 0 && r.GetPageToken() == "" {
+		if err := s.refuseListFilters(ctx, r); err != nil {
+			return nil, err
+		}
+	}
 	return &pb.ListReservationsResponse{
 		Reservations:  convert.Map(page.Items, func(r *fleet.Reservation) *pb.Reservation { return reservationProto(ctx, r) }),
 		NextPageToken: page.NextToken, Revision: page.Revision, Epoch: page.Epoch,
 	}, nil
+}
+
+// refuseListFilters keeps a filter such as "n0,n1" from passing for one that matches
+// nothing. A name may have a comma, so this is only for a request that found nothing.
+func (s *Service) refuseListFilters(ctx context.Context, r *pb.ListReservationsRequest) error {
+	errNode := refuseList("node", r.GetNode())
+	if errNode != nil {
+		snapshot, err := s.backend.Snapshot(ctx)
+		if err != nil {
+			return err
+		}
+		if _, known := snapshot.Node(r.GetNode()); known {
+			errNode = nil
+		}
+	}
+	return cmp.Or(refuseList("namespace", r.GetNamespace()), refuseList("source", r.GetSource()), errNode)
+}
+
+func refuseList(field, value string) error {
+	if strings.Contains(value, ",") {
+		return fleet.Invalid(field, "takes one name, and %.100q is a list", value)
+	}
+	return nil
 }
 
 func answer(ctx context.Context, r *fleet.Reservation, err error) (*pb.Reservation, error) {

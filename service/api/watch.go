@@ -18,7 +18,8 @@ func (s *Service) Watch(r *pb.WatchRequest, stream grpc.ServerStreamingServer[pb
 	kinds, errKinds := convert.Each("kinds", r.GetKinds(), convert.MaxTerms, func(kind string) (history.Kind, error) {
 		return history.Kind(kind), convert.OneOf("", history.Kind(kind), history.KindNode, history.KindReservation, history.KindQuota)
 	})
-	if err := cmp.Or(checkNamespaceFilter(ctx, r.GetNamespace()), errSelector, errKinds, convert.Text("epoch", r.GetEpoch())); err != nil {
+	if err := cmp.Or(checkNamespaceFilter(ctx, r.GetNamespace()), refuseList("namespace", r.GetNamespace()),
+		errSelector, errKinds, convert.Text("epoch", r.GetEpoch())); err != nil {
 		return err
 	}
 	request := history.WatchRequest{

@@ -22,6 +22,7 @@ type certsFlags struct {
 
 var certifiedRoles = []access.Role{access.Admin, access.Scheduler, access.User, access.Viewer, access.Agent}
 
+// Certs returns the command "topoplace certs".
 func Certs(a *cli.App) *cobra.Command {
 	f := certsFlags{callers: map[access.Role]*[]string{}}
 	cmd := &cobra.Command{

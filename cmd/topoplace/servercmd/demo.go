@@ -30,6 +30,7 @@ type demoOptions struct {
 	anyPort bool
 }
 
+// Demo returns the command "topoplace demo".
 func Demo(a *cli.App) *cobra.Command {
 	var o demoOptions
 	cmd := &cobra.Command{

@@ -17,6 +17,7 @@ import (
 	"github.com/topoplace/topoplace/store/etcd"
 )
 
+// Restore returns the command "topoplace restore".
 func Restore(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore BACKUP|FOLDER (--data FOLDER | --etcd ENDPOINTS)",

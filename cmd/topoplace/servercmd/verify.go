@@ -22,6 +22,7 @@ import (
 	"github.com/topoplace/topoplace/store/bolt"
 )
 
+// Verify returns the command "topoplace verify".
 func Verify(a *cli.App) *cobra.Command {
 	return &cobra.Command{
 		Use:   "verify BACKUP|FOLDER",
