@@ -182,7 +182,7 @@ func (s *solver) canComplete(set fleet.CellMask, coverage int64, at, left int) b
 	return true
 }
 
-// shrink serves an alignment that any width meets, after the search gave up.
+// shrink is the fallback after the search gave up, for an alignment that permits any width.
 // It starts from a set that is too wide and drops the cells that it can do without.
 func (s *solver) shrink() bool {
 	c := &s.cells

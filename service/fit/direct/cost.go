@@ -50,8 +50,8 @@ func (s *solver) rateCells(set fleet.CellMask, cost *cellCost) {
 	s.rateNeighbours(set, cost)
 }
 
-// rateNeighbours tells apart cells that are equally full. It spares the CPUs
-// beside what only some members can use, then an idle socket, then large memory.
+// rateNeighbours tells apart cells that are equally full. It keeps away from free
+// huge pages and devices that the member does not ask for, then from an idle socket, then from large memory.
 func (s *solver) rateNeighbours(set fleet.CellMask, cost *cellCost) {
 	for cell := range set.All() {
 		for _, amount := range s.node.Supply.Memory[cell] {

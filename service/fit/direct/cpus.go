@@ -34,7 +34,7 @@ type freeCore struct {
 type cacheGroup struct {
 	cell, socket, l3 int
 	isolated         bool
-	// whole and partly held count the free threads of idle and of partly held cores.
+	// whole and partial count the free threads of idle and of partly held cores.
 	whole, partial int
 	used           bool
 }

@@ -43,7 +43,7 @@ type stage struct {
 type deviceCost struct {
 	// worstMiss is how far the worst pair falls short of the closeness preferred, and missed the sum for all.
 	worstMiss, missed int64
-	// links is less the weight of the links among the chosen devices, and cut
+	// links is the negated weight of the links among the chosen devices, and cut
 	// the weight of all their links to free devices, which others lose.
 	links, cut int64
 	// apart sums the closeness of all pairs.

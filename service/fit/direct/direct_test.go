@@ -306,7 +306,10 @@ func TestAssign(t *testing.T) {
 
 func BenchmarkSolve(b *testing.B) {
 	n := filled("2x cpu=64 threads=2 l3=16 memory=256Gi gpu=4 nic=2 switches=2", "3x cpu=5 memory=8Gi; cpu=4 gpu=1")
-	for _, spec := range []string{"cpu=500m", "cpu=8 memory=8Gi", "cpu=8 memory=8Gi gpu=2 single-numa-node", "cpu=80 gpu=4 nic=4 pair=pcie-switch", "cpu=70 single-numa-node"} {
+	for _, spec := range []string{
+		"cpu=500m", "cpu=8 memory=8Gi", "cpu=8 memory=8Gi gpu=2 single-numa-node", "cpu=80 gpu=4 nic=4 pair=pcie-switch", "cpu=70 single-numa-node",
+		"cpu=8 gpu=6 nic=2 pair=pcie-switch?",
+	} {
 		shape := fleettest.Shape(spec)
 		b.Run(spec, func(b *testing.B) {
 			b.ReportAllocs()

@@ -104,7 +104,7 @@ func (p *pool) planSlots(shape *fleet.Shape) {
 			if initial {
 				busy = p.heldBefore(shape, i)
 			}
-			// An observed member can ask for any number, and one too many says all there is to say.
+			// An observed member can ask for any number. One more than any machine has is enough to make it not fit.
 			for left := min(c.Requests.Get(p.resource), (fleet.MaxDevices+1)*fleet.Whole); left > 0; left -= fleet.Whole {
 				p.use(i, min(left, fleet.Whole), busy)
 			}
