@@ -75,6 +75,12 @@ func (p *Printer) PrintMachine(m *fleet.Machine) {
 	}
 	addDevices(m, root, cells)
 	addLinks(m, root)
+	if cpus := m.CPUsOfKind(fleet.CPUPerformance); !cpus.IsEmpty() {
+		root.child("Performance: " + coresAndCPUs(m, cpus))
+	}
+	if cpus := m.CPUsOfKind(fleet.CPUEfficiency); !cpus.IsEmpty() {
+		root.child("Efficiency: " + coresAndCPUs(m, cpus))
+	}
 	if !m.Isolated.IsEmpty() {
 		root.child("Isolated CPUs: " + m.Isolated.String())
 	}

@@ -49,7 +49,7 @@ type screening struct {
 }
 
 func observed(n *fleet.NodeState) bool {
-	return n != nil && n.Kind == fleet.KindKubelet && n.Report.Observes && !n.Unobserved()
+	return n != nil && n.Kubelet != nil && n.Report.Observes && !n.Unobserved()
 }
 
 func screen(snapshot *ledger.Snapshot, s *fleet.Shape, offered []string, syncedAt time.Time) screening {

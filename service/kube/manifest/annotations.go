@@ -36,6 +36,7 @@ const (
 
 var (
 	ownAnnotations = []string{
+		wholeCoresAnnotation, wholeL3Annotation, cpuKindAnnotation, memoryKindAnnotation, linkedDevicesAnnotation, deviceMemoryAnnotation,
 		AlignmentAnnotation, UnmovableAnnotation, WithinAnnotation, SlicesAnnotation, MinCountAnnotation,
 		GangAnnotation, GangSizeAnnotation, SkipAnnotation, SkipClaimsAnnotation,
 	}

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -67,7 +68,7 @@ func PodWorkload(pod *corev1.Pod) *pb.Workload {
 		workload.PreemptionPolicy = fleet.PreemptNever
 	}
 	annotations, err := readAnnotations(pod.Annotations)
-	if err != nil {
+	if err := cmp.Or(err, readHardware(pod, group)); err != nil {
 		group.Unmodelled = append(group.Unmodelled, err.Error())
 	}
 	group.Alignment, workload.Unmovable = annotations.alignment, annotations.unmovable

@@ -203,7 +203,7 @@ func (p *Parsed) addGroup(sets []podSet, i int, within []*pb.Within) error {
 	}
 	p.Namespace = cmp.Or(p.Namespace, set.meta.Namespace)
 	_, err := readAnnotations(set.pod.Annotations)
-	if err := cmp.Or(err, checkClaims(set.pod)); err != nil {
+	if err := cmp.Or(err, readHardware(set.pod, &pb.Group{}), checkClaims(set.pod)); err != nil {
 		return err
 	}
 	one := PodWorkload(set.pod)
