@@ -1,6 +1,7 @@
 package place
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 
@@ -166,6 +167,18 @@ func TestPackingSparesTheOnlyNodesThatAKindCanUse(t *testing.T) {
 	f.Learn(fleettest.Workload("cpu=1 gpu=1 on=model=rare"))
 	if got := f.Place(t.Context(), Request{Workload: fleettest.Workload("cpu=1 gpu=1")}).Members[0].Node; got != "b" {
 		t.Errorf("a job that can go anywhere went to %s", got)
+	}
+}
+
+func TestPackingKeepsTheLastIdleNodesOfAKind(t *testing.T) {
+	// The one small machine is the tighter fit, and nothing in the mix needs it yet.
+	f := fleetWith(fleettest.Node("rare", "cpu=16 memory=64Gi gpu=4", ""))
+	for i := range 9 {
+		f.Put(fleettest.Node(fmt.Sprint("common", i), "cpu=32 memory=64Gi gpu=8", ""))
+	}
+	f.Learn(fleettest.Workload("cpu=1 gpu=2"))
+	if got := f.Place(t.Context(), Request{Workload: fleettest.Workload("cpu=1 gpu=2")}).Members[0].Node; got != "common0" {
+		t.Errorf("placed on %s", got)
 	}
 }
 

@@ -64,7 +64,7 @@ func (r *summary) estimate(n *need, s ruleScore) estimate {
 	} else {
 		// The node stands in for the NUMA node too, so that all keys are on one scale.
 		loss := r.loss(&r.space, local{n.milliCPU, n.memory}, taken)
-		order = packingOrder(2*loss+r.lostLinkLoss(main), 2*(r.deviceMilli-main.amount), 2*(r.milliCPU-n.milliCPU), r.memory-n.memory)
+		order = packingOrder(2*loss+r.lostLinkLoss(main)+r.reserveLoss(), 2*(r.deviceMilli-main.amount), 2*(r.milliCPU-n.milliCPU), r.memory-n.memory)
 	}
 	e.key = fitKey(int(s)+weightAlignment*e.alignment+weightLinks*e.links, order)
 	return e
@@ -184,7 +184,7 @@ func (r *summary) bestCell(n *need, main *otherNeed, onNode devicesTaken, e *est
 		if nodeLoss < 0 || taken != onNode {
 			nodeLoss, onNode = r.loss(&r.space, whole, taken), taken
 		}
-		order := packingOrder(nodeLoss+r.loss(c, amount, taken)+r.lostLinkLoss(main),
+		order := packingOrder(nodeLoss+r.loss(c, amount, taken)+r.lostLinkLoss(main)+r.reserveLoss(),
 			r.deviceMilli+c.deviceMilli-2*main.amount, r.milliCPU-n.milliCPU+c.milliCPU-amount.milliCPU, r.memory-n.memory)
 		if e.cells == 0 || order < best {
 			best, e.cells, e.shareFree = order, fleet.OneCell(cell), taken.shareFree

@@ -238,9 +238,13 @@ func (x *Index) sort() {
 func (x *Index) refresh() {
 	x.sort()
 	x.summaries, x.totals = grown(x.summaries, len(x.states)), grown(x.totals, len(x.states))
+	var classes []*idleNodes
 	for slot := range x.changes.since(x.summariesAt) {
-		x.summaries[slot].fill(x.states[slot], x.models)
+		classes = x.refill(slot, classes)
 		x.totals[slot] = x.summaries[slot].totals()
+	}
+	for _, class := range classes {
+		x.markReserve(class)
 	}
 	x.summariesAt = x.changes.end()
 }

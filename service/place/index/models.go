@@ -22,6 +22,10 @@ type models struct {
 	ruleSets  []*fleet.NodeRules
 	ruleSetOf []uint64
 
+	// wantsSeveral is set where some demand is for more than one device.
+	wantsSeveral bool
+	idle         map[nodeClass]*idleNodes
+
 	byClass map[nodeClass]*packing.Model
 	// byDemands lets classes that suit the same demands share a model.
 	byDemands map[string]*packing.Model
@@ -39,7 +43,7 @@ type nodeClass struct {
 func newModels(mix fleet.Mix) *models {
 	m := &models{
 		mix: mix, ruleSetOf: make([]uint64, len(mix)),
-		byClass: map[nodeClass]*packing.Model{}, byDemands: map[string]*packing.Model{},
+		idle: map[nodeClass]*idleNodes{}, byClass: map[nodeClass]*packing.Model{}, byDemands: map[string]*packing.Model{},
 	}
 	bitOf := map[string]uint64{}
 	for i, d := range mix {
@@ -47,6 +51,9 @@ func newModels(mix fleet.Mix) *models {
 		if !slices.ContainsFunc(g.Shape.Peak, func(a fleet.Amount) bool { return fleet.IsExtended(a.Resource) }) {
 			continue
 		}
+		m.wantsSeveral = m.wantsSeveral || slices.ContainsFunc(g.Shape.Peak, func(a fleet.Amount) bool {
+			return fleet.IsExtended(a.Resource) && a.Value > fleet.Whole
+		})
 		key := g.NodeRules.Key()
 		if bitOf[key] == 0 && len(m.ruleSets) < mostRuleSets {
 			bitOf[key] = 1 << len(m.ruleSets)
@@ -80,8 +87,8 @@ func (m *models) suits(class nodeClass, demand int) bool {
 		peak.Get(fleet.ResourceCPU) <= class.milliCPU && peak.Get(fleet.ResourceMemory)>>30 <= class.memoryGiB
 }
 
-func (m *models) forNode(n *fleet.Node, main string) *packing.Model {
-	class := m.classOf(n, main)
+func (m *models) forClass(class nodeClass) *packing.Model {
+	main := class.main
 	if model := m.byClass[class]; model != nil {
 		return model
 	}

@@ -15,7 +15,9 @@ type summary struct {
 	fleet.Traits
 	// kubelet is set where a kubelet chooses among known hardware, and numaUnknown where only totals are known.
 	kubelet, numaUnknown bool
-	full                 bool // At its pod limit.
+	full                 bool       // At its pod limit.
+	reserved             bool       // One of the last idle nodes of its class.
+	idle                 *idleNodes // Nil unless it is idle.
 	// breaksLink is fit.BreaksLink, and mostPeers is as in fleet.DevicePool. Both are for the main device.
 	breaksLink       bool
 	mostPeers        int32
@@ -51,6 +53,7 @@ type share struct {
 type layout struct {
 	node   *fleet.Node
 	models *models
+	class  nodeClass
 	// empty is each cell with nothing on it, counting only devices known to be there alone.
 	empty []space
 	// sockets holds the cells that each socket could draw on.
@@ -118,7 +121,8 @@ func (r *summary) setNode(n *fleet.Node, m *models) {
 	}
 	main := mainResource(n)
 	if main != "" {
-		r.main, r.model, r.totalDeviceMilli = unique.Make(main), m.forNode(n, main), n.Supply.Totals.Get(main)
+		r.layout.class = m.classOf(n, main)
+		r.main, r.model, r.totalDeviceMilli = unique.Make(main), m.forClass(r.layout.class), n.Supply.Totals.Get(main)
 	}
 	if n.Machine != nil {
 		r.mostPeers = int32(n.Machine.PoolOf(main).MostPeers)

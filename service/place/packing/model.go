@@ -24,6 +24,10 @@ const (
 	// them, without outweighing a good fit.
 	scarcityDivisor = 16
 	mostScarcity    = 16
+	// Devices that are wanted twice as much as the average, or more, also have a
+	// price of one part in this many. Without it, a lean request would lose nothing
+	// by taking scarce devices on a node that is short of CPUs.
+	priceDivisor = 4
 
 	// Fixed-point precision: of a worth, of weights (which are scaled to sum to
 	// one), of the ratios between resources, and of a premium.
@@ -36,6 +40,9 @@ const (
 // LossStep is the least difference in worth that means anything: four
 // thousandths of a usable device. Closer losses are better left to best fit.
 const LossStep = 4 * usableWeight << fractionBits
+
+// DeviceWorth is the worth of one whole usable device.
+const DeviceWorth = fleet.Whole * usableWeight << fractionBits
 
 // Request is one kind of demand for a node's devices.
 type Request struct {
@@ -61,7 +68,9 @@ type Model struct {
 	devicesPerCPU, devicesPerMiB int64
 	// premium multiplies a worth by how scarce the devices are.
 	premium int64
-	large   largeTables
+	// price is what a usable device is worth on top, whether or not the pool has the CPUs and memory for it.
+	price int64
+	large largeTables
 }
 
 // NewModel prepares a model from the requests that suit some nodes. average is
@@ -76,6 +85,7 @@ func NewModel(requests []Request, average int64) *Model {
 	m := &Model{large: newLargeTables(requests), premium: 1 << premiumBits}
 	if average > 0 {
 		scarcity := min(mostScarcity, float64(total)/float64(average))
+		m.price = int64(min(1, max(0, scarcity-1)) * (1 << premiumBits / priceDivisor))
 		m.premium += int64((scarcity - 1) * (1 << premiumBits / scarcityDivisor))
 	}
 	m.fillUsable(requests)
@@ -167,5 +177,5 @@ func (m *Model) Worth(p Pool) int64 {
 	if p.Whole > 1 {
 		worth += m.large.worth(p)
 	}
-	return worth * m.premium >> premiumBits
+	return (worth*m.premium + (p.Usable*usableWeight<<fractionBits)*m.price) >> premiumBits
 }

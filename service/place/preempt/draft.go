@@ -267,7 +267,9 @@ func (d *draft) clear(n *fleet.NodeState, m fleet.Member) clearance {
 			back := fit.Add(state, membersOf[v]...)
 			if n.Zones != nil {
 				// What an imported pod holds of a zone is known only to Evict.
-				back = d.without(n, func(other *victim) bool { return slices.Contains(c.victims, other) || slices.Contains(order[i+1:], other) })
+				back = d.without(n, func(other *victim) bool {
+					return slices.Contains(c.victims, other) || slices.Contains(order[i+1:], other)
+				})
 			}
 			if after := d.with(back, m); after != nil {
 				state, c.after = back, after
@@ -283,7 +285,9 @@ func (d *draft) clear(n *fleet.NodeState, m fleet.Member) clearance {
 		return best
 	}
 	// Within a priority, sparing the large first evicts several small ones where one large might cost less.
-	slices.SortStableFunc(order, func(a, b *victim) int { return cmp.Or(cmp.Compare(b.priority, a.priority), cmp.Compare(a.work, b.work)) })
+	slices.SortStableFunc(order, func(a, b *victim) int {
+		return cmp.Or(cmp.Compare(b.priority, a.priority), cmp.Compare(a.work, b.work))
+	})
 	if other := readmit(order); cheaper(other.victims, best.victims) {
 		return other
 	}
