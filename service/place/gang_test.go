@@ -147,6 +147,33 @@ func TestMembersCountForEachOther(t *testing.T) {
 	}
 }
 
+func TestGroupsThatMustBeNearEachOther(t *testing.T) {
+	for _, tc := range []struct {
+		name, racks, workload string
+		// affinity is each group's topology key and selector, or empty.
+		affinity [][2]string
+		want     string
+	}{
+		{"all in the one zone that has room", "a1=5 b1=5 c1=6", "12x cpu=2 app=a; 6x cpu=4 app=a", [][2]string{{"zone", "app=a"}, {"zone", "app=a"}}, "c1*12 c1*6"},
+		{"or refused as a domain", "a1=5 b1=4", "12x cpu=2 app=a; 6x cpu=4 app=a", [][2]string{{"zone", "app=a"}, {"zone", "app=a"}}, "needs 18 members in one zone; a has room for 16"},
+		{"a lone leader goes where its followers fit", "a1=2 a2=9", "cpu=1 app=a; 8x cpu=8", [][2]string{{}, {"rack", "app=a"}}, "a2 a2*8"},
+		{"two of three groups", "a1=2 a2=4", "2x cpu=8 app=a; 2x cpu=8 app=a; 2x cpu=8", [][2]string{{"rack", "app=a"}, {"rack", "app=a"}, {}}, "a2*2 a2*2 a1*2"},
+		{"workers leave room for helpers", "a1=600", "600x cpu=2 app=a; 600x cpu=2", [][2]string{{}, {"host", "app=a"}}, "a1*600 a1*600"},
+		{"helpers of helpers", "a1=40", "40x cpu=4 app=a; 40x cpu=2 app=b; 40x cpu=2", [][2]string{{}, {"host", "app=a"}, {"host", "app=b"}}, "a1*40 a1*40 a1*40"},
+	} {
+		w := fleettest.Workload(tc.workload)
+		for group, near := range tc.affinity {
+			if near[0] != "" {
+				w.Groups[group].PodRules.Affinity = []fleet.PodTerm{term(near[0], near[1])}
+			}
+		}
+		answer := ask(racks(tc.racks), w)
+		if got := byRack(answer.Members, answer.NoFit); got != tc.want {
+			t.Errorf("%s: got %s, want %s", tc.name, got, tc.want)
+		}
+	}
+}
+
 func TestOwnPreferencesOutrankTightness(t *testing.T) {
 	w := fleettest.Workload("2x cpu=8", "rack")
 	w.Groups[0].NodeRules.Preferred = []fleet.WeightedNodeTerm{{NodeTerm: fleet.NodeTerm{Labels: fleettest.Selector("zone=b")}, Weight: 1}}

@@ -150,10 +150,40 @@ func TestGangsAgainstTwin(t *testing.T) {
 		if problem := auditGang(f, w, answer.Members); problem != "" {
 			t.Fatalf("seed %d: %s: %s", seed, w.Encoded, problem)
 		}
+		if problem := judgeGang(f, nodes, w, answer.Members); problem != "" {
+			t.Errorf("seed %d: %s: %s", seed, w.Encoded, problem)
+		}
 	}
 	if fits < 200 || refused < 200 {
 		t.Errorf("%d fit and %d did not: the cases are too one-sided", fits, refused)
 	}
+}
+
+// judgeGang says how the twin would do better than an answer, if it would: with
+// more members in the first group that is short, or in one preferred domain.
+func judgeGang(f *place.Fleet, emptied []*fleet.NodeState, w *fleet.Workload, members []*fleet.Member) string {
+	got := *w
+	got.Groups = slices.Clone(w.Groups)
+	for group := range got.Groups {
+		count := len(slices.DeleteFunc(slices.Clone(members), func(m *fleet.Member) bool { return m.Group != group }))
+		got.Groups[group].Count, got.Groups[group].MinCount = count, 0
+	}
+	for group := range got.Groups {
+		// Earlier groups grow first, so the later ones are held only to their minCount.
+		larger := *w
+		larger.Groups = slices.Concat(got.Groups[:group+1], w.Groups[group+1:])
+		larger.Groups[group].Count++
+		if larger.Groups[group].Count <= w.Groups[group].Count && twinFits(f, emptied, &larger, nil, 0, 0) {
+			return fmt.Sprintf("group %d could have another member", group)
+		}
+	}
+	if len(w.Within) == 1 && !w.Within[0].Required {
+		got.Within = []fleet.Within{{TopologyKey: w.Within[0].TopologyKey, Required: true}}
+		if broken(f, &got, members) != "" && twinFits(f, emptied, &got, nil, 0, 0) {
+			return "it could lie in one " + w.Within[0].TopologyKey
+		}
+	}
+	return ""
 }
 
 // auditGang grants members, and says what is wrong with them, if anything.

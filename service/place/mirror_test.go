@@ -189,6 +189,17 @@ func TestWithoutFreesRoomForSolvingAndRechecking(t *testing.T) {
 	}
 }
 
+func TestLimitCountsTheThreadsThatWholeCoresKeepIdle(t *testing.T) {
+	f := fleetOf([]*fleet.NodeState{fleettest.Node("a1-0", "cpu=32 threads=2 memory=8Gi", "rack=a1")})
+	const over = "needs 16 CPUs, which is more than its quota leaves"
+	for spec, want := range map[string]string{"8x min=1": "a1*4", "8x min=1 within=rack": "a1*4", "8x": over} {
+		a := f.Place(t.Context(), place.Request{Workload: fleettest.Workload(spec + " cpu=1 whole-cores"), Limit: map[string]int64{fleet.ResourceCPU: 8000}})
+		if got := byRack(a.Members, a.NoFit); got != want {
+			t.Errorf("%s: got %s, want %s", spec, got, want)
+		}
+	}
+}
+
 func TestLimitThatOneGroupCannotUseGoesToTheNext(t *testing.T) {
 	w := fleettest.Workload("9x min=1 cpu=8 on=zone=a; 9x min=1 cpu=8 on=zone=b")
 	for limit, want := range map[int64]string{48_000: "a1*2 b1*4", 8_000: "needs 16 CPUs, which is more than its quota leaves"} {

@@ -28,7 +28,7 @@ type NoFit struct {
 	Domain *DomainMiss
 	// GaveUp is set where the search ended early, so the workload may fit after all.
 	GaveUp bool
-	// OverLimit is set where the fewest members allowed request more than Request.Limit: so much of this resource.
+	// OverLimit is set where the fewest members allowed need more than Request.Limit: so much of this resource.
 	OverLimit *fleet.Amount
 }
 
@@ -52,15 +52,14 @@ func (n *NoFit) Text(visible func(namespace string) bool) string {
 	return n.Message + n.Nearest.Refusal.Obstacle(visible)
 }
 
-// overLimit refuses so many members of each group if they request more than the limit.
-func overLimit(p *gang.Problem, counts []int) *NoFit {
-	amount := p.OverLimit(counts)
+// overLimit is the refusal of a workload that needs more of a resource than its limit, or nil for no amount.
+func overLimit(w *fleet.Workload, amount *fleet.Amount) *NoFit {
 	if amount == nil {
 		return nil
 	}
 	return &NoFit{
 		Message: "needs " + fleet.Describe(amount.Resource, amount.Value) + ", which is more than its quota leaves",
-		Wanted:  p.Template.Workload.Size(), OverLimit: amount,
+		Wanted:  w.Size(), OverLimit: amount,
 	}
 }
 
@@ -78,6 +77,9 @@ func (f *Fleet) refusals(p *index.Picker, in index.Scope) *NoFit {
 
 // explainGang says why a solver has just failed.
 func (f *Fleet) explainGang(ctx context.Context, request *Request, solver *gang.Solver) *NoFit {
+	if solver.Excess != nil {
+		return overLimit(request.Workload, solver.Excess)
+	}
 	defer solver.Take()
 	short := solver.Shortfall()
 	if ctx.Err() != nil {

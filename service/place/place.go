@@ -1,6 +1,7 @@
 package place
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -26,7 +27,7 @@ type Request struct {
 	// Running says that the assigned members already run, so that only their
 	// resources are checked: rules, cordons, taints and staleness have no say.
 	Running bool
-	// Limit is the most that the new members together may request of each listed
+	// Limit is the most that the new members together may hold of each listed
 	// resource. Elastic groups grow only as far as it allows.
 	Limit map[string]int64
 	// MayEvict says which reservations Victims may name. Nil allows those of lower priority.
@@ -97,18 +98,22 @@ func (f *Fleet) solve(ctx context.Context, request *Request) ([]*fleet.Member, *
 	for _, a := range request.Assignments {
 		least[a.Group]++
 	}
-	if noFit := overLimit(&problem, least); noFit != nil {
+	if noFit := overLimit(w, problem.OverLimit(least)); noFit != nil {
 		return nil, noFit
 	}
 	gone := f.without(request.Without)
 	defer gone.UndoTo(0)
+	var placed []*fleet.Member
+	var noFit *NoFit
 	switch {
 	case len(request.Assignments) > 0:
-		return f.assign(ctx, request)
+		placed, noFit = f.assign(ctx, request)
 	case isLone(w):
-		return f.placeLone(ctx, request, problem.Scope)
+		placed, noFit = f.placeLone(ctx, request, problem.Scope)
+	default:
+		return f.placeGang(ctx, request, problem)
 	}
-	return f.placeGang(ctx, request, problem)
+	return placed, cmp.Or(noFit, overLimit(w, problem.HoldsOverLimit(placed)))
 }
 
 // answer completes a plan. The fleet must be as the request found it.

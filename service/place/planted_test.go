@@ -16,6 +16,7 @@ import (
 
 var (
 	plantedGangs = flag.Int("planted", 150, "how many gangs that are built to fit to place")
+	plantedScale = flag.Int("planted-scale", 1, "what to multiply their groups and fleets by")
 	plantedFrom  = flag.Int("planted-from", 0, "the seed of the first")
 )
 
@@ -26,7 +27,7 @@ var plantedMachines = []*fleet.Machine{
 
 // usedFleet has 8 to 96 nodes in up to three zones, with up to 90% of their CPUs taken at random.
 func usedFleet(r *rand.Rand) *place.Fleet {
-	nodes := make([]*fleet.NodeState, fleettest.OneOf(r, 8, 16, 32, 48, 96))
+	nodes := make([]*fleet.NodeState, *plantedScale*fleettest.OneOf(r, 8, 16, 32, 48, 96))
 	perRack, zones, machines := fleettest.OneOf(r, 4, 8, 16), 1+r.IntN(3), plantedMachines[:1+r.IntN(4)]
 	var cpus int64
 	for i := range nodes {
@@ -60,7 +61,7 @@ func wishedGang(r *rand.Rand) *fleet.Workload {
 	groups := make([]string, 1+r.IntN(4))
 	for i := range groups {
 		groups[i] = strings.Join([]string{
-			fmt.Sprintf("%dx app=g%d", fleettest.OneOf(r, 1, 2, 4, 6, 8, 12, 16, 32), i),
+			fmt.Sprintf("%dx app=g%d", *plantedScale*fleettest.OneOf(r, 1, 2, 4, 6, 8, 12, 16, 32), i),
 			fleettest.OneOf(r, "cpu=1", "cpu=4 memory=32Gi", "cpu=16", "cpu=4 gpu=1", "cpu=16 gpu=2", "cpu=12 gpu=4", "cpu=48 gpu=8"),
 			fleettest.OneOf(r, "", "", "", "single-socket"),
 			fleettest.OneOf(r, "", "", "", "", "", "within=rack", "within=zone", "within=rack?", "slices=2@rack", "slices=4@rack", "on=pool=a"),

@@ -34,7 +34,7 @@ func (f *Fleet) Resize(ctx context.Context, request Request, change Change) Answ
 	for group := range ranks {
 		counts[group] = len(ranks[group])
 	}
-	solver, noFit := gang.New(ctx, f.index, problem), overLimit(&problem, counts)
+	solver, noFit := gang.New(ctx, f.index, problem), overLimit(request.Workload, problem.OverLimit(counts))
 	if noFit == nil && !solver.PlaceAll() {
 		noFit = f.explainGang(ctx, &request, solver)
 	}

@@ -120,7 +120,7 @@ func (s *Solver) bindToOneDomain(key string, groups []*groupState) {
 func (s *Solver) fillWithFollowers(g *groupState, in index.Scope, ranks []int) (placed int) {
 	most := fleet.MaxMembers
 	var nodes index.Scope
-	for placed < len(ranks) && s.spend(1+len(in)/nodesPerStep) {
+	for placed < len(ranks) && s.spend(pickSteps(in)) {
 		shares := g.followerShares(most)
 		largest := slices.Max(shares)
 		if nodes == nil {

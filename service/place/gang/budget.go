@@ -1,5 +1,7 @@
 package gang
 
+import "github.com/topoplace/topoplace/service/place/index"
+
 const (
 	// budgetSteps is what one request may spend. A step is about one call of the solver.
 	budgetSteps = 400_000
@@ -51,3 +53,7 @@ func (b *Budget) Cap(steps int) (lift func()) {
 
 // Retry pays for solving again after a conflict, and reports whether that was still allowed.
 func (b *Budget) Retry() bool { return b.Spend(retrySteps) }
+
+// pickSteps is the price of picking the best node of a scope. It is bounded so
+// that the largest gang can be placed on the largest fleet.
+func pickSteps(in index.Scope) int { return 1 + min(4, len(in)/(8*nodesPerStep)) }

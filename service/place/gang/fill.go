@@ -216,7 +216,7 @@ func (s *Solver) fillSome(g *groupState, in index.Scope, ranks []int) (placed in
 		return s.fillWithFollowers(g, in, ranks)
 	}
 	// Only members and nodes are charged for, since how many nodes are solved for each member depends on the caches.
-	next, cost := func(rank int) *fleet.Member { return g.Pick(s.ctx, in, rank) }, 1+len(in)/(8*nodesPerStep)
+	next, cost := func(rank int) *fleet.Member { return g.Pick(s.ctx, in, rank) }, pickSteps(in)
 	if in != nil && len(ranks) > 1 && g.Spec.PodRules.IsEmpty() {
 		queue := g.Queue(in)
 		defer func() { s.gaveUp = s.gaveUp || queue.SolverGaveUp && placed < len(ranks) }()

@@ -27,7 +27,7 @@ type Problem struct {
 	Ranks [][]int
 	// Kept are members of the gang that are in the index already and stay where they are.
 	Kept []*fleet.Member
-	// Limit is the most that the new members together may request of each listed resource.
+	// Limit is the most that the new members together may hold of each listed resource.
 	Limit  map[string]int64
 	Budget *Budget
 }
@@ -41,6 +41,22 @@ func (p *Problem) OverLimit(counts []int) *fleet.Amount {
 	for group, count := range counts {
 		sum = sum.Plus(p.Template.Workload.Groups[group].Shape.Peak.Times(count))
 	}
+	return p.excess(sum)
+}
+
+// HoldsOverLimit is OverLimit for members that have their places, where they may hold more than they request.
+func (p *Problem) HoldsOverLimit(members []*fleet.Member) *fleet.Amount {
+	if len(p.Limit) == 0 {
+		return nil
+	}
+	var sum fleet.Resources
+	for _, m := range members {
+		sum = sum.Plus(m.Holds())
+	}
+	return p.excess(sum)
+}
+
+func (p *Problem) excess(sum fleet.Resources) *fleet.Amount {
 	for _, amount := range sum {
 		if limit, listed := p.Limit[amount.Resource]; listed && amount.Value > max(0, limit) {
 			return &amount
@@ -52,6 +68,9 @@ func (p *Problem) OverLimit(counts []int) *fleet.Amount {
 // Solver is the state of placing a gang. Its members stay in the index until Take.
 type Solver struct {
 	Problem
+	// Excess is set where the last try found places, but its members would hold more than the limit.
+	Excess *fleet.Amount
+
 	x        *index.Index
 	ctx      context.Context
 	workload *fleet.Workload
@@ -259,18 +278,25 @@ func (s *Solver) wanted() []int {
 // try places as many members as each group wants, or none.
 func (s *Solver) try(effort int) bool {
 	s.undoTo(0)
-	s.effort, s.searches, s.gaveUp, s.cutShort = effort, 0, false, false
+	s.effort, s.searches, s.gaveUp, s.cutShort, s.Excess = effort, 0, false, false, nil
 	if s.OverLimit(s.wanted()) != nil || !s.spend(len(s.x.Listed(s.Scope))/nodesPerStep) {
 		return false
 	}
 	if len(s.order) == 0 {
 		return true
 	}
-	if !s.hasDomains() {
-		return s.fillAll(s.Scope)
+	var found bool
+	if s.hasDomains() {
+		s.survey()
+		found = s.confine(s.open, s.constraints, s.order, s.fillAll)
+	} else {
+		found = s.fillAll(s.Scope)
 	}
-	s.survey()
-	return s.confine(s.open, s.constraints, s.order, s.fillAll)
+	s.Excess = s.HoldsOverLimit(s.members())
+	if s.Excess != nil {
+		s.undoTo(0)
+	}
+	return found && s.Excess == nil
 }
 
 // hasDomains reports whether domains are to be chosen, which takes a survey first.
@@ -345,11 +371,15 @@ func (s *Solver) undoTo(count int) {
 
 // Take takes the members off the fleet, and returns them in the order of placing.
 func (s *Solver) Take() []*fleet.Member {
+	defer s.undoTo(0)
+	return s.members()
+}
+
+func (s *Solver) members() []*fleet.Member {
 	members := make([]*fleet.Member, len(s.placed))
 	for i, p := range s.placed {
 		members[i] = p.member
 	}
-	s.undoTo(0)
 	return members
 }
 

@@ -42,6 +42,9 @@ func (s *Solver) growGroup(g *groupState, sizes []int, best []placement, steps i
 		// Adding to what is placed is cheap, and rearranging seldom makes room for more.
 		s.restore(best)
 		low = s.fillSome(g, s.Scope, g.ranks[size:sizes[high-1]])
+		members := s.members()
+		low = sort.Search(low, func(i int) bool { return s.HoldsOverLimit(members[:len(best)+i+1]) != nil })
+		s.undoTo(len(best) + low)
 		size += low
 		best = s.setAside()
 		next, steps = low+1, min(steps, rearrangeSteps)

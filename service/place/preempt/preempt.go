@@ -182,7 +182,7 @@ func (s *search) limit() map[string]int64 {
 	for resource := range limit {
 		for _, v := range where(s.evicted, s.freesQuota) {
 			for _, m := range v.members {
-				limit[resource] += m.Shape().Peak.Get(resource)
+				limit[resource] += m.Holds().Get(resource)
 			}
 		}
 	}
