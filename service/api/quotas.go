@@ -3,11 +3,15 @@ package api
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/api/convert"
+	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/quota"
 )
@@ -30,7 +34,14 @@ func (s *Service) SetQuota(ctx context.Context, r *pb.SetQuotaRequest) (*pb.Quot
 	if err != nil {
 		return nil, err
 	}
-	return accountProto(account), nil
+	out := accountProto(account)
+	// The quota is set, so a snapshot that fails only costs the warnings.
+	if snapshot, err := s.backend.Snapshot(ctx); err == nil {
+		for _, resource := range capacity.Unknown(snapshot.Snapshot, slices.Sorted(maps.Keys(hard))) {
+			out.Warnings = append(out.Warnings, fmt.Sprintf("no node has the resource %s; check its spelling", resource))
+		}
+	}
+	return out, nil
 }
 
 // ListQuotas lists the quotas of the caller's namespaces.

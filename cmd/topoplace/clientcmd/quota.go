@@ -41,6 +41,7 @@ that is not named has none. What the namespace already holds stays.
 		if err != nil {
 			return err
 		}
+		a.Warn(quota.GetWarnings()...)
 		return a.Print(*format, quota, func() { output.QuotaTable(quota).Write(a.Stdout) })
 	})
 	return cmd

@@ -29,7 +29,9 @@ type Quota struct {
 	// The most of each resource. One that is not named has no cap.
 	Hard map[string]string `protobuf:"bytes,2,rep,name=hard,proto3" json:"hard,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// What the namespace's live reservations hold of those resources.
-	Used          map[string]string `protobuf:"bytes,3,rep,name=used,proto3" json:"used,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Used map[string]string `protobuf:"bytes,3,rep,name=used,proto3" json:"used,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Likely mistakes, such as a resource that no node has. Only SetQuota gives them.
+	Warnings      []string `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -81,6 +83,13 @@ func (x *Quota) GetHard() map[string]string {
 func (x *Quota) GetUsed() map[string]string {
 	if x != nil {
 		return x.Used
+	}
+	return nil
+}
+
+func (x *Quota) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
 	}
 	return nil
 }
@@ -319,11 +328,12 @@ var File_topoplace_v1_quota_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_quota_proto_rawDesc = "" +
 	"\n" +
-	"\x18topoplace/v1/quota.proto\x12\ftopoplace.v1\"\xfd\x01\n" +
+	"\x18topoplace/v1/quota.proto\x12\ftopoplace.v1\"\x99\x02\n" +
 	"\x05Quota\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x121\n" +
 	"\x04hard\x18\x02 \x03(\v2\x1d.topoplace.v1.Quota.HardEntryR\x04hard\x121\n" +
-	"\x04used\x18\x03 \x03(\v2\x1d.topoplace.v1.Quota.UsedEntryR\x04used\x1a7\n" +
+	"\x04used\x18\x03 \x03(\v2\x1d.topoplace.v1.Quota.UsedEntryR\x04used\x12\x1a\n" +
+	"\bwarnings\x18\x04 \x03(\tR\bwarnings\x1a7\n" +
 	"\tHardEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a7\n" +
