@@ -82,7 +82,7 @@ func (d *Dashboard) countSlots(ctx context.Context, v *fleetMap, snap *ledger.Sn
 	for _, w := range shapes {
 		v.shapes = append(v.shapes, option{workloadToken(w), describeWorkload(w)})
 	}
-	count, err := d.config.Analyzer.Slots(ctx, snap.Snapshot, v.shape, fleet.Selector{})
+	count, err := d.config.Analyzer.Slots(ctx, snap.Snapshot, capacity.Query{Workload: v.shape})
 	if err != nil {
 		return err
 	}

@@ -92,9 +92,10 @@ func (d *Dashboard) countAndPlan(ctx context.Context, v *trial, snap *ledger.Sna
 		return
 	}
 	defer d.planning.Release(1)
-	v.count, _ = d.config.Analyzer.Slots(ctx, snap.Snapshot, v.workload, fleet.Selector{})
+	account := snap.Account(v.workload.Namespace)
+	v.count, _ = d.config.Analyzer.Slots(ctx, snap.Snapshot, capacity.Query{Workload: v.workload, Quota: account})
 	if v.miss != nil && !v.miss.overQuota {
-		v.plan, _ = d.config.Analyzer.Repack(ctx, snap.Snapshot, v.workload, capacity.Goal{})
+		v.plan, _ = d.config.Analyzer.Repack(ctx, snap.Snapshot, v.workload, account, capacity.Goal{})
 	}
 }
 

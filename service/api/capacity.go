@@ -12,7 +12,6 @@ import (
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
-	"github.com/topoplace/topoplace/service/quota"
 )
 
 // GetCapacity counts how many more of a workload fit.
@@ -33,25 +32,24 @@ func (s *Service) GetCapacity(ctx context.Context, r *pb.GetCapacityRequest) (*p
 	if err != nil {
 		return nil, err
 	}
-	allowed := snapshot.Account(asked.workload.Namespace).Copies(quota.Least(asked.workload))
-	slots, err := s.analyzer.Slots(ctx, snapshot.Snapshot, asked.workload, selector)
+	query := capacity.Query{Workload: asked.workload, Selector: selector, Quota: snapshot.Account(asked.workload.Namespace)}
+	slots, err := s.analyzer.Slots(ctx, snapshot.Snapshot, query)
 	if err != nil {
 		return nil, err
 	}
-	capped := capacity.Slots{Now: min(slots.Now, allowed), ByTotals: min(slots.ByTotals, allowed)}
 	out := &pb.GetCapacityResponse{
-		Revision: snapshot.Revision, Slots: count(capped.Now), Exact: &slots.Exact,
-		SlotsByTotals: count(capped.ByTotals), Fragmented: count(capped.Fragmented()), Warnings: asked.warnings,
+		Revision: snapshot.Revision, Slots: count(slots.Now), Exact: &slots.Exact,
+		SlotsByTotals: count(slots.ByTotals), Fragmented: count(slots.Fragmented()), Warnings: asked.warnings,
 	}
-	if allowed < slots.Now {
-		out.Warnings = append(out.Warnings, fmt.Sprintf("the fleet has room for %d, but the quota of namespace %s for %d", slots.Now, asked.workload.Namespace, allowed))
+	if slots.Now < slots.InFleet {
+		out.Warnings = append(out.Warnings, fmt.Sprintf("the fleet has room for %d, but the quota of namespace %s for %d", slots.InFleet, asked.workload.Namespace, slots.Now))
 	}
 	if !slots.Exact {
 		out.Warnings = append(out.Warnings, slots.Caveat.String())
 	}
 	if r.GetBy() != "" {
 		out.Domains = convert.Map(slots.By(r.GetBy()), func(d capacity.Domain) *pb.DomainCapacity {
-			return &pb.DomainCapacity{Name: d.Name, Slots: count(min(d.Now, allowed)), SlotsByTotals: count(min(d.ByTotals, allowed))}
+			return &pb.DomainCapacity{Name: d.Name, Slots: count(d.Now), SlotsByTotals: count(d.ByTotals)}
 		})
 	}
 	return out, nil
@@ -118,7 +116,8 @@ func (s *Service) PlanRepack(ctx context.Context, r *pb.PlanRepackRequest) (*pb.
 	if err != nil {
 		return nil, err
 	}
-	plan, err := s.analyzer.Repack(ctx, snapshot.Snapshot, asked.workload, capacity.Goal{Slots: int(r.GetSlots()), MaxMoves: int(r.GetMaxMoves())})
+	goal := capacity.Goal{Slots: int(r.GetSlots()), MaxMoves: int(r.GetMaxMoves())}
+	plan, err := s.analyzer.Repack(ctx, snapshot.Snapshot, asked.workload, snapshot.Account(asked.workload.Namespace), goal)
 	if err != nil {
 		return nil, err
 	}

@@ -19,7 +19,7 @@ func TestAnalyzerRedoesOnlyChangedNodesAndKeepsNoneAlive(t *testing.T) {
 	}
 	analyze := func(nodes ...*fleet.NodeState) (all []addresses) {
 		snap := fleetOf(nodes...).Snapshot()
-		count, err := a.Slots(t.Context(), snap, fleettest.Workload(oneGPU), fleet.Selector{})
+		count, err := a.Slots(t.Context(), snap, capacity.Query{Workload: fleettest.Workload(oneGPU)})
 		if err != nil {
 			t.Fatal(err)
 		}

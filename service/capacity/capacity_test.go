@@ -55,7 +55,7 @@ func fleetOf(nodes ...*fleet.NodeState) *place.Fleet {
 
 func slotsOf(t testing.TB, f *place.Fleet, w *fleet.Workload) *capacity.Count {
 	t.Helper()
-	count, err := capacity.NewAnalyzer().Slots(t.Context(), f.Snapshot(), w, fleet.Selector{})
+	count, err := capacity.NewAnalyzer().Slots(t.Context(), f.Snapshot(), capacity.Query{Workload: w})
 	if err != nil {
 		t.Fatal(err)
 	}

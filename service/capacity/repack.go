@@ -6,6 +6,7 @@ import (
 
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/quota"
 )
 
 // The default and the limits of a Goal.
@@ -48,14 +49,15 @@ type Plan struct {
 	Obstacle Obstacle
 }
 
-// Repack plans moves that open slots for a workload. A plan that falls short of
-// the goal still opens what it can.
-func (a *Analyzer) Repack(ctx context.Context, snap *place.Snapshot, w *fleet.Workload, goal Goal) (*Plan, error) {
+// Repack plans moves that open slots for a workload, within its namespace's quota.
+// A plan that falls short of the goal still opens what it can.
+func (a *Analyzer) Repack(ctx context.Context, snap *place.Snapshot, w *fleet.Workload, account quota.Account, goal Goal) (*Plan, error) {
 	if err := goal.check(); err != nil {
 		return nil, err
 	}
 	goal = Goal{Slots: max(goal.Slots, 1), MaxMoves: cmp.Or(goal.MaxMoves, DefaultMaxMoves)}
-	before, err := a.Slots(ctx, snap, w, fleet.Selector{})
+	q := Query{Workload: w, Quota: account}
+	before, err := a.Slots(ctx, snap, q)
 	if err != nil {
 		return nil, err
 	}
@@ -63,8 +65,8 @@ func (a *Analyzer) Repack(ctx context.Context, snap *place.Snapshot, w *fleet.Wo
 	if plan.Complete {
 		return plan, nil
 	}
-	p := newPlanner(ctx, a, snap, w)
-	ceiling, obstacle := ceilingByTotals(snap, w, goal.Slots)
+	p := newPlanner(ctx, a, snap, q)
+	ceiling, obstacle := ceilingByTotals(snap, q, goal.Slots)
 	best, failed := p.searchUpTo(plan.Before, ceiling, goal.MaxMoves)
 	plan.Moves, plan.After = best.moves, max(plan.Before, best.slots)
 	plan.Complete = plan.After >= goal.Slots
@@ -72,7 +74,7 @@ func (a *Analyzer) Repack(ctx context.Context, snap *place.Snapshot, w *fleet.Wo
 		if obstacle.Cause == NoObstacle {
 			obstacle = p.obstacleOf(failed, goal)
 		}
-		plan.Obstacle = lastingObstacle(ctx, snap, w, goal.Slots, obstacle)
+		plan.Obstacle = lastingObstacle(ctx, snap, q, goal.Slots, obstacle)
 	}
 	return plan, ctx.Err()
 }

@@ -24,7 +24,7 @@ func isPlaceholder(m *fleet.Member) bool { return m.Owner == placeholderOwner }
 
 // claimCopy adds placeholders for one more copy of the workload, and reports whether it could.
 func (p *planner) claimCopy() bool {
-	w := p.workload
+	w := p.Workload
 	if members := p.solve(w, placeholderOwner, p.allNodes); len(members) > 0 {
 		for _, m := range members {
 			p.fixed[m] = true
@@ -68,8 +68,8 @@ func sharedKeys(within []fleet.Within, groups []fleet.Group) []string {
 }
 
 func (p *planner) claimGroup(group int, nodes []string) bool {
-	g := &p.workload.Groups[group]
-	placeholder := &fleet.Member{Owner: placeholderOwner, Workload: p.workload, Group: group}
+	g := &p.Workload.Groups[group]
+	placeholder := &fleet.Member{Owner: placeholderOwner, Workload: p.Workload, Group: group}
 	size, sliceKeys := g.Least(), []string(nil)
 	if size == 0 {
 		return true
@@ -77,7 +77,7 @@ func (p *planner) claimGroup(group int, nodes []string) bool {
 	if g.Slices.Size > 0 {
 		size, sliceKeys = g.Slices.Size, []string{g.Slices.TopologyKey}
 	}
-	return p.claimInBestDomain(nodes, sharedKeys(g.Within, p.workload.Groups[group:group+1]), g, func(nodes []string) bool {
+	return p.claimInBestDomain(nodes, sharedKeys(g.Within, p.Workload.Groups[group:group+1]), g, func(nodes []string) bool {
 		for left := g.Least(); left > 0; left -= size {
 			claimSlice := func(nodes []string) bool {
 				for range min(size, left) {

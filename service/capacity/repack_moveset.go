@@ -108,8 +108,8 @@ func (p *planner) bestMoveSet(n *fleet.NodeState, newcomer *fleet.Member) (best 
 	}
 	slices.SortFunc(repelled, byName)
 	slices.SortFunc(others, byName)
-	start := without(n, repelled)
-	if !fits(without(start, others), shape) {
+	start := fit.Evict(n, repelled...)
+	if !fits(fit.Evict(start, others...), shape) {
 		return moveSet{}
 	}
 	r, _ := newRequest(fit.Summarize(start), shape)
@@ -217,20 +217,13 @@ func shareOf(n *fleet.NodeState, m *fleet.Member) (share float64) {
 func fewestInOrder(n *fleet.NodeState, s *fleet.Shape, order []*fleet.Member) []*fleet.Member {
 	taken := 0
 	for cleared := n; taken < len(order) && !fits(cleared, s); taken++ {
-		cleared = fit.Remove(cleared, order[taken])
+		cleared = fit.Evict(cleared, order[taken])
 	}
 	members := order[:taken]
 	for i := taken - 2; i >= 0; i-- {
-		if fewer := slices.Concat(members[:i], members[i+1:]); fits(without(n, fewer), s) {
+		if fewer := slices.Concat(members[:i], members[i+1:]); fits(fit.Evict(n, fewer...), s) {
 			members = fewer
 		}
 	}
 	return members
-}
-
-func without(n *fleet.NodeState, members []*fleet.Member) *fleet.NodeState {
-	for _, m := range members {
-		n = fit.Remove(n, m)
-	}
-	return n
 }

@@ -6,8 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/quota"
 )
 
 // ObstacleCause is why a plan falls short of its goal.
@@ -81,11 +83,14 @@ func (o Obstacle) String() string {
 	return ""
 }
 
-// ceilingByTotals returns how many of the wanted slots the fleet's free sums
-// allow, and the obstacle if that is fewer.
-func ceilingByTotals(snap *place.Snapshot, w *fleet.Workload, wanted int) (int, Obstacle) {
-	obstacle := Obstacle{Slots: wanted}
-	for _, need := range leastRequests(w) {
+// ceilingByTotals returns how many of the wanted slots the quota and the fleet's
+// free sums allow, and the obstacle if that is fewer.
+func ceilingByTotals(snap *place.Snapshot, q Query, wanted int) (int, Obstacle) {
+	least, obstacle := quota.Least(q.Workload), Obstacle{Slots: wanted}
+	if allowed := q.Quota.Copies(least); allowed < wanted {
+		obstacle = Obstacle{Cause: OverQuota, Slots: allowed}
+	}
+	for _, need := range least {
 		if free, limited := freeInAll(snap.Nodes, need.Resource); limited && free/need.Value < int64(obstacle.Slots) {
 			all := fleet.Resources{need}.Times(wanted)
 			obstacle = Obstacle{Cause: TooLittleFree, Slots: int(free / need.Value), Resource: need.Resource, Need: all.Get(need.Resource), Free: free}
@@ -115,37 +120,47 @@ func (p *planner) obstacleOf(failed outcome, goal Goal) Obstacle {
 
 // lastingObstacle looks for a cause that no search could overcome, by placing the
 // workload on the empty fleet and among the members that must stay. Without one it returns found.
-func lastingObstacle(ctx context.Context, snap *place.Snapshot, w *fleet.Workload, wanted int, found Obstacle) Obstacle {
+func lastingObstacle(ctx context.Context, snap *place.Snapshot, q Query, wanted int, found Obstacle) Obstacle {
+	if found.Cause == OverQuota {
+		return found
+	}
+	w := q.Workload
 	empty, cleared := *snap, *snap
 	empty.Nodes, cleared.Nodes = nil, nil
 	staying := Obstacle{Cause: Unmovable}
 	for _, n := range snap.Nodes {
 		members := slices.DeleteFunc(slices.Clone(n.Members), mayMove)
 		empty.Nodes = append(empty.Nodes, emptied(n))
-		cleared.Nodes = append(cleared.Nodes, fleet.NewNodeState(n.Node, members, nil))
+		cleared.Nodes = append(cleared.Nodes, fit.Evict(n, slices.DeleteFunc(slices.Clone(n.Members), func(m *fleet.Member) bool { return !mayMove(m) })...))
 		if suits(w, n.Node) {
 			staying.countStaying(members)
 		}
 	}
 	// Required affinity and spread may be met thanks to members that the empty fleet would lack.
 	needsOthers := slices.ContainsFunc(w.Groups, func(g fleet.Group) bool { return len(g.PodRules.Affinity) > 0 || requiresSpread(&g) })
-	slots, noFit := placeCopies(ctx, &empty, w, wanted)
-	switch {
-	case noFit != nil && needsOthers:
-		return found
-	case noFit != nil && slots == 0:
-		return Obstacle{Cause: NeverFits, NoFit: noFit}
-	case noFit != nil:
-		return Obstacle{Cause: FleetTooSmall, Slots: slots}
-	case found.Cause == TooLittleFree || staying.Marked+staying.Held+staying.Terminating == 0:
+	switch run := placeCopies(ctx, &empty, q, wanted, nil); {
+	case !run.refused():
+	case run.overQuota:
+		return Obstacle{Cause: OverQuota, Slots: run.copies}
+	case needsOthers:
+	case run.copies == 0:
+		return Obstacle{Cause: NeverFits, NoFit: run.noFit}
+	default:
+		return Obstacle{Cause: FleetTooSmall, Slots: run.copies}
+	}
+	if needsOthers || found.Cause == TooLittleFree || staying.Marked+staying.Held+staying.Terminating == 0 {
 		return found
 	}
-	staying.Slots, noFit = placeCopies(ctx, &cleared, w, wanted)
-	if noFit != nil {
-		return staying
+	run := placeCopies(ctx, &cleared, q, wanted, nil)
+	if !run.refused() {
+		return found
 	}
-	return found
+	staying.Slots = run.copies
+	return staying
 }
+
+// refused reports whether the run ended at a copy that certainly did not fit.
+func (s simulation) refused() bool { return s.noFit != nil && !s.noFit.GaveUp }
 
 func (o *Obstacle) countStaying(members []*fleet.Member) {
 	for _, m := range members {
@@ -158,24 +173,4 @@ func (o *Obstacle) countStaying(members []*fleet.Member) {
 			o.Terminating++
 		}
 	}
-}
-
-// placeCopies places up to so many copies of a workload on a fork. It returns a
-// refusal only where it is certain that the next copy does not fit.
-func placeCopies(ctx context.Context, snap *place.Snapshot, w *fleet.Workload, most int) (copies int, noFit *place.NoFit) {
-	fork := snap.Fork()
-	for placed := 0; copies < most && placed < mostMembersSimulated; copies++ {
-		answer := fork.Place(ctx, place.Request{Workload: w})
-		if answer.NoFit != nil && answer.NoFit.GaveUp {
-			break
-		}
-		if answer.NoFit != nil {
-			return copies, answer.NoFit
-		}
-		for _, m := range answer.Members {
-			fork.Add(m)
-		}
-		placed += len(answer.Members)
-	}
-	return copies, nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
 )
@@ -29,7 +30,7 @@ type planner struct {
 	ctx      context.Context
 	analyzer *Analyzer
 	fork     *place.Fleet
-	workload *fleet.Workload
+	Query
 	allNodes []string
 	// A search gives up when steps falls to keptSteps, which are for the searches after it.
 	steps, keptSteps int
@@ -50,8 +51,8 @@ type planner struct {
 	undo []*fleet.NodeState
 }
 
-func newPlanner(ctx context.Context, a *Analyzer, snap *place.Snapshot, w *fleet.Workload) *planner {
-	p := &planner{ctx: ctx, analyzer: a, fork: snap.Fork(), workload: w, steps: planSteps}
+func newPlanner(ctx context.Context, a *Analyzer, snap *place.Snapshot, q Query) *planner {
+	p := &planner{ctx: ctx, analyzer: a, fork: snap.Fork(), Query: q, steps: planSteps}
 	for _, n := range snap.Nodes {
 		p.allNodes = append(p.allNodes, n.Name)
 	}
@@ -212,8 +213,8 @@ func (p *planner) replay(planned []Move, copies int) outcome {
 		p.add(to)
 		moves = append(moves, Move{move.From, to})
 	}
-	p.spend(len(p.allNodes) + copies*p.workload.Size()*nodesPerStep)
-	count, err := p.analyzer.Slots(p.ctx, p.fork.Snapshot(), p.workload, fleet.Selector{})
+	p.spend(len(p.allNodes) + copies*p.Workload.Size()*nodesPerStep)
+	count, err := p.analyzer.Slots(p.ctx, p.fork.Snapshot(), p.Query)
 	if err != nil || count.Now < copies {
 		// The room is there, but not for this workload. The next round leaves this place alone.
 		return outcome{stuck: moves[len(moves)-1].From}
@@ -275,7 +276,7 @@ func (p *planner) add(m *fleet.Member) {
 
 func (p *planner) remove(m *fleet.Member) {
 	p.undo = append(p.undo, p.fork.Node(m.Node))
-	p.fork.Remove(m)
+	p.fork.Put(fit.Evict(p.fork.Node(m.Node), m))
 }
 
 // A checkpoint is a point in a round. The zero value is its start.

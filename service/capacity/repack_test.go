@@ -12,11 +12,12 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/quota"
 )
 
 func planFor(t testing.TB, f *place.Fleet, w *fleet.Workload, goal capacity.Goal) *capacity.Plan {
 	t.Helper()
-	plan, err := capacity.NewAnalyzer().Repack(t.Context(), f.Snapshot(), w, goal)
+	plan, err := capacity.NewAnalyzer().Repack(t.Context(), f.Snapshot(), w, quota.Account{}, goal)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -97,6 +98,17 @@ func TestRepack(t *testing.T) {
 				t.Errorf("got  %s\nwant %s", got, tc.want)
 			}
 		})
+	}
+}
+
+func TestPlansStayWithinTheQuota(t *testing.T) {
+	snap := fleetOf(split("a", ""), split("b", "")).Snapshot()
+	for gpus, want := range map[int64]string{3: "0 moves, 0 slots", 7: "1 moves, 1 slots"} {
+		account := quota.Account{Quota: &fleet.Quota{Hard: map[string]int64{fleettest.GPU: gpus * fleet.Whole}}}
+		plan, err := capacity.NewAnalyzer().Repack(t.Context(), snap, fleettest.Workload(fourGPUs), account, capacity.Goal{Slots: 2})
+		if got := fmt.Sprintf("%d moves, %d slots", len(plan.Moves), plan.After); err != nil || got != want || plan.Obstacle.Cause != capacity.OverQuota {
+			t.Errorf("with a quota of %d GPUs: %s (%s, %v), want %s", gpus, got, plan.Obstacle, err, want)
+		}
 	}
 }
 
@@ -202,7 +214,7 @@ func TestRepackChecksItsGoal(t *testing.T) {
 	for goal, want := range map[capacity.Goal]string{
 		{Slots: -1}: "slots: -1 is negative", {MaxMoves: -2}: "maxMoves: -2 is negative", {Slots: 1001}: "slots: 1001 is over the limit of 1000",
 	} {
-		_, err := capacity.NewAnalyzer().Repack(t.Context(), fleetOf().Snapshot(), fleettest.Workload(oneGPU), goal)
+		_, err := capacity.NewAnalyzer().Repack(t.Context(), fleetOf().Snapshot(), fleettest.Workload(oneGPU), quota.Account{}, goal)
 		if err == nil || err.Error() != want {
 			t.Errorf("%+v: got %v, want %s", goal, err, want)
 		}

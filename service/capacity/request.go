@@ -113,4 +113,10 @@ func fits(n *fleet.NodeState, s *fleet.Shape) bool {
 	return refusal == nil
 }
 
-func emptied(n *fleet.NodeState) *fleet.NodeState { return fleet.NewNodeState(n.Node, nil, nil) }
+func emptied(n *fleet.NodeState) *fleet.NodeState {
+	if n.Zones != nil {
+		// What a zone has available leaves out the pods that were imported with it.
+		n = fit.Evict(n, n.Members...)
+	}
+	return fleet.NewNodeState(n.Node, nil, nil)
+}

@@ -77,7 +77,7 @@ func (a *Analyzer) CommonSlots(snap *place.Snapshot) []ShapeSlots {
 			g.NodeRules.NodeName = ""
 			w := &fleet.Workload{Namespace: fleet.DefaultNamespace, Groups: []fleet.Group{g}}
 			// Several callers share the result, so none of them may cancel it. It then cannot fail.
-			count, _ := a.Slots(context.Background(), snap, w, fleet.Selector{})
+			count, _ := a.Slots(context.Background(), snap, Query{Workload: w})
 			all = append(all, ShapeSlots{d, count.Slots, count.Exact})
 		}
 		return all, nil

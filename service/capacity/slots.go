@@ -8,11 +8,14 @@ import (
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/quota"
 )
 
 // Count is how many more copies of a workload fit.
 type Count struct {
 	Slots
+	// InFleet is what Now would be without a quota.
+	InFleet int
 	// Exact promises that Now Reserves succeed and the next fails. Otherwise Caveat says why not.
 	Exact  bool
 	Caveat Caveat
@@ -21,6 +24,8 @@ type Count struct {
 	Nodes []NodeSlots
 
 	workload *fleet.Workload
+	// allowed is the most copies that the quota has room for.
+	allowed int
 	// spanning lists the nodes of each copy that has several.
 	spanning [][]*fleet.NodeState
 }
@@ -50,20 +55,32 @@ func (c Caveat) String() string {
 	}[c]
 }
 
-// Slots counts the copies of a workload that fit on the nodes that match a
-// selector. Its only error is that of ctx.
-func (a *Analyzer) Slots(ctx context.Context, snap *place.Snapshot, w *fleet.Workload, selector fleet.Selector) (*Count, error) {
-	nodes := slices.DeleteFunc(slices.Clone(snap.Nodes), func(n *fleet.NodeState) bool {
-		return !selector.Matches(n.Labels) || !suits(w, n.Node)
+// Query says what to count.
+type Query struct {
+	Workload *fleet.Workload
+	// Selector limits the nodes.
+	Selector fleet.Selector
+	// Quota is the account of the workload's namespace. The zero value has no caps.
+	Quota quota.Account
+}
+
+// nodes returns the nodes that the workload may use.
+func (q Query) nodes(snap *place.Snapshot) []*fleet.NodeState {
+	return slices.DeleteFunc(slices.Clone(snap.Nodes), func(n *fleet.NodeState) bool {
+		return !q.Selector.Matches(n.Labels) || !suits(q.Workload, n.Node)
 	})
-	count := &Count{workload: w}
-	var err error
-	if isIndependent(w) {
-		err = a.sum(ctx, count, snap, nodes)
+}
+
+// Slots counts the copies of a workload that can be reserved. Its only error is that of ctx.
+func (a *Analyzer) Slots(ctx context.Context, snap *place.Snapshot, q Query) (*Count, error) {
+	count := &Count{workload: q.Workload}
+	if isIndependent(q.Workload) {
+		a.sum(ctx, count, snap, q.nodes(snap))
 	} else {
-		err = count.simulate(ctx, snap, nodes)
+		count.simulate(ctx, snap, Query{Workload: q.Workload, Selector: q.Selector})
 	}
-	if err != nil {
+	count.applyQuota(ctx, snap, q)
+	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	if count.Now == mostSlots {
@@ -110,14 +127,14 @@ func requiredKeys(rules []fleet.Within) []string {
 }
 
 // sum counts each node by itself, reusing the counts of nodes that have not changed.
-func (a *Analyzer) sum(ctx context.Context, count *Count, snap *place.Snapshot, nodes []*fleet.NodeState) error {
+func (a *Analyzer) sum(ctx context.Context, count *Count, snap *place.Snapshot, nodes []*fleet.NodeState) {
 	shape := count.workload.Groups[0].Shape
 	repelled := repelledFrom(ctx, snap, count.workload)
 	digest := fleet.DigestOf(shape.Key)
 	count.Nodes = make([]NodeSlots, 0, len(nodes))
 	for _, n := range nodes {
-		if err := ctx.Err(); err != nil {
-			return err
+		if ctx.Err() != nil {
+			return
 		}
 		if repelled[n.Name] {
 			continue
@@ -127,7 +144,6 @@ func (a *Analyzer) sum(ctx context.Context, count *Count, snap *place.Snapshot, 
 		count.add(onNode.Slots)
 		count.Caveat = cmp.Or(count.Caveat, onNode.caveat)
 	}
-	return nil
 }
 
 // repelledFrom returns the nodes that other members' anti-affinity closes to a workload.
@@ -162,54 +178,68 @@ const (
 	mostMembersSimulated = 50_000
 )
 
-// simulate places one copy after another on a fork.
-func (c *Count) simulate(ctx context.Context, snap *place.Snapshot, nodes []*fleet.NodeState) error {
-	request := place.Request{Workload: c.workload}
-	position := map[string]int{}
-	for i, n := range nodes {
-		position[n.Name] = i
-		request.Nodes = append(request.Nodes, n.Name)
-		c.Nodes = append(c.Nodes, newNodeSlots(n, copiesByTotals(c.workload, nodes[i:i+1])))
-	}
-	if len(nodes) == 0 {
-		return nil
-	}
-	if len(nodes) == len(snap.Nodes) {
-		request.Nodes = nil
-	}
-	c.ByTotals = copiesByTotals(c.workload, nodes)
-	fork := snap.Fork()
-	for placed := 0; c.Now < mostCopiesSimulated && placed < mostMembersSimulated; {
-		answer := fork.Place(ctx, request)
-		if err := ctx.Err(); err != nil {
-			return err
+// simulation is how a run of placements ended.
+type simulation struct {
+	copies int
+	// noFit refused the next copy. It is nil where a bound ended the run.
+	noFit     *place.NoFit
+	overQuota bool
+}
+
+// placeCopies places up to so many copies, one after another, on a fork. It shows each to placed, if that is given.
+func placeCopies(ctx context.Context, snap *place.Snapshot, q Query, most int, placed func([]*fleet.Member)) (run simulation) {
+	request, fork := place.Request{Workload: q.Workload}, snap.Fork()
+	if !q.Selector.IsEverything() {
+		for _, n := range q.nodes(snap) {
+			request.Nodes = append(request.Nodes, n.Name)
 		}
+	}
+	for members := 0; run.copies < most && members < mostMembersSimulated; run.copies++ {
+		answer, over := PlaceWithinQuota(ctx, fork, request, q.Quota, nil)
 		if answer.NoFit != nil {
-			c.Caveat = simulationCaveat(c.Now, answer.NoFit)
-			return nil //nolint:nilerr // The first copy that does not fit ends the count.
+			return simulation{run.copies, answer.NoFit, over != nil}
 		}
 		for _, m := range answer.Members {
 			fork.Add(m)
 		}
-		c.countCopy(answer.Members, position)
-		placed += len(answer.Members)
+		if placed != nil {
+			placed(answer.Members)
+		}
+		q.Quota.Held = q.Quota.Held.Plus(quota.Held(answer.Members))
+		members += len(answer.Members)
 	}
-	c.Caveat = SimulationStopped
-	c.ByTotals = c.Now
-	for i := range c.Nodes {
-		c.Nodes[i].cutShort()
-	}
-	return nil
+	return run
 }
 
-func simulationCaveat(placed int, last *place.NoFit) Caveat {
+func (s simulation) caveat() Caveat {
 	switch {
-	case last.GaveUp:
+	case s.noFit == nil:
+		return SimulationStopped
+	case s.noFit.GaveUp:
 		return SearchGaveUp
-	case placed == 0:
+	case s.copies == 0:
 		return NoCaveat
 	}
 	return Simulated
+}
+
+func (c *Count) simulate(ctx context.Context, snap *place.Snapshot, q Query) {
+	nodes, position := q.nodes(snap), map[string]int{}
+	if len(nodes) == 0 {
+		return
+	}
+	for i, n := range nodes {
+		position[n.Name] = i
+		c.Nodes = append(c.Nodes, newNodeSlots(n, copiesByTotals(c.workload, nodes[i:i+1])))
+	}
+	c.ByTotals = copiesByTotals(c.workload, nodes)
+	c.Caveat = placeCopies(ctx, snap, q, mostCopiesSimulated, func(members []*fleet.Member) { c.countCopy(members, position) }).caveat()
+	if c.Caveat == SimulationStopped {
+		c.ByTotals = c.Now
+		for i := range c.Nodes {
+			c.Nodes[i].cutShort()
+		}
+	}
 }
 
 func (c *Count) countCopy(members []*fleet.Member, position map[string]int) {
@@ -242,20 +272,12 @@ func copiesByTotals(w *fleet.Workload, nodes []*fleet.NodeState) int {
 		}
 		most = min(most, members/g.Least())
 	}
-	for _, need := range leastRequests(w) {
+	for _, need := range quota.Least(w) {
 		if free, limited := freeInAll(nodes, need.Resource); limited {
 			most = min(most, int(free/need.Value))
 		}
 	}
 	return most
-}
-
-// leastRequests sums the requests of a workload at its least size.
-func leastRequests(w *fleet.Workload) (sum fleet.Resources) {
-	for i := range w.Groups {
-		sum = sum.Plus(w.Groups[i].Shape.Peak.Times(w.Groups[i].Least()))
-	}
-	return sum
 }
 
 // freeInAll sums what some nodes have free of a resource, if every one of them limits it.

@@ -27,7 +27,7 @@ type Domain struct {
 }
 
 // By breaks the count down by node, by socket or by a node label. The rows' Now
-// add up to the count's. A socket is named "node/0", and "node/any" has what
+// add up to InFleet, except that the quota caps each. A socket is named "node/0", and "node/any" has what
 // belongs to no single socket.
 func (c *Count) By(key string) []Domain {
 	domainOf := func(n *fleet.NodeState) string {
@@ -55,6 +55,9 @@ func (c *Count) By(key string) []Domain {
 	}
 	if several := inside[SeveralDomains]; several > 0 {
 		rows = append(rows, Domain{SeveralDomains, Slots{Now: several}})
+	}
+	for i := range rows {
+		rows[i].Slots = rows[i].atMost(c.allowed)
 	}
 	return rows
 }

@@ -26,6 +26,8 @@ func (s *Slots) add(other Slots) {
 	s.Now, s.ByTotals = min(mostSlots, s.Now+other.Now), min(mostSlots, s.ByTotals+other.ByTotals)
 }
 
+func (s Slots) atMost(limit int) Slots { return Slots{min(s.Now, limit), min(s.ByTotals, limit)} }
+
 // NodeSlots is the count on one node.
 type NodeSlots struct {
 	Node *fleet.NodeState

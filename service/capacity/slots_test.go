@@ -9,6 +9,7 @@ import (
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
+	"github.com/topoplace/topoplace/service/quota"
 )
 
 func TestExactCountIsTrue(t *testing.T) {
@@ -65,6 +66,25 @@ func TestSlots(t *testing.T) {
 	}
 }
 
+func TestQuotaCapsSlotsByWhatCopiesHold(t *testing.T) {
+	hardware := fleettest.Hardware("cpu=32 threads=2 memory=64Gi gpu=4")
+	for i := range hardware.Devices {
+		hardware.Devices[i].Attributes = map[string]string{fleet.AttributeMemory: fmt.Sprint(80 << 30)}
+	}
+	machine, err := fleet.NewMachine(hardware)
+	if err != nil {
+		t.Fatal(err)
+	}
+	snap := fleetOf(fleettest.NodeOf("n", machine, "")).Snapshot()
+	account := quota.Account{Quota: &fleet.Quota{Hard: map[string]int64{"cpu": 8 * fleet.Whole, fleettest.GPU: fleet.Whole}}}
+	for spec, want := range map[string]int{"cpu=1": 8, "cpu=1 whole-cores": 4, "6x min=2 cpu=1": 2, "cpu=1 gpu-memory=40Gi": 2} {
+		count, err := capacity.NewAnalyzer().Slots(t.Context(), snap, capacity.Query{Workload: fleettest.Workload(spec), Quota: account})
+		if err != nil || count.Now != want || count.InFleet <= want {
+			t.Errorf("%s: got %+v (%v), want %d slots and more in the fleet", spec, count, err, want)
+		}
+	}
+}
+
 func TestSlotsRespectOthersAntiAffinity(t *testing.T) {
 	loner := node("a", "rack=r1", "cpu=1")
 	loner.Members[0].Spec().PodRules.AntiAffinity = []fleet.PodTerm{{
@@ -92,7 +112,7 @@ func TestAnalyzerFollowsChanges(t *testing.T) {
 			f.Put(fleettest.Churn(r, n, 2))
 			f.Learn(fleettest.Workload(fleettest.RandomShape(r)))
 		}
-		kept, err := a.Slots(t.Context(), f.Snapshot(), w, fleet.Selector{})
+		kept, err := a.Slots(t.Context(), f.Snapshot(), capacity.Query{Workload: w})
 		if fresh := slotsOf(t, f, w); err != nil || kept.Slots != fresh.Slots {
 			t.Fatalf("step %d: remembered %v (%v), fresh %v", step, kept, err, fresh.Slots)
 		}
@@ -106,7 +126,7 @@ func TestSlotsStopWithTheContext(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	for _, spec := range []string{oneGPU, "2x " + oneGPU} {
-		_, err := capacity.NewAnalyzer().Slots(ctx, fleetOf(node("a", "")).Snapshot(), fleettest.Workload(spec), fleet.Selector{})
+		_, err := capacity.NewAnalyzer().Slots(ctx, fleetOf(node("a", "")).Snapshot(), capacity.Query{Workload: fleettest.Workload(spec)})
 		if !errors.Is(err, context.Canceled) {
 			t.Errorf("%s: got %v, want the context's error", spec, err)
 		}

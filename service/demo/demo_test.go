@@ -44,7 +44,7 @@ func TestBigJobKeepsWaitingAndMovesWouldHelp(t *testing.T) {
 				t.Fatal(err)
 			}
 			analyzer := capacity.NewAnalyzer()
-			plan, err := analyzer.Repack(ctx, snap.Snapshot, big, capacity.Goal{Slots: 3})
+			plan, err := analyzer.Repack(ctx, snap.Snapshot, big, snap.Account(big.Namespace), capacity.Goal{Slots: 3})
 			free := analyzer.FleetUse(snap.Snapshot).Total.Get(demo.ResourceGPU).Free / fleet.Whole
 			if err != nil || plan.Before != 0 || !plan.Complete || free < 16 {
 				t.Errorf("step %d: with %d GPUs free the plan is %+v (%v)", step, free, plan, err)

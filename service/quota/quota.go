@@ -30,18 +30,22 @@ func Charge(r *fleet.Reservation, members []*fleet.Member) fleet.Resources {
 	return Held(members)
 }
 
-// Held sums what members ask for, and the CPUs that they keep idle beside their own, as wholeCores does.
+// Held sums what members ask for and what they hold beyond that: the CPUs that they
+// keep idle beside their own, as wholeCores does, and the shares that deviceMemory gives them.
 func Held(members []*fleet.Member) fleet.Resources {
-	var idle int64
+	sum := Requested(members)
 	for _, m := range members {
-		if m.Origin == fleet.Granted {
-			idle += int64(max(0, m.CPUs.Len()-m.Shape().ExclusiveCPUs)) * fleet.Whole
+		shape := m.Shape()
+		if idle := m.CPUs.Len() - shape.ExclusiveCPUs; idle > 0 && m.Origin == fleet.Granted {
+			sum = sum.Plus(fleet.Resources{{Resource: fleet.ResourceCPU, Value: int64(idle) * fleet.Whole}})
+		}
+		for _, sized := range shape.DeviceMemory {
+			if more := m.Holds().Get(sized.Resource) - shape.Peak.Get(sized.Resource); more > 0 {
+				sum = sum.Plus(fleet.Resources{{Resource: sized.Resource, Value: more}})
+			}
 		}
 	}
-	if idle == 0 {
-		return Requested(members)
-	}
-	return Requested(members).Plus(fleet.Resources{{Resource: fleet.ResourceCPU, Value: idle}})
+	return sum
 }
 
 // Requested sums what members ask for.

@@ -3,9 +3,8 @@ package scheduler
 import (
 	"cmp"
 	"context"
-	"maps"
 
-	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
 	"github.com/topoplace/topoplace/service/quota"
@@ -79,7 +78,7 @@ func (s *Scheduler) Place(ctx context.Context, ask PlaceRequest) (*Placement, er
 // Solve fills in the placement from a fleet. Victims are sought only if it has its Snapshot.
 func (p *Placement) Solve(ctx context.Context, f *place.Fleet, ask PlaceRequest, account quota.Account) {
 	ask.Budget = place.NewBudget()
-	p.Answer, p.OverQuota = placeWithinQuota(ctx, f, ask.Request, account, nil)
+	p.Answer, p.OverQuota = capacity.PlaceWithinQuota(ctx, f, ask.Request, account, nil)
 	if ask.Explain {
 		p.Verdicts = f.Explain(ctx, ask.Request)
 	}
@@ -91,37 +90,4 @@ func (p *Placement) Solve(ctx context.Context, f *place.Fleet, ask PlaceRequest,
 			p.Victims = append(p.Victims, ledger.Ref{Key: key, UID: p.Snapshot.Reservation(key).UID})
 		}
 	}
-}
-
-// placeWithinQuota solves a request within its namespace's caps, of which freed is about to be given back.
-func placeWithinQuota(
-	ctx context.Context, f *place.Fleet, request place.Request, account quota.Account, freed fleet.Resources,
-) (place.Answer, *quota.ExceededError) {
-	if !account.Capped() {
-		return f.Place(ctx, request), nil
-	}
-	w, chooses := request.Workload, len(request.Assignments) == 0
-	left, least := account.Left(freed), quota.Least(w)
-	var over *quota.ExceededError
-	if chooses {
-		request.Limit, over = maps.Clone(left), account.Check(least.Minus(freed))
-	}
-	for over == nil {
-		answer := f.Place(ctx, request)
-		held, requested := quota.Held(answer.Members), quota.Requested(answer.Members)
-		over = account.Check(held.Minus(freed))
-		if over == nil {
-			if answer.NoFit == nil && len(answer.Members) < w.Size() && account.Check(quota.Most(w).Minus(freed)) != nil {
-				answer.Warnings = append(answer.Warnings, "the namespace's quota has no room for the whole count")
-			}
-			return answer, nil
-		}
-		// The members hold more than they request, as with wholeCores. Fewer of them may do.
-		if resource := over.Resource; chooses && requested.Get(resource) > least.Get(resource) {
-			share := float64(left[resource]) / float64(held.Get(resource))
-			request.Limit[resource] = max(least.Get(resource), min(requested.Get(resource)-1, int64(share*float64(requested.Get(resource)))))
-			over = nil
-		}
-	}
-	return place.Answer{NoFit: &place.NoFit{Message: over.Error(), Wanted: w.Size()}}, over
 }

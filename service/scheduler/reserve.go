@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/journal"
 	"github.com/topoplace/topoplace/service/ledger"
@@ -169,7 +170,7 @@ func (r *reserveTask) solve(ctx context.Context, f *place.Fleet, budget *place.B
 	for _, victim := range r.victims {
 		request.Without = append(request.Without, victim.Members...)
 	}
-	plan, over := placeWithinQuota(ctx, f, request, r.account, r.freed())
+	plan, over := capacity.PlaceWithinQuota(ctx, f, request, r.account, r.freed())
 	if over != nil {
 		return plan, over
 	}

@@ -1,0 +1,73 @@
+package capacity
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/quota"
+)
+
+// PlaceWithinQuota solves a request within its namespace's caps, of which freed is about to
+// be given back. Place, Reserve and the counts of slots all answer by it.
+func PlaceWithinQuota(
+	ctx context.Context, f *place.Fleet, request place.Request, account quota.Account, freed fleet.Resources,
+) (place.Answer, *quota.ExceededError) {
+	if !account.Capped() {
+		return f.Place(ctx, request), nil
+	}
+	w, chooses := request.Workload, len(request.Assignments) == 0
+	left, least := account.Left(freed), quota.Least(w)
+	var over *quota.ExceededError
+	if chooses {
+		request.Limit, over = maps.Clone(left), account.Check(least.Minus(freed))
+	}
+	for over == nil {
+		answer := f.Place(ctx, request)
+		held, requested := quota.Held(answer.Members), quota.Requested(answer.Members)
+		over = account.Check(held.Minus(freed))
+		if over == nil {
+			if answer.NoFit == nil && len(answer.Members) < w.Size() && account.Check(quota.Most(w).Minus(freed)) != nil {
+				answer.Warnings = append(answer.Warnings, "the namespace's quota has no room for the whole count")
+			}
+			return answer, nil
+		}
+		// The members hold more than they request, as with wholeCores. Fewer of them may do.
+		if resource := over.Resource; chooses && requested.Get(resource) > least.Get(resource) {
+			share := float64(left[resource]) / float64(held.Get(resource))
+			request.Limit[resource] = max(least.Get(resource), min(requested.Get(resource)-1, int64(share*float64(requested.Get(resource)))))
+			over = nil
+		}
+	}
+	return place.Answer{NoFit: &place.NoFit{Message: over.Error(), Wanted: w.Size()}}, over
+}
+
+// applyQuota lowers a count to what the query's quota allows.
+func (c *Count) applyQuota(ctx context.Context, snap *place.Snapshot, q Query) {
+	c.InFleet, c.allowed = c.Now, q.Quota.Copies(quota.Least(q.Workload))
+	if q.Quota.Capped() && chargeVaries(q.Workload) {
+		if run := placeCopies(ctx, snap, q, min(c.Now, c.allowed), nil); run.overQuota {
+			c.allowed, c.Caveat = run.copies, run.caveat()
+		}
+	}
+	c.Slots = c.atMost(c.allowed)
+}
+
+// chargeVaries reports whether a copy can count for more against a quota than the least that it asks for.
+func chargeVaries(w *fleet.Workload) bool {
+	return slices.ContainsFunc(w.Groups, func(g fleet.Group) bool {
+		return g.Least() < g.Count || g.Shape.WholeCores || g.Shape.WholeL3 || len(g.Shape.DeviceMemory) > 0
+	})
+}
+
+// Unknown returns those of some resources that no node lists or grants, healthy or not.
+// It finds none in a fleet without nodes, where quotas may simply have been set first.
+func Unknown(snap *place.Snapshot, resources []string) []string {
+	return slices.DeleteFunc(slices.Clone(resources), func(resource string) bool {
+		return len(snap.Nodes) == 0 || slices.ContainsFunc(snap.Nodes, func(n *fleet.NodeState) bool {
+			return n.Supply.Totals.Get(resource) > 0 || !n.Counts(resource) || n.Machine != nil && n.Machine.Pool(resource) != nil
+		})
+	})
+}
