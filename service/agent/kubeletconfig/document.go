@@ -13,6 +13,8 @@ import (
 	"k8s.io/kubelet/config/v1beta1"
 	kjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
+
+	"github.com/topoplace/topoplace/service/textfile"
 )
 
 const (
@@ -84,7 +86,7 @@ func (f *finder) readStream(text []byte) error {
 			f.warnings = append(f.warnings, "a field is given twice, and the last value counts")
 		}
 		if err != nil {
-			return err
+			return fmt.Errorf("%w%s", err, textfile.YAMLAdvice(part))
 		}
 		if err := f.readObject(object); err != nil {
 			return err

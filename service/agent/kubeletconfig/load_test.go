@@ -134,6 +134,7 @@ func TestLoadNamesTheFault(t *testing.T) {
 	}{
 		{files{}, "config: no such file"},
 		{files{"config": "# nothing\n"}, "config: the file is empty"},
+		{files{"config": header + "evictionHard:\n\ta: b"}, "indented with spaces, not tabs"},
 		{files{"config": "- a\n"}, "not a YAML or JSON object"},
 		{files{"config": header + "maxPods: [\n"}, "line 3"},
 		{files{"config": "apiVersion: v1\nkind: Config\n"}, `its kind is "Config"`},

@@ -47,6 +47,11 @@ func TestCluster(t *testing.T) {
 	})
 }
 
+func TestTimesMayBeInAnyForm(t *testing.T) {
+	dump := mustRead(t, `{kind: Pod, metadata: {name: p, deletionTimestamp: "2026-01-05 10:00:00+0000"}, spec: {nodeName: n, `+oneContainer+"}}")
+	wantEqual(t, dump.Pods[0].Terminating, true)
+}
+
 func TestNodeDefaults(t *testing.T) {
 	node := mustRead(t, "{kind: Node, metadata: {name: n}, status: {capacity: {cpu: 4, memory: 7Ei, pods: 1e15}}}").Nodes["n"]
 	wantEqual(t, node, &fleet.ClusterNode{Allocatable: cpus(4000).With("memory", fleet.MaxAmount), MaxPods: fleet.NoPodLimit})

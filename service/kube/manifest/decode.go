@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -174,6 +175,10 @@ func (c *converter) mapping(n *yaml.Node, path *field.Path, mode scalarMode) (an
 		case e.value.Kind != yaml.ScalarNode && len(e.value.Content) == 0 && !strings.HasSuffix(key, "Selector") && !c.protobuf:
 			// Charts often default a list to {}. Only in a selector does empty differ from absent.
 			fields[key] = nil
+			continue
+		case !isNull(e.value) && (strings.HasSuffix(key, "Time") || strings.HasSuffix(key, "Timestamp")) && !c.protobuf:
+			// Only whether a time is set matters, so it may be in any form.
+			fields[key] = time.Unix(0, 0).UTC()
 			continue
 		case key == "status" && e.value.Kind == yaml.ScalarNode: // That of a condition is True or False as text.
 			inner = asText

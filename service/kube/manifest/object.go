@@ -133,10 +133,12 @@ func (p piece) open(n *yaml.Node, defaultKind string, visit func(object) error) 
 
 // misspeltKind guesses which of the kinds that are read an unknown one was meant to be.
 func misspeltKind(kind string) string {
-	if _, known := apiGroups[kind]; known || kind == "Role" { // A Role is two letters from a Node.
+	known := slices.AppendSeq(slices.Collect(maps.Keys(apiGroups)), maps.Keys(templatedKinds))
+	slices.Sort(known)
+	if slices.Contains(known, kind) || kind == "Role" { // A Role is two letters from a Node.
 		return ""
 	}
-	return strings.TrimPrefix(didYouMean(kind, slices.Sorted(maps.Keys(apiGroups))), "; ")
+	return strings.TrimPrefix(didYouMean(kind, known), "; ")
 }
 
 func kindOfItems(listKind string) string { return strings.TrimSuffix(listKind, "List") }

@@ -13,6 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/textfile"
 )
 
 const (
@@ -83,30 +84,12 @@ func (p piece) parseYAML() ([]*yaml.Node, error) {
 	}
 }
 
-// commonMistakes are those that the parser's own messages do not explain.
-var commonMistakes = []struct {
-	sign   *regexp.Regexp
-	advice string
-}{
-	{regexp.MustCompile("^\\s*```"), "remove the ``` lines around it"},
-	{regexp.MustCompile(`(?m)(^ *|[:-])\x{a0}`), "it has no-break spaces, as text copied from a web page can"},
-	{regexp.MustCompile(`\{\{[ .-]`), "if this is a template, render it first"},
-	{regexp.MustCompile(`(?m)^\s*//`), "comments start with #, not //"},
-	{regexp.MustCompile(`(?m)^ *\t+[\w-]`), "YAML is indented with spaces, not tabs"},
-}
-
 func (p piece) syntaxError(err error) error {
 	problem := lineNumber.ReplaceAllStringFunc(strings.TrimPrefix(err.Error(), "yaml: "), func(place string) string {
 		line, _ := strconv.Atoi(strings.TrimPrefix(place, "line "))
 		return "line " + strconv.Itoa(p.line+line)
 	})
-	for _, mistake := range commonMistakes {
-		if mistake.sign.Match(p.text) {
-			problem += " (" + mistake.advice + ")"
-			break
-		}
-	}
-	return fleet.Invalid("", "not valid YAML or JSON: %s", problem)
+	return fleet.Invalid("", "not valid YAML or JSON: %s%s", problem, textfile.YAMLAdvice(p.text))
 }
 
 // parseJSON reads a sequence of JSON values. The YAML parser would refuse some of their escapes.
