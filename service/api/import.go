@@ -61,7 +61,7 @@ func (s *Service) readChunk(ctx context.Context, r *pb.ImportRequest) (importer.
 }
 
 func importedPod(bound manifest.BoundPod) (pod importer.Pod, err error) {
-	pod = importer.Pod{Node: bound.Node, Terminating: bound.Terminating, Finished: bound.Finished}
+	pod = importer.Pod{Node: bound.Node, Terminating: bound.Terminating, Finished: bound.Finished, Nominated: bound.Nominated}
 	if pod.Key, err = convert.Key(bound.Namespace, bound.Name); err == nil && !pod.Finished {
 		pod.Workload, err = convert.Workload(pod.Namespace, bound.Workload)
 	}

@@ -15,7 +15,7 @@ import (
 func nodeRecordProto(n ledger.Node) *pb.Node {
 	out := &pb.Node{
 		Name: n.Name, Revision: n.Revision, Kind: string(n.Kind), Labels: n.Labels, Taints: convert.TaintsProto(n.Taints),
-		Cordoned: n.Cordoned, Stale: n.Status.Stale, Allocatable: convert.ResourcesProto(n.Supply.Totals),
+		Cordoned: n.Cordoned, Stale: n.Status.Stale, NotReady: n.NotReady(), Allocatable: convert.ResourcesProto(n.Supply.Totals),
 		UnhealthyDevices: convert.Map(n.Operator.Unhealthy, convert.DeviceRefProto), ForeignUses: convert.ForeignUsesProto(n.Status.Foreign),
 	}
 	if n.Supply.MaxPods != fleet.NoPodLimit {
@@ -27,6 +27,9 @@ func nodeRecordProto(n ledger.Node) *pb.Node {
 	}
 	if n.Cluster != nil {
 		out.Source = n.Cluster.Manager
+		if out.Kubelet != nil {
+			out.Kubelet.Version = n.KubeletVersion()
+		}
 	}
 	return out
 }

@@ -21,12 +21,13 @@ import (
 func (s *Service) Place(ctx context.Context, r *pb.PlaceRequest) (*pb.PlaceResponse, error) {
 	asked, errWorkload := readWorkload(ctx, r)
 	whatIf, errWhatIf := convert.Kubelet(r.GetWhatIfKubelet())
-	if err := cmp.Or(errWorkload, fleet.Under("whatIfKubelet", errWhatIf), checkNodeNames("nodes", r.GetNodes()),
+	if err := cmp.Or(errWorkload, fleet.Under("whatIfKubelet", errWhatIf), checkNodeNames("nodes", r.GetNodes()), convert.Text("name", r.GetName()),
 		convert.NotNegative("candidates", r.GetCandidates()), fleet.CheckLimit("candidates", int(r.GetCandidates()), MaxCandidates)); err != nil {
 		return nil, err
 	}
+	owner := fleet.Key{Namespace: asked.workload.Namespace, Name: cmp.Or(r.GetName(), asked.name)}
 	placement, err := s.place(ctx, whatIf, scheduler.PlaceRequest{
-		Request: place.Request{Workload: asked.workload, Owner: fleet.Key{Namespace: asked.workload.Namespace}, Nodes: r.GetNodes()},
+		Request: place.Request{Workload: asked.workload, Owner: owner, Nodes: r.GetNodes()},
 		Explain: r.GetExplain(), Candidates: int(r.GetCandidates()), Preempt: r.GetPreempt(),
 	})
 	if err != nil {

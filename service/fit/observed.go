@@ -121,3 +121,10 @@ func describePlace(n *fleet.NodeState, s *fleet.Shape, a *fleet.Allocation) (cel
 	}
 	return cells, unaligned
 }
+
+// Nominated returns what a pod counts as while it is nominated to a node: its totals.
+func Nominated(n *fleet.NodeState, s *fleet.Shape) fleet.Allocation {
+	a := Observed(n, s, nil)
+	a.Caveats = append(a.Caveats, fleet.NewReason(fleet.ReasonNominated))
+	return a
+}

@@ -53,6 +53,7 @@ const (
 	ReasonFeatureUnmodelled     ReasonCode = "FEATURE_UNMODELLED"
 	ReasonPodLevelResources     ReasonCode = "POD_LEVEL_RESOURCES"
 	ReasonNoSharedCPUs          ReasonCode = "NO_SHARED_CPUS"
+	ReasonNominated             ReasonCode = "NOMINATED"
 	// ReasonUnclassified has a whole sentence as its argument. Only the
 	// migration from store format 1 makes it, for text that it does not know.
 	ReasonUnclassified ReasonCode = "UNCLASSIFIED"
@@ -101,6 +102,7 @@ var sentences = map[ReasonCode]string{
 	ReasonFeatureUnmodelled:     "the prediction leaves out {0}",
 	ReasonPodLevelResources:     "pod-level resources count only toward the totals; kubelet 1.34 pins no CPUs or memory for such a pod",
 	ReasonNoSharedCPUs:          "with strict-cpu-reservation this leaves no CPU for the pods that share",
+	ReasonNominated:             "the pod is nominated to this node but not yet bound, so a pod of higher priority may take its room",
 	ReasonUnclassified:          "{0}",
 }
 

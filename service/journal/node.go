@@ -151,6 +151,7 @@ func encodeCluster(c *fleet.ClusterNode) *stored.Cluster {
 	out := &stored.Cluster{
 		Source: c.Manager, Labels: c.Labels, Taints: encodeTaints(c.Taints), Unschedulable: c.Unschedulable,
 		Allocatable: encodeAmounts(c.Allocatable), MaxPods: int64(c.MaxPods), BootId: c.BootID,
+		KubeletVersion: c.KubeletVersion, DeviceCapacity: encodeAmounts(c.DeviceCapacity),
 	}
 	if z := c.Zones; z != nil {
 		out.Zones = &stored.Zones{Policy: z.Policy, Scope: z.Scope, List: convert.Map(z.List, func(z fleet.Zone) *stored.Zone {
@@ -170,6 +171,7 @@ func decodeCluster(in *stored.Cluster) *fleet.ClusterNode {
 	c := &fleet.ClusterNode{
 		Manager: in.GetSource(), Labels: in.GetLabels(), Taints: decodeTaints(in.GetTaints()), Unschedulable: in.GetUnschedulable(),
 		Allocatable: decodeAmounts(in.GetAllocatable()), MaxPods: int(in.GetMaxPods()), BootID: in.GetBootId(),
+		KubeletVersion: in.GetKubeletVersion(), DeviceCapacity: decodeAmounts(in.GetDeviceCapacity()),
 	}
 	if z := in.GetZones(); z != nil {
 		c.Zones = &fleet.Zones{Policy: z.GetPolicy(), Scope: z.GetScope(), List: convert.Map(z.GetList(), func(z *stored.Zone) fleet.Zone {

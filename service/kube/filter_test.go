@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	extender "k8s.io/kube-scheduler/extender/v1"
 
@@ -196,5 +197,50 @@ func TestBadRequestsNameTheirFault(t *testing.T) {
 		if reply := b.post(tc.verb, strings.NewReader(tc.body)); reply.Code != tc.code || !strings.Contains(reply.Body.String(), tc.words) {
 			t.Errorf("%s %.40q: got %d %s", tc.verb, tc.body, reply.Code, reply.Body)
 		}
+	}
+}
+
+func nominated(p *corev1.Pod, node string, priority int32) *corev1.Pod {
+	p.Spec.Priority, p.Status.NominatedNodeName = &priority, node
+	return p
+}
+
+func TestNominatedPodKeepsItsAlignedRoom(t *testing.T) {
+	b := newFixture(t, "a").start(kube.Options{})
+	nominee := nominated(pod("nominee", "7+gpu"), "a", 10)
+	b.put("pods", nominee)
+	b.has("nominee:active@a")
+	// The totals have room for this pod too, but the kubelet would put it beside the GPUs.
+	b.refuses(nominated(pod("equal", "2"), "", 10), "kept for a nominated pod", "a")
+	b.passes(pod("elsewhere", "8"), "a", "a")
+	b.bind(pod("elsewhere", "8"), "a")
+	b.observe("a", "boot", "elsewhere=8-15")
+	b.passes(nominee, "a", "a")
+	b.put("pods", nominee)
+	b.has("elsewhere:active@a nominee:held@a")
+}
+
+func TestNominationYieldsToHigherPriorityAndEnds(t *testing.T) {
+	b := newFixture(t, "a").start(kube.Options{})
+	b.put("pods", nominated(pod("nominee", "7+gpu"), "a", 10))
+	b.has("nominee:active@a")
+	b.passes(nominated(pod("urgent", "7+gpu"), "", 11), "a", "a")
+	b.put("pods", nominated(pod("nominee", "7+gpu"), "", 10))
+	b.has("urgent:held@a")
+}
+
+func TestResourceThatNoPluginServesIsLeftToTheScheduler(t *testing.T) {
+	b := newFixture(t, "a").start(kube.Options{})
+	claiming := func(name, cpus string, resourceName corev1.ResourceName) *corev1.Pod {
+		p := pod(name, cpus)
+		p.Spec.Containers[0].Resources.Limits[resourceName] = resource.MustParse("1")
+		return p
+	}
+	b.passes(claiming("shared", "500m", "deviceclass.resource.kubernetes.io/gpu"), "a", "a")
+	b.passes(claiming("pinned", "2", "example.com/tpu"), "a", "a")
+	b.refuses(claiming("wide", "10", "example.com/tpu"), "10 CPUs", "a")
+	b.has("pinned:held@a")
+	if b.preempt(claiming("shared", "500m", "example.com/tpu"), "a", "anyone") != "a" {
+		t.Error("an eviction was vetoed")
 	}
 }

@@ -65,6 +65,7 @@ func restoreState(records *journal.State, levels []string) (*State, error) {
 	// Every member is without a node at first, and the nodes then take theirs.
 	for r := range ascend(s.reservations) {
 		s.charge(r.Namespace, quota.Charge(r, r.Members))
+		s.indexNominee(r)
 		for _, m := range r.Members {
 			s.nodeless[m.Node] = append(s.nodeless[m.Node], m)
 		}

@@ -31,6 +31,8 @@ type State struct {
 	// requests gives the revision that each remembered request id made.
 	requests map[fleet.Digest]int64
 
+	// nominees has the reservations that stand for nominated pods.
+	nominees map[fleet.Key]struct{}
 	// nodeless holds, by node name, the members whose node is not in the fleet.
 	nodeless map[string][]*fleet.Member
 	// machines lets nodes with identical hardware share one Machine.
@@ -60,6 +62,7 @@ func newState(levels []string) *State {
 		departed:     map[string]*journal.DepartedNode{},
 		nodeless:     map[string][]*fleet.Member{},
 		machines:     machines,
+		nominees:     map[fleet.Key]struct{}{},
 		holdTimers:   map[fleet.Key]*timer{},
 		nodeTimers:   map[string]*nodeTimers{},
 	}

@@ -88,6 +88,7 @@ func (t *Txn) Save(old, next *fleet.Reservation, cause journal.Cause) *journal.C
 	left, joined := t.moveMembers(before, after)
 	t.charge(next.Namespace, quota.Charge(next, joined).Minus(quota.Charge(next, left)))
 	t.timeHold(old, next)
+	t.indexNominee(next)
 	return c
 }
 

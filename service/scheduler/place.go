@@ -51,6 +51,7 @@ func (s *Scheduler) Place(ctx context.Context, ask PlaceRequest) (*Placement, er
 		var paused error
 		read = s.ledger.Apply(ledger.Caller{}, func(t *ledger.Txn) error {
 			p.Revision, account, paused = t.Revision(), t.Account(ask.Workload.Namespace), t.CheckGranting()
+			ask.Without = append(t.NomineesYieldingTo(ask.Owner, ask.Workload), ask.Without...)
 			changes = t.ChangesSince(&solver.cursor)
 			if detailed {
 				p.Snapshot = t.Snapshot()

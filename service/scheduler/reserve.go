@@ -81,9 +81,10 @@ type reserveTask struct {
 	ask     ReserveRequest
 	request *journal.Request
 
-	// account and victims are as of the last prepare.
-	account quota.Account
-	victims []*fleet.Reservation
+	// account, victims and nominees are as of the last prepare.
+	account  quota.Account
+	victims  []*fleet.Reservation
+	nominees []*fleet.Member
 
 	result   *fleet.Reservation
 	warnings []string
@@ -106,7 +107,9 @@ func (r *reserveTask) prepare(t *ledger.Txn) (done, moved bool, err error) {
 	}
 	victims, errVictims := r.findVictims(t)
 	moved = !slices.EqualFunc(victims, r.victims, func(a, b *fleet.Reservation) bool { return a.Revision == b.Revision })
-	r.account, r.victims = t.Account(r.ask.Namespace), victims
+	nominees := t.NomineesYieldingTo(r.ask.Key, r.ask.Workload)
+	moved = moved || !slices.Equal(nominees, r.nominees)
+	r.account, r.victims, r.nominees = t.Account(r.ask.Namespace), victims, nominees
 	return false, moved, cmp.Or(err, errVictims, t.CheckAssignments(r.ask.Workload, r.ask.Assignments))
 }
 
@@ -165,10 +168,12 @@ func (r *reserveTask) freed() (freed fleet.Resources) {
 func (r *reserveTask) solve(ctx context.Context, f *place.Fleet, budget *place.Budget) (place.Answer, error) {
 	request := place.Request{
 		Workload: r.ask.Workload, Owner: r.ask.Key, Held: r.ask.TTL > 0, Nodes: r.ask.Nodes,
-		Assignments: r.ask.Assignments, Running: r.ask.Running, Budget: budget,
+		Assignments: r.ask.Assignments, Running: r.ask.Running, Budget: budget, Without: slices.Clone(r.nominees),
 	}
 	for _, victim := range r.victims {
-		request.Without = append(request.Without, victim.Members...)
+		if !slices.Contains(r.nominees, victim.Members[0]) {
+			request.Without = append(request.Without, victim.Members...)
+		}
 	}
 	plan, over := capacity.PlaceWithinQuota(ctx, f, request, r.account, r.freed())
 	if over != nil {

@@ -59,8 +59,9 @@ type resizeTask struct {
 	ask     ResizeRequest
 	request *journal.Request
 
-	// old, account and granting are as of the last prepare.
+	// old, nominees, account and granting are as of the last prepare.
 	old      *fleet.Reservation
+	nominees []*fleet.Member
 	account  quota.Account
 	granting error
 	// workload has the new counts.
@@ -78,7 +79,9 @@ func (r *resizeTask) prepare(t *ledger.Txn) (done, moved bool, err error) {
 	if err != nil {
 		return false, false, err
 	}
-	moved = r.old == nil || r.old.Revision != old.Revision
+	nominees := t.NomineesYieldingTo(fleet.Key{}, old.Workload)
+	moved = r.old == nil || r.old.Revision != old.Revision || !slices.Equal(nominees, r.nominees)
+	r.nominees = nominees
 	r.old, r.account, r.granting = old, t.Account(old.Namespace), t.CheckGranting()
 	return false, moved, nil
 }
@@ -90,7 +93,7 @@ func (r *resizeTask) solve(ctx context.Context, f *place.Fleet, budget *place.Bu
 		return place.Answer{}, err
 	}
 	r.workload = w
-	return f.Resize(ctx, place.Request{Workload: w, Owner: r.old.Key, Held: r.old.State == fleet.Held, Budget: budget}, change), nil
+	return f.Resize(ctx, place.Request{Workload: w, Owner: r.old.Key, Held: r.old.State == fleet.Held, Without: r.nominees, Budget: budget}, change), nil
 }
 
 type rank struct{ group, index int }

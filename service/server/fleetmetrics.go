@@ -81,11 +81,13 @@ func (c *fleetCollector) Collect(out chan<- prometheus.Metric) {
 }
 
 func (out gauges) nodes(nodes []*fleet.NodeState) {
-	counts := map[string]float64{"ready": 0, "stale": 0, "unobserved": 0, "cordoned": 0}
+	counts := map[string]float64{"ready": 0, "stale": 0, "not_ready": 0, "unobserved": 0, "cordoned": 0}
 	for _, n := range nodes {
 		switch {
 		case n.Status.Stale:
 			counts["stale"]++
+		case n.NotReady():
+			counts["not_ready"]++
 		case n.Unobserved():
 			counts["unobserved"]++
 		case n.Cordoned:

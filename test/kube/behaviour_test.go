@@ -20,7 +20,7 @@ import (
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/client"
 	"github.com/topoplace/topoplace/service/kube"
-	"github.com/topoplace/topoplace/service/kube/extender"
+	"github.com/topoplace/topoplace/service/kube/manifest"
 	"github.com/topoplace/topoplace/test/rig"
 )
 
@@ -31,6 +31,7 @@ func (s *site) testBehaviour(t *testing.T) {
 	t.Run("an unhealthy device is not handed out", s.testUnhealthyDevice)
 	t.Run("unhealthy devices count toward the preferred width", s.testUnhealthyWidth)
 	t.Run("contradicted settings are not exact", s.testContradictedSettings)
+	t.Run("a finished pod that is still listed holds no memory", s.testFinishedPod)
 	t.Run("callers have only their own rights", s.testAccess)
 	t.Run("the chart's notes work", s.testNotes)
 	t.Run("a server outside follows a kubeconfig", s.testKubeconfig)
@@ -85,7 +86,7 @@ func (s *site) wokenByRoom(t *testing.T) bool {
 	_, err = s.api.Release(t.Context(), &pb.ReleaseRequest{Name: "blocker"})
 	must(t, err)
 	s.awaitRunning(t, "waiter")
-	woken := s.pod("waiter").Annotations[extender.WakeAnnotation] != ""
+	woken := s.pod("waiter").Annotations[manifest.WakeAnnotation] != ""
 	s.clear(t)
 	return woken
 }

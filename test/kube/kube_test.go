@@ -12,8 +12,9 @@ import (
 )
 
 var (
-	podCount = flag.Int("pods", 300, "pods under each policy, in each of the two runs")
-	seed     = flag.Uint64("seed", 1, "seed of the pods' shapes and lifetimes")
+	podCount       = flag.Int("pods", 300, "pods under each policy, in each of the two runs")
+	firstNodeGates = flag.String("gates", "KubeletPodResourcesListUseActivePods=false", "feature gates of the first kubelet; empty for one before 1.34")
+	seed           = flag.Uint64("seed", 1, "seed of the pods' shapes and lifetimes")
 )
 
 const (

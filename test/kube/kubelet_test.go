@@ -3,6 +3,7 @@
 package kube_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -75,4 +76,34 @@ func (s *site) testContradictedSettings(t *testing.T) {
 			return nil
 		})
 	}
+}
+
+// The kubelet frees the first pods' memory only when it is sent another.
+func (s *site) testFinishedPod(t *testing.T) {
+	for _, name := range []string{"done-0", "done-1"} {
+		s.onFirstNode(t, name, "", "cpu 500m memory 200Gi")
+		s.awaitRunning(t, name)
+	}
+	for _, name := range []string{"done-0", "done-1"} {
+		s.nodes[0].Finish(s.pod(name))
+	}
+	s.awaitEmpty(t)
+	// A new agent repeats the observation at once, with the finished pods in it.
+	s.agents[0].Kill()
+	reports := strings.Count(s.agents[0].Log(), "msg=reported")
+	s.agents[0].Start()
+	rig.Eventually(t, "the new agent's report", func() error {
+		if strings.Count(s.agents[0].Log(), "msg=reported") == reports {
+			return errors.New("it has not come")
+		}
+		return nil
+	})
+	checkpoint, err := os.ReadFile(s.nodes[0].Path("/var/lib/kubelet/memory_manager_state"))
+	must(t, err)
+	if !strings.Contains(string(checkpoint), string(s.pod("done-0").UID)) {
+		t.Error("the kubelet has freed the memory by itself, so this shows nothing")
+	}
+	s.onFirstNode(t, "next", "", "cpu 500m memory 200Gi")
+	s.awaitRunning(t, "next")
+	s.clear(t)
 }

@@ -66,6 +66,8 @@ func newSite(t *testing.T, cluster *rig.Cluster) *site {
 			})
 		}
 	}
+	// With this gate off, the first kubelet lists finished pods as those before 1.34 do.
+	specs[0].Gates = *firstNodeGates
 	s := &site{cluster: cluster, nodes: cluster.StartNodes(t, specs...)}
 	s.connect(t)
 	s.watchPods(t)

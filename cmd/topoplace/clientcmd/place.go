@@ -46,7 +46,7 @@ The exit status is 0 if it fits, 3 if it does not, and 4 if the search gave up.`
 		if err != nil {
 			return err
 		}
-		request.Workload, request.Namespace = in.Workload, in.Namespace
+		request.Workload, request.Namespace, request.Name = in.Workload, in.Namespace, in.Name
 		request.WhatIfKubelet, err = readWhatIfKubelet(a, *kubeletConfig, *dropIns, *kubeletVersion)
 		if err != nil {
 			return err

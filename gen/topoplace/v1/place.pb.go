@@ -40,6 +40,8 @@ type PlaceRequest struct {
 	Preempt bool `protobuf:"varint,7,opt,name=preempt,proto3" json:"preempt,omitempty"`
 	// Answers as if every machine were empty and ran a kubelet with these settings.
 	WhatIfKubelet *KubeletSettings `protobuf:"bytes,8,opt,name=what_if_kubelet,json=whatIfKubelet,proto3" json:"what_if_kubelet,omitempty"`
+	// The pod's name, by default the manifest's. Room that a cluster keeps for a nominated pod of this name counts as free.
+	Name          string `protobuf:"bytes,9,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -128,6 +130,13 @@ func (x *PlaceRequest) GetWhatIfKubelet() *KubeletSettings {
 		return x.WhatIfKubelet
 	}
 	return nil
+}
+
+func (x *PlaceRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
 }
 
 // Where a workload would go, or why it would not. Nothing is held.
@@ -799,7 +808,7 @@ var File_topoplace_v1_place_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_place_proto_rawDesc = "" +
 	"\n" +
-	"\x18topoplace/v1/place.proto\x12\ftopoplace.v1\x1a\x1atopoplace/v1/kubelet.proto\x1a\x19topoplace/v1/member.proto\x1a\x1btopoplace/v1/workload.proto\"\xad\x02\n" +
+	"\x18topoplace/v1/place.proto\x12\ftopoplace.v1\x1a\x1atopoplace/v1/kubelet.proto\x1a\x19topoplace/v1/member.proto\x1a\x1btopoplace/v1/workload.proto\"\xc1\x02\n" +
 	"\fPlaceRequest\x122\n" +
 	"\bworkload\x18\x01 \x01(\v2\x16.topoplace.v1.WorkloadR\bworkload\x12\x1a\n" +
 	"\bmanifest\x18\x02 \x01(\tR\bmanifest\x12\x1c\n" +
@@ -810,7 +819,8 @@ const file_topoplace_v1_place_proto_rawDesc = "" +
 	"candidates\x12\x14\n" +
 	"\x05nodes\x18\x06 \x03(\tR\x05nodes\x12\x18\n" +
 	"\apreempt\x18\a \x01(\bR\apreempt\x12E\n" +
-	"\x0fwhat_if_kubelet\x18\b \x01(\v2\x1d.topoplace.v1.KubeletSettingsR\rwhatIfKubelet\"\xe7\x02\n" +
+	"\x0fwhat_if_kubelet\x18\b \x01(\v2\x1d.topoplace.v1.KubeletSettingsR\rwhatIfKubelet\x12\x12\n" +
+	"\x04name\x18\t \x01(\tR\x04name\"\xe7\x02\n" +
 	"\rPlaceResponse\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x17\n" +
 	"\x04fits\x18\x02 \x01(\bH\x00R\x04fits\x88\x01\x01\x12.\n" +

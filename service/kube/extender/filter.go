@@ -3,6 +3,7 @@ package extender
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -89,34 +90,39 @@ func (e *Extender) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (*
 }
 
 func (e *Extender) decide(ctx context.Context, object *corev1.Pod, offered []string) (decision, error) {
-	pass := decision{outcome: passed, nodes: offered}
 	if e.options.Shadow || len(offered) == 0 {
-		return pass, nil
-	}
-	pod, err := kubesync.DescribePod(object)
-	if err != nil {
-		d := decision{outcome: refused}
-		d.refuse(offered, "cannot read the pod: "+err.Error())
-		return d, nil // Trying again cannot help, so it is a refusal.
+		return decision{outcome: passed, nodes: offered}, nil
 	}
 	snapshot, err := e.ledger.Snapshot(ctx)
 	if err != nil {
 		return decision{}, err
 	}
-	if !steered(snapshot, shapeOf(pod), offered) {
-		return pass, nil
+	all := decision{outcome: refused, refused: map[string]string{}}
+	variants, err := variantsOf(snapshot, object, offered)
+	if err != nil {
+		all.refuse(offered, "cannot read the pod: "+err.Error())
+		return all, nil // Trying again cannot help, so it is a refusal.
 	}
-	e.steering.Lock()
-	defer e.steering.Unlock()
-	d, err := e.steer(ctx, pod, offered, e.holdTTL(object))
-	switch {
-	case err != nil:
-	case d.outcome == held:
-		e.waiting.remove(pod.UID)
-	default:
-		e.waiting.add(pod, object.CreationTimestamp.Time, offered, d.outcome == deferred)
+	for _, v := range variants {
+		if !steered(snapshot, shapeOf(v.pod), v.nodes) {
+			return decision{outcome: passed, nodes: v.nodes}, nil
+		}
+		d, err := e.steer(ctx, v.pod, v.nodes, e.holdTTL(object))
+		if err != nil {
+			return d, err
+		}
+		if d.outcome == held {
+			e.waiting.remove(v.pod.UID)
+			return d, nil
+		}
+		if d.outcome == deferred {
+			all.outcome = deferred
+		}
+		maps.Copy(all.refused, d.refused)
+		all.unobserved = append(all.unobserved, d.unobserved...)
 	}
-	return d, err
+	e.waiting.add(variants[0].pod, object.CreationTimestamp.Time, variants[0].nodes, all.outcome == deferred)
+	return all, nil
 }
 
 func (e *Extender) holdTTL(pod *corev1.Pod) time.Duration {
@@ -130,6 +136,8 @@ func shapeOf(pod pods.Pod) *fleet.Shape { return pod.Workload.Groups[0].Shape }
 
 // steer holds a place, waiting briefly if the only room is on a deferred node.
 func (e *Extender) steer(ctx context.Context, pod pods.Pod, offered []string, ttl time.Duration) (decision, error) {
+	e.steering.Lock()
+	defer e.steering.Unlock()
 	if node, err := e.keepHold(ctx, pod, offered); err != nil || node != "" {
 		return decision{outcome: held, nodes: []string{node}}, err
 	}
@@ -163,7 +171,7 @@ func (e *Extender) screenNodes(ctx context.Context, pod pods.Pod, offered []stri
 	if err != nil {
 		return screening{}, err
 	}
-	return screen(snapshot, shapeOf(pod), offered, syncedAt), nil
+	return screen(snapshot, pod, offered, syncedAt), nil
 }
 
 // keepHold returns the node of the pod's earlier hold if it still serves, and
@@ -178,7 +186,7 @@ func (e *Extender) keepHold(ctx context.Context, pod pods.Pod, offered []string)
 	}
 	r := pods.ReservationOf(snapshot, pod.Key)
 	switch {
-	case r == nil:
+	case r == nil || r.Nominated():
 		return "", nil
 	case r.State == fleet.Active:
 		return "", errors.New("a pod of this name is still recorded on " + r.Members[0].Node)

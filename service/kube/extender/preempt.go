@@ -8,9 +8,7 @@ import (
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
 
 	"github.com/topoplace/topoplace/service/fit"
-	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/kube/pods"
-	kubesync "github.com/topoplace/topoplace/service/kube/sync"
 	"github.com/topoplace/topoplace/service/ledger"
 )
 
@@ -29,20 +27,28 @@ func (e *Extender) preempt(ctx context.Context, args *extenderv1.ExtenderPreempt
 	if err != nil {
 		return nil, err
 	}
-	pod, unreadable := kubesync.DescribePod(args.Pod)
-	if unreadable == nil && !steered(snapshot, shapeOf(pod), slices.Collect(maps.Keys(plans))) {
+	variants, unreadable := variantsOf(snapshot, args.Pod, slices.Collect(maps.Keys(plans)))
+	variants = slices.DeleteFunc(variants, func(v variant) bool { return !steered(snapshot, shapeOf(v.pod), v.nodes) })
+	if unreadable != nil {
+		variants = []variant{{nodes: slices.Collect(maps.Keys(plans))}}
+	}
+	if len(variants) == 0 {
 		return result, nil
 	}
 	if _, err := e.syncer.SyncedAt(); err != nil {
 		return nil, err
 	}
 	// A pod that was only deferred needs no eviction.
-	pointless := unreadable != nil || e.waiting.isDeferred(pod.UID)
-	maps.DeleteFunc(plans, func(node string, victims *extenderv1.MetaVictims) bool {
-		vetoed := pointless || !makesRoom(snapshot, node, victims, shapeOf(pod))
-		e.metrics.preempted(vetoed)
-		return vetoed
-	})
+	pointless := unreadable != nil || e.waiting.isDeferred(string(args.Pod.UID))
+	for _, v := range variants {
+		for _, node := range v.nodes {
+			vetoed := pointless || !makesRoom(snapshot, node, plans[node], v.pod)
+			e.metrics.preempted(vetoed)
+			if vetoed {
+				delete(plans, node)
+			}
+		}
+	}
 	return result, nil //nolint:nilerr // An unreadable pod is answered with vetoes.
 }
 
@@ -68,7 +74,7 @@ func victimsByUID(args *extenderv1.ExtenderPreemptionArgs) map[string]*extenderv
 	return plans
 }
 
-func makesRoom(snapshot *ledger.Snapshot, node string, victims *extenderv1.MetaVictims, s *fleet.Shape) bool {
+func makesRoom(snapshot *ledger.Snapshot, node string, victims *extenderv1.MetaVictims, pod pods.Pod) bool {
 	n := snapshot.Snapshot.Node(node)
 	if !observed(n) || n.Status.Stale || n.Cordoned {
 		return false
@@ -79,9 +85,9 @@ func makesRoom(snapshot *ledger.Snapshot, node string, victims *extenderv1.MetaV
 		evicted := r != nil && slices.ContainsFunc(victims.Pods, func(p *extenderv1.MetaPod) bool {
 			return p != nil && p.UID != "" && p.UID == pods.UIDOf(r)
 		})
-		if evicted || m.Terminating {
+		if evicted || m.Terminating || m.YieldsTo(pod.Key, pod.Workload) {
 			after = fit.Remove(after, m)
 		}
 	}
-	return fits(after, s)
+	return fits(after, shapeOf(pod))
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fit/kubelet"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/kube/pods"
 	"github.com/topoplace/topoplace/service/ledger"
 )
 
@@ -23,11 +24,12 @@ const (
 	notObserved         = "the node's kubelet has not been observed since its last boot: is the agent running there?"
 	awaitingArrival     = "waiting to see where the kubelet puts a pod that it was just sent"
 	awaitingTermination = "waiting for a terminating pod, whose leaving would change where the kubelet puts this one"
+	awaitingNominee     = "the aligned room is kept for a nominated pod of the same or higher priority"
 )
 
 // steered reports whether a kubelet might pin anything of a pod's.
 func steered(snapshot *ledger.Snapshot, s *fleet.Shape, offered []string) bool {
-	if s.ExclusiveCPUs > 0 || slices.ContainsFunc(s.Peak, func(a fleet.Amount) bool { return fleet.IsExtended(a.Resource) }) {
+	if s.ExclusiveCPUs > 0 || slices.ContainsFunc(s.Peak, isExtended) {
 		return true
 	}
 	return s.QoS == fleet.Guaranteed && slices.ContainsFunc(offered, func(name string) bool {
@@ -52,7 +54,8 @@ func observed(n *fleet.NodeState) bool {
 	return n != nil && n.Kubelet != nil && n.Report.Observes && !n.Unobserved()
 }
 
-func screen(snapshot *ledger.Snapshot, s *fleet.Shape, offered []string, syncedAt time.Time) screening {
+func screen(snapshot *ledger.Snapshot, pod pods.Pod, offered []string, syncedAt time.Time) screening {
+	s := shapeOf(pod)
 	result := screening{deferred: map[string]string{}}
 	for _, name := range offered {
 		n := snapshot.Snapshot.Node(name)
@@ -60,6 +63,7 @@ func screen(snapshot *ledger.Snapshot, s *fleet.Shape, offered []string, syncedA
 			result.unobserved = append(result.unobserved, name)
 			continue
 		}
+		n = without(n, func(m *fleet.Member) bool { return m.YieldsTo(pod.Key, pod.Workload) })
 		sent := lastOtherShapeSent(snapshot, n, s, syncedAt)
 		switch awaited := time.Since(sent) < observationLimit; {
 		case awaited && !mayFit(n, s):
@@ -71,6 +75,8 @@ func screen(snapshot *ledger.Snapshot, s *fleet.Shape, offered []string, syncedA
 			result.lastSent = later(result.lastSent, sent)
 		case rejectedAfterTerminations(n, s):
 			result.deferred[name] = awaitingTermination
+		case displacesNominee(n, pod):
+			result.deferred[name] = awaitingNominee
 		default:
 			result.open = append(result.open, name)
 		}
@@ -87,7 +93,7 @@ func screen(snapshot *ledger.Snapshot, s *fleet.Shape, offered []string, syncedA
 // Equal pods cannot do that to each other: more room only makes more slots.
 func lastOtherShapeSent(snapshot *ledger.Snapshot, n *fleet.NodeState, s *fleet.Shape, syncedAt time.Time) (sent time.Time) {
 	for _, m := range n.Members {
-		if m.Certainty == fleet.CertaintyObserved || m.Origin == fleet.Predicted && m.Shape().Key == s.Key || !kubelet.Pins(n.Node, m.Shape()) {
+		if m.Certainty == fleet.CertaintyObserved || m.Nominated() || m.Origin == fleet.Predicted && m.Shape().Key == s.Key || !kubelet.Pins(n.Node, m.Shape()) {
 			continue
 		}
 		if r := snapshot.Reservation(m.Owner); r != nil {
@@ -96,6 +102,38 @@ func lastOtherShapeSent(snapshot *ledger.Snapshot, n *fleet.NodeState, s *fleet.
 		}
 	}
 	return sent
+}
+
+func without(n *fleet.NodeState, gone func(*fleet.Member) bool) *fleet.NodeState {
+	for _, m := range n.Members {
+		if gone(m) {
+			n = fit.Remove(n, m)
+		}
+	}
+	return n
+}
+
+// displacesNominee reports whether a pod would take the NUMA node that a nominated
+// pod needs once its victims have left. Their totals alone do not show that.
+func displacesNominee(n *fleet.NodeState, pod pods.Pod) bool {
+	if !slices.ContainsFunc(n.Members, (*fleet.Member).Nominated) || !fits(n, shapeOf(pod)) {
+		return false
+	}
+	vacated := without(n, func(m *fleet.Member) bool { return m.Terminating || m.Nominated() })
+	// The pod may arrive before the victims leave, or after.
+	for _, atArrival := range []*fleet.NodeState{n, vacated} {
+		allocation, refusal := fit.Member(atArrival, shapeOf(pod), fit.Preference{})
+		if refusal != nil {
+			continue
+		}
+		after := fit.Add(vacated, &fleet.Member{Owner: pod.Key, Workload: pod.Workload, Node: n.Name, Allocation: allocation})
+		if slices.ContainsFunc(n.Members, func(m *fleet.Member) bool {
+			return m.Nominated() && fits(vacated, m.Shape()) && !fits(after, m.Shape())
+		}) {
+			return true
+		}
+	}
+	return false
 }
 
 func later(a, b time.Time) time.Time {

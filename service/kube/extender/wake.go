@@ -18,15 +18,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/topoplace/topoplace/service/kube/manifest"
 	"github.com/topoplace/topoplace/service/kube/pods"
 	kubesync "github.com/topoplace/topoplace/service/kube/sync"
 	"github.com/topoplace/topoplace/service/place"
 	"github.com/topoplace/topoplace/service/scheduler"
 )
-
-// WakeAnnotation is set to the time at which a waiting pod was last woken. Any
-// change to a pod makes the scheduler try it again, instead of minutes later.
-const WakeAnnotation = "topoplace/woken"
 
 const (
 	// wakePause is the least time between two rounds of waking.
@@ -205,7 +202,7 @@ func (e *Extender) hasRoom(ctx context.Context, w *waiter) (bool, error) {
 // not the spec, and so needs a lesser right.
 func (e *Extender) wake(ctx context.Context, w *waiter) error {
 	w.nextWake = time.Now().Add(w.backoff.Step())
-	patch := fmt.Sprintf(`{"metadata":{"annotations":{%q:%q}}}`, WakeAnnotation, time.Now().UTC().Format(time.RFC3339Nano))
+	patch := fmt.Sprintf(`{"metadata":{"annotations":{%q:%q}}}`, manifest.WakeAnnotation, time.Now().UTC().Format(time.RFC3339Nano))
 	err := e.core.Patch(types.MergePatchType).Namespace(w.Namespace).Resource("pods").Name(w.Name).SubResource("status").
 		Timeout(patchTimeout).Body([]byte(patch)).Do(ctx).Error()
 	switch {

@@ -48,6 +48,8 @@ type Pod struct {
 	Terminating bool
 	// Finished pods hold nothing, and end what an earlier import recorded for them.
 	Finished bool
+	// Nominated is set on a pod that kube-scheduler has chosen the node for, but not yet bound.
+	Nominated bool
 }
 
 // Result says what one chunk changed.
@@ -247,12 +249,14 @@ func (im *chunkImport) recordPod(t *ledger.Txn, old *fleet.Reservation, pod Pod)
 	next.Workload, next.Members = pod.Workload, []*fleet.Member{m}
 
 	// A pod that stays as it was keeps whatever an agent has observed of it.
-	if old != nil && len(old.Members) == 1 && old.On(m.Node) && old.Members[0].Shape().Key == m.Shape().Key {
+	if old != nil && len(old.Members) == 1 && old.On(m.Node) && old.Members[0].Shape().Key == m.Shape().Key && old.Nominated() == pod.Nominated {
 		was := old.Members[0]
 		if old.Workload.Equal(pod.Workload) && old.Manager == next.Manager && was.Terminating == m.Terminating {
 			return false
 		}
 		m.Allocation, m.Degraded = was.Allocation, was.Degraded
+	} else if pod.Nominated {
+		m.Allocation = fit.Nominated(n, m.Shape())
 	} else {
 		m.Allocation = fit.Observed(n, m.Shape(), nil)
 	}

@@ -35,6 +35,8 @@ type BoundPod struct {
 	Workload *pb.Workload
 	// A Terminating pod still holds its resources, and a Finished one holds nothing.
 	Terminating, Finished bool
+	// A Nominated pod is not bound yet. kube-scheduler keeps its room from pods of the same or lower priority.
+	Nominated bool
 }
 
 const configHashAnnotation = "kubernetes.io/config.hash"
@@ -87,7 +89,8 @@ func boundPod(pod *corev1.Pod) BoundPod {
 		Name:        pod.Name,
 		UID:         string(pod.UID),
 		ConfigHash:  pod.Annotations[configHashAnnotation],
-		Node:        pod.Spec.NodeName,
+		Node:        cmp.Or(pod.Spec.NodeName, pod.Status.NominatedNodeName),
+		Nominated:   pod.Spec.NodeName == "",
 		Workload:    workload,
 		Terminating: pod.DeletionTimestamp != nil,
 		Finished:    pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
@@ -157,7 +160,7 @@ func readNamespace(o object) (clusterObject, error) {
 }
 
 func readPod(o object) (clusterObject, error) {
-	if lookupText(lookup(o.tree, "spec"), "nodeName") == "" {
+	if lookupText(lookup(o.tree, "spec"), "nodeName") == "" && lookupText(lookup(o.tree, "status"), "nominatedNodeName") == "" {
 		return clusterObject{warnings: []warning{skipped(o, "not bound to a node")}}, nil
 	}
 	sets, err := readPodSets(o)
@@ -186,8 +189,10 @@ func trimPod(p *corev1.Pod) *corev1.Pod {
 			InitContainers: convertEach(initContainers, trim), Containers: convertEach(containers, trim),
 			Overhead: p.Spec.Overhead, Resources: p.Spec.Resources, ResourceClaims: p.Spec.ResourceClaims, HostNetwork: p.Spec.HostNetwork,
 			NodeName: p.Spec.NodeName, NodeSelector: p.Spec.NodeSelector, Affinity: p.Spec.Affinity, Tolerations: p.Spec.Tolerations,
-			TopologySpreadConstraints: p.Spec.TopologySpreadConstraints, Priority: p.Spec.Priority,
+			TopologySpreadConstraints: p.Spec.TopologySpreadConstraints, Priority: p.Spec.Priority, PreemptionPolicy: p.Spec.PreemptionPolicy,
 		},
-		Status: corev1.PodStatus{Phase: p.Status.Phase, ExtendedResourceClaimStatus: p.Status.ExtendedResourceClaimStatus},
+		Status: corev1.PodStatus{
+			Phase: p.Status.Phase, NominatedNodeName: p.Status.NominatedNodeName, ExtendedResourceClaimStatus: p.Status.ExtendedResourceClaimStatus,
+		},
 	}
 }

@@ -24,7 +24,7 @@ import (
 // and expands aliases without a limit. The keys below get special treatment.
 var (
 	// textKeys hold text, even where it looks like a number or a boolean.
-	textKeys = keys(`name generateName namespace namespaces uid nodeName priorityClassName bootID kubeletVersion
+	textKeys = keys(`name generateName namespace namespaces uid nodeName nominatedNodeName priorityClassName bootID kubeletVersion
 		labels annotations nodeSelector matchLabels key values value`)
 	// unquotedKeys hold a number or a boolean, even where a template has put it in quotes.
 	unquotedKeys = keys("replicas parallelism completions priority hostPort containerPort hostNetwork weight maxSkew minDomains")

@@ -57,6 +57,7 @@ func (p *Tracker) ReportAllocations(ctx context.Context, by ledger.Caller, seen 
 // only its owner can end it. The memory groups are the kubelet's, plus those members.
 func (t podTxn) observePods(seen Observation) (warnings []string) {
 	node := seen.Node
+	seen = t.withoutFinished(seen)
 	var lackedBefore map[fleet.Key]time.Time
 	if before := t.tracker.observations[node]; before != nil {
 		lackedBefore = before.lacking
@@ -100,6 +101,7 @@ func (t podTxn) podsOn(node string) []*fleet.Reservation {
 	var own, others []*fleet.Reservation
 	for _, m := range t.sortedMembersOn(node) {
 		switch r := t.Reservation(m.Owner); {
+		case r.Nominated():
 		case r.Manager == fleet.ManagerKubernetes:
 			own = append(own, r)
 		case r.Manager != fleet.ManagerKubelet && len(r.Members) == 1:

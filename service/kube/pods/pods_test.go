@@ -278,3 +278,22 @@ func TestPodWhoseMemoryIsTakenAgainFreesNoneWhenItEnds(t *testing.T) {
 		t.Errorf("%s is free on a full NUMA node", fleet.FormatBytes(free))
 	}
 }
+
+func TestFinishedPodThatIsStillListedHoldsNothing(t *testing.T) {
+	b := newPodBench(t, "Static")
+	b.groups = fleet.MemoryGroups{{NUMA: 0, Group: []int{0}}, {NUMA: 1, Group: []int{1}, Assignments: 1, Used: fleettest.Resources("memory=1Gi")}}
+	a := b.pod("a", "2")
+	b.sync(a)
+	b.see("a=8-9")
+	a.Ended = true
+	b.sync(a)
+	b.see("a=8-9")
+	b.has()
+	if groups := b.snapshot().Nodes[0].MemoryGroups; groups != nil {
+		t.Errorf("the groups are %v", groups)
+	}
+	// Once it is deleted, a pod of its name is another.
+	b.end("a", "")
+	b.see("a=8-9")
+	b.has("a@n active observed 8-9")
+}

@@ -19,10 +19,12 @@ type Pod struct {
 	UID string
 	// StaticUID is the UID by which its kubelet knows a static pod.
 	StaticUID string
-	// Workload has one member. A pod that has ended needs none.
+	// Workload has one member. It is nil for a pod that is gone, or waits without a nomination.
 	Workload    *fleet.Workload
 	Node        string
 	Terminating bool
+	// Pending is set on a pod that is not bound. Its Node is the one that it is nominated to, if any.
+	Pending bool
 	// Ended is set once the pod has finished or is gone.
 	Ended bool
 	// Rejection is the kubelet's reason, if that is how the pod ended.
@@ -33,11 +35,14 @@ func (p *Pod) identity() *fleet.Pod {
 	return &fleet.Pod{Name: p.Name, UID: p.UID, StaticUID: p.StaticUID}
 }
 
-// HoldPod reserves a place on one of the nodes for a pod that has no reservation.
+// HoldPod reserves a place on one of the nodes for a pod that has no reservation but its nomination.
 func (p *Tracker) HoldPod(ctx context.Context, by ledger.Caller, pod Pod, nodes []string, ttl time.Duration) (*fleet.Reservation, error) {
 	request := scheduler.ReserveRequest{Workload: pod.Workload, TTL: ttl, Nodes: nodes, Pod: pod.identity(), Manager: fleet.ManagerKubernetes}
 	if err := p.ledger.Read(ctx, func(s *ledger.State) error {
 		request.Key = keyFor(s, pod.Key)
+		if r := ReservationOf(s, pod.Key); r != nil && r.Nominated() {
+			request.Key, request.Replace = r.Key, []ledger.Ref{{Key: r.Key, UID: r.UID}}
+		}
 		return nil
 	}); err != nil {
 		return nil, err
@@ -46,8 +51,8 @@ func (p *Tracker) HoldPod(ctx context.Context, by ledger.Caller, pod Pod, nodes 
 	return r, err
 }
 
-// SyncPods records, in order and in one commit, pods that are bound or have
-// ended. They are facts, so none is refused. What is unchanged writes nothing.
+// SyncPods records, in order and in one commit, pods that are nominated, bound
+// or have ended. They are facts, so none is refused. What is unchanged writes nothing.
 func (p *Tracker) SyncPods(ctx context.Context, by ledger.Caller, pods []Pod) error {
 	return p.write(ctx, by, func(t podTxn) error {
 		for i := range pods {
@@ -77,8 +82,21 @@ func (p *Tracker) DropNode(ctx context.Context, by ledger.Caller, name string) e
 }
 
 func (t podTxn) sync(p *Pod) {
+	t.tracker.noteFinished(p)
 	r := ReservationOf(t, p.Key)
+	if r != nil && r.Nominated() {
+		if p.Ended && UIDOf(r) != p.UID || p.Pending && UIDOf(r) == p.UID && r.On(p.Node) && r.Workload.Equal(p.Workload) {
+			return
+		}
+		t.End(r, fleet.Released, journal.CauseSynced)
+		r = nil
+	}
 	switch {
+	case p.Pending:
+		// A hold keeps the pod's room already.
+		if r == nil {
+			t.addNominee(p)
+		}
 	case p.Ended:
 		if r != nil && UIDOf(r) == p.UID {
 			t.scoreRejection(r, p.Rejection)
@@ -119,6 +137,17 @@ func (t podTxn) updatePod(r *fleet.Reservation, p *Pod) {
 		// The agent has shown which memory the pod has, so nothing is presumed from its start.
 		t.SetMemoryGroups(p.Node, before.MemoryGroups)
 	}
+}
+
+func (t podTxn) addNominee(p *Pod) {
+	n, key := t.Node(p.Node), keyFor(t, p.Key)
+	if n == nil || t.Reservation(key) != nil {
+		return
+	}
+	m := &fleet.Member{Owner: key, Workload: p.Workload, Node: p.Node, Pod: p.identity()}
+	m.Allocation = fit.Nominated(n, m.Shape())
+	r := &fleet.Reservation{Key: key, State: fleet.Active, Workload: p.Workload, Members: []*fleet.Member{m}, Manager: fleet.ManagerKubernetes}
+	t.Save(nil, r, journal.CauseSynced)
 }
 
 // addPod records a pod that was bound without a hold, in place of whatever stood for it.

@@ -24,11 +24,13 @@ type Tracker struct {
 	scorecard scorecard
 	// observations is by node. It is used only inside the ledger's transactions, which take turns.
 	observations map[string]*lastObservation
+	// finished has the pods that have finished and are not yet deleted. It too is used only in transactions.
+	finished map[fleet.Key]Pod
 }
 
 // NewTracker returns a tracker of the pods in a ledger.
 func NewTracker(l *ledger.Ledger, s *scheduler.Scheduler, logger *slog.Logger) *Tracker {
-	return &Tracker{ledger: l, scheduler: s, logger: logger, observations: map[string]*lastObservation{}}
+	return &Tracker{ledger: l, scheduler: s, logger: logger, observations: map[string]*lastObservation{}, finished: map[fleet.Key]Pod{}}
 }
 
 // podTxn is a transaction on pods.

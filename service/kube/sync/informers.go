@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/kube/manifest"
 )
 
 // byNode indexes pods by the node that they are bound to.
@@ -96,14 +97,15 @@ func (s *Syncer) nodeChanged(before, after *corev1.Node) {
 	}
 }
 
-// podChanged leaves out pods that still wait. The queue then has pods in the
-// order of their binding, which is the order in which kubelets see them.
+// podChanged leaves out pods that wait without a nomination. The queue then has
+// pods in the order of their binding, which is the order in which kubelets see them.
 func (s *Syncer) podChanged(before, after *corev1.Pod) {
 	// After a new list, a pod that was made again under its name comes as an update.
 	if before != nil && (after == nil || before.UID != after.UID) {
 		s.queue.Add(podItem(before))
 	}
-	if after != nil && !IsPending(after) {
+	nominated := func(pod *corev1.Pod) bool { return pod != nil && pod.Status.NominatedNodeName != "" }
+	if after != nil && (!IsPending(after) || nominated(before) || nominated(after)) {
 		s.queue.Add(podItem(after))
 	}
 }
@@ -130,10 +132,7 @@ func trim(object any) (any, error) {
 	case *corev1.Namespace:
 		o.ManagedFields, o.Annotations = nil, nil
 	case *corev1.Node:
-		o.ManagedFields, o.Annotations = nil, nil
-		o.Status = corev1.NodeStatus{
-			Capacity: o.Status.Capacity, Allocatable: o.Status.Allocatable, NodeInfo: corev1.NodeSystemInfo{BootID: o.Status.NodeInfo.BootID},
-		}
+		manifest.TrimNode(o)
 	case *corev1.Pod:
 		o.ManagedFields, o.OwnerReferences, o.Spec.Volumes, o.Spec.EphemeralContainers = nil, nil, nil, nil
 		delete(o.Annotations, corev1.LastAppliedConfigAnnotation)

@@ -234,9 +234,7 @@ func (s *Syncer) apply(ctx context.Context, items []item) error {
 	for batch := range slices.Chunk(podItems, podsPerCommit) {
 		var states []pods.Pod
 		for _, next := range batch {
-			if state, decided := s.podState(next); decided {
-				states = append(states, state)
-			}
+			states = append(states, s.podState(next))
 		}
 		if err := s.tracker.SyncPods(ctx, Caller, states); err != nil {
 			return err
@@ -291,25 +289,26 @@ func (s *Syncer) syncNamespace(ctx context.Context, name string) error {
 	})
 }
 
-// podState reports false for a pod that still waits, whose hold is left alone.
-func (s *Syncer) podState(changed item) (pods.Pod, bool) {
-	ended := pods.Pod{Key: changed.Key, UID: changed.uid, Ended: true}
+func (s *Syncer) podState(changed item) pods.Pod {
+	gone := pods.Pod{Key: changed.Key, UID: changed.uid, Ended: true}
 	pod := s.pods.get(changed.Key)
 	switch {
 	case pod == nil || string(pod.UID) != changed.uid:
-		return ended, true
-	case finished(pod):
-		ended.Rejection = rejection(pod)
-		return ended, true
-	case pod.Spec.NodeName == "":
-		return pods.Pod{}, false
-	case s.nodes.get(fleet.Key{Name: pod.Spec.NodeName}) == nil:
-		return ended, true
+		return gone
+	case IsPending(pod) && pod.Status.NominatedNodeName == "":
+		return pods.Pod{Key: changed.Key, UID: changed.uid, Pending: true}
+	case pod.Spec.NodeName != "" && s.nodes.get(fleet.Key{Name: pod.Spec.NodeName}) == nil:
+		return gone
 	}
-	bound, err := DescribePod(pod)
-	if err != nil {
+	state, err := DescribePod(pod)
+	switch {
+	case err != nil:
 		s.logger.Warn("a pod that cannot be read counts only as its agent sees it", "pod", changed.Key, "error", err)
-		return ended, true
+		return gone
+	case finished(pod):
+		state.Ended, state.Rejection = true, rejection(pod)
+	case IsPending(pod):
+		state.Pending, state.Node = true, pod.Status.NominatedNodeName
 	}
-	return bound, true
+	return state
 }

@@ -102,13 +102,14 @@ func Report(machine, labels string) *fleet.Report {
 }
 
 // Chunk reads a dump: "a1" is a node, "a1+zones" its zones, "ns:x" a namespace,
-// "p@a1" a pod of 6 CPUs and "p@done" one that has finished.
+// "p@a1" a pod of 6 CPUs, "p@a1?" one that is only nominated and "p@done" one that has finished.
 func Chunk(source, spec string) importer.Chunk {
 	c := importer.Chunk{Source: source, Nodes: map[string]*fleet.ClusterNode{}, Zones: map[string]*fleet.Zones{}, Namespaces: map[string]map[string]string{}}
 	all := fleettest.Resources("cpu=8 memory=32Gi")
 	for word := range strings.FieldsSeq(spec) {
 		if pod, node, ok := strings.Cut(word, "@"); ok {
-			c.Pods = append(c.Pods, importer.Pod{Key: Key(pod), Node: node, Workload: Job("", "cpu=6"), Finished: node == "done"})
+			node, nominated := strings.CutSuffix(node, "?")
+			c.Pods = append(c.Pods, importer.Pod{Key: Key(pod), Node: node, Workload: Job("", "cpu=6"), Finished: node == "done", Nominated: nominated})
 		} else if node, ok := strings.CutSuffix(word, "+zones"); ok {
 			c.Zones[node] = &fleet.Zones{Policy: "single-numa-node", List: []fleet.Zone{{Capacity: all, Allocatable: all, Available: all}}}
 		} else if name, ok := strings.CutPrefix(word, "ns:"); ok {

@@ -204,9 +204,13 @@ type Cluster struct {
 	// The kernel's boot id.
 	BootId string `protobuf:"bytes,7,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
 	// Totals by NUMA node.
-	Zones         *Zones `protobuf:"bytes,8,opt,name=zones,proto3" json:"zones,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Zones *Zones `protobuf:"bytes,8,opt,name=zones,proto3" json:"zones,omitempty"`
+	// The kubelet's version.
+	KubeletVersion string `protobuf:"bytes,9,opt,name=kubelet_version,json=kubeletVersion,proto3" json:"kubelet_version,omitempty"`
+	// The extended resources' capacity, which counts unhealthy devices too.
+	DeviceCapacity []*Amount `protobuf:"bytes,10,rep,name=device_capacity,json=deviceCapacity,proto3" json:"device_capacity,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Cluster) Reset() {
@@ -291,6 +295,20 @@ func (x *Cluster) GetBootId() string {
 func (x *Cluster) GetZones() *Zones {
 	if x != nil {
 		return x.Zones
+	}
+	return nil
+}
+
+func (x *Cluster) GetKubeletVersion() string {
+	if x != nil {
+		return x.KubeletVersion
+	}
+	return ""
+}
+
+func (x *Cluster) GetDeviceCapacity() []*Amount {
+	if x != nil {
+		return x.DeviceCapacity
 	}
 	return nil
 }
@@ -923,7 +941,7 @@ const file_topoplace_stored_v1_node_proto_rawDesc = "" +
 	"\aforeign\x18\b \x03(\v2\x1f.topoplace.stored.v1.ForeignUseR\aforeign\"_\n" +
 	"\x06Report\x129\n" +
 	"\arequest\x18\x01 \x01(\v2\x1f.topoplace.v1.ReportNodeRequestR\arequest\x12\x1a\n" +
-	"\bhardware\x18\x02 \x01(\fR\bhardware\"\x9d\x03\n" +
+	"\bhardware\x18\x02 \x01(\fR\bhardware\"\x8c\x04\n" +
 	"\aCluster\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12@\n" +
 	"\x06labels\x18\x02 \x03(\v2(.topoplace.stored.v1.Cluster.LabelsEntryR\x06labels\x122\n" +
@@ -932,7 +950,10 @@ const file_topoplace_stored_v1_node_proto_rawDesc = "" +
 	"\vallocatable\x18\x05 \x03(\v2\x1b.topoplace.stored.v1.AmountR\vallocatable\x12\x19\n" +
 	"\bmax_pods\x18\x06 \x01(\x03R\amaxPods\x12\x17\n" +
 	"\aboot_id\x18\a \x01(\tR\x06bootId\x120\n" +
-	"\x05zones\x18\b \x01(\v2\x1a.topoplace.stored.v1.ZonesR\x05zones\x1a9\n" +
+	"\x05zones\x18\b \x01(\v2\x1a.topoplace.stored.v1.ZonesR\x05zones\x12'\n" +
+	"\x0fkubelet_version\x18\t \x01(\tR\x0ekubeletVersion\x12D\n" +
+	"\x0fdevice_capacity\x18\n" +
+	" \x03(\v2\x1b.topoplace.stored.v1.AmountR\x0edeviceCapacity\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"d\n" +
@@ -1022,22 +1043,23 @@ var file_topoplace_stored_v1_node_proto_depIdxs = []int32{
 	6,  // 6: topoplace.stored.v1.Cluster.taints:type_name -> topoplace.stored.v1.Taint
 	9,  // 7: topoplace.stored.v1.Cluster.allocatable:type_name -> topoplace.stored.v1.Amount
 	3,  // 8: topoplace.stored.v1.Cluster.zones:type_name -> topoplace.stored.v1.Zones
-	4,  // 9: topoplace.stored.v1.Zones.list:type_name -> topoplace.stored.v1.Zone
-	9,  // 10: topoplace.stored.v1.Zone.capacity:type_name -> topoplace.stored.v1.Amount
-	9,  // 11: topoplace.stored.v1.Zone.allocatable:type_name -> topoplace.stored.v1.Amount
-	9,  // 12: topoplace.stored.v1.Zone.available:type_name -> topoplace.stored.v1.Amount
-	13, // 13: topoplace.stored.v1.Overrides.labels:type_name -> topoplace.stored.v1.Overrides.LabelsEntry
-	6,  // 14: topoplace.stored.v1.Overrides.taints:type_name -> topoplace.stored.v1.Taint
-	6,  // 15: topoplace.stored.v1.Overrides.hidden_taints:type_name -> topoplace.stored.v1.Taint
-	7,  // 16: topoplace.stored.v1.Overrides.unhealthy:type_name -> topoplace.stored.v1.Device
-	7,  // 17: topoplace.stored.v1.ForeignUse.device:type_name -> topoplace.stored.v1.Device
-	11, // 18: topoplace.stored.v1.MemoryGroups.groups:type_name -> topoplace.stored.v1.MemoryGroup
-	9,  // 19: topoplace.stored.v1.MemoryGroup.used:type_name -> topoplace.stored.v1.Amount
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	9,  // 9: topoplace.stored.v1.Cluster.device_capacity:type_name -> topoplace.stored.v1.Amount
+	4,  // 10: topoplace.stored.v1.Zones.list:type_name -> topoplace.stored.v1.Zone
+	9,  // 11: topoplace.stored.v1.Zone.capacity:type_name -> topoplace.stored.v1.Amount
+	9,  // 12: topoplace.stored.v1.Zone.allocatable:type_name -> topoplace.stored.v1.Amount
+	9,  // 13: topoplace.stored.v1.Zone.available:type_name -> topoplace.stored.v1.Amount
+	13, // 14: topoplace.stored.v1.Overrides.labels:type_name -> topoplace.stored.v1.Overrides.LabelsEntry
+	6,  // 15: topoplace.stored.v1.Overrides.taints:type_name -> topoplace.stored.v1.Taint
+	6,  // 16: topoplace.stored.v1.Overrides.hidden_taints:type_name -> topoplace.stored.v1.Taint
+	7,  // 17: topoplace.stored.v1.Overrides.unhealthy:type_name -> topoplace.stored.v1.Device
+	7,  // 18: topoplace.stored.v1.ForeignUse.device:type_name -> topoplace.stored.v1.Device
+	11, // 19: topoplace.stored.v1.MemoryGroups.groups:type_name -> topoplace.stored.v1.MemoryGroup
+	9,  // 20: topoplace.stored.v1.MemoryGroup.used:type_name -> topoplace.stored.v1.Amount
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_stored_v1_node_proto_init() }
