@@ -4,7 +4,6 @@ package servercmd
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"io"
 	"log/slog"
@@ -32,6 +31,7 @@ type serveOption func(a *cli.App, cmd *cobra.Command, config *server.Config) (ap
 // serveOptions are applied in order, so one may use what those before it have set, such as the logger.
 var serveOptions = []serveOption{addressFlags, accessFlags, ledgerFlags, limitFlags, logFlags, spoolFlag, replicaFlags, kubeFlags}
 
+// Serve returns the command "topoplace serve".
 func Serve(a *cli.App) *cobra.Command {
 	config := server.Config{Version: a.Version}
 	cmd := &cobra.Command{
@@ -57,7 +57,10 @@ SIGTERM lets the calls in progress finish before the server stops.`,
 				return cli.UsageErrorf("%w", err)
 			}
 		}
-		err := serve(cmd.Context(), a, config)
+		s, err := server.Start(cmd.Context(), config)
+		if err == nil {
+			return s.Wait()
+		}
 		if errors.Is(err, server.ErrEtcdExposed) {
 			return cli.UsageErrorf("%w: use https:// and --etcd-ca, or accept the risk with --insecure", err)
 		}
@@ -68,14 +71,6 @@ SIGTERM lets the calls in progress finish before the server stops.`,
 		return err
 	}
 	return cmd
-}
-
-func serve(ctx context.Context, a *cli.App, config server.Config) error {
-	s, err := server.Start(ctx, config)
-	if err != nil {
-		return err
-	}
-	return s.Wait()
 }
 
 func logFlags(a *cli.App, cmd *cobra.Command, config *server.Config) func() error {
