@@ -15,7 +15,11 @@ func TestCheckerTellsGoodHistoriesFromBad(t *testing.T) {
 	a, again, b, overlapping := oneGPU("u1", "a", 0), oneGPU("u3", "a", 0), oneGPU("u2", "b", 1), oneGPU("u2", "b", 0)
 	askA, askB := ask{verb: reserve, request: "a", hasID: true, members: 1}, ask{verb: reserve, name: 1, request: "b", members: 1}
 	grant := func(in ask, b booking, revision int64) attempt {
-		return attempt{ask: in, id: b.uid, answer: answer{outcome: granted, booking: b, revision: revision}}
+		out := answer{outcome: found, booking: b, revision: revision}
+		if in.verb == reserve && !in.hasID {
+			out.outcome = granted
+		}
+		return attempt{ask: in, id: b.uid, answer: out}
 	}
 	told := func(in ask, o outcome) attempt { return attempt{ask: in, id: "u1", answer: answer{outcome: o}} }
 	reserved := func(b booking) change { return change{cause: "reserved", booking: b, attempt: b.uid} }
@@ -32,6 +36,10 @@ func TestCheckerTellsGoodHistoriesFromBad(t *testing.T) {
 		{"an unanswered call that did nothing", []attempt{told(askA, unknown), told(ask{verb: get}, gone)}, nil, nil},
 		{"an unanswered release", []attempt{grant(askA, a, 1), told(releaseA, unknown), told(ask{verb: get}, gone)}, []change{reserved(a), released}, nil},
 		{"one GPU, two owners", []attempt{grant(askA, a, 1), grant(askB, overlapping, 2)}, []change{reserved(a), reserved(overlapping)}, errNotLinearizable},
+		{"a Place that sees no room where there is", []attempt{told(ask{verb: place, members: 6}, noFit)}, nil, errNotLinearizable},
+		{"a Place that misses a grant", []attempt{grant(askA, a, 1), told(ask{verb: place, members: 6}, fits)}, []change{reserved(a)}, errNotLinearizable},
+		{"a retry finds an unanswered grant", []attempt{told(askA, unknown), grant(askA, a, 1)}, []change{reserved(a)}, nil},
+		{"a grant is seen before it is asked for", []attempt{grant(ask{verb: get}, a, 1), grant(askA, a, 1)}, []change{reserved(a)}, errNotLinearizable},
 		{"a stale read", []attempt{grant(askA, a, 1), told(ask{verb: list}, listed)}, []change{reserved(a)}, errNotLinearizable},
 		{"a refusal with room", []attempt{told(askA, noFit)}, nil, errNotLinearizable},
 		{"a forgotten request id", []attempt{grant(askA, a, 1), told(releaseA, gone), told(askA, noFit)}, []change{reserved(a), released}, errNotLinearizable},
@@ -52,6 +60,19 @@ func TestCheckerTellsGoodHistoriesFromBad(t *testing.T) {
 				t.Errorf("got %v, want %v", err, tc.want)
 			}
 		})
+	}
+}
+
+func TestCheckerCountsAGrantThatOnlyALaterRetryHeardOf(t *testing.T) {
+	in, b := ask{verb: reserve, request: "a", hasID: true, members: 1}, booking{uid: "u1", request: "a", units: gpuUnit(0, 0) | 0b11}
+	for made, want := range map[time.Duration]int{1: 1, 4: 0} {
+		var h history
+		h.add(attempt{ask: in, id: "first", answer: answer{outcome: unknown}, end: 2})
+		h.add(attempt{ask: in, id: "retry", answer: answer{outcome: found, booking: b, revision: 1}, start: 3, end: 5})
+		must(t, h.watched(0, 1, change{cause: "reserved", booking: b, made: made}, 6))
+		if counts, err := h.check(); err != nil || counts.grantedUnheard != want {
+			t.Errorf("granted at %d: got %d, %v; want %d", made, counts.grantedUnheard, err, want)
+		}
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -26,6 +27,8 @@ const (
 	holdTTL = 20 * time.Millisecond
 	// maxLead is how far clients run ahead of the watcher, so that compaction never overtakes it.
 	maxLead = 128
+	// With this many extras a request is too large for the solver on which small ones take turns.
+	leastExtras = 16
 )
 
 func poolName(pool int) string        { return fmt.Sprint("pool-", pool) }
@@ -74,9 +77,15 @@ func (c *caller) choose() ask {
 		in.verb = get
 	case roll%10 == 2:
 		in.verb = list
+	case roll%20 == 3:
+		in.verb, in.members, in.extras = place, 1+c.random.IntN(3), 25*leastExtras
 	default:
 		in.verb, in.request, in.members = reserve, c.nextID(), 1+c.random.IntN(3)
 		in.hasID, in.hold = c.random.IntN(4) > 0, c.random.IntN(3) == 0
+		if c.random.IntN(2) == 0 {
+			// A few extras are fitted again as the plan commits, and many make it be repaired first.
+			in.extras = leastExtras + c.random.IntN(2)*c.random.IntN(2*leastExtras)
+		}
 	}
 	return in
 }
@@ -113,7 +122,7 @@ func (c *caller) learn(a attempt) {
 	if a.booking.uid != "" && a.verb != confirm {
 		c.known = append(c.known, ask{pool: a.pool, name: a.name, uid: a.booking.uid})
 	}
-	if a.outcome == granted && a.hasID {
+	if a.outcome == found && a.hasID && !slices.Contains(c.earlier, a.ask) {
 		c.earlier = append(c.earlier, a.ask)
 	}
 }
@@ -132,6 +141,13 @@ func (a *attempt) send(ctx context.Context, to *client.Client) (err error) {
 		r, err = to.Release(ctx, &pb.ReleaseRequest{Namespace: namespace, Name: name, Uid: a.uid})
 	case get:
 		r, err = to.GetReservation(ctx, &pb.GetReservationRequest{Namespace: namespace, Name: name})
+	case place:
+		var placed *pb.PlaceResponse
+		placed, err = to.Place(ctx, &pb.PlaceRequest{Namespace: namespace, Workload: a.workload(), Nodes: a.nodes()})
+		if err == nil {
+			a.outcome = map[bool]outcome{true: fits, false: noFit}[placed.GetFits()]
+			return nil
+		}
 	default:
 		var page *pb.ListReservationsResponse
 		if page, err = to.ListReservations(ctx, &pb.ListReservationsRequest{Namespace: namespace}); err == nil {
@@ -155,20 +171,31 @@ func (a *attempt) send(ctx context.Context, to *client.Client) (err error) {
 	return err
 }
 
-func (a *attempt) reserveRequest() *pb.ReserveRequest {
-	r := &pb.ReserveRequest{
-		Namespace: poolName(a.pool), Name: jobName(a.name), Annotations: map[string]string{"attempt": a.id},
-		// The label makes each request a workload of its own.
-		Workload: &pb.Workload{Groups: []*pb.Group{{
-			Count: new(int32(a.members)), Labels: map[string]string{"request": a.request},
-			Resources: map[string]string{"cpu": strconv.Itoa(memberCPUs), "memory": "1Gi", fleettest.GPU: "1"},
-		}}},
+func (a ask) workload() *pb.Workload {
+	// The label makes each request a workload of its own.
+	w := &pb.Workload{Groups: []*pb.Group{{
+		Count: new(int32(a.members)), Labels: map[string]string{"request": a.request},
+		Resources: map[string]string{"cpu": strconv.Itoa(memberCPUs), "memory": "1Gi", fleettest.GPU: "1"},
+	}}}
+	if a.extras > 0 {
+		w.Groups = append(w.Groups, &pb.Group{Count: new(int32(a.extras)), Resources: map[string]string{"memory": "1Mi"}})
 	}
+	return w
+}
+
+func (a ask) nodes() (names []string) {
 	for node := range poolNodes {
-		r.Nodes = append(r.Nodes, nodeName(a.pool, node))
+		names = append(names, nodeName(a.pool, node))
 	}
+	return names
+}
+
+func (a *attempt) reserveRequest() *pb.ReserveRequest {
+	r := &pb.ReserveRequest{Namespace: poolName(a.pool), Name: jobName(a.name), Workload: a.workload(), Nodes: a.nodes()}
 	if a.hasID {
 		r.RequestId = a.request
+	} else {
+		r.Annotations = map[string]string{"attempt": a.id}
 	}
 	if a.hold {
 		r.Ttl = durationpb.New(holdTTL)

@@ -25,7 +25,8 @@ var (
 type attempt struct {
 	ask
 	answer
-	// id marks a Reserve, so that the watch shows which attempt was granted.
+	// id marks a Reserve that has no request id, so that the watch shows which attempt
+	// was granted. A request id covers the whole request, so its attempts are all alike.
 	id         string
 	client     int
 	start, end time.Duration
@@ -36,6 +37,8 @@ type change struct {
 	cause   string
 	booking booking
 	attempt string
+	// made is the server's time of the change. Only the tally relies on it.
+	made time.Duration
 }
 
 // history is all that clients and the watcher saw. It is safe for concurrent use.
@@ -95,7 +98,7 @@ func (h *history) check() (tally, error) {
 		return c.tally, err
 	}
 	slices.SortFunc(h.attempts, func(a, b attempt) int { return int(a.start - b.start) })
-	for _, a := range h.attempts {
+	for _, a := range c.creditGrants() {
 		if err := c.take(a); err != nil {
 			return c.tally, err
 		}
@@ -130,7 +133,9 @@ func (c *checker) index() error {
 		if ch.cause != "reserved" {
 			continue
 		}
-		c.grants[ch.attempt] = revision
+		if !hasID[request] {
+			c.grants[ch.attempt] = revision
+		}
 		if first := c.firstGrants[request]; first == 0 {
 			c.firstGrants[request] = revision
 		} else if hasID[request] {
@@ -138,6 +143,33 @@ func (c *checker) index() error {
 		}
 	}
 	return nil
+}
+
+// creditGrants returns the attempts, with the one grant of each request id credited to the first
+// that can have made it. If a later one really did, it did so within the time that settle gives the first.
+func (c *checker) creditGrants() []attempt {
+	attempts := slices.Clone(c.attempts)
+	credited, heard := map[string]bool{}, map[string]bool{}
+	for i := range attempts {
+		a := &attempts[i]
+		revision := c.firstGrants[a.request]
+		if a.verb != reserve || !a.hasID || revision == 0 {
+			continue
+		}
+		if a.outcome == found && a.start <= c.changes[revision-1].made {
+			heard[a.request] = true
+		}
+		switch {
+		case credited[a.request]:
+		case a.outcome == found:
+			a.outcome, credited[a.request] = granted, true
+			heard[a.request] = true
+		case a.outcome == unknown && a.start <= c.seen[revision-1]:
+			c.grants[a.id], credited[a.request] = revision, true
+		}
+	}
+	c.grantedUnheard += len(credited) - len(heard)
+	return attempts
 }
 
 func (c *checker) take(a attempt) error {
@@ -168,7 +200,9 @@ func (c *checker) settle(a attempt) {
 	case a.verb == reserve && c.grants[a.id] != 0:
 		revision = c.grants[a.id]
 		a.outcome, a.booking, a.revision = granted, c.changes[revision-1].booking, revision
-		c.grantedUnheard++
+		if !a.hasID {
+			c.grantedUnheard++
+		}
 	case done.cause == "" || revision == 0 || c.seen[revision-1] < a.start:
 		return
 	default:

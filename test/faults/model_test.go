@@ -43,6 +43,7 @@ const (
 	release verb = "release"
 	get     verb = "get"
 	list    verb = "list"
+	place   verb = "place"
 	// expire is what the server does to a hold.
 	expire verb = "expire"
 )
@@ -58,7 +59,10 @@ type ask struct {
 	request string
 	hasID   bool
 	members int
-	hold    bool
+	// extras are further members, which take next to nothing and always fit. They make the
+	// solve long, and send it to a solver that works beside the others.
+	extras int
+	hold   bool
 }
 
 type outcome string
@@ -73,6 +77,7 @@ const (
 	taken   outcome = "taken"
 	noFit   outcome = "no fit"
 	listed  outcome = "listed"
+	fits    outcome = "fits"
 )
 
 type answer struct {
@@ -116,6 +121,8 @@ func (s *poolState) step(in ask, out answer) bool {
 	switch {
 	case in.verb == reserve:
 		return s.reserve(in, out)
+	case in.verb == place:
+		return (out.outcome == fits) == s.hasRoom(in)
 	case in.verb == list:
 		return out.listing == s.live
 	case in.verb == get:
@@ -132,12 +139,17 @@ func (s *poolState) step(in ask, out answer) bool {
 	return out.outcome == gone || out.outcome == unknown
 }
 
-func (s *poolState) reserve(in ask, out answer) bool {
-	b := &s.live[in.name]
-	var used units
-	for _, other := range s.live {
-		used |= other.units
+func (s *poolState) used() (used units) {
+	for _, b := range s.live {
+		used |= b.units
 	}
+	return used
+}
+
+func (s *poolState) hasRoom(in ask) bool { return (allGPUs &^ s.used()).count() >= in.members }
+
+func (s *poolState) reserve(in ask, out answer) bool {
+	b, used := &s.live[in.name], s.used()
 	switch {
 	case b.request == in.request:
 		return out.outcome == found && out.booking == *b
@@ -145,7 +157,7 @@ func (s *poolState) reserve(in ask, out answer) bool {
 		return out.outcome == gone
 	case b.uid != "":
 		return out.outcome == taken
-	case (allGPUs &^ used).count() < in.members:
+	case !s.hasRoom(in):
 		return out.outcome == noFit
 	}
 	ordered := out.revision > s.lastGrant

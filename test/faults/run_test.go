@@ -178,7 +178,7 @@ func (r *run) addPools(first int64) {
 	machine := convert.MachineProto(new(fleettest.Hardware(fmt.Sprintf("cpu=%d memory=64Gi gpu=%d", nodeCPUs, nodeGPUs))))
 	for i := range poolsAtOnce * poolNodes {
 		r.await("a node's report", func() error {
-			_, err := r.servers[0].client.ReportNode(r.ctx, &pb.ReportNodeRequest{Name: nodeName(int(first)+i/poolNodes, i%poolNodes), Machine: machine})
+			_, err := r.servers[0].client.ReportNode(r.ctx, &pb.ReportNodeRequest{Name: nodeName(int(first)+i/poolNodes, i%poolNodes), Machine: machine, MaxPods: 1000})
 			return err
 		})
 	}

@@ -46,17 +46,17 @@ func (r *run) watchThrough(server *client.Client) error {
 		case e.GetType() == "bookmark" && e.GetRevision() == at:
 			continue
 		}
-		if err := r.history.watched(at, e.GetRevision(), changeOf(e), r.clock()); err != nil {
+		if err := r.history.watched(at, e.GetRevision(), r.changeOf(e), r.clock()); err != nil {
 			return err
 		}
 		at++
 	}
 }
 
-func changeOf(e *pb.Event) change {
-	r := e.GetReservation()
-	if r == nil {
+func (r *run) changeOf(e *pb.Event) change {
+	changed := e.GetReservation()
+	if changed == nil {
 		return change{}
 	}
-	return change{cause: e.GetCause(), booking: bookingOf(r), attempt: r.GetAnnotations()["attempt"]}
+	return change{cause: e.GetCause(), booking: bookingOf(changed), attempt: changed.GetAnnotations()["attempt"], made: e.GetTime().AsTime().Sub(r.began)}
 }
