@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/journal"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
 )
@@ -86,6 +87,16 @@ type attempt struct {
 	budget *place.Budget
 	// displaced is the last try's plan, if that can be repaired.
 	displaced *place.Answer
+	// journal is the ledger's, as of the last prepare.
+	journal *journal.Journal
+}
+
+// prepare also voids a plan from before a failed commit. The revisions that were lost are used again, so they prove nothing.
+func (a *attempt) prepare(t *ledger.Txn) (done, moved bool, err error) {
+	done, moved, err = a.task.prepare(t)
+	reloaded := a.journal != a.ledger.Journal()
+	a.journal = a.ledger.Journal()
+	return done, moved || reloaded, err
 }
 
 // mostTries ends the tries of a request whose solves are too small to spend its budget.
@@ -114,7 +125,7 @@ func (a *attempt) try(ctx context.Context, precedence bool) ledger.Outcome {
 	var changes place.Changes
 	var done, moved bool
 	prepared := a.ledger.Apply(a.by, func(t *ledger.Txn) (err error) {
-		done, moved, err = a.task.prepare(t)
+		done, moved, err = a.prepare(t)
 		if !done && err == nil {
 			changes = t.ChangesSince(&a.solver.cursor)
 		}
@@ -158,7 +169,7 @@ func (a *attempt) solve(ctx context.Context, moved bool) (plan place.Answer, err
 }
 
 func (a *attempt) commit(t *ledger.Txn, plan place.Answer) error {
-	done, moved, err := a.task.prepare(t)
+	done, moved, err := a.prepare(t)
 	switch {
 	case done || err != nil:
 		return err
