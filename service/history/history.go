@@ -51,8 +51,13 @@ func New(l *ledger.Ledger, o Options) *History {
 
 // newReader returns a reader of the ledger's journal, for one call.
 func (h *History) newReader() *journal.Reader {
-	return h.ledger.Journal().NewReader(func(ctx context.Context, key fleet.Key) (live *fleet.Reservation, revision int64, err error) {
+	j := h.ledger.Journal()
+	return j.NewReader(func(ctx context.Context, key fleet.Key) (live *fleet.Reservation, revision int64, err error) {
 		err = h.ledger.Read(ctx, func(s *ledger.State) error {
+			// The reader undoes the changes up to the present, and a journal that has been replaced does not know them all.
+			if h.ledger.Journal() != j {
+				return ledger.Errorf(ledger.ReasonNotReady, "the server has reloaded its store after a fault; try again")
+			}
 			live, revision = s.Reservation(key), s.Revision()
 			return nil
 		})
