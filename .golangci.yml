@@ -6,6 +6,7 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errorlint
     - gocritic
@@ -18,13 +19,168 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    depguard:
+      rules:
+        # These packages know no protobuf or Kubernetes type, since their libraries are not listed.
+        pure:
+          list-mode: strict
+          files: ["${base-path}/service/fleet/**", "${base-path}/service/fit/**", "${base-path}/service/place/**", "${base-path}/service/quota/**", "${base-path}/service/capacity/**", "${base-path}/service/queue/**"]
+          allow:
+            - $gostd
+            - github.com/topoplace/topoplace/service/
+            - github.com/hashicorp/golang-lru/v2
+            - github.com/google/btree
+            - golang.org/x/sync
+          deny:
+            - {pkg: io, desc: a pure package does no I/O}
+            - {pkg: log, desc: a pure package does no I/O}
+            - {pkg: net, desc: a pure package does no I/O}
+            - {pkg: os, desc: a pure package does no I/O}
+            - {pkg: syscall, desc: a pure package does no I/O}
+        # Each of the next rules lists what its packages may import of this module.
+        fleet:
+          list-mode: lax
+          files: ["${base-path}/service/fleet/**"]
+          allow:
+            - github.com/topoplace/topoplace/service/fleet
+          deny:
+            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/design.md}
+        fit:
+          list-mode: lax
+          files: ["${base-path}/service/fit/**"]
+          allow:
+            - github.com/topoplace/topoplace/service/fleet
+            - github.com/topoplace/topoplace/service/fit
+          deny:
+            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/design.md}
+        place:
+          list-mode: lax
+          files: ["${base-path}/service/place/**"]
+          allow:
+            - github.com/topoplace/topoplace/service/fleet
+            - github.com/topoplace/topoplace/service/fit
+            - github.com/topoplace/topoplace/service/place
+          deny:
+            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/design.md}
+        quota:
+          list-mode: lax
+          files: ["${base-path}/service/quota/**"]
+          allow:
+            - github.com/topoplace/topoplace/service/fleet
+            - github.com/topoplace/topoplace/service/fit
+          deny:
+            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/design.md}
+        capacity-and-queue:
+          list-mode: lax
+          files: ["${base-path}/service/capacity/**", "${base-path}/service/queue/**"]
+          allow:
+            - github.com/topoplace/topoplace/service/fleet
+            - github.com/topoplace/topoplace/service/fit
+            - github.com/topoplace/topoplace/service/place
+            - github.com/topoplace/topoplace/service/quota
+            - github.com/topoplace/topoplace/service/capacity
+            - github.com/topoplace/topoplace/service/queue
+          deny:
+            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/design.md}
+        convert:
+          list-mode: lax
+          files: ["${base-path}/service/api/convert/**"]
+          allow:
+            - github.com/topoplace/topoplace/gen/
+            - github.com/topoplace/topoplace/service/fleet
+            - github.com/topoplace/topoplace/service/fit
+            - github.com/topoplace/topoplace/service/place
+            - github.com/topoplace/topoplace/service/quota
+            - github.com/topoplace/topoplace/service/capacity
+            - github.com/topoplace/topoplace/service/queue
+          deny:
+            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/design.md}
+        store:
+          list-mode: lax
+          files: ["${base-path}/store/**"]
+          allow:
+            - github.com/topoplace/topoplace/store
+          deny:
+            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/design.md}
+        journal:
+          list-mode: lax
+          files: ["${base-path}/service/journal/**"]
+          allow:
+            - github.com/topoplace/topoplace/gen/
+            - github.com/topoplace/topoplace/store
+            - github.com/topoplace/topoplace/service/fleet
+            - github.com/topoplace/topoplace/service/fit
+            - github.com/topoplace/topoplace/service/place
+            - github.com/topoplace/topoplace/service/quota
+            - github.com/topoplace/topoplace/service/capacity
+            - github.com/topoplace/topoplace/service/queue
+            - github.com/topoplace/topoplace/service/api/convert
+            - github.com/topoplace/topoplace/service/journal
+          deny:
+            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/design.md}
+        ledger:
+          list-mode: lax
+          files: ["${base-path}/service/ledger/**"]
+          allow:
+            - github.com/topoplace/topoplace/store
+            - github.com/topoplace/topoplace/service/fleet
+            - github.com/topoplace/topoplace/service/fit
+            - github.com/topoplace/topoplace/service/place
+            - github.com/topoplace/topoplace/service/quota
+            - github.com/topoplace/topoplace/service/capacity
+            - github.com/topoplace/topoplace/service/queue
+            - github.com/topoplace/topoplace/service/journal
+            - github.com/topoplace/topoplace/service/ledger
+          deny:
+            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/design.md}
+            - {pkg: google.golang.org/protobuf, desc: the ledger works on the nouns alone}
+        history-and-scheduler:
+          list-mode: lax
+          files: ["${base-path}/service/history/**", "${base-path}/service/scheduler/**"]
+          allow:
+            - github.com/topoplace/topoplace/service/fleet
+            - github.com/topoplace/topoplace/service/fit
+            - github.com/topoplace/topoplace/service/place
+            - github.com/topoplace/topoplace/service/quota
+            - github.com/topoplace/topoplace/service/capacity
+            - github.com/topoplace/topoplace/service/queue
+            - github.com/topoplace/topoplace/service/api/convert
+            - github.com/topoplace/topoplace/service/journal
+            - github.com/topoplace/topoplace/service/ledger
+          deny:
+            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/design.md}
+        below-server:
+          list-mode: lax
+          files: ["${base-path}/service/**", "${base-path}/web/**", "!${base-path}/service/server/**"]
+          deny:
+            - {pkg: github.com/topoplace/topoplace/service/server, desc: only cmd starts a server}
+        below-cmd:
+          list-mode: lax
+          files: ["${base-path}/service/**", "${base-path}/web/**"]
+          deny:
+            - {pkg: github.com/topoplace/topoplace/cmd, desc: nothing imports the command line}
+        stored:
+          list-mode: lax
+          files: ["$all", "!${base-path}/service/journal/*.go"]
+          deny:
+            - {pkg: github.com/topoplace/topoplace/service/journal/internal/stored, desc: only package journal knows the stored protos}
     nolintlint:
       require-explanation: true
       require-specific: true
+    revive:
+      enable-default-rules: true
+      rules:
+        - name: dot-imports
+          arguments:
+            - allowed-packages: [github.com/topoplace/topoplace/service/ledger/ledgertest]
   exclusions:
     generated: strict
     presets:
       - std-error-handling
+    rules:
+      # Tests and their helpers, such as ledgertest, may import anything.
+      - path: '_test\.go$|(^|/)[a-z]*test/'
+        linters: [depguard]
 formatters:
   enable: [gofmt, goimports]
 issues:
