@@ -116,18 +116,21 @@ func (p *Principal) May(action string, rule Rule) error {
 		return nil
 	case !slices.Contains(rule.Roles, p.Role):
 		return p.Deny("may not use %s", action)
-	case rule.AllNamespaces && len(p.Namespaces) > 0:
+	case rule.AllNamespaces && p.Limited():
 		return p.Deny("is limited to some namespaces, and may not use %s, which covers them all", action)
 	}
 	return nil
 }
 
-// InNamespace reports whether the principal's reach includes a namespace.
+// Limited reports whether the principal is kept to some namespaces.
+func (p *Principal) Limited() bool { return len(p.Namespaces) > 0 }
+
+// InNamespace reports whether the principal may use a namespace.
 func (p *Principal) InNamespace(namespace string) bool {
-	return len(p.Namespaces) == 0 || slices.Contains(p.Namespaces, namespace)
+	return !p.Limited() || slices.Contains(p.Namespaces, namespace)
 }
 
-// MayUseNamespace returns a *DeniedError for a namespace out of the principal's reach.
+// MayUseNamespace returns a *DeniedError for a namespace that the principal may not use.
 func (p *Principal) MayUseNamespace(namespace string) error {
 	if p.InNamespace(namespace) {
 		return nil
@@ -135,7 +138,7 @@ func (p *Principal) MayUseNamespace(namespace string) error {
 	return p.Deny("may not use namespace %q, only %s", namespace, strings.Join(p.Namespaces, ", "))
 }
 
-// OnNode reports whether the principal's reach includes a node. Only agents are limited.
+// OnNode reports whether the principal may act on a node. Only agents are limited.
 func (p *Principal) OnNode(node string) bool {
 	if p.Role != Agent || len(p.Nodes) == 0 {
 		return p.Role != Agent || node == p.Name

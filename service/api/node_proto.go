@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"slices"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
@@ -12,11 +13,17 @@ import (
 )
 
 // nodeRecordProto describes a node apart from its hardware and its use.
-func nodeRecordProto(n ledger.Node) *pb.Node {
+func nodeRecordProto(ctx context.Context, n ledger.Node) *pb.Node {
 	out := &pb.Node{
 		Name: n.Name, Revision: n.Revision, Kind: string(n.Kind), Labels: n.Labels, Taints: convert.TaintsProto(n.Taints),
 		Cordoned: n.Cordoned, Stale: n.Status.Stale, NotReady: n.NotReady(), Allocatable: convert.ResourcesProto(n.Supply.Totals),
 		UnhealthyDevices: convert.Map(n.Operator.Unhealthy, convert.DeviceRefProto), ForeignUses: convert.ForeignUsesProto(n.Status.Foreign),
+	}
+	if access.FromContext(ctx).Limited() {
+		// Nothing says that these processes belong to the reader's namespaces.
+		for _, use := range out.GetForeignUses() {
+			use.User, use.Command, use.Pid = "", "", 0
+		}
 	}
 	if n.Supply.MaxPods != fleet.NoPodLimit {
 		out.MaxPods = int32(n.Supply.MaxPods)
@@ -34,10 +41,16 @@ func nodeRecordProto(n ledger.Node) *pb.Node {
 	return out
 }
 
-// nodeProto adds what is free.
-func nodeProto(n ledger.Node) *pb.Node {
-	out := nodeRecordProto(n)
-	out.MemberCount, out.Free = count(len(n.Members)), map[string]string{}
+// nodeProto adds what is free, and counts the members in the reader's namespaces.
+func nodeProto(ctx context.Context, n ledger.Node) *pb.Node {
+	out := nodeRecordProto(ctx, n)
+	reader, members := access.FromContext(ctx), 0
+	for _, m := range n.Members {
+		if reader.InNamespace(m.Owner.Namespace) {
+			members++
+		}
+	}
+	out.MemberCount, out.Free = count(members), map[string]string{}
 	for _, total := range n.Supply.Totals {
 		out.Free[total.Resource] = fleet.FormatQuantity(total.Resource, n.Free(total.Resource))
 	}
@@ -61,18 +74,18 @@ func nodeProto(n ledger.Node) *pb.Node {
 }
 
 // fullNodeProto adds the hardware, and the members in the reader's namespaces.
-func fullNodeProto(n ledger.Node, reader *access.Principal) *pb.Node {
+func fullNodeProto(ctx context.Context, n ledger.Node) *pb.Node {
 	if n.MembersCompacted {
-		out := nodeRecordProto(n)
+		out := nodeRecordProto(ctx, n)
 		out.Machine = machineProto(n)
 		out.Warnings = append(slices.Clip(out.Warnings), "the members at this revision are no longer kept")
 		return out
 	}
-	out := nodeProto(n)
+	out := nodeProto(ctx, n)
 	out.Machine = machineProto(n)
 	for _, m := range slices.SortedFunc(slices.Values(n.Members), fleet.CompareMembers) {
-		if reader.InNamespace(m.Owner.Namespace) {
-			out.Members = append(out.Members, &pb.NodeMember{Namespace: m.Owner.Namespace, Name: m.Owner.Name, Member: convert.MemberProto(m, reader.InNamespace), Held: m.Held})
+		if access.FromContext(ctx).InNamespace(m.Owner.Namespace) {
+			out.Members = append(out.Members, &pb.NodeMember{Namespace: m.Owner.Namespace, Name: m.Owner.Name, Member: convert.MemberProto(m, visibleTo(ctx)), Held: m.Held})
 		}
 	}
 	return out

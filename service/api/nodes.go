@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/access"
@@ -30,7 +31,7 @@ func (s *Service) UpdateNode(ctx context.Context, r *pb.UpdateNodeRequest) (*pb.
 	if err != nil {
 		return nil, err
 	}
-	return fullNodeProto(node, access.FromContext(ctx)), nil
+	return fullNodeProto(ctx, node), nil
 }
 
 // GetNode reads a node, now or at a past revision.
@@ -42,7 +43,7 @@ func (s *Service) GetNode(ctx context.Context, r *pb.GetNodeRequest) (*pb.Node, 
 	if err != nil {
 		return nil, err
 	}
-	return fullNodeProto(node, access.FromContext(ctx)), nil
+	return fullNodeProto(ctx, node), nil
 }
 
 // ListNodes lists nodes by name.
@@ -55,13 +56,14 @@ func (s *Service) ListNodes(ctx context.Context, r *pb.ListNodesRequest) (*pb.Li
 	describe := nodeProto
 	if r.GetFull() {
 		request.Size = min(pageSize(r.GetPageSize()), MaxFullNodesPage)
-		describe = func(n ledger.Node) *pb.Node { return fullNodeProto(n, access.FromContext(ctx)) }
+		describe = fullNodeProto
 	}
 	page, err := s.backend.ListNodes(ctx, selector, request)
 	if err != nil {
 		return nil, err
 	}
-	return &pb.ListNodesResponse{Nodes: convert.Map(page.Items, describe), NextPageToken: page.NextToken, Revision: page.Revision, Epoch: page.Epoch}, nil
+	nodes := convert.Map(page.Items, func(n ledger.Node) *pb.Node { return describe(ctx, n) })
+	return &pb.ListNodesResponse{Nodes: nodes, NextPageToken: page.NextToken, Revision: page.Revision, Epoch: page.Epoch}, nil
 }
 
 // DeleteNode removes a node.
@@ -84,7 +86,7 @@ func (s *Service) ListNodeVersions(ctx context.Context, r *pb.ListNodeVersionsRe
 		return nil, err
 	}
 	return &pb.ListNodeVersionsResponse{NextPageToken: page.NextToken, Versions: convert.Map(page.Items, func(v history.NodeVersion) *pb.NodeVersion {
-		return &pb.NodeVersion{Revision: v.Revision, Time: timeProto(v.Time), Actor: v.Actor, Changes: changesProto(v.Changes), Deleted: v.Deleted}
+		return &pb.NodeVersion{Revision: v.Revision, Time: timeProto(v.Time), Actor: v.Actor, Changes: changesProto(ctx, v.Changes), Deleted: v.Deleted}
 	})}, nil
 }
 
@@ -95,10 +97,13 @@ func (s *Service) CompareNodeVersions(ctx context.Context, r *pb.CompareNodeVers
 		return nil, err
 	}
 	changes, err := s.backend.CompareNode(ctx, r.GetName(), r.GetFromRevision(), r.GetToRevision())
-	return &pb.CompareNodeVersionsResponse{Changes: changesProto(changes)}, err
+	return &pb.CompareNodeVersionsResponse{Changes: changesProto(ctx, changes)}, err
 }
 
-func changesProto(changes []history.NodeChange) []*pb.NodeChange {
+func changesProto(ctx context.Context, changes []history.NodeChange) []*pb.NodeChange {
+	if access.FromContext(ctx).Limited() {
+		changes = slices.DeleteFunc(changes, func(c history.NodeChange) bool { return c.OfProcess })
+	}
 	return convert.Map(changes, func(c history.NodeChange) *pb.NodeChange {
 		return &pb.NodeChange{Subject: c.Subject, Before: c.Before, After: c.After}
 	})

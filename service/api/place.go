@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
-	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
@@ -26,14 +24,20 @@ func (s *Service) Place(ctx context.Context, r *pb.PlaceRequest) (*pb.PlaceRespo
 		return nil, err
 	}
 	owner := fleet.Key{Namespace: asked.workload.Namespace, Name: cmp.Or(r.GetName(), asked.name)}
+	request := place.Request{Workload: asked.workload, Owner: owner, Nodes: r.GetNodes()}
+	visible := visibleTo(ctx)
+	if visible != nil {
+		// Even the news that there are victims elsewhere would tell of other namespaces' priorities.
+		request.MayEvict = func(key fleet.Key, w *fleet.Workload) bool {
+			return visible(key.Namespace) && w.Priority < asked.workload.Priority
+		}
+	}
 	placement, err := s.place(ctx, whatIf, scheduler.PlaceRequest{
-		Request: place.Request{Workload: asked.workload, Owner: owner, Nodes: r.GetNodes()},
-		Explain: r.GetExplain(), Candidates: int(r.GetCandidates()), Preempt: r.GetPreempt(),
+		Request: request, Explain: r.GetExplain(), Candidates: int(r.GetCandidates()), Preempt: r.GetPreempt(),
 	})
 	if err != nil {
 		return nil, err
 	}
-	visible := visibleTo(ctx)
 	out := &pb.PlaceResponse{
 		Revision: placement.Revision, Fits: new(placement.NoFit == nil), Members: convert.MembersProto(placement.Members, visible),
 		Nodes:      convert.Map(placement.Verdicts, func(v place.Verdict) *pb.NodeVerdict { return verdictProto(v, visible) }),
@@ -43,9 +47,6 @@ func (s *Service) Place(ctx context.Context, r *pb.PlaceRequest) (*pb.PlaceRespo
 	if placement.NoFit != nil {
 		out.NoFit = noFitProto(placement.NoFit, visible)
 		out.NoFit.OverQuota = placement.OverQuota != nil
-	}
-	if slices.ContainsFunc(placement.Victims, func(v ledger.Ref) bool { return !access.FromContext(ctx).InNamespace(v.Namespace) }) {
-		out.Victims, out.Warnings = nil, append(out.Warnings, "making room would end reservations outside your namespaces, so no victims are named")
 	}
 	return out, nil
 }
@@ -108,11 +109,6 @@ func noFitProto(n *place.NoFit, visible func(namespace string) bool) *pb.NoFit {
 		out.Domain = &pb.DomainMiss{TopologyKey: d.TopologyKey, BestDomain: d.Best, Need: int32(d.Need), Room: count(d.Room)}
 	}
 	return out
-}
-
-// visibleTo tells the namespaces whose reservations an answer may name to the caller.
-func visibleTo(ctx context.Context) func(namespace string) bool {
-	return access.FromContext(ctx).InNamespace
 }
 
 // explained adds to a refusal the reservation that is in the way, as the caller may know it.

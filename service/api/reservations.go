@@ -28,17 +28,25 @@ func (s *Service) Reserve(ctx context.Context, r *pb.ReserveRequest) (*pb.Reserv
 	request := scheduler.ReserveRequest{
 		Key: fleet.Key{Namespace: asked.workload.Namespace, Name: cmp.Or(r.GetName(), asked.name)}, Workload: asked.workload,
 		RequestID: r.GetRequestId(), Labels: r.GetLabels(), Annotations: r.GetAnnotations(), Nodes: r.GetNodes(), Manager: r.GetSource(),
+		// A batch system or an operator can say that work already runs. A user could only use that to get past the rules.
 		Running: access.FromContext(ctx).Role != access.User,
 	}
 	var errTTL, errAssignments, errReplace error
 	request.TTL, errTTL = convert.Duration("ttl", r.GetTtl())
 	request.Assignments, errAssignments = convert.Assignments(asked.workload, r.GetAssignments())
 	request.Replace, errReplace = convert.Each("replace", r.GetReplace(), fleet.MaxMembers, func(victim *pb.ReservationRef) (ledger.Ref, error) {
-		return victimRef(request.Namespace, victim)
+		key, err := convert.Key(cmp.Or(victim.GetNamespace(), request.Namespace), victim.GetName())
+		return ledger.Ref{Key: key, UID: victim.GetUid()}, cmp.Or(err, convert.Text("uid", victim.GetUid()))
 	})
 	if err := cmp.Or(convert.Name("name", request.Name), errTTL, convert.Text("requestId", request.RequestID), checkNotes(r),
 		checkNodeNames("nodes", request.Nodes), errAssignments, errReplace); err != nil {
 		return nil, err
+	}
+	// This comes before any look-up, so that the answer does not tell whether the victim exists.
+	for _, victim := range request.Replace {
+		if err := checkNamespace(ctx, victim.Namespace); err != nil {
+			return nil, err
+		}
 	}
 	granted, warnings, err := s.backend.Reserve(ctx, callerOf(ctx), request)
 	if err != nil {
@@ -47,12 +55,6 @@ func (s *Service) Reserve(ctx context.Context, r *pb.ReserveRequest) (*pb.Reserv
 	out := reservationProto(ctx, granted)
 	out.Warnings = asked.withWarnings(warnings)
 	return out, nil
-}
-
-// victimRef leaves it to the ledger to ask whether the caller may end the victim.
-func victimRef(namespace string, r *pb.ReservationRef) (ledger.Ref, error) {
-	key, err := convert.Key(cmp.Or(r.GetNamespace(), namespace), r.GetName())
-	return ledger.Ref{Key: key, UID: r.GetUid()}, cmp.Or(err, convert.Text("uid", r.GetUid()))
 }
 
 // annotated is any request that sets a reservation's labels, annotations and source.
@@ -147,15 +149,15 @@ func (s *Service) Observe(ctx context.Context, r *pb.ObserveRequest) (*pb.Reserv
 	}
 	request := ledger.ObserveRequest{Ref: ref, Labels: r.GetLabels(), Annotations: r.GetAnnotations(), Manager: r.GetSource(), CheckNotes: checkLabelsAndAnnotations}
 	if r.GetWorkload() != nil {
-		request.Workload, err = convert.Workload(ref.Namespace, r.GetWorkload())
-		err = fleet.Under("workload", err)
+		request.Workload, err = compileFor(ctx, ref.Namespace, "workload", r.GetWorkload())
 	} else {
 		request.Ref, request.Workload, err = s.ownWorkload(ctx, ref)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if request.Assignments, err = convert.Assignments(request.Workload, r.GetAssignments()); err != nil {
+	request.Assignments, err = convert.Assignments(request.Workload, r.GetAssignments())
+	if err != nil {
 		return nil, err
 	}
 	if r.GetWorkload() == nil {
@@ -182,8 +184,8 @@ func (s *Service) GetReservation(ctx context.Context, r *pb.GetReservationReques
 		return nil, err
 	}
 	found, err := s.backend.GetReservation(ctx, ledger.Ref{Key: key})
-	if p := access.FromContext(ctx); err == nil && !rightsOf(ctx).AllowsReservation(found) {
-		return nil, p.Deny("may read only the reservations on its own node")
+	if err == nil && !rightsOf(access.FromContext(ctx)).AllowsReservation(found) {
+		return nil, errNotOnNode
 	}
 	return answer(ctx, found, err)
 }
@@ -197,7 +199,7 @@ func (s *Service) ListReservations(ctx context.Context, r *pb.ListReservationsRe
 	}
 	page, err := s.backend.ListReservations(ctx, history.ReservationFilter{
 		Namespace: r.GetNamespace(), Selector: selector, Node: r.GetNode(), Manager: r.GetSource(), IncludeEnded: r.GetIncludeEnded(),
-		Visible: rightsOf(ctx).AllowsReservation,
+		Visible: rightsOf(access.FromContext(ctx)).AllowsReservation,
 	}, request)
 	if err != nil {
 		return nil, err
@@ -238,7 +240,7 @@ func refuseList(field, value string) error {
 
 func answer(ctx context.Context, r *fleet.Reservation, err error) (*pb.Reservation, error) {
 	if err != nil {
-		return nil, err
+		return nil, hideAbsence(ctx, err)
 	}
 	return reservationProto(ctx, r), nil
 }

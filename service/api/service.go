@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"runtime"
+	"slices"
 
 	"golang.org/x/sync/semaphore"
 
@@ -11,10 +12,11 @@ import (
 	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/capacity"
+	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/history"
 )
 
-// Service answers the API's calls from a ledger. It must be served through a Gate.
+// Service answers the API's calls from a ledger. Its handlers expect a caller that the middleware has admitted.
 type Service struct {
 	pb.UnimplementedPlacementServiceServer
 
@@ -40,11 +42,34 @@ func (s *Service) GetStatus(ctx context.Context, _ *pb.GetStatusRequest) (*pb.Ge
 		return nil, err
 	}
 	caller := access.FromContext(ctx)
+	if caller.Limited() {
+		status.Reservations, err = s.countReservations(ctx, caller.Namespaces)
+		if err != nil {
+			return nil, err
+		}
+	}
 	return &pb.GetStatusResponse{
 		Version: s.version, Revision: &status.Revision, Epoch: status.Epoch, CompactedRevision: &status.Compacted, Paused: status.Paused,
 		Nodes: count(status.Nodes), Reservations: count(status.Reservations), TopologyLevels: status.Levels,
 		Caller: caller.Name, Role: string(caller.Role),
 	}, nil
+}
+
+func (s *Service) countReservations(ctx context.Context, namespaces []string) (int, error) {
+	snapshot, err := s.backend.Snapshot(ctx)
+	if err != nil {
+		return 0, err
+	}
+	total := 0
+	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(namespaces))) {
+		for r := range snapshot.ReservationsFrom(fleet.Key{Namespace: namespace}) {
+			if r.Namespace != namespace {
+				break
+			}
+			total++
+		}
+	}
+	return total, nil
 }
 
 // Resume lets a restored store grant again.

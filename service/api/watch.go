@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/history"
 )
@@ -23,7 +24,7 @@ func (s *Service) Watch(r *pb.WatchRequest, stream grpc.ServerStreamingServer[pb
 		return err
 	}
 	request := history.WatchRequest{
-		From: r.FromRevision, Epoch: r.GetEpoch(), Kinds: kinds, Namespace: r.GetNamespace(), Selector: selector, Rights: rightsOf(ctx),
+		From: r.FromRevision, Epoch: r.GetEpoch(), Kinds: kinds, Namespace: r.GetNamespace(), Selector: selector, Rights: rightsOf(access.FromContext(ctx)),
 	}
 	return s.backend.Watch(ctx, request, func(e history.Event) error { return stream.Send(eventProto(ctx, e)) })
 }
@@ -43,7 +44,7 @@ func eventProto(ctx context.Context, e history.Event) *pb.Event {
 	out := &pb.Event{Revision: e.Revision, Type: string(e.Type), Cause: string(e.Cause), Time: timeProto(e.Time), Actor: e.Actor, Epoch: e.Epoch}
 	switch {
 	case e.Node != nil:
-		node := nodeRecordProto(*e.Node)
+		node := nodeRecordProto(ctx, *e.Node)
 		node.Machine = machineProto(*e.Node)
 		out.Object = &pb.Event_Node{Node: node}
 	case e.Reservation != nil:

@@ -31,20 +31,29 @@ func readWorkload(ctx context.Context, r workloadRequest) (asked, error) {
 	case hasManifest && parsed.Workload != nil:
 		return asked{}, fleet.Invalid("manifest", "give either a workload or a manifest, not both")
 	case hasManifest:
-		var err error
-		if parsed, err = manifest.Workload([]byte(r.GetManifest())); err != nil {
+		read, err := manifest.Workload([]byte(r.GetManifest()))
+		if err != nil {
 			return asked{}, fleet.Under("manifest", err)
 		}
-		field = "manifest"
+		parsed, field = read, "manifest"
 	case parsed.Workload == nil:
 		return asked{}, fleet.Invalid("workload", "a workload or a manifest is required")
 	}
 	namespace := cmp.Or(r.GetNamespace(), parsed.Namespace, fleet.DefaultNamespace)
+	workload, err := compileFor(ctx, namespace, field, parsed.Workload)
+	return asked{workload: workload, name: parsed.Name, warnings: parsed.Warnings}, err
+}
+
+// compileFor is how every caller's workload is compiled. It keeps the workload to the caller's namespaces.
+func compileFor(ctx context.Context, namespace, field string, request *pb.Workload) (*fleet.Workload, error) {
 	if err := checkNamespace(ctx, namespace); err != nil {
-		return asked{}, err
+		return nil, err
 	}
-	workload, err := convert.Workload(namespace, parsed.Workload)
-	return asked{workload: workload, name: parsed.Name, warnings: parsed.Warnings}, fleet.Under(field, err)
+	workload, err := convert.Workload(namespace, request)
+	if err != nil {
+		return nil, fleet.Under(field, err)
+	}
+	return workload, checkPodTerms(ctx, workload)
 }
 
 // withWarnings returns the request's warnings and then the solver's.

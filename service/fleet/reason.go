@@ -134,7 +134,8 @@ func (r Reason) Text(visible func(namespace string) bool) string {
 	copy(args[:], r.Args)
 	other := r.Other.describe(visible)
 	others := other
-	if args[0] != "" {
+	// The others may be of any namespace, so only a reader who sees them all is told how many.
+	if args[0] != "" && visible == nil {
 		others += " (and " + args[0] + " more)"
 	}
 	return strings.NewReplacer(

@@ -15,8 +15,7 @@ func TestReasonText(t *testing.T) {
 		"device {other} is gone":                                       {Code: fleet.ReasonDeviceGone, Args: []string{"{other}"}, Other: own},
 		"FROM_A_LATER_RELEASE x":                                       {Code: "FROM_A_LATER_RELEASE", Args: []string{"x"}, Other: foreign},
 
-		`the place differs if reservation "own/job" is past its init containers by then`:              {Code: fleet.ReasonMovedIfStarted, Other: own},
-		`the place differs if reservation "own/job" (and 2 more) is past its init containers by then`: {Code: fleet.ReasonMovedIfStarted, Args: []string{"2"}, Other: own},
+		`the place differs if reservation "own/job" is past its init containers by then`: {Code: fleet.ReasonMovedIfStarted, Args: []string{"2"}, Other: own},
 
 		"the kubelet is expected to reject it: OutOfcpu, full":                                                  {Code: fleet.ReasonKubeletRejects, Args: []string{"OutOfcpu", "full"}},
 		"the kubelet is expected to reject it: OutOfcpu, full (in the way: a reservation in another namespace)": {Code: fleet.ReasonKubeletRejects, Args: []string{"OutOfcpu", "full"}, Other: foreign},
@@ -24,5 +23,9 @@ func TestReasonText(t *testing.T) {
 		if got := reason.Text(visible); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
+	}
+	counted := fleet.Reason{Code: fleet.ReasonMovedIfStarted, Args: []string{"2"}, Other: own}
+	if got, want := counted.Text(nil), `the place differs if reservation "own/job" (and 2 more) is past its init containers by then`; got != want {
+		t.Errorf("for a reader of every namespace: got %q, want %q", got, want)
 	}
 }

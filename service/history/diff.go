@@ -17,12 +17,15 @@ import (
 // for what was added, and After for what was removed.
 type NodeChange struct {
 	Subject, Before, After string
+	// OfProcess marks a change that names a process and its user.
+	OfProcess bool
 }
 
 // facts is a node in an operator's words. Each has a subject of its own, and a value that is not empty.
 type facts struct {
-	subjects []string
-	values   map[string]string
+	subjects  []string
+	values    map[string]string
+	processes map[string]bool
 }
 
 func (f *facts) add(subject, value string) {
@@ -59,12 +62,12 @@ func diffNodes(before, after *journal.Node) (changes []NodeChange) {
 	was, is := factsOf(before.Node), factsOf(after.Node)
 	for _, subject := range is.subjects {
 		if was.values[subject] != is.values[subject] {
-			changes = append(changes, NodeChange{subject, was.values[subject], is.values[subject]})
+			changes = append(changes, NodeChange{subject, was.values[subject], is.values[subject], is.processes[subject]})
 		}
 	}
 	for _, subject := range was.subjects {
 		if is.values[subject] == "" {
-			changes = append(changes, NodeChange{Subject: subject, Before: was.values[subject]})
+			changes = append(changes, NodeChange{Subject: subject, Before: was.values[subject], OfProcess: was.processes[subject]})
 		}
 	}
 	return changes
@@ -82,7 +85,7 @@ func summary(n *journal.Node) string {
 }
 
 func factsOf(n *fleet.Node) *facts {
-	f := &facts{values: map[string]string{}}
+	f := &facts{values: map[string]string{}, processes: map[string]bool{}}
 	f.add("kind", string(n.Kind))
 	f.flag("stale", n.Status.Stale)
 	f.flag("cordoned", n.Cordoned)
@@ -94,7 +97,9 @@ func factsOf(n *fleet.Node) *facts {
 		f.add("operator's mark on "+ref.String(), "unhealthy")
 	}
 	for _, use := range n.Status.Foreign {
-		f.add(fmt.Sprintf("process %d on %s", use.PID, use.DeviceRef), fmt.Sprintf("%s, run by %s", use.Command, use.User))
+		subject := fmt.Sprintf("process %d on %s", use.PID, use.DeviceRef)
+		f.processes[subject] = true
+		f.add(subject, fmt.Sprintf("%s, run by %s", use.Command, use.User))
 	}
 	if n.Report != nil {
 		f.addMachine(n.Machine)

@@ -27,7 +27,7 @@ import (
 
 var callers = map[string]string{
 	"root": "role: admin", "viewer": "role: viewer", "batch": "role: scheduler", "ci": "role: scheduler, namespaces: [build]",
-	"alice": "role: user", "bob": "role: user", "n1": "role: agent", "gone": "role: none",
+	"alice": "role: user", "bob": "role: user", "carol": "role: user, namespaces: [build]", "n1": "role: agent", "gone": "role: none",
 }
 
 func tokenOf(name string) string { return "token-for-the-tests-" + name }
@@ -73,14 +73,14 @@ func (g guarded) grpc(name string) *client.Client {
 var admitted = map[string]string{
 	"ReportNode Heartbeat ReportAllocations":                                            "n1",
 	"UpdateNode DeleteNode Import SetQuota DeleteQuota Backup Resume GET_/debug/pprof/": "",
-	"GetNode GetReservation ListReservations Watch GetStatus":                           "viewer batch ci alice bob n1",
-	"ListNodes ListNodeVersions CompareNodeVersions GetReservationHistory":              "viewer batch ci alice bob",
-	"Place GetCapacity GetFragmentation ListQuotas":                                     "viewer batch ci alice bob",
+	"GetNode GetReservation ListReservations Watch GetStatus":                           "viewer batch ci carol alice bob n1",
+	"ListNodes ListNodeVersions CompareNodeVersions GetReservationHistory":              "viewer batch ci carol alice bob",
+	"Place GetCapacity GetFragmentation ListQuotas":                                     "viewer batch ci carol alice bob",
 	"PlanRepack GET_/ GET_/map POST_/try GET_/nothing GET_/metrics":                     "viewer batch alice bob",
-	"Reserve Confirm Renew Resize":                                                      "batch ci alice bob",
-	"Release":                                                                           "batch ci alice bob n1",
+	"Reserve Confirm Renew Resize":                                                      "batch ci carol alice bob",
+	"Release":                                                                           "batch ci carol alice bob n1",
 	"Observe":                                                                           "batch ci",
-	"GET_/openapi.json":                                                                 "viewer batch ci alice bob n1",
+	"GET_/openapi.json":                                                                 "viewer batch ci carol alice bob n1",
 	"POST_/scheduling/filter":                                                           "batch",
 }
 
@@ -261,8 +261,8 @@ func TestCallersKeepToTheirOwn(t *testing.T) {
 		{"ci", "GET /v1/reservations/plain/history", "", forbidden},
 		{"ci", "DELETE /v1/reservations/plain", "", forbidden},
 		{"ci", post, reserve("x", `"namespace": "build", `), ok},
-		{"n1", "GET /v1/reservations/there", "", forbidden},
-		{"n1", "DELETE /v1/reservations/there", "", forbidden},
+		{"n1", "GET /v1/reservations/there", "", http.StatusNotFound},
+		{"n1", "DELETE /v1/reservations/there", "", http.StatusNotFound},
 		{"n1", "DELETE /v1/reservations/plain", "", forbidden},
 		{"n1", "DELETE /v1/reservations/here", "", ok},
 		{"alice", "DELETE /v1/reservations/plain", "", ok},

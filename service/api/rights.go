@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
@@ -38,21 +39,61 @@ func mayChange(p *access.Principal, r *fleet.Reservation) error {
 	switch {
 	case p.Role == access.User && r.Creator != p.Name:
 		return p.Deny("may change only its own reservations, and %s belongs to %q", r.Key, r.Creator)
-	case p.Role == access.Agent && (r.Manager != sourceRun || len(r.Members) == 0 || slices.ContainsFunc(r.Members, elsewhere)):
+	case p.Role == access.Agent && !rightsOf(p).AllowsReservation(r):
+		return errNotOnNode
+	case p.Role == access.Agent && (r.Manager != sourceRun || slices.ContainsFunc(r.Members, elsewhere)):
 		return p.Deny(`may end only what "topoplace run" reserved on its own node, which %s is not`, r.Key)
 	}
 	return p.MayUseNamespace(r.Namespace)
 }
 
-// rightsOf returns what the caller may read.
-func rightsOf(ctx context.Context) history.Rights {
-	switch p := access.FromContext(ctx); {
+// errNotOnNode is also an agent's answer for a reservation that does not exist, so that it cannot try out names.
+var errNotOnNode = Errorf(pb.ErrorReason_NOT_FOUND, "no such reservation is known on this agent's nodes")
+
+func hideAbsence(ctx context.Context, err error) error {
+	if err != nil && access.FromContext(ctx).Role == access.Agent && ledger.ReasonOf(err) == ledger.ReasonNotFound {
+		return errNotOnNode
+	}
+	return err
+}
+
+// rightsOf returns what a caller may read.
+func rightsOf(p *access.Principal) history.Rights {
+	switch {
 	case p.Role == access.Agent:
 		return history.Rights{Nodes: p.OnNode}
-	case len(p.Namespaces) > 0:
+	case p.Limited():
 		return history.Rights{Namespaces: p.InNamespace}
 	}
 	return history.Rights{}
+}
+
+// visibleTo tells the namespaces whose reservations an answer may name. It is nil for a caller who may see them all.
+func visibleTo(ctx context.Context) func(namespace string) bool {
+	return rightsOf(access.FromContext(ctx)).Namespaces
+}
+
+// checkPodTerms keeps a limited caller's affinity and anti-affinity to its own namespaces.
+// A term that reached further would read others' labels, or shut their work out of the fleet.
+func checkPodTerms(ctx context.Context, w *fleet.Workload) error {
+	p := access.FromContext(ctx)
+	if !p.Limited() {
+		return nil
+	}
+	for i := range w.Groups {
+		rules := &w.Groups[i].PodRules
+		for _, term := range slices.Concat(rules.Affinity, rules.AntiAffinity, rules.PreferredAffinity, rules.PreferredAntiAffinity) {
+			if !term.NamespaceSelector.Nothing {
+				return p.Deny("is limited to some namespaces, so the affinity of group %q must list them instead of a namespaceSelector", w.Groups[i].Name)
+			}
+			for _, namespace := range term.Namespaces {
+				if !p.InNamespace(namespace) {
+					return p.Deny("may not use namespace %q, which the affinity of group %q names", namespace, w.Groups[i].Name)
+				}
+			}
+		}
+	}
+	return nil
 }
 
 // checkNode checks a node's name, and keeps an agent to its own.
