@@ -42,8 +42,13 @@ func Start(ctx context.Context, l *api.Backend, seed uint64) (*Demo, error) {
 	return d, nil
 }
 
-// Run takes a Step at every interval, until ctx ends or the ledger fails.
+// Run takes a Step at every interval, until ctx ends or the ledger fails. With an
+// interval of zero it only renews the demo's holds, so that nothing changes.
 func (d *Demo) Run(ctx context.Context, interval time.Duration) error {
+	step := d.Step
+	if interval == 0 {
+		step, interval = d.renewHolds, holdTime/4
+	}
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for {
@@ -52,10 +57,24 @@ func (d *Demo) Run(ctx context.Context, interval time.Duration) error {
 			return nil
 		case <-ticker.C:
 		}
-		if err := d.Step(ctx); err != nil && ctx.Err() == nil {
+		if err := step(ctx); err != nil && ctx.Err() == nil {
 			return err
 		}
 	}
+}
+
+func (d *Demo) renewHolds(ctx context.Context) error {
+	snap, err := d.backend.Snapshot(ctx)
+	if err != nil {
+		return err
+	}
+	for r := range snap.Reservations() {
+		if r.State == fleet.Held && r.Creator == caller.Name {
+			// The user may have released or confirmed the hold meanwhile, which is no failure.
+			_, _ = d.backend.Renew(ctx, caller, ledger.Ref{Key: r.Key, UID: r.UID}, 0)
+		}
+	}
+	return nil
 }
 
 // shelf is some equal nodes in one rack.

@@ -3,6 +3,8 @@ package demo_test
 import (
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/demo"
@@ -59,4 +61,27 @@ func TestBigJobKeepsWaitingAndMovesWouldHelp(t *testing.T) {
 			t.Fatalf("step %d: %v", step, err)
 		}
 	}
+}
+
+func TestAStillDemoDoesNotChange(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := ledgertest.New(t).Backend
+		d, err := demo.Start(t.Context(), l, 1)
+		if err != nil {
+			t.Fatal(err)
+		}
+		go func() { _ = d.Run(t.Context(), 0) }()
+		revisionAfter := func(wait time.Duration) int64 {
+			time.Sleep(wait)
+			snap, err := l.Snapshot(t.Context())
+			if err != nil {
+				t.Fatal(err)
+			}
+			return snap.Revision
+		}
+		// The silent node goes stale in the first minute.
+		if early, late := revisionAfter(time.Minute), revisionAfter(10*time.Minute); early != late {
+			t.Errorf("the revision went from %d to %d", early, late)
+		}
+	})
 }

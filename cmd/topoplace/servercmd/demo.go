@@ -79,10 +79,6 @@ func runDemo(ctx context.Context, a *cli.App, o demoOptions) (err error) {
 		return err
 	}
 	welcome(a, s, synthetic.Nodes, addThisMachine(ctx, a, s.Backend()))
-	if o.interval == 0 {
-		<-ctx.Done()
-		return nil
-	}
 	return synthetic.Run(ctx, o.interval)
 }
 
