@@ -43,6 +43,8 @@ func nodeAlerts(n *fleet.Node) []alert {
 		switch p.Kind {
 		case capacity.Stale:
 			add("bad", "Stale", "has stopped reporting: it takes no new work and frees nothing")
+		case capacity.NotReady:
+			add("bad", "NotReady", "is not ready or cannot be reached, according to its cluster")
 		case capacity.Unobserved:
 			add("warn", "Unobserved", "has not reported its kubelet's allocations since it booted")
 		case capacity.ForeignUse:
@@ -57,7 +59,7 @@ func nodeAlerts(n *fleet.Node) []alert {
 func degradedAlert(r *fleet.Reservation) alert {
 	m := r.Members[slices.IndexFunc(r.Members, func(m *fleet.Member) bool { return len(m.Degraded) > 0 })]
 	kind := alertKind{"bad", "Degraded", "/reservations?state=degraded"}
-	return alert{alertKind: kind, subject: shortKey(r.Key), url: reservationURL(r.Key), text: "on " + m.Node + ": " + m.Degraded[0].Text(nil)}
+	return alert{alertKind: kind, subject: shortKey(r.Key), url: reservationURL(r.Key, r.CreateRevision), text: "on " + m.Node + ": " + m.Degraded[0].Text(nil)}
 }
 
 func refusalAlert(r scheduler.Refusal) alert {

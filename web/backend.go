@@ -26,6 +26,7 @@ type Backend interface {
 	// GetNode returns a node and its members at a revision, or at present for zero.
 	GetNode(ctx context.Context, name string, revision int64) (ledger.Node, error)
 	NodeVersions(ctx context.Context, name string, page history.PageRequest) (history.Page[history.NodeVersion], error)
+	CompareNode(ctx context.Context, name string, from, to int64) ([]history.NodeChange, error)
 	// GetReservation also finds a reservation that has ended.
 	GetReservation(ctx context.Context, ref ledger.Ref) (*fleet.Reservation, error)
 	// NodeEvents and ReservationHistory return the latest events, oldest first.

@@ -38,6 +38,10 @@ func (d *Dashboard) mapPage(r *http.Request, snap *ledger.Snapshot) (page, error
 		if err := d.countSlots(r.Context(), &v, snap); err != nil {
 			return page{}, err
 		}
+		// The commonest shape changes, so the address names the one that is drawn.
+		if v.shape != nil && here.get("workload") == "" {
+			return page{redirect: here.withWorkload(v.shape).String()}, nil
+		}
 	}
 	p := page{title: "Fleet map", section: mapSection}
 	nodes, err := filterNodes(use.Nodes, here)
@@ -136,7 +140,15 @@ func mentions(n *fleet.NodeState, search string) bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(n.Members, func(m *fleet.Member) bool { return containsFolded(m.Owner.Name, search) })
+	return slices.ContainsFunc(n.Members, func(m *fleet.Member) bool { return isNamed(m.Owner, search) })
+}
+
+// isNamed looks for lower-case text in a reservation's name, or with a slash in NAMESPACE/NAME.
+func isNamed(key fleet.Key, search string) bool {
+	if strings.Contains(search, "/") {
+		return containsFolded(key.String(), search)
+	}
+	return containsFolded(key.Name, search)
 }
 
 func containsFolded(text, lower string) bool { return strings.Contains(strings.ToLower(text), lower) }

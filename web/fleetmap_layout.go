@@ -121,6 +121,14 @@ func (g mapGroup) part(level, name, condition string, nodes []*capacity.NodeUse)
 	return mapGroup{level: level, name: name, url: here.String(), nodes: nodes, here: here}
 }
 
+// troubled counts the nodes that need attention.
+func (g mapGroup) troubled() (count int) {
+	for _, n := range g.nodes {
+		count += min(1, len(capacity.Problems(n.Node.Node)))
+	}
+	return count
+}
+
 func (g mapGroup) runs() []mapGroup {
 	var groups []mapGroup
 	for run := range slices.Chunk(g.nodes, max(leastRun, len(g.nodes)/mostGroups+1)) {

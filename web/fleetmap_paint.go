@@ -80,6 +80,8 @@ const mostSocketCells = 8
 
 func outOfService(n *fleet.NodeState) string {
 	switch {
+	case n.NotReady():
+		return "NotReady"
 	case n.Status.Stale:
 		return "stale"
 	case n.Cordoned:
@@ -99,27 +101,45 @@ func (p painter) cells(n *capacity.NodeUse) []mapCell {
 	}
 	resource := p.resourceOf(n.Total)
 	if len(n.Sockets) == 0 || len(n.Sockets) > mostSocketCells || !liesOnSockets(n, resource) {
-		return []mapCell{p.useCell(n.Total.Get(resource))}
+		return []mapCell{p.useCell(useOf(n.Total, resource))}
 	}
 	cells := make([]mapCell, len(n.Sockets))
 	for i, socket := range n.Sockets {
-		cells[i] = p.useCell(socket.Uses.Get(resource))
+		cells[i] = p.useCell(useOf(socket.Uses, resource))
 	}
 	return cells
 }
 
 func liesOnSockets(n *capacity.NodeUse, resource string) bool {
-	return slices.ContainsFunc(n.Sockets, func(s capacity.Part) bool { return s.Uses.Get(resource).Total() > 0 })
+	return slices.ContainsFunc(n.Sockets, func(s capacity.Part) bool { return useOf(s.Uses, resource).Total() > 0 })
 }
 
 func (p painter) resourceOf(uses capacity.Uses) string {
 	if p.resource != "" {
 		return p.resource
 	}
-	if at := slices.IndexFunc(uses, func(u capacity.Use) bool { return capacity.IsGPU(u.Resource) }); at >= 0 {
-		return uses[at].Resource
+	if useOf(uses, anyGPU).Total() > 0 {
+		return anyGPU
 	}
 	return fleet.ResourceCPU
+}
+
+// anyGPU stands for the GPUs of all vendors together. It is not a valid resource name.
+const anyGPU = "*/gpu"
+
+func useOf(uses capacity.Uses, resource string) capacity.Use {
+	if resource != anyGPU {
+		return uses.Get(resource)
+	}
+	sum := capacity.Use{Resource: anyGPU}
+	for _, u := range uses {
+		if capacity.IsGPU(u.Resource) {
+			sum.Allocated += u.Allocated
+			sum.Free += u.Free
+			sum.Stranded += u.Stranded
+		}
+	}
+	return sum
 }
 
 func (p painter) useCell(u capacity.Use) mapCell {
@@ -155,12 +175,16 @@ func (p painter) slotCells(n *capacity.NodeUse) []mapCell {
 	return cells
 }
 
-func describeCells(name string, cells []mapCell) string {
+func describeCells(name string, cells []mapCell, alerts []alert) string {
 	words := make([]string, len(cells))
 	for i, cell := range cells {
 		words[i] = cell.words
 	}
-	return name + ": " + strings.Join(words, " | ")
+	lines := []string{name + ": " + strings.Join(words, " | ")}
+	for _, a := range alerts {
+		lines = append(lines, "It "+a.text)
+	}
+	return strings.Join(lines, "\n")
 }
 
 // note sums up some nodes in a few words.
@@ -177,7 +201,7 @@ func (p painter) note(nodes []*capacity.NodeUse) string {
 		return fmt.Sprintf("%s, %s by totals", counted(sum.Now, "slot"), number(sum.ByTotals))
 	}
 	uses := capacity.Sum(nodes)
-	u := uses.Get(p.resourceOf(uses))
+	u := useOf(uses, p.resourceOf(uses))
 	switch {
 	case u.Total() == 0:
 		return "no " + resourceNoun(u.Resource)

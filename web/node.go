@@ -17,75 +17,126 @@ import (
 )
 
 const (
-	versionsPerPage = 10
-	nodeEventsShown = 8
+	versionsPerPage  = 10
+	mostVersionPages = 100
+	nodeEventsShown  = 8
 )
 
 type nodeDetail struct {
+	name string
+	// NodeState is nil for a node that has been deleted.
 	*fleet.NodeState
 	picture picture
 	here    address
-	// past is the revision shown, or zero for now.
+	// past is the revision shown, or zero for now. at is the time that led to it, if any.
 	past int64
-	// forgotten is set where that revision's members are no longer kept.
-	forgotten bool
-	versions  history.Page[history.NodeVersion]
+	at   time.Time
+	// membersCompacted is set where that revision's members are no longer kept.
+	membersCompacted bool
+	versions         history.Page[history.NodeVersion]
+	// comparison has the changes between two revisions, where from is not zero.
+	from, to   int64
+	comparison []history.NodeChange
 	// events are the latest of the node's reservations, newest first.
 	events []history.Event
 }
 
 func (d *Dashboard) nodePage(r *http.Request, snap *ledger.Snapshot) (page, error) {
-	ctx, name := r.Context(), r.PathValue("name")
-	v := nodeDetail{here: addressOf(r.URL)}
-	var err error
-	if v.past, err = d.revisionAsked(ctx, v.here); err != nil {
-		return page{}, err
+	ctx := r.Context()
+	v := &nodeDetail{name: r.PathValue("name"), here: addressOf(r.URL)}
+	for _, read := range []func(context.Context, *nodeDetail) error{d.readMoment, d.readVersions, d.readComparison} {
+		if err := read(ctx, v); err != nil {
+			return page{}, err
+		}
 	}
-	node, err := d.config.Backend.GetNode(ctx, name, v.past)
-	if err != nil {
-		return page{}, err
-	}
-	v.versions, err = d.config.Backend.NodeVersions(ctx, name, history.PageRequest{Size: versionsPerPage, Token: v.here.get("versions")})
-	if err != nil {
-		return page{}, err
-	}
-	events, err := d.config.Backend.NodeEvents(ctx, name, history.PageRequest{Size: nodeEventsShown})
+	events, err := d.config.Backend.NodeEvents(ctx, v.name, history.PageRequest{Size: nodeEventsShown})
 	if err != nil {
 		return page{}, err
 	}
 	v.events = events.Items
 	slices.Reverse(v.events)
-	v.NodeState, v.forgotten = node.NodeState, node.MembersCompacted
+	p := page{title: v.name, section: mapSection, body: nodeView(v), static: v.past != 0}
+	node, err := d.config.Backend.GetNode(ctx, v.name, v.past)
+	if ledger.ReasonOf(err) == ledger.ReasonNotFound {
+		p.body, p.status = absentNodeView(v), http.StatusNotFound
+		return p, nil
+	} else if err != nil {
+		return page{}, err
+	}
+	v.NodeState, v.membersCompacted = node.NodeState, node.MembersCompacted
 	v.picture = newPicture(node.NodeState, snap.Mix, v.here.get("owner"), v.here)
-	return page{title: name, section: mapSection, body: nodeView(v), static: v.past != 0}, nil
+	return p, nil
 }
 
 // timeLayouts are what a browser's date and time field sends, and RFC 3339.
 var timeLayouts = []string{"2006-01-02T15:04", "2006-01-02T15:04:05", time.RFC3339}
 
-// revisionAsked reads "revision" or "at" from an address. Zero is now.
-func (d *Dashboard) revisionAsked(ctx context.Context, here address) (int64, error) {
-	if text := strings.TrimSpace(here.get("revision")); text != "" {
-		revision, err := strconv.ParseInt(text, 10, 64)
-		if err != nil || revision < 1 {
-			return 0, fleet.Invalid("revision", "%q is not a number from 1 up", text)
-		}
-		return revision, nil
-	}
-	text := here.get("at")
+// readMoment reads the parameter "at", or else "revision".
+func (d *Dashboard) readMoment(ctx context.Context, v *nodeDetail) (err error) {
+	text := v.here.get("at")
 	if text == "" {
-		return 0, nil
+		v.past, err = v.here.revision("revision")
+		return err
 	}
 	for _, layout := range timeLayouts {
 		if at, err := time.Parse(layout, text); err == nil {
-			return d.config.Backend.RevisionAt(ctx, at)
+			v.at = at
+			v.past, err = d.config.Backend.RevisionAt(ctx, at)
+			return err
 		}
 	}
-	return 0, fleet.Invalid("at", "%q is not a time such as 2030-01-31T23:00", text)
+	return fleet.Invalid("at", "%q is not a time such as 2030-01-31T23:00", text)
 }
 
-func (v nodeDetail) atRevision(revision int64) string {
-	return nodeAddress(v.Name).with("revision", strconv.FormatInt(revision, 10)).String()
+// momentWords gives "at revision 7".
+func (v *nodeDetail) momentWords() string {
+	if v.at.IsZero() {
+		return fmt.Sprint("at revision ", v.past)
+	}
+	return fmt.Sprintf("at %s, which is revision %d", timestamp(v.at), v.past)
+}
+
+// onlyReports is set where the versions leave out cordons, labels and the like.
+func (v *nodeDetail) onlyReports() bool { return v.here.get("only") == "reports" }
+
+// readVersions reads on past the versions that are left out, within a bound.
+func (d *Dashboard) readVersions(ctx context.Context, v *nodeDetail) error {
+	v.versions.NextToken = v.here.get("versions")
+	for range mostVersionPages {
+		next, err := d.config.Backend.NodeVersions(ctx, v.name, history.PageRequest{Size: versionsPerPage, Token: v.versions.NextToken})
+		if err != nil {
+			return err
+		}
+		next.Items = slices.DeleteFunc(next.Items, func(version history.NodeVersion) bool { return v.onlyReports() && !version.Reported })
+		v.versions.Items, v.versions.NextToken = append(v.versions.Items, next.Items...), next.NextToken
+		if next.NextToken == "" || len(v.versions.Items) >= versionsPerPage {
+			break
+		}
+	}
+	return nil
+}
+
+func (d *Dashboard) readComparison(ctx context.Context, v *nodeDetail) error {
+	from, errFrom := v.here.revision("from")
+	to, errTo := v.here.revision("to")
+	err := cmp.Or(errFrom, errTo)
+	if err == nil && from != 0 {
+		v.from, v.to = from, to
+		v.comparison, err = d.config.Backend.CompareNode(ctx, v.name, from, to)
+	}
+	return err
+}
+
+// difference cuts two texts into the words that they start with, those that differ, and those that they end with.
+func difference(before, after string) (start, removed, added, end string) {
+	a, b := strings.SplitAfter(before, " "), strings.SplitAfter(after, " ")
+	for len(a) > 0 && len(b) > 0 && a[0] == b[0] {
+		start, a, b = start+a[0], a[1:], b[1:]
+	}
+	for len(a) > 0 && len(b) > 0 && a[len(a)-1] == b[len(b)-1] {
+		end, a, b = a[len(a)-1]+end, a[:len(a)-1], b[:len(b)-1]
+	}
+	return start, strings.Join(a, ""), strings.Join(b, ""), end
 }
 
 func kindWords(n *fleet.Node) string {

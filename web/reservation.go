@@ -1,11 +1,11 @@
 package web
 
 import (
+	"context"
 	"maps"
 	"net/http"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	eventsShown = 50
+	eventsPerPage = 50
 	// mostNodesSpread bounds the nodes that the picture of a gang names.
 	mostNodesSpread = 256
 )
@@ -24,7 +24,8 @@ type reservationDetail struct {
 	*fleet.Reservation
 	members memberList
 	// events is newest first.
-	events []history.Event
+	events history.Page[history.Event]
+	here   address
 }
 
 // memberList is the members of a reservation or of a tried placement.
@@ -32,6 +33,9 @@ type memberList struct {
 	all, shown []*fleet.Member
 	pager      pager
 	domains    []domainSpread
+	// level is the narrowest topology label that any member's node has.
+	level string
+	snap  *ledger.Snapshot
 	// nodeURL leads to a node as the members have it.
 	nodeURL func(node string) string
 }
@@ -45,41 +49,54 @@ type domainSpread struct {
 }
 
 func (d *Dashboard) reservationPage(r *http.Request, snap *ledger.Snapshot) (page, error) {
-	key := fleet.Key{Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}
-	reservation, err := d.config.Backend.GetReservation(r.Context(), ledger.Ref{Key: key})
+	key, here := fleet.Key{Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}, addressOf(r.URL)
+	revision, err := here.revision("revision")
 	if err != nil {
 		return page{}, err
 	}
-	v := reservationDetail{Reservation: reservation, members: newMemberList(reservation.Members, snap, addressOf(r.URL))}
-	v.members.nodeURL = func(node string) string {
-		if reservation.Live() {
-			return ownerURL(node, key)
+	reservation, err := d.reservationAt(r.Context(), key, revision)
+	if err != nil {
+		return page{}, err
+	}
+	// The page's own links stay with this reservation if its name is used again.
+	v := reservationDetail{Reservation: reservation, here: here.withRevision(reservation.CreateRevision)}
+	v.members = newMemberList(reservation.Members, snap, v.here, func(node string) string { return holderURL(node, reservation) })
+	events := history.PageRequest{Size: eventsPerPage, Token: here.get("events")}
+	v.events, err = d.config.Backend.ReservationHistory(r.Context(), ledger.Ref{Key: key, UID: reservation.UID}, events)
+	slices.Reverse(v.events.Items)
+	return page{title: shortKey(key), section: reservationsSection, body: reservationView(v)}, err
+}
+
+// reservationAt returns the last version of the reservation that had a name at a revision, or that had it last for zero.
+func (d *Dashboard) reservationAt(ctx context.Context, key fleet.Key, revision int64) (*fleet.Reservation, error) {
+	latest, err := d.config.Backend.GetReservation(ctx, ledger.Ref{Key: key})
+	if revision == 0 || err == nil && latest.CreateRevision <= revision {
+		return latest, err
+	}
+	for next := (history.PageRequest{}); ; {
+		events, err := d.config.Backend.ReservationHistory(ctx, ledger.Ref{Key: key}, next)
+		if err != nil {
+			return nil, err
 		}
-		return pastOwnerURL(node, key, heldAt(reservation))
+		for _, e := range slices.Backward(events.Items) {
+			if e.Reservation.CreateRevision <= revision {
+				return e.Reservation, nil
+			}
+		}
+		if events.NextToken == "" {
+			return nil, ledger.Errorf(ledger.ReasonNotFound, "no reservation %s from revision %d is kept", key, revision)
+		}
+		next.Token = events.NextToken
 	}
-	events, err := d.config.Backend.ReservationHistory(r.Context(), ledger.Ref{Key: key, UID: reservation.UID}, history.PageRequest{Size: eventsShown})
-	if err != nil {
-		return page{}, err
-	}
-	v.events = events.Items
-	slices.Reverse(v.events)
-	return page{title: shortKey(key), section: reservationsSection, body: reservationView(v)}, nil
 }
 
-// heldAt returns the latest revision at which this version of a reservation had its place.
-func heldAt(r *fleet.Reservation) int64 {
-	if r.Live() {
-		return r.Revision
+func newMemberList(members []*fleet.Member, snap *ledger.Snapshot, here address, nodeURL func(node string) string) memberList {
+	list := memberList{all: members, nodeURL: nodeURL, snap: snap}
+	for _, key := range snap.Levels {
+		if slices.ContainsFunc(members, func(m *fleet.Member) bool { return list.label(m, key) != "" }) {
+			list.level = key
+		}
 	}
-	return r.Revision - 1
-}
-
-func pastOwnerURL(node string, owner fleet.Key, revision int64) string {
-	return nodeAddress(node).with("owner", owner.String()).with("revision", strconv.FormatInt(revision, 10)).String()
-}
-
-func newMemberList(members []*fleet.Member, snap *ledger.Snapshot, here address) memberList {
-	list := memberList{all: members}
 	list.shown, list.pager = pageOf(members, here)
 	named := len(nodesOf(members)) <= mostNodesSpread
 	domains := map[string]*domainSpread{}
@@ -97,6 +114,14 @@ func newMemberList(members []*fleet.Member, snap *ledger.Snapshot, here address)
 		list.domains = append(list.domains, *domains[name])
 	}
 	return list
+}
+
+// label returns the value of a label on a member's node, if that is still in the fleet.
+func (l memberList) label(m *fleet.Member, key string) string {
+	if n := l.snap.Snapshot.Node(m.Node); n != nil {
+		return n.Labels[key]
+	}
+	return ""
 }
 
 // domainWords gives "Zone a · rack r1".
@@ -157,8 +182,8 @@ func workloadFacts(w *fleet.Workload) []fact {
 		if g.Slices.Size > 0 {
 			parts = append(parts, "slices of "+number(g.Slices.Size)+" per "+g.Slices.TopologyKey)
 		}
-		if !g.NodeRules.Selector.IsEverything() {
-			parts = append(parts, "on "+g.NodeRules.Selector.String())
+		if nodes := selectionWords(&g.NodeRules); nodes != "" {
+			parts = append(parts, nodes)
 		}
 		facts = append(facts, fact{name, strings.Join(parts, " · ")})
 	}

@@ -82,7 +82,7 @@ func filterReservations(all iter.Seq[*fleet.Reservation], selector fleet.Selecto
 	seen := map[string]bool{namespace: true}
 	for r := range all {
 		seen[r.Namespace] = true
-		named := containsFolded(r.Name, search) || slices.ContainsFunc(r.Members, func(m *fleet.Member) bool { return containsFolded(m.Node, search) })
+		named := isNamed(r.Key, search) || slices.ContainsFunc(r.Members, func(m *fleet.Member) bool { return containsFolded(m.Node, search) })
 		if named && r.Matches(selector) && (namespace == "" || r.Namespace == namespace) && hasState(r, state) {
 			matching = append(matching, r)
 		}

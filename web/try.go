@@ -25,16 +25,20 @@ var trialOwner = fleet.Key{Name: "yours"}
 
 // trial is a placement that is only tried.
 type trial struct {
-	form             tryForm
-	gpus, levels     []option
-	examples         []*fleet.Workload
-	fleetSize        int
-	problem          string
-	manifestWarnings []string
+	question
+	form         tryForm
+	gpus, levels []option
+	examples     []*fleet.Workload
+	fleetSize    int
+	problem      string
+	// page is that of the members' table.
+	page string
 
 	// The rest is set once there is a workload.
-	workload *fleet.Workload
 	warnings []string
+	paused   bool
+	// namesake is the live reservation that has the question's name.
+	namesake *fleet.Reservation
 	// miss is nil where the workload fits.
 	miss    *miss
 	members memberList
@@ -45,38 +49,48 @@ type trial struct {
 	plan  *capacity.Plan
 }
 
+// A question is all that the page is asked. Its address holds all of it.
+type question struct {
+	workload *fleet.Workload
+	// name and manifestWarnings come from a pasted manifest.
+	name, manifestWarnings string
+}
+
+func (q question) address() address {
+	return trySection.address().withWorkload(q.workload).with("name", q.name).with("warnings", q.manifestWarnings)
+}
+
+func (q question) linkable() bool { return len(q.address().String()) <= mostLinked }
+
 func (d *Dashboard) tryPage(r *http.Request, snap *ledger.Snapshot) (page, error) {
-	v := &trial{examples: commonMembers(snap.Mix), fleetSize: len(snap.Nodes)}
+	v := &trial{examples: commonMembers(snap.Mix), fleetSize: len(snap.Nodes), page: r.URL.Query().Get("page")}
 	p := page{title: "Try a placement", section: trySection, body: tryView(v), static: r.Method == http.MethodPost}
 	err := v.read(r)
 	if err == nil && v.workload != nil && v.workload.Size() == 0 {
 		err = errors.New("it has no members, so there is nothing to place")
 	}
-	if err != nil {
-		v.problem, v.workload, p.status = err.Error(), nil, http.StatusBadRequest
-	}
 	v.gpus, v.levels = gpuOptions(d.config.Analyzer.FleetUse(snap.Snapshot).Total, v.form.gpuResource), withinOptions(snap.Levels, v.form.within)
-	if v.workload == nil || v.fleetSize == 0 {
-		return p, nil
+	switch {
+	case err != nil:
+		v.problem, p.status = err.Error(), http.StatusBadRequest
+	case v.workload == nil:
+	case r.Method == http.MethodPost && v.linkable():
+		p.redirect = v.address().String()
+	case v.fleetSize > 0:
+		return p, d.answer(r.Context(), v, snap)
 	}
-	here := addressOf(r.URL)
-	if p.static && v.linkable() {
-		here = trySection.address().withWorkload(v.workload)
-		p.static, p.source = false, here.String()
-	}
-	return p, d.answer(r.Context(), v, snap, here)
+	return p, nil
 }
 
-func (v *trial) linkable() bool { return len(tryURL(v.workload)) <= mostLinked }
-
-func (d *Dashboard) answer(ctx context.Context, v *trial, snap *ledger.Snapshot, here address) error {
+func (d *Dashboard) answer(ctx context.Context, v *trial, snap *ledger.Snapshot) error {
 	placement, err := d.place(ctx, v.workload)
 	if err != nil {
 		return err
 	}
-	v.warnings, v.miss = placement.Warnings, newMiss(snap, v.workload, placement)
+	v.warnings, v.paused, v.miss = placement.Warnings, placement.Paused, newMiss(snap, v.workload, placement)
+	v.namesake = snap.Reservation(fleet.Key{Namespace: v.workload.Namespace, Name: v.name})
 	if v.miss == nil {
-		v.showMembers(snap, placement.Members, here)
+		v.showMembers(snap, placement.Members)
 	} else if nearest := v.miss.Nearest; nearest != nil && nearest.Refusal != nil && snap.Snapshot.Node(nearest.Node) != nil {
 		v.pictures = []picture{newPicture(snap.Snapshot.Node(nearest.Node), snap.Mix, "", address{})}
 	}
@@ -99,9 +113,8 @@ func (d *Dashboard) countAndPlan(ctx context.Context, v *trial, snap *ledger.Sna
 	}
 }
 
-func (v *trial) showMembers(snap *ledger.Snapshot, members []*fleet.Member, here address) {
-	v.members = newMemberList(members, snap, here)
-	v.members.nodeURL = nodeURL
+func (v *trial) showMembers(snap *ledger.Snapshot, members []*fleet.Member) {
+	v.members = newMemberList(members, snap, v.address().with("page", v.page), nodeURL)
 	nodes := nodesOf(members)
 	for _, name := range nodes[:min(len(nodes), nodesDrawn)] {
 		n := snap.Snapshot.Node(name)
@@ -117,6 +130,25 @@ func (v *trial) showMembers(snap *ledger.Snapshot, members []*fleet.Member, here
 		}
 		v.pictures = append(v.pictures, newPicture(n, snap.Mix, trialOwner.String(), address{}))
 	}
+}
+
+// verdict says what Reserve would do, in the order of its checks.
+func (v *trial) verdict() (tone, verdict, reason string) {
+	switch {
+	case v.namesake != nil && v.namesake.Repeats(v.workload):
+		return "", "It is reserved already", "Reserving it again would return " + shortKey(v.namesake.Key) + " as it stands. The rest of this page is about another copy."
+	case v.namesake != nil:
+		return "warn", "Its name is in use", "Reservation " + shortKey(v.namesake.Key) + " has another workload. The rest of this page is about one with a free name."
+	case v.paused:
+		return "warn", "The server is paused", "It grants nothing until it is resumed. The rest of this page is about what would happen then."
+	case v.miss == nil:
+		return "good", "It fits, on " + v.destination(), ""
+	case v.miss.overQuota:
+		return "warn", "It is over its quota", v.miss.reason()
+	case v.miss.GaveUp:
+		return "warn", "The search gave up, so it may yet fit", v.miss.reason()
+	}
+	return "warn", "It does not fit", v.miss.reason()
 }
 
 func (v *trial) destination() string {

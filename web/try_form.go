@@ -3,6 +3,7 @@ package web
 import (
 	"cmp"
 	"errors"
+	"maps"
 	"net/http"
 	"slices"
 	"strconv"
@@ -25,6 +26,8 @@ type tryForm struct {
 	cpu, memory, gpu, gpuResource, other, count string
 	alignment, within, selector                 string
 	manifest                                    string
+	// base is the workload that filled the fields, if any did. What they cannot show stays as it has it.
+	base *fleet.Workload
 }
 
 var alignmentOptions = []option{
@@ -43,10 +46,22 @@ func formOf(here address) tryForm {
 	}
 }
 
+// address asks what the fields alone say.
+func (f tryForm) address() address {
+	return trySection.address().with("cpu", f.cpu).with("memory", f.memory).with("gpu", f.gpu).with("gpuResource", f.gpuResource).with("other", f.other).
+		with("count", f.count).with("alignment", f.alignment).with("within", f.within).with("selector", f.selector)
+}
+
+// hidesRules reports whether the base has more to it than the fields show.
+func (f tryForm) hidesRules() bool {
+	alone, err := f.workload()
+	return f.base != nil && (err != nil || alone.Encoded != f.base.Encoded)
+}
+
 // formLike fills the form from a workload's first group, as far as it has fields for it.
 func formLike(w *fleet.Workload) tryForm {
 	g := &w.Groups[0]
-	f := tryForm{count: strconv.Itoa(g.Count), alignment: string(g.Shape.Alignment)}
+	f := tryForm{base: w, count: strconv.Itoa(g.Count), alignment: string(g.Shape.Alignment)}
 	var other []string
 	for _, a := range g.Shape.Peak {
 		switch text := fleet.FormatQuantity(a.Resource, a.Value); {
@@ -66,33 +81,93 @@ func formLike(w *fleet.Workload) tryForm {
 			f.within = within.TopologyKey
 		}
 	}
-	if !g.NodeRules.Selector.IsEverything() {
-		f.selector = g.NodeRules.Selector.String()
+	if selector, _ := labelSelection(&g.NodeRules); !selector.IsEverything() {
+		f.selector = selector.String()
 	}
 	return f
 }
 
+// workload returns what the form's fields describe by themselves.
 func (f tryForm) workload() (*fleet.Workload, error) {
-	g := &pb.Group{Alignment: f.alignment}
-	var err error
-	if g.Resources, err = f.resources(); err != nil {
+	f.base = nil
+	return f.edited()
+}
+
+// edited returns the form's base, changed only where a field differs from how the base filled it.
+func (f tryForm) edited() (*fleet.Workload, error) {
+	was, namespace, w := tryForm{}, fleet.DefaultNamespace, &pb.Workload{Groups: []*pb.Group{{}}}
+	if f.base != nil {
+		was, namespace, w = formLike(f.base), f.base.Namespace, convert.WorkloadProto(f.base)
+	}
+	g := w.Groups[0]
+	g.Alignment = f.alignment
+	if f.within != was.within {
+		shown := func(within *pb.Within) bool {
+			return within.GetTopologyKey() == was.within || within.GetTopologyKey() == f.within
+		}
+		w.Within, g.Within = slices.DeleteFunc(w.Within, shown), slices.DeleteFunc(g.Within, shown)
+		if f.within != "" {
+			w.Within = append(w.Within, &pb.Within{TopologyKey: f.within, Required: true})
+		}
+	}
+	if err := cmp.Or(f.editResources(g, was), f.editCount(g), fleet.Under("node labels", f.editSelector(g, was))); err != nil {
 		return nil, err
 	}
-	if f.count != "" {
-		count, err := strconv.ParseInt(f.count, 10, 32)
-		if err != nil || count < 1 {
-			return nil, fleet.Invalid("members", "%q is not a number from 1 up", f.count)
+	return convert.Workload(namespace, w)
+}
+
+// editResources puts other amounts in place of the group's containers, and keeps their host ports.
+func (f tryForm) editResources(g *pb.Group, was tryForm) error {
+	resources, err := f.resources()
+	if old, _ := was.resources(); err != nil || f.base != nil && maps.Equal(resources, old) {
+		return err
+	}
+	if len(resources) == 0 {
+		return errors.New("give some CPUs, memory or GPUs")
+	}
+	var ports []*pb.ContainerPort
+	for _, c := range g.GetContainers() {
+		ports = append(ports, c.GetPorts()...)
+	}
+	g.Resources, g.Containers, g.InitContainers, g.Overhead, g.PodRequests = resources, nil, nil, nil, nil
+	if len(ports) > 0 {
+		g.Resources, g.Containers = nil, []*pb.Container{{Name: "main", Resources: &pb.ResourceRequirements{Limits: resources}, Ports: ports}}
+	}
+	return nil
+}
+
+func (f tryForm) editCount(g *pb.Group) error {
+	count, err := strconv.ParseInt(cmp.Or(f.count, "1"), 10, 32)
+	if err != nil || count < 1 {
+		return fleet.Invalid("members", "%q is not a number from 1 up", f.count)
+	}
+	g.Count = new(int32(count))
+	if g.GetMinCount() > g.GetCount() {
+		g.MinCount = nil
+	}
+	return nil
+}
+
+// editSelector replaces the conditions that labelSelection put in the field.
+func (f tryForm) editSelector(g *pb.Group, was tryForm) error {
+	selector, err := convert.ParseSelector(f.selector)
+	if err != nil || f.selector == was.selector {
+		return err
+	}
+	g.NodeSelector, g.Affinity = nil, cmp.Or(g.GetAffinity(), &pb.Affinity{})
+	affinity := cmp.Or(g.Affinity.GetNodeAffinity(), &pb.NodeAffinity{})
+	g.Affinity.NodeAffinity = affinity
+	terms := affinity.GetRequiredDuringSchedulingIgnoredDuringExecution().GetNodeSelectorTerms()
+	if len(terms) == 0 || len(terms) == 1 && len(terms[0].GetMatchFields()) == 0 {
+		terms, affinity.RequiredDuringSchedulingIgnoredDuringExecution = []*pb.NodeSelectorTerm{{}}, nil
+	}
+	for _, r := range selector.Requirements {
+		for _, term := range terms {
+			term.MatchExpressions = append(term.MatchExpressions, &pb.Requirement{Key: r.Key, Operator: string(r.Operator), Values: r.Values})
 		}
-		g.Count = new(int32(count))
+		affinity.RequiredDuringSchedulingIgnoredDuringExecution = &pb.NodeSelector{NodeSelectorTerms: terms}
 	}
-	if g.Affinity, err = affinityFor(f.selector); err != nil {
-		return nil, fleet.Under("node labels", err)
-	}
-	w := &pb.Workload{Groups: []*pb.Group{g}}
-	if f.within != "" {
-		w.Within = []*pb.Within{{TopologyKey: f.within, Required: true}}
-	}
-	return convert.Workload(fleet.DefaultNamespace, w)
+	return nil
 }
 
 func (f tryForm) resources() (map[string]string, error) {
@@ -118,39 +193,31 @@ func (f tryForm) resources() (map[string]string, error) {
 		}
 		resources[name] = text
 	}
-	if len(resources) == 0 {
-		return nil, errors.New("give some CPUs, memory or GPUs")
-	}
 	return resources, nil
 }
 
-func affinityFor(text string) (*pb.Affinity, error) {
-	selector, err := convert.ParseSelector(text)
-	if err != nil || selector.IsEverything() {
-		return nil, err
-	}
-	term := &pb.NodeSelectorTerm{MatchExpressions: convert.Map(selector.Requirements, func(r fleet.Requirement) *pb.Requirement {
-		return &pb.Requirement{Key: r.Key, Operator: string(r.Operator), Values: r.Values}
-	})}
-	return &pb.Affinity{NodeAffinity: &pb.NodeAffinity{
-		RequiredDuringSchedulingIgnoredDuringExecution: &pb.NodeSelector{NodeSelectorTerms: []*pb.NodeSelectorTerm{term}},
-	}}, nil
-}
-
-// read fills in the form and the workload from a pasted manifest, a link or
-// the form's own fields. The workload stays nil where nothing was asked.
-func (v *trial) read(r *http.Request) (err error) {
-	here := addressOf(r.URL)
-	switch {
-	case r.Method == http.MethodPost:
+// read fills in the form and the question from a pasted manifest, a link, the
+// form's fields, or a link and fields. The workload stays nil where nothing was asked.
+func (v *trial) read(r *http.Request) error {
+	if r.Method == http.MethodPost {
 		return v.readManifest(r)
-	case here.get("workload") != "":
-		if v.workload, err = here.workload(); err == nil {
-			v.form = formLike(v.workload)
-		}
-	case len(here.query) > 0:
-		v.form = formOf(here)
+	}
+	here := addressOf(r.URL)
+	v.name, v.manifestWarnings, v.form = here.get("name"), here.get("warnings"), formOf(here)
+	base, err := here.workload()
+	filled := here.query.Has("cpu") || v.form != tryForm{}
+	switch {
+	case err != nil:
+	case base == nil && filled:
 		v.workload, err = v.form.workload()
+	case filled:
+		v.form.base = base
+		v.workload, err = v.form.edited()
+	default:
+		v.workload = base
+	}
+	if base != nil && err == nil {
+		v.form = formLike(v.workload)
 	}
 	return err
 }
@@ -171,15 +238,16 @@ func (v *trial) readManifest(r *http.Request) error {
 	if v.workload, err = convert.Workload(cmp.Or(parsed.Namespace, fleet.DefaultNamespace), parsed.Workload); err != nil {
 		return err
 	}
-	text := v.form.manifest
-	v.form, v.manifestWarnings = formLike(v.workload), parsed.Warnings
-	v.form.manifest = text
+	v.name, v.manifestWarnings = parsed.Name, strings.Join(parsed.Warnings, "\n")
+	v.form = formLike(v.workload)
+	v.form.manifest = r.PostForm.Get("manifest")
 	return nil
 }
 
+// gpuOptions puts the chosen kind first, and then the commonest.
 func gpuOptions(uses capacity.Uses, chosen string) []option {
 	var options []option
-	for _, use := range uses {
+	for _, use := range slices.SortedStableFunc(slices.Values(uses), func(a, b capacity.Use) int { return cmp.Compare(b.Total(), a.Total()) }) {
 		if capacity.IsGPU(use.Resource) && use.Resource != chosen {
 			options = append(options, option{use.Resource, use.Resource})
 		}

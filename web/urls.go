@@ -4,6 +4,8 @@ import (
 	"encoding/base64"
 	"maps"
 	"net/url"
+	"strconv"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -61,8 +63,47 @@ func ownerURL(node string, owner fleet.Key) string {
 	return nodeAddress(node).with("owner", owner.String()).String()
 }
 
-func reservationURL(key fleet.Key) string {
-	return "/reservations/" + url.PathEscape(key.Namespace) + "/" + url.PathEscape(key.Name)
+// reservationURL leads to the reservation that had a name at a revision. Zero is whichever has it last.
+func reservationURL(key fleet.Key, revision int64) string {
+	return address{path: "/reservations/" + url.PathEscape(key.Namespace) + "/" + url.PathEscape(key.Name)}.withRevision(revision).String()
+}
+
+// withRevision leaves out a zero.
+func (a address) withRevision(revision int64) address {
+	if revision == 0 {
+		return a.with("revision", "")
+	}
+	return a.with("revision", strconv.FormatInt(revision, 10))
+}
+
+// revision reads a parameter that names one. It is zero where that is absent.
+func (a address) revision(key string) (int64, error) {
+	text := strings.TrimSpace(a.get(key))
+	if text == "" {
+		return 0, nil
+	}
+	revision, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || revision < 1 {
+		return 0, fleet.Invalid(key, "%q is not a number from 1 up", text)
+	}
+	return revision, nil
+}
+
+// pastHolderURL leads to a node at the last revision at which this version of a reservation was there.
+func pastHolderURL(node string, r *fleet.Reservation) string {
+	revision := r.Revision
+	if !r.Live() {
+		revision--
+	}
+	return nodeAddress(node).with("owner", r.Key.String()).withRevision(revision).String()
+}
+
+// holderURL leads to a node with a reservation on it: as it is now, unless that has ended.
+func holderURL(node string, r *fleet.Reservation) string {
+	if r.Live() {
+		return ownerURL(node, r.Key)
+	}
+	return pastHolderURL(node, r)
 }
 
 // workloadToken spells a workload for a URL.

@@ -8,10 +8,14 @@ package web
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/http"
+	"net/netip"
+	"net/url"
 	"strconv"
 	"time"
 
@@ -29,6 +33,8 @@ type Config struct {
 	// Analyzer may be shared with the API, so that neither repeats the other's work.
 	Analyzer *capacity.Analyzer
 	Version  string
+	// GRPCAddr returns where the server listens, for the commands that pages suggest.
+	GRPCAddr func() string
 	// TrendFile keeps the trend across restarts. Without it the trend starts afresh.
 	TrendFile string
 	Logger    *slog.Logger
@@ -81,15 +87,15 @@ type page struct {
 	body    templ.Component
 	// status is zero for 200.
 	status int
-	// source is the URL that keeps the page current, where that is not the request's own.
-	source string
+	// redirect, if set, is the address that names the view in full. Nothing else is then needed.
+	redirect string
 	// static is set on a page that cannot change, or that no URL gives again.
 	static bool
 
 	// The rest is filled in for the layout.
-	etag, version string
-	revision      int64
-	nodes         int
+	source, etag, version string
+	revision              int64
+	nodes                 int
 }
 
 type pageHandler func(*http.Request, *ledger.Snapshot) (page, error)
@@ -124,15 +130,19 @@ func (d *Dashboard) handle(pattern string, handler pageHandler) {
 		if err != nil {
 			p = d.problemPage(r, err)
 		}
+		if p.redirect != "" {
+			http.Redirect(w, r, p.redirect, http.StatusSeeOther)
+			return
+		}
 		p.etag, p.revision, p.nodes = etag, snap.Revision, len(snap.Nodes)
 		d.write(w, r, p, began)
 	})
 }
 
 func (d *Dashboard) write(w http.ResponseWriter, r *http.Request, p page, began time.Time) {
-	p.version, p.source = d.config.Version, cmp.Or(p.source, r.URL.RequestURI())
+	p.version, p.source = d.config.Version, r.URL.RequestURI()
 	var html bytes.Buffer
-	if err := layout(p).Render(r.Context(), &html); err != nil {
+	if err := layout(p).Render(context.WithValue(r.Context(), serverKey{}, d.serverAddress(r)), &html); err != nil {
 		http.Error(w, "the page could not be drawn: "+err.Error(), http.StatusInternalServerError)
 		return
 	}
@@ -140,6 +150,22 @@ func (d *Dashboard) write(w http.ResponseWriter, r *http.Request, p page, began 
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.WriteHeader(cmp.Or(p.status, http.StatusOK))
 	_, _ = html.WriteTo(w) // Only a reader who has left can make it fail.
+}
+
+// serverKey is the key under which a page's context has the serverAddress.
+type serverKey struct{}
+
+// serverAddress returns the gRPC address for the commands that a page suggests.
+// A server that listens on every interface is named as the reader reached it.
+func (d *Dashboard) serverAddress(r *http.Request) string {
+	if d.config.GRPCAddr == nil {
+		return ""
+	}
+	address, err := netip.ParseAddrPort(d.config.GRPCAddr())
+	if err != nil || !address.Addr().IsUnspecified() {
+		return d.config.GRPCAddr()
+	}
+	return net.JoinHostPort((&url.URL{Host: r.Host}).Hostname(), strconv.Itoa(int(address.Port())))
 }
 
 func (d *Dashboard) problemPage(r *http.Request, err error) page {

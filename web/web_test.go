@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"os/exec"
 	"regexp"
 	"strings"
 	"testing"
@@ -90,6 +91,9 @@ func fragmented(t testing.TB) site {
 func (s site) serve(r *http.Request) *httptest.ResponseRecorder {
 	w := httptest.NewRecorder()
 	s.ServeHTTP(w, r)
+	if w.Code == http.StatusSeeOther {
+		return s.get(w.Header().Get("Location"))
+	}
 	return w
 }
 
@@ -340,4 +344,21 @@ func TestDriftAndForeignUseNeedAttention(t *testing.T) {
 	w := httptest.NewRecorder()
 	s.must(agreementView(pods.Agreement{Counts: map[pods.Outcome]int64{pods.OutcomeExact: 299, pods.OutcomeElsewhere: 1}}).Render(t.Context(), w))
 	s.check(w, http.StatusOK, "99% agreed", "Agreed 299 Drifted 1")
+}
+
+func TestSuggestedCommandsKeepUsersTextAsText(t *testing.T) {
+	words := []string{"plain", "", "two words", `it's "quoted"`, "$(id) `id` ; | * ~", "a\nb"}
+	out, err := exec.CommandContext(t.Context(), "sh", "-c", shellLine(append([]string{"printf", "[%s]"}, words...)...)).Output()
+	if want := "[" + strings.Join(words, "][") + "]"; err != nil || string(out) != want {
+		t.Errorf("the shell read %s (%v), want %s", out, err, want)
+	}
+}
+
+func TestAPastNodeWhoseReservationsAreGoneSaysSo(t *testing.T) {
+	n := fleettest.Node("n1", "cpu=4 memory=1Gi", "")
+	v := &nodeDetail{name: n.Name, NodeState: n, past: 1, membersCompacted: true, picture: newPicture(n, nil, "", address{})}
+	w := httptest.NewRecorder()
+	s := site{t: t}
+	s.must(nodeView(v).Render(t.Context(), w))
+	s.check(w, http.StatusOK, "no longer kept", "!Nothing is reserved", "!Nothing was reserved")
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -37,10 +38,8 @@ func quantity(resource string, value int64) string {
 	switch {
 	case fleet.InBytes(resource):
 		return fleet.RoundQuantity(resource, value)
-	case value >= 100*fleet.Whole:
-		return number(value / fleet.Whole)
 	case value >= fleet.Whole:
-		return fleet.RoundQuantity(resource, value-value%100)
+		return strings.TrimSuffix(number(value/fleet.Whole)+"."+number(value%fleet.Whole/100), ".0")
 	}
 	return fleet.RoundQuantity(resource, value-value%10)
 }
@@ -143,6 +142,34 @@ func slotsText(slots int, exact bool) string {
 	return "about " + number(slots)
 }
 
+// selectionWords gives "where rack=r1". It is empty for rules that select every node.
+func selectionWords(rules *fleet.NodeRules) string {
+	selector, whole := labelSelection(rules)
+	var parts []string
+	if rules.NodeName != "" {
+		parts = append(parts, "the node is "+rules.NodeName)
+	}
+	if !selector.IsEverything() {
+		parts = append(parts, selector.String())
+	}
+	if !whole {
+		parts = append(parts, "its node affinity allows")
+	}
+	if parts == nil {
+		return ""
+	}
+	return "where " + strings.Join(parts, " and ")
+}
+
+// labelSelection joins the node selector with the required node affinity. Where
+// no one selector can say what the affinity does, it leaves that out and whole is false.
+func labelSelection(rules *fleet.NodeRules) (selector fleet.Selector, whole bool) {
+	if len(rules.Required) == 1 && len(rules.Required[0].Names) == 0 {
+		return fleet.Selector{Requirements: slices.Concat(rules.Selector.Requirements, rules.Required[0].Labels.Requirements)}, true
+	}
+	return rules.Selector, len(rules.Required) == 0
+}
+
 // describeWorkload gives "8 × 4 GPUs, 32 CPUs on one NUMA node".
 func describeWorkload(w *fleet.Workload) string {
 	const shown = 2
@@ -154,6 +181,9 @@ func describeWorkload(w *fleet.Workload) string {
 		}
 		if g.Shape.Alignment.Strict() {
 			text += " on " + alignmentWords(g.Shape.Alignment)
+		}
+		if nodes := selectionWords(&g.NodeRules); nodes != "" {
+			text += ", " + nodes
 		}
 		parts = append(parts, text)
 	}

@@ -17,6 +17,8 @@ func WeakestAlignment(members ...*fleet.Member) fleet.Alignment {
 	for _, m := range members {
 		switch {
 		case len(m.NUMA) == 0:
+		case len(m.NUMA) == 1 && !m.Reached.Strict():
+			// Only its devices lie on that NUMA node. Its CPUs and memory are not pinned.
 		case !m.Reached.Strict():
 			return fleet.AlignNone
 		case slices.Index(Alignments, m.Reached) > slices.Index(Alignments, weakest):

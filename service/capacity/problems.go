@@ -12,6 +12,7 @@ type ProblemKind int
 // The kinds of problem.
 const (
 	Stale ProblemKind = iota
+	NotReady
 	Unobserved
 	ForeignUse
 	UnhealthyDevice
@@ -28,6 +29,9 @@ type Problem struct {
 // Problems lists a node's problems, those of the whole node first.
 func Problems(n *fleet.Node) []Problem {
 	var problems []Problem
+	if n.NotReady() {
+		problems = append(problems, Problem{Kind: NotReady})
+	}
 	if n.Status.Stale {
 		problems = append(problems, Problem{Kind: Stale})
 	} else if n.Unobserved() {

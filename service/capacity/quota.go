@@ -52,6 +52,9 @@ func (c *Count) applyQuota(ctx context.Context, snap *place.Snapshot, q Query) {
 			c.allowed, c.Caveat = run.copies, run.caveat()
 		}
 	}
+	if c.allowed == 0 {
+		c.Caveat = NoCaveat
+	}
 	c.Slots = c.atMost(c.allowed)
 }
 

@@ -24,11 +24,11 @@ func TestCommonSlots(t *testing.T) {
 
 func TestWeakestAlignment(t *testing.T) {
 	pinned := func(a fleet.Alignment) *fleet.Member {
-		return &fleet.Member{Allocation: fleet.Allocation{NUMA: []int{0}, Reached: a}}
+		return &fleet.Member{Allocation: fleet.Allocation{NUMA: []int{0, 1}, Reached: a}}
 	}
 	loose := &fleet.Member{Allocation: fleet.Allocation{Reached: fleet.AlignNone}}
 	for want, members := range map[fleet.Alignment][]*fleet.Member{
-		"":                        {loose},
+		"":                        {loose, {Allocation: fleet.Allocation{NUMA: []int{0}, Reached: fleet.AlignNone}}},
 		fleet.AlignSingleNUMANode: {loose, pinned(fleet.AlignSingleNUMANode)},
 		fleet.AlignRestricted:     {pinned(fleet.AlignRestricted), pinned(fleet.AlignSingleSocket)},
 		fleet.AlignNone:           {pinned(fleet.AlignNone), pinned(fleet.AlignSingleSocket)},

@@ -18,6 +18,8 @@ type NodeVersion struct {
 	// Changes compares it with the version before.
 	Changes []NodeChange
 	Deleted bool
+	// Reported is set where the node's agent made the change, as for any change of hardware.
+	Reported bool
 }
 
 // presentNode is a node's record, state and members at the newest revision. Any may be missing.
@@ -148,7 +150,7 @@ func (h *History) NodeVersions(ctx context.Context, name string, ask PageRequest
 			page.NextToken = token.String()
 			break
 		}
-		version := NodeVersion{Revision: c.Revision, Time: c.Time, Actor: c.Actor, Deleted: c.Deleted}
+		version := NodeVersion{Revision: c.Revision, Time: c.Time, Actor: c.Actor, Deleted: c.Deleted, Reported: c.Cause == journal.CauseReported}
 		if !c.Deleted {
 			before, _ := c.Before.(*journal.Node)
 			version.Changes = diffNodes(before, c.Record.(*journal.Node))

@@ -9,7 +9,7 @@ import (
 )
 
 func (s *Server) dashboard(services *leaderServices) Extension {
-	config := web.Config{Backend: services.backend, Analyzer: services.analyzer, Version: s.config.Version, Logger: s.config.Logger}
+	config := web.Config{Backend: services.backend, Analyzer: services.analyzer, GRPCAddr: s.GRPCAddr, Version: s.config.Version, Logger: s.config.Logger}
 	if s.config.Data != "" {
 		config.TrendFile = filepath.Join(s.config.Data, "trend.json")
 	}

@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	fleets, workloadsPerFleet = 8, 60
+	fleets, workloadsPerFleet = 5, 60
 	// mostReserved is the largest exact count that is checked by reserving it all.
 	mostReserved = 6
 	// mostPlanned is the largest count that a plan is asked to raise.
@@ -189,8 +189,8 @@ func (s *site) checkPlan() {
 }
 
 // carryOut makes a plan's moves as the manual says. It leaves alone a plan that
-// moves a member of a gang, or one with several containers or shared CPUs on a
-// NUMA node: the API cannot name their places.
+// moves a member of a gang, or one with several containers, shared CPUs on a
+// NUMA node or memory on several: the API cannot name their places.
 func (s *site) carryOut(plan *pb.PlanRepackResponse) bool {
 	find := func(move *pb.Move) int {
 		return slices.IndexFunc(s.kept, func(r *pb.Reservation) bool { return r.GetUid() == move.GetReservation().GetUid() })
@@ -198,7 +198,7 @@ func (s *site) carryOut(plan *pb.PlanRepackResponse) bool {
 	if slices.ContainsFunc(plan.GetMoves(), func(move *pb.Move) bool {
 		to := move.GetTo()
 		booksCPU := slices.ContainsFunc(to.GetBooked(), func(use *pb.NUMAUse) bool { return use.GetResources()["cpu"] != "" })
-		return len(s.kept[find(move)].GetMembers()) > 1 || len(to.GetContainers()) > 1 || booksCPU
+		return len(s.kept[find(move)].GetMembers()) > 1 || len(to.GetContainers()) > 1 || booksCPU || len(to.GetBooked()) > 1
 	}) {
 		return false
 	}

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -18,6 +17,7 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"github.com/topoplace/topoplace/service/demo"
+	"github.com/topoplace/topoplace/service/server"
 	"github.com/topoplace/topoplace/service/server/servertest"
 )
 
@@ -59,12 +59,12 @@ type tab struct {
 	t      *testing.T
 	ctx    context.Context
 	server *servertest.Server
-	// offline allows the errors that a stopped server causes.
-	offline bool
+	// expected is part of the only error that the pages may log. Empty allows none.
+	expected string
 }
 
-func newTab(t *testing.T) *tab {
-	b := &tab{t: t, server: servertest.Start(t)}
+func newTab(t *testing.T, adjust ...func(*server.Config)) *tab {
+	b := &tab{t: t, server: servertest.Start(t, adjust...)}
 	ctx, closeTab := chromedp.NewContext(browser)
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	b.ctx = ctx
@@ -83,7 +83,7 @@ func newTab(t *testing.T) *tab {
 		closeTab()
 		cancel()
 		for _, message := range <-logged {
-			if !b.offline || !strings.Contains(message.Text, "net::ERR_") {
+			if b.expected == "" || !strings.Contains(message.Text, b.expected) {
 				t.Errorf("console: %s", message)
 			}
 		}
@@ -148,8 +148,15 @@ func (b *tab) await(expression string) {
 
 func (b *tab) see(texts ...string) {
 	b.t.Helper()
+	b.seeIn("body", texts...)
+}
+
+// seeIn waits for each text in the first element that a selector picks. A text after "!" must be absent.
+func (b *tab) seeIn(selector string, texts ...string) {
+	b.t.Helper()
 	for _, text := range texts {
-		b.await("document.body.innerText.includes(" + strconv.Quote(text) + ")")
+		text, absent := strings.CutPrefix(text, "!")
+		b.await(fmt.Sprintf("document.querySelector(%q)?.innerText.includes(%q) === %t", selector, text, !absent))
 	}
 }
 

@@ -10,28 +10,7 @@ import (
 	"github.com/chromedp/chromedp/kb"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
-	"github.com/topoplace/topoplace/service/api/convert"
-	"github.com/topoplace/topoplace/service/demo"
 )
-
-func (b *tab) report(name string, adjust func(*pb.Machine)) {
-	b.t.Helper()
-	hardware := demo.Trainer.Hardware()
-	machine := convert.MachineProto(&hardware)
-	adjust(machine)
-	_, err := b.server.Client.ReportNode(b.ctx, &pb.ReportNodeRequest{Name: name, Machine: machine})
-	b.must(err)
-}
-
-func (b *tab) reserve(name string, annotations map[string]string) {
-	b.t.Helper()
-	_, err := b.server.Client.Reserve(b.ctx, &pb.ReserveRequest{Name: name, Annotations: annotations, Workload: &pb.Workload{
-		Groups: []*pb.Group{{Resources: map[string]string{"cpu": "4", "memory": "8Gi", demo.ResourceGPU: "1"}}},
-	}})
-	b.must(err)
-}
-
-func asBuilt(*pb.Machine) {}
 
 func typeInto(selector, text string) chromedp.Action[chromedp.Void] {
 	return chromedp.SendKeys(chromedp.CSS(selector), text)
@@ -71,7 +50,7 @@ func TestTryAShapeAndAManifest(t *testing.T) {
 	b.click("details button")
 	b.see("It does not fit", "Short of cpu")
 	b.click(".notice .button")
-	b.follow(chromedp.Focus(chromedp.CSS("select[name=colour]")), chromedp.KeyEvent("F"))
+	b.follow(chromedp.Focus(chromedp.CSS("select[name=colour]")), chromedp.KeyEvent("F"), chromedp.KeyEvent(kb.Enter))
 	b.see("None stranded")
 }
 
@@ -117,7 +96,7 @@ func TestEmptyServerFillsAndConnectionDrops(t *testing.T) {
 	b := newTab(t)
 	b.open("/map")
 	b.see("No nodes yet", "topoplace agent", "Live")
-	b.offline = true
+	b.expected = "net::ERR_"
 	b.server.Stop()
 	b.see("The connection to the server is lost")
 	b.server.Restart()

@@ -20,7 +20,8 @@ function syncAttributes(shown, fresh) {
 function patch(shown, fresh) {
   if (shown.nodeType !== Node.ELEMENT_NODE) {
     if (shown.nodeValue !== fresh.nodeValue) shown.nodeValue = fresh.nodeValue;
-  } else if (!shown.matches("form, [data-keep]") && !shown.isEqualNode(fresh)) {
+  } else if (!shown.isEqualNode(fresh)) {
+    // In a form the attributes are only defaults, so what the reader has typed or chosen stays.
     syncAttributes(shown, fresh);
     patchChildren(shown, fresh);
   }
@@ -57,13 +58,23 @@ function show(html) {
   light(pointedOwner);
 }
 
-function setConnected(connected) {
-  document.documentElement.dataset.connection = connected ? "live" : "lost";
-  document.getElementById("connection").textContent = connected ? "Live" : "Offline";
-  document.getElementById("connection-lost").hidden = connected;
+const CONNECTION_LABELS = { live: "Live", lost: "Offline", refused: "No access" };
+
+function setConnection(state) {
+  document.documentElement.dataset.connection = state;
+  document.getElementById("connection").textContent = CONNECTION_LABELS[state];
+  document.getElementById("connection-lost").hidden = state !== "lost";
+  document.getElementById("connection-refused").hidden = state !== "refused";
 }
 
-// refresh returns how long to wait. The server asks for longer where a page is costly to draw.
+// setAddress makes the address bar, and later refreshes, name what is drawn.
+function setAddress(url) {
+  history.replaceState(null, "", url);
+  if (document.body.dataset.source) document.body.dataset.source = url;
+}
+
+// refresh returns how long to wait, or null once the server refuses this reader.
+// The server asks for longer where a page is costly to draw.
 async function refresh() {
   const body = document.body;
   const reply = await fetch(body.dataset.source, {
@@ -71,24 +82,26 @@ async function refresh() {
     headers: { "If-None-Match": body.dataset.etag },
     signal: AbortSignal.timeout(TIMEOUT_MS),
   });
+  if (reply.status === 401 || reply.status === 403) return null;
   const etag = reply.headers.get("ETag");
   if (!etag) throw new Error(`not a dashboard page: status ${reply.status}`);
   if (reply.status !== 304) show(await reply.text());
+  if (reply.redirected) setAddress(reply.url);
   body.dataset.etag = etag;
   return Number(reply.headers.get("Topoplace-Refresh-Ms")) || RETRY_MS;
 }
 
 async function follow() {
-  setConnected(true);
-  for (let wait = RETRY_MS; ; ) {
+  setConnection("live");
+  for (let wait = RETRY_MS; wait !== null; ) {
     await new Promise((resume) => setTimeout(resume, wait));
     if (document.hidden) continue;
     try {
       wait = await refresh();
-      setConnected(true);
+      setConnection(wait === null ? "refused" : "live");
     } catch {
       wait = RETRY_MS;
-      setConnected(false);
+      setConnection("lost");
     }
   }
 }
@@ -118,16 +131,38 @@ document.addEventListener("click", async (event) => {
   const href = link.getAttribute("href");
   try {
     const reply = await fetch(href, { cache: "no-store" });
+    if (!reply.ok) throw new Error(`status ${reply.status}`);
     show(await reply.text());
-    history.replaceState(null, "", href);
-    if (document.body.dataset.source) document.body.dataset.source = href;
+    setAddress(href);
   } catch {
     location.assign(href);
   }
 });
 
+// A choice from a select's list applies at once. Keys that step through a closed
+// select also change it, and those choices wait for Enter.
+let stepping = false;
+
+document.addEventListener("keydown", (event) => {
+  if (!event.target.matches("select[data-submit]")) return;
+  if (event.key === "Enter") {
+    event.preventDefault();
+    event.target.form.requestSubmit();
+  }
+  stepping = event.key !== " " && !event.altKey;
+});
+
+for (const type of ["keyup", "pointerdown"]) {
+  document.addEventListener(type, () => (stepping = false));
+}
+
 document.addEventListener("change", ({ target }) => {
-  if (target.matches("select[data-submit]")) target.form.requestSubmit();
+  if (target.matches("select[data-submit]") && !stepping) target.form.requestSubmit();
+});
+
+// Going back restores the controls as they were left, which is not what this address draws.
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted) document.querySelectorAll("form[autocomplete=off]").forEach((form) => form.reset());
 });
 
 document.addEventListener("keydown", (event) => {

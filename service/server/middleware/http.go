@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"google.golang.org/grpc"
@@ -79,7 +80,20 @@ func (g *Gate) Protect(name string, rule access.Rule, next http.Handler) http.Ha
 		if err == nil {
 			err = handler(nil, pageStream{httpStream{newExchange(w, r).ctx}})
 		}
-		if err != nil {
+		switch {
+		case err == nil:
+		case r.Header.Get("Sec-Fetch-Dest") == "empty":
+			// A page's script is asking. A Basic challenge would stall it behind the browser's password prompt.
+			code, st := prepareError(w, err)
+			if code == http.StatusUnauthorized {
+				w.Header().Set("Www-Authenticate", `Bearer realm="topoplace"`)
+			}
+			writeStatus(w, code, st)
+		case strings.Contains(r.Header.Get("Accept"), "text/html"):
+			// A person is reading this in a browser.
+			code, st := prepareError(w, err)
+			http.Error(w, http.StatusText(code)+": "+st.Message(), code)
+		default:
 			WriteError(w, err)
 		}
 	})
@@ -101,6 +115,12 @@ func (pageStream) SendMsg(any) error { return errors.ErrUnsupported }
 
 // WriteError answers an HTTP request with an error, in the form that the REST API uses.
 func WriteError(w http.ResponseWriter, err error) {
+	code, st := prepareError(w, err)
+	writeStatus(w, code, st)
+}
+
+// prepareError sets the headers that go with an error, and returns its HTTP status and its content.
+func prepareError(w http.ResponseWriter, err error) (int, *status.Status) {
 	st, reason := api.StatusOf(err)
 	switch reason {
 	case pb.ErrorReason_UNAUTHENTICATED:
@@ -113,7 +133,7 @@ func WriteError(w http.ResponseWriter, err error) {
 		// The gateway would answer 400, which a caller could not tell from bad input.
 		code = http.StatusConflict
 	}
-	writeStatus(w, code, st)
+	return code, st
 }
 
 func writeStatus(w http.ResponseWriter, code int, st *status.Status) {

@@ -1,0 +1,70 @@
+package web
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protojson"
+
+	"github.com/topoplace/topoplace/service/api/convert"
+	"github.com/topoplace/topoplace/service/capacity"
+	"github.com/topoplace/topoplace/service/fleet"
+)
+
+var needsQuotes = regexp.MustCompile(`^$|[^\w@%+=:,./-]`)
+
+// shellLine joins words so that a POSIX shell reads each back as it is.
+func shellLine(words ...string) string {
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		quoted[i] = word
+		if needsQuotes.MatchString(word) {
+			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(quoted, " ")
+}
+
+// topoplace returns a command line that talks to this server.
+func topoplace(ctx context.Context, verb string, arguments ...string) string {
+	words := []string{"topoplace", verb}
+	if server, _ := ctx.Value(serverKey{}).(string); server != "" {
+		words = append(words, "--server", server)
+	}
+	return shellLine(append(words, arguments...)...)
+}
+
+// moveCommands returns the command lines that carry out a move, once the member's work has stopped.
+func moveCommands(ctx context.Context, move capacity.Move) []string {
+	from, to := move.From, move.To
+	// After "--" a name is never taken for a flag.
+	name := []string{"-n", from.Owner.Namespace, "--", from.Owner.Name}
+	switch {
+	case from.Pod != nil:
+		return []string{shellLine("kubectl", "delete", "pod", "-n", from.Owner.Namespace, "--", from.Pod.Name)}
+	case from.Workload.Size() > 1:
+		return []string{topoplace(ctx, "resize", append([]string{fmt.Sprintf("--replace=%s/%d", from.Spec().Name, from.Index)}, name...)...)}
+	}
+	flags := []string{"-f", "-", "--nodes", to.Node}
+	if to.Origin == fleet.Granted {
+		flags = []string{"-f", "-", "--node", to.Node}
+		var cpus fleet.CPUSet
+		for _, c := range to.Containers {
+			cpus = cpus.Union(c.CPUs)
+		}
+		if !cpus.IsEmpty() {
+			flags = append(flags, "--cpus", cpus.String())
+		}
+		for _, grant := range to.Devices {
+			device := grant.Resource + "=" + grant.ID
+			if grant.Milli < fleet.Whole {
+				device += "@" + fleet.FormatQuantity(grant.Resource, grant.Milli)
+			}
+			flags = append(flags, "--device", device)
+		}
+	}
+	request := shellLine("printf", "%s", protojson.MarshalOptions{}.Format(convert.WorkloadProto(from.Workload)))
+	return []string{topoplace(ctx, "release", name...), request + " | " + topoplace(ctx, "reserve", append(flags, name...)...)}
+}
