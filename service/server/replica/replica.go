@@ -112,12 +112,12 @@ func (r *Replica) serveOneTerm(ctx context.Context) error {
 		return err
 	case leader != nil:
 		return r.follow(ctx, leader)
-	case r.config.Stopping.Err() != nil:
-		// Look again soon, for the replica that takes over.
-		sleep(ctx, electionPause/10)
-		return nil
+	case r.config.Stopping.Err() == nil:
+		return r.campaign()
 	}
-	return r.campaign()
+	// A replica that is stopping does not stand. It looks again soon, for the one that takes over.
+	sleep(ctx, electionPause/10)
+	return nil
 }
 
 func sleep(ctx context.Context, d time.Duration) {
