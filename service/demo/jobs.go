@@ -222,7 +222,7 @@ func (d *Demo) obstruct(ctx context.Context, big, small *queue) (bool, error) {
 	n := placement.Snapshot.Snapshot.Node(placement.Members[0].Node)
 	cells := n.Machine.CellsOf(placement.Members[0].NUMA)
 	request := small.next()
-	if a, refusal := fit.Member(n, small.compiled.Groups[0].Shape, fit.Preference{Cell: cells}); refusal == nil && n.Kind == fleet.KindDirect {
+	if a, refusal := fit.Member(n, small.compiled.Groups[0].Shape, fit.Preference{Cell: cells}); refusal == nil && n.Steerable {
 		request.Assignments = []fleet.Assignment{{Node: n.Name, CPUs: a.CPUs, MemoryNUMA: a.NUMA, Devices: a.Devices}}
 	} else {
 		request.Nodes = []string{n.Name} // A kubelet cannot be told where.

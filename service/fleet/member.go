@@ -52,11 +52,11 @@ func (m *Member) Spec() *Group { return &m.Workload.Groups[m.Group] }
 func (m *Member) Shape() *Shape { return m.Spec().Shape }
 
 // Holds returns what the member keeps from others. That is what it asked for,
-// or more where it holds CPUs idle or its share was sized by device memory.
+// or more where it was granted CPUs to keep idle, or its share was sized by device memory.
 func (m *Member) Holds() Resources {
 	held := m.Shape().Peak
-	if cpus := int64(m.CPUs.Len()) * Whole; cpus > held.Get(ResourceCPU) {
-		held = held.With(ResourceCPU, cpus)
+	if idle := m.CPUs.Len() - m.Shape().ExclusiveCPUs; idle > 0 && m.Origin == Granted {
+		held = held.Plus(Resources{{ResourceCPU, int64(idle) * Whole}})
 	}
 	for _, sized := range m.Shape().DeviceMemory {
 		var milli int64

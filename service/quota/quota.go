@@ -30,19 +30,13 @@ func Charge(r *fleet.Reservation, members []*fleet.Member) fleet.Resources {
 	return Held(members)
 }
 
-// Held sums what members ask for and what they hold beyond that: the CPUs that they
-// keep idle beside their own, as wholeCores does, and the shares that deviceMemory gives them.
+// Held sums what members hold. That exceeds what they ask for where they keep
+// CPUs idle, or their shares were sized by device memory.
 func Held(members []*fleet.Member) fleet.Resources {
 	sum := Requested(members)
 	for _, m := range members {
-		shape := m.Shape()
-		if idle := m.CPUs.Len() - shape.ExclusiveCPUs; idle > 0 && m.Origin == fleet.Granted {
-			sum = sum.Plus(fleet.Resources{{Resource: fleet.ResourceCPU, Value: int64(idle) * fleet.Whole}})
-		}
-		for _, sized := range shape.DeviceMemory {
-			if more := m.Holds().Get(sized.Resource) - shape.Peak.Get(sized.Resource); more > 0 {
-				sum = sum.Plus(fleet.Resources{{Resource: sized.Resource, Value: more}})
-			}
+		if m.Shape().NamesHardware() {
+			sum = sum.Plus(m.Holds().Minus(m.Shape().Peak))
 		}
 	}
 	return sum

@@ -1,3 +1,4 @@
+// Package format1 reads what only store format 1 wrote.
 package format1
 
 import (

@@ -13,7 +13,7 @@ func expectation(n *fleet.NodeState, s *fleet.Shape) fleet.Allocation {
 	switch {
 	case n == nil:
 		return fit.Observed(&fleet.NodeState{Node: &fleet.Node{}}, s, nil)
-	case n.Kind != fleet.KindKubelet || n.Unobserved():
+	case n.Kubelet == nil || n.Unobserved():
 		return fit.Observed(n, s, nil)
 	case !kubelet.Pins(n.Node, s):
 		return fit.Observed(n, s, s.BareContainers())
