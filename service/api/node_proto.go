@@ -32,6 +32,9 @@ func nodeRecordProto(ctx context.Context, n ledger.Node) *pb.Node {
 		out.Kubelet, out.SystemReserve = convert.KubeletProto(r.Kubelet), convert.SystemReserveProto(r.System)
 		out.ReportInterval, out.BootId, out.Warnings = convert.DurationProto(r.Interval), r.BootID, r.Warnings
 	}
+	if n.Fault != "" {
+		out.Warnings = append(slices.Clip(out.Warnings), n.Fault)
+	}
 	if n.Cluster != nil {
 		out.Source = n.Cluster.Manager
 		if out.Kubelet != nil {
