@@ -117,6 +117,12 @@ func (b *tab) open(path string) {
 	b.do(chromedp.Navigate(b.server.URL() + path))
 }
 
+// reopen loads the page again. After Back, chromedp cannot find the elements of a page that the browser had cached.
+func (b *tab) reopen() {
+	b.t.Helper()
+	b.open(b.evaluate("location.pathname + location.search"))
+}
+
 // follow takes steps that lead to another page.
 func (b *tab) follow(steps ...chromedp.Action[chromedp.Void]) {
 	b.t.Helper()

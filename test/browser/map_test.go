@@ -49,6 +49,7 @@ func TestMapControlsAgreeWithTheAddressAndThePicture(t *testing.T) {
 	b.await(`document.querySelector("[name=colour]").value == "allocated"`)
 
 	// Keys step through the choices, and only Enter applies one.
+	b.reopen()
 	b.evaluate("window.samePage = true")
 	b.do(chromedp.Focus(chromedp.CSS("[name=colour]")), chromedp.KeyEvent(kb.ArrowDown), chromedp.KeyEvent(kb.ArrowDown))
 	b.await(`window.samePage && document.querySelector("[name=colour]").value == "slots"`)
