@@ -27,11 +27,11 @@ func (s *State) Contradictions(machine *fleet.Machine, c *fleet.KubeletConfig) [
 		return nil // The server refuses settings that do not compile, and says why.
 	}
 	var found []string
-	compare := func(what, real, configured string) bool {
-		if real != configured {
-			found = append(found, fmt.Sprintf("%s is %.200s in the kubelet and %.200s in the settings", what, cmp.Or(real, "empty"), cmp.Or(configured, "empty")))
+	compare := func(what, running, configured string) bool {
+		if running != configured {
+			found = append(found, fmt.Sprintf("%s is %.200s in the kubelet and %.200s in the settings", what, cmp.Or(running, "empty"), cmp.Or(configured, "empty")))
 		}
-		return real == configured
+		return running == configured
 	}
 	e := s.evidence
 	if compare("cpuManagerPolicy", e.cpuPolicy, cmp.Or(c.CPUManagerPolicy, "none")) && policy.StaticCPU &&

@@ -101,7 +101,7 @@ func (e *Extender) decide(ctx context.Context, object *corev1.Pod, offered []str
 	variants, err := variantsOf(snapshot, object, offered)
 	if err != nil {
 		all.refuse(offered, "cannot read the pod: "+err.Error())
-		return all, nil // Trying again cannot help, so it is a refusal.
+		return all, nil //nolint:nilerr // Trying again cannot help, so it is a refusal.
 	}
 	for _, v := range variants {
 		if !steered(snapshot, shapeOf(v.pod), v.nodes) {

@@ -49,7 +49,7 @@ func (e *Extender) preempt(ctx context.Context, args *extenderv1.ExtenderPreempt
 			}
 		}
 	}
-	return result, nil //nolint:nilerr // An unreadable pod is answered with vetoes.
+	return result, nil
 }
 
 // victimsByUID reads either form of the arguments. The answer has only one.

@@ -249,15 +249,16 @@ func (im *chunkImport) recordPod(t *ledger.Txn, old *fleet.Reservation, pod Pod)
 	next.Workload, next.Members = pod.Workload, []*fleet.Member{m}
 
 	// A pod that stays as it was keeps whatever an agent has observed of it.
-	if old != nil && len(old.Members) == 1 && old.On(m.Node) && old.Members[0].Shape().Key == m.Shape().Key && old.Nominated() == pod.Nominated {
+	switch {
+	case old != nil && len(old.Members) == 1 && old.On(m.Node) && old.Members[0].Shape().Key == m.Shape().Key && old.Nominated() == pod.Nominated:
 		was := old.Members[0]
 		if old.Workload.Equal(pod.Workload) && old.Manager == next.Manager && was.Terminating == m.Terminating {
 			return false
 		}
 		m.Allocation, m.Degraded = was.Allocation, was.Degraded
-	} else if pod.Nominated {
+	case pod.Nominated:
 		m.Allocation = fit.Nominated(n, m.Shape())
-	} else {
+	default:
 		m.Allocation = fit.Observed(n, m.Shape(), nil)
 	}
 	t.MarkNodeDirty(m.Node)
