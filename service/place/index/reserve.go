@@ -11,7 +11,7 @@ import (
 //
 // A node's worth says nothing of how many like it are left, and nothing of large
 // requests too rare to be in the mix. So the last few idle nodes of each class
-// are a reserve, which a member breaks into only where no other node is as good for it.
+// are a reserve, and breaking into one counts as a further loss.
 type idleNodes struct {
 	slots map[int]bool
 	// reserved is whether their summaries are marked as the last few.
@@ -21,8 +21,8 @@ type idleNodes struct {
 const (
 	// reserveNodes is how many idle nodes of each class are kept to the last.
 	reserveNodes = 8
-	// reserveLoss outweighs the usual differences in loss, which are of a node and a NUMA node added up.
-	reserveLoss = 2 * 8 * packing.DeviceWorth
+	// reserveLoss is half a device, since a loss is that of a node and a NUMA node added up.
+	reserveLoss = packing.DeviceWorth
 )
 
 // isIdle reports whether a node could take a request for all its main devices.
