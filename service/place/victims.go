@@ -34,14 +34,15 @@ func (f *Fleet) Victims(ctx context.Context, request Request) ([]fleet.Key, Answ
 	found := preempt.Victims(ctx, f.index, f.problem(&request, nil), mayEvict)
 	gone.UndoTo(0)
 	if len(found.Evicted) == 0 {
-		asIs.NoFit.GaveUp = asIs.NoFit.GaveUp || found.GaveUp
+		if found.GaveUp {
+			return nil, victimsGaveUp(asIs)
+		}
 		return nil, asIs
 	}
 	request.Without, request.Limit = slices.Concat(request.Without, found.Evicted), found.Limit
 	answer := f.Place(ctx, request)
 	if answer.NoFit != nil {
-		asIs.NoFit.GaveUp = true
-		return nil, asIs
+		return nil, victimsGaveUp(asIs)
 	}
 	if found.GaveUp {
 		answer.Warnings = append(answer.Warnings, "the search for victims gave up before it had checked that each is needed")
@@ -52,4 +53,10 @@ func (f *Fleet) Victims(ctx context.Context, request Request) ([]fleet.Key, Answ
 	}
 	slices.SortFunc(keys, fleet.Key.Compare)
 	return slices.Compact(keys), answer
+}
+
+func victimsGaveUp(asIs Answer) Answer {
+	asIs.NoFit.GaveUp = true
+	asIs.Warnings = append(asIs.Warnings, "the search for victims gave up, so evicting may yet make room")
+	return asIs
 }
