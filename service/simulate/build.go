@@ -24,12 +24,14 @@ func (s *Scenario) buildNodes() ([]*fleet.Node, error) {
 		size := Node{CPUs: n.CPUs, MemoryMiB: n.MemoryMiB, GPUs: n.GPUs}
 		var err error
 		if machines[size] == nil {
-			if machines[size], err = fleet.NewMachine(hardware(size, s.Sockets)); err != nil {
+			machines[size], err = fleet.NewMachine(hardware(size, s.Sockets))
+			if err != nil {
 				return nil, fmt.Errorf("node %s: %w", n.Name, err)
 			}
 		}
 		report := &fleet.Report{Machine: machines[size], Labels: map[string]string{modelLabel: n.Model}, Kubelet: s.kubelet()}
-		if nodes[i], err = fit.NewNode(fleet.Layers{Name: n.Name, Report: report}); err != nil {
+		nodes[i], err = fit.NewNode(fleet.Layers{Name: n.Name, Report: report})
+		if err != nil {
 			return nil, fmt.Errorf("node %s: %w", n.Name, err)
 		}
 	}
@@ -85,7 +87,8 @@ func totalsOnly(nodes []*fleet.Node) ([]*fleet.Node, error) {
 		totals := n.Supply.Totals.With(gpuResource, n.Supply.Totals.Get(gpuResource)*fleet.Whole)
 		cluster := &fleet.ClusterNode{Labels: n.Labels, Allocatable: totals, MaxPods: n.Supply.MaxPods}
 		var err error
-		if flat[i], err = fit.NewNode(fleet.Layers{Name: n.Name, Cluster: cluster}); err != nil {
+		flat[i], err = fit.NewNode(fleet.Layers{Name: n.Name, Cluster: cluster})
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -115,7 +115,8 @@ func readRows[T any](text []byte, required []string, convert func(*row) T) ([]T,
 		}
 		line, _ := reader.FieldPos(0)
 		r := row{columns: columns, cells: cells, line: skipped + line}
-		if rows = append(rows, convert(&r)); r.err != nil {
+		rows = append(rows, convert(&r))
+		if r.err != nil {
 			return nil, r.err
 		}
 	}

@@ -60,7 +60,8 @@ func resample(pods []Pod, target int64, random *rand.Rand) []Pod {
 	}
 	for {
 		extra := pods[random.IntN(len(pods))]
-		if total += extra.GPUMilli; total > target {
+		total += extra.GPUMilli
+		if total > target {
 			return order
 		}
 		order = append(order, extra)

@@ -85,7 +85,8 @@ func (s *Solver) placeWhatFits(needed []int) {
 // groups that it binds. The latter is nil for a slice's constraint.
 func (s *Solver) blame(g *groupState, needed []int) (*constraint, []*groupState) {
 	narrowest := func(constraints []*constraint) *constraint {
-		if constraints = s.widestFirst(requiredOf(constraints), s.x.Listed(s.Scope)); len(constraints) > 0 {
+		constraints = s.widestFirst(requiredOf(constraints), s.x.Listed(s.Scope))
+		if len(constraints) > 0 {
 			return constraints[len(constraints)-1]
 		}
 		return nil

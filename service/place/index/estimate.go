@@ -49,7 +49,8 @@ func (r *summary) estimate(n *need, s ruleScore) estimate {
 			e.key = e.key.plus(int(s) + weightAlignment*e.alignment + weightLinks*e.links)
 			return e
 		}
-		if e.alignment, refusal = r.spanning(n, main); refusal != 0 {
+		e.alignment, refusal = r.spanning(n, main)
+		if refusal != 0 {
 			return estimate{key: refusal}
 		}
 		if n.pinned && !r.PinsCPU {

@@ -71,7 +71,8 @@ func mainResource(n *fleet.Node) string {
 		var kind fleet.DeviceKind
 		var pool []int
 		if n.Machine != nil {
-			if pool = n.Machine.Pool(amount.Resource); pool != nil {
+			pool = n.Machine.Pool(amount.Resource)
+			if pool != nil {
 				kind = n.Machine.Devices[pool[0]].Kind
 			}
 		}

@@ -102,7 +102,8 @@ func NewModel(requests []Request, average int64) *Model {
 func normalized(requests []Request, total int64) []Request {
 	var out []Request
 	for _, r := range requests {
-		if r.Weight = int64(float64(r.Weight) / float64(total) * (1 << weightBits)); r.Weight > 0 {
+		r.Weight = int64(float64(r.Weight) / float64(total) * (1 << weightBits))
+		if r.Weight > 0 {
 			out = append(out, r)
 		}
 	}
