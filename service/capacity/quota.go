@@ -2,7 +2,6 @@ package capacity
 
 import (
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/topoplace/topoplace/service/fleet"
@@ -18,28 +17,19 @@ func PlaceWithinQuota(
 	if !account.Capped() {
 		return f.Place(ctx, request), nil
 	}
-	w, chooses := request.Workload, len(request.Assignments) == 0
-	left, least := account.Left(freed), quota.Least(w)
-	var over *quota.ExceededError
-	if chooses {
-		request.Limit, over = maps.Clone(left), account.Check(least.Minus(freed))
+	w := request.Workload
+	request.Limit = account.Left(freed)
+	answer := f.Place(ctx, request)
+	need := quota.Held(answer.Members)
+	if answer.NoFit != nil && answer.NoFit.OverLimit != nil {
+		need = fleet.Resources{*answer.NoFit.OverLimit}
 	}
-	for over == nil {
-		answer := f.Place(ctx, request)
-		held, requested := quota.Held(answer.Members), quota.Requested(answer.Members)
-		over = account.Check(held.Minus(freed))
-		if over == nil {
-			if answer.NoFit == nil && len(answer.Members) < w.Size() && account.Check(quota.Most(w).Minus(freed)) != nil {
-				answer.Warnings = append(answer.Warnings, "the namespace's quota has no room for the whole count")
-			}
-			return answer, nil
+	over := account.Check(need.Minus(freed))
+	if over == nil {
+		if answer.NoFit == nil && len(answer.Members) < w.Size() && account.Check(quota.Most(w).Minus(freed)) != nil {
+			answer.Warnings = append(answer.Warnings, "the namespace's quota has no room for the whole count")
 		}
-		// The members hold more than they request, as with wholeCores. Fewer of them may do.
-		if resource := over.Resource; chooses && requested.Get(resource) > least.Get(resource) {
-			share := float64(left[resource]) / float64(held.Get(resource))
-			request.Limit[resource] = max(least.Get(resource), min(requested.Get(resource)-1, int64(share*float64(requested.Get(resource)))))
-			over = nil
-		}
+		return answer, nil
 	}
 	return place.Answer{NoFit: &place.NoFit{Message: over.Error(), Wanted: w.Size()}}, over
 }

@@ -14,6 +14,8 @@ type NodeState struct {
 	// MemoryGroups is nil until a kubelet's Static Memory Manager has pinned something.
 	MemoryGroups MemoryGroups
 	Used         Usage
+	// Unearmarked is set on a state that has a placeholder for earmarked room among its members. It is the state without that.
+	Unearmarked *NodeState
 }
 
 // Usage is the sum of what a node's members hold.

@@ -8,8 +8,9 @@ import (
 // State is where a reservation is in its life.
 type State string
 
-// The states. A reservation is live while it is held or active.
+// The states. A reservation is live while it is waiting, held or active.
 const (
+	Waiting  State = "waiting"
 	Held     State = "held"
 	Active   State = "active"
 	Released State = "released"
@@ -46,10 +47,23 @@ type Reservation struct {
 	Manager             string
 	// Asked digests the workload first asked for, once Observe has replaced it.
 	Asked Digest
+
+	// ByUser is set where the creator has the role user, whose priorities count only as far as the quota allows.
+	ByUser bool
+	// TimeLimit is how long the work will run once it is active. Zero is no limit.
+	TimeLimit time.Duration
+	// Started is when it became active, or else when it was granted. It is zero in what format 1 stored.
+	Started time.Time
+	// ConfirmBy is set on a hold that was backfilled into an earmark. It cannot be renewed past that time.
+	ConfirmBy time.Time
+	// Waiting is set until a request that waits is granted, and so also on one that ended while it waited.
+	Waiting *WaitingRequest
+	// Eviction is set while the owner is asked to release it.
+	Eviction *Eviction
 }
 
-// Live reports whether the reservation still holds its members' places.
-func (r *Reservation) Live() bool { return r.State == Held || r.State == Active }
+// Live reports whether the reservation still has its name, and any places that it was granted.
+func (r *Reservation) Live() bool { return r.State == Waiting || r.State == Held || r.State == Active }
 
 // Degraded reports whether any member is.
 func (r *Reservation) Degraded() bool {
@@ -112,6 +126,7 @@ func (r *Reservation) EditMembers(edit func(*Member)) *Reservation {
 // Activated returns a copy that is active.
 func (r *Reservation) Activated() *Reservation {
 	next := r.EditMembers(func(m *Member) { m.Held = false })
-	next.State, next.TTL, next.Expires = Active, 0, time.Time{}
+	next.State, next.Waiting = Active, nil
+	next.TTL, next.Expires, next.ConfirmBy = 0, time.Time{}, time.Time{}
 	return next
 }

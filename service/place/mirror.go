@@ -1,6 +1,10 @@
 package place
 
-import "github.com/topoplace/topoplace/service/fleet"
+import (
+	"iter"
+
+	"github.com/topoplace/topoplace/service/fleet"
+)
 
 // Changes is what a mirror lacks of the fleet that it follows. It shares only
 // immutable values with that fleet, so it may be applied on another goroutine.
@@ -36,8 +40,26 @@ func (f *Fleet) ChangesSince(position int) (c Changes, next int) {
 	return c, f.index.Position()
 }
 
+// Everything reports whether the changes start from an empty fleet.
+func (c Changes) Everything() bool { return c.everything }
+
+// Nodes yields each changed node as a mirror has it before Apply, and as it will be. Either may be nil.
+func (c Changes) Nodes(mirror *Fleet) iter.Seq2[*fleet.NodeState, *fleet.NodeState] {
+	return func(yield func(old, next *fleet.NodeState) bool) {
+		for _, change := range c.nodes {
+			var old *fleet.NodeState
+			if !c.everything && change.slot < mirror.index.Slots() {
+				old = mirror.index.At(change.slot)
+			}
+			if !yield(old, change.state) {
+				return
+			}
+		}
+	}
+}
+
 // Apply brings a mirror up to date, and keeps what its caches know of the other
-// nodes. A mirror starts as New with its source's levels, and nothing else may change it.
+// nodes. A mirror starts as New with its source's levels, and may be changed otherwise only by Put on a node that it has.
 func (f *Fleet) Apply(c Changes) {
 	if c.everything {
 		*f = *New(f.Levels())

@@ -11,12 +11,15 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// Account is a namespace's quota, with what its live reservations hold.
+// Account is a namespace's quota, with what its live reservations hold and wait for.
 type Account struct {
 	Namespace string
 	// Quota is nil where the namespace has none.
 	Quota *fleet.Quota
 	Held  fleet.Resources
+	// Waiting is the least that its waiting requests ask for, and Waiters counts them.
+	Waiting fleet.Resources
+	Waiters int
 }
 
 // Charge returns what some members of a reservation count for against its namespace's quota.

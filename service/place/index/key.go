@@ -51,7 +51,7 @@ var causes = [...]fleet.Cause{
 	fleet.CauseStale, fleet.CauseUnobserved, fleet.CauseCordoned, fleet.CauseNodeName, fleet.CauseTaint,
 	fleet.CauseNodeAffinity, fleet.CauseHostPort, fleet.CauseWholeCores, fleet.CauseDeviceSelector, fleet.CausePairing,
 	fleet.CauseMemoryGroup, fleet.CauseHoldOrder, fleet.CauseTaken, fleet.CausePodAffinity, fleet.CauseAntiAffinity,
-	fleet.CauseSpread, fleet.CauseDomain, fleet.CauseSearchLimit, fleet.CauseAssignment,
+	fleet.CauseSpread, fleet.CauseDomain, fleet.CauseSearchLimit, fleet.CauseAssignment, fleet.CauseEarmarked,
 }
 
 // The numbers of the causes that estimates give, known without a search.

@@ -38,6 +38,9 @@ func (p *Picker) Refusals(in Scope) (causes []CauseCount, nearestSlot int) {
 // refusal returns the key that a node is counted under. Pod rules come before
 // the solver, so that the count does not depend on which nodes were ever solved.
 func (p *Picker) refusal(slot int) key {
+	if p.onlyEarmarked(slot) {
+		return refusalKey(stageSolver, causeCode(fleet.CauseEarmarked), noResource, 0)
+	}
 	k := p.key(slot)
 	if k.refused() && k.stage() != stageSolver {
 		return k
@@ -49,6 +52,19 @@ func (p *Picker) refusal(slot int) key {
 		k, _ = p.solve(slot)
 	}
 	return k
+}
+
+// onlyEarmarked reports whether nothing but an earmark keeps the member off a node.
+func (p *Picker) onlyEarmarked(slot int) bool {
+	state := p.x.states[slot]
+	fits := func(n *fleet.NodeState) bool {
+		if fit.Room(n, p.Spec.Shape) == 0 {
+			return false
+		}
+		_, refusal := fit.Member(n, p.Spec.Shape, fit.Preference{})
+		return refusal == nil
+	}
+	return state.Unearmarked != nil && Eligible(&p.Spec.NodeRules, state.Node) && p.View.Cause(slot) == "" && fits(state.Unearmarked) && !fits(state)
 }
 
 // refusalCounts counts keys by cause and resource. There are few kinds, so a list beats a map.
@@ -108,6 +124,7 @@ var causePhrases = map[fleet.Cause]string{
 	fleet.CauseAntiAffinity:   "ruled out by pod anti-affinity",
 	fleet.CauseSpread:         "ruled out by topology spread",
 	fleet.CauseDomain:         "outside the required domain",
+	fleet.CauseEarmarked:      "earmarked for a waiting request",
 	fleet.CauseSearchLimit:    "where the search gave up",
 }
 
@@ -127,6 +144,9 @@ func (p *Picker) Refusal(slot int) *fleet.Refusal {
 	state := p.x.states[slot]
 	if refusal := RuleRefusal(&p.Spec.NodeRules, state.Node); refusal != nil {
 		return refusal
+	}
+	if p.onlyEarmarked(slot) {
+		return &fleet.Refusal{Cause: fleet.CauseEarmarked, Message: "its free room is earmarked for a request that is ahead in line"}
 	}
 	k := p.estimate(slot).key
 	_, refusal := fit.Member(state, p.Spec.Shape, fit.Preference{})

@@ -1,0 +1,176 @@
+package queue
+
+import (
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/place"
+)
+
+// An Earmark is the place that is kept for a waiter. It is immutable.
+type Earmark struct {
+	Owner fleet.Key
+	// Members are as they would be placed, once those in their way have left.
+	Members []*fleet.Member
+	nodes   map[string][]*fleet.Member
+}
+
+func newEarmark(owner fleet.Key, members []*fleet.Member) *Earmark {
+	e := &Earmark{Owner: owner, Members: members, nodes: map[string][]*fleet.Member{}}
+	for _, m := range members {
+		e.nodes[m.Node] = append(e.nodes[m.Node], m)
+	}
+	return e
+}
+
+func storedEarmark(r *fleet.Reservation) *Earmark {
+	if len(r.Waiting.Earmark) == 0 {
+		return nil
+	}
+	return newEarmark(r.Key, r.Waiting.Earmark)
+}
+
+// Mirror is a mirror of the fleet on which earmarked room looks taken.
+//
+// An earmarked node has a placeholder among its members. Most requests are bound
+// by the same earmarks, so the placeholders stay from one request to the next and the caches stay warm.
+type Mirror struct {
+	*place.Fleet
+	binding []*Earmark
+}
+
+// NewMirror returns a mirror that has followed nothing yet.
+func NewMirror(levels []string) *Mirror { return &Mirror{Fleet: place.New(levels)} }
+
+// Apply brings the mirror up to date.
+func (m *Mirror) Apply(changes place.Changes) {
+	m.Fleet.Apply(changes)
+	if len(m.binding) == 0 {
+		return
+	}
+	for _, next := range changes.Nodes(m.Fleet) {
+		if next != nil {
+			m.show(next.Name)
+		}
+	}
+}
+
+// Bind says which earmarks the next requests must stay out of.
+func (m *Mirror) Bind(earmarks []*Earmark) {
+	if slices.Equal(m.binding, earmarks) {
+		return
+	}
+	before := m.binding
+	m.binding = earmarks
+	for _, e := range slices.Concat(before, earmarks) {
+		if slices.Contains(before, e) != slices.Contains(earmarks, e) {
+			for node := range e.nodes {
+				m.show(node)
+			}
+		}
+	}
+}
+
+// show gives a node the placeholder that the binding earmarks call for, or none.
+func (m *Mirror) show(node string) {
+	shown := m.Node(node)
+	if shown == nil {
+		return
+	}
+	var planned []*fleet.Member
+	for _, e := range m.binding {
+		planned = append(planned, e.nodes[node]...)
+	}
+	next := unearmarked(shown)
+	if len(planned) > 0 {
+		plain := next
+		next = plain.With(placeholder(plain, planned), plain.MemoryGroups)
+		next.Unearmarked = plain
+	}
+	if next != shown {
+		m.Put(next)
+	}
+}
+
+// placeholderName is the owner of every placeholder. No reservation has a name with a slash.
+const placeholderName = "/earmark"
+
+func isPlaceholder(m *fleet.Member) bool { return m.Owner.Name == placeholderName }
+
+// placeholder returns a member that holds what is planned on a node: the very CPUs
+// and devices, and as much of the other amounts as their present holders will not free.
+//
+// A kubelet cannot be told to leave some CPUs or devices alone, so there it holds the whole node.
+func placeholder(n *fleet.NodeState, planned []*fleet.Member) *fleet.Member {
+	shape := &fleet.Shape{}
+	group := fleet.Group{Count: 1, Shape: shape}
+	m := &fleet.Member{Owner: fleet.Key{Name: placeholderName}, Node: n.Name}
+	m.Origin = fleet.Observed
+	booked := map[int]fleet.Resources{}
+	add := func(each *fleet.Member, sign int) {
+		shape.Peak = shape.Peak.Plus(each.Shape().Peak.Times(sign))
+		for _, use := range each.Booked {
+			booked[use.NUMA] = booked[use.NUMA].Plus(use.Resources.Times(sign))
+		}
+	}
+	for _, each := range planned {
+		add(each, +1)
+		m.CPUs, m.Devices = m.CPUs.Union(each.CPUs), append(m.Devices, each.Devices...)
+		shape.SharedMilliCPU += sharedMilliCPU(each)
+		shape.HostPorts = append(shape.HostPorts, each.Shape().HostPorts...)
+		group.PodRules.AntiAffinity = append(group.PodRules.AntiAffinity, each.Spec().PodRules.AntiAffinity...)
+	}
+	for _, each := range overlapping(n, planned) {
+		add(each, -1)
+		shape.SharedMilliCPU -= sharedMilliCPU(each)
+	}
+	shape.SharedMilliCPU = max(0, shape.SharedMilliCPU)
+	shape.Peak = positive(shape.Peak)
+	if n.Steerable {
+		shape.Peak = shape.Peak.With(fleet.ResourceCPU, int64(m.CPUs.Len())*fleet.Whole+shape.SharedMilliCPU)
+	}
+	for _, numa := range slices.Sorted(maps.Keys(booked)) {
+		m.Booked = append(m.Booked, fleet.NUMAUse{NUMA: numa, Resources: positive(booked[numa])})
+	}
+	if n.Kubelet != nil {
+		shape.Peak, m.CPUs, m.Devices, m.Booked = n.Supply.Totals, fleet.CPUSet{}, nil, nil
+	}
+	// No priority is higher, so a placeholder is never a victim.
+	m.Workload = &fleet.Workload{Priority: math.MaxInt32, Groups: []fleet.Group{group}}
+	return m
+}
+
+func sharedMilliCPU(m *fleet.Member) int64 {
+	if m.CPUs.IsEmpty() {
+		return m.Shape().Peak.Get(fleet.ResourceCPU)
+	}
+	return m.Shape().SharedMilliCPU
+}
+
+func positive(amounts fleet.Resources) fleet.Resources { return amounts.Max(nil) }
+
+// overlapping returns the members of a node that have CPUs, devices or host ports which planned ones need.
+func overlapping(n *fleet.NodeState, planned []*fleet.Member) []*fleet.Member {
+	if !n.Steerable {
+		return nil
+	}
+	var cpus fleet.CPUSet
+	var ports []fleet.HostPort
+	needed := map[fleet.DeviceRef]int64{}
+	for _, m := range planned {
+		cpus, ports = cpus.Union(m.CPUs), append(ports, m.Shape().HostPorts...)
+		for _, grant := range m.Devices {
+			needed[grant.DeviceRef] += grant.Milli
+		}
+	}
+	contested := func(grant fleet.DeviceGrant) bool {
+		device, known := n.Machine.DeviceIndex(grant.DeviceRef)
+		return known && needed[grant.DeviceRef] > n.FreeDeviceMilli(device)
+	}
+	conflicts := func(port fleet.HostPort) bool { return slices.ContainsFunc(ports, port.Conflicts) }
+	return slices.DeleteFunc(slices.Clone(n.Members), func(m *fleet.Member) bool {
+		return m.CPUs.Overlap(cpus) == 0 && !slices.ContainsFunc(m.Devices, contested) && !slices.ContainsFunc(m.Shape().HostPorts, conflicts)
+	})
+}

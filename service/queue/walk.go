@@ -1,0 +1,274 @@
+package queue
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/topoplace/topoplace/service/capacity"
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/quota"
+)
+
+// A walk goes once through the whole line.
+type walk struct {
+	*Line
+	ctx   context.Context
+	world World
+	now   time.Time
+	// next is the status being made, and earmarked has the namespaces that have a claim in it.
+	next      *Status
+	earmarked map[string]bool
+	// searches counts those for new earmarks.
+	searches int
+	// victims has, by a waiter's uid, the reservations that were asked to leave for it and have not been looked at since.
+	victims map[string][]*fleet.Reservation
+	// aborted is set where a waiter's plan kept losing to other changes. Those behind it must not pass it for that.
+	aborted bool
+}
+
+func newWalk(ctx context.Context, l *Line, world World) *walk {
+	w := &walk{
+		Line: l, ctx: ctx, world: world, now: world.Now(), earmarked: map[string]bool{}, victims: map[string][]*fleet.Reservation{},
+		next: newStatus(len(l.waiters)),
+	}
+	for r := range world.Evicted() {
+		if r.Overdue() {
+			w.next.overdue[r.Creator] = true
+		} else {
+			w.victims[r.Eviction.ForUID] = append(w.victims[r.Eviction.ForUID], r)
+		}
+	}
+	return w
+}
+
+// run returns the new status, or nil if the walk must be made again.
+func (w *walk) run() *Status {
+	lanes := w.sortLanes()
+	// First come those within their guarantee, and then all others.
+	guaranteed := slices.DeleteFunc(slices.Clone(lanes), func(l *lane) bool { return len(l.account.Guaranteed()) == 0 })
+	w.inOrder(guaranteed, func(each *waiter) turn {
+		if !each.lane.account.WithinGuarantee(each.class.least, w.next.guaranteedAhead[each.Namespace]) {
+			return passedOver
+		}
+		return w.visit(each, true)
+	})
+	w.inOrder(lanes, func(each *waiter) turn { return w.visit(each, false) })
+	if w.aborted || w.ctx.Err() != nil {
+		return nil
+	}
+	for _, uid := range slices.Sorted(maps.Keys(w.victims)) {
+		for _, r := range w.victims[uid] {
+			w.world.Evict(r, nil)
+		}
+	}
+	return w.next
+}
+
+func (w *walk) visit(each *waiter, guaranteed bool) turn {
+	c := each.class
+	standing := Standing{uid: each.UID, Position: len(w.next.standings) + 1}
+	c.overQuota = each.lane.account.Check(c.least) != nil
+	switch {
+	case w.world.Paused():
+		standing.Cause = CausePaused
+	case c.overQuota:
+		standing.Cause = CauseQuota
+	case w.start(each, guaranteed):
+		return started
+	default:
+		standing.Cause, standing.NoFit = c.cause, c.noFit
+	}
+	switch hasTurn := !w.earmarked[each.Namespace] && len(w.next.Claims) < w.options.MaxEarmarks; {
+	case w.aborted:
+	case standing.Cause == CausePaused:
+		delete(w.victims, each.UID) // Nothing is decided until the store is resumed.
+	case hasTurn && standing.Cause != CauseQuota:
+		w.keepRoom(each, rank{guaranteed, each.priority}, &standing)
+	default:
+		w.setEarmark(each, nil, false)
+	}
+	if c.tooLarge && standing.Cause == c.cause {
+		standing.Cause = CauseTooLarge
+	}
+	if guaranteed && standing.Cause != CauseQuota && standing.Cause != CauseTooLarge {
+		w.next.guaranteedAhead[each.Namespace] = w.next.guaranteedAhead[each.Namespace].Plus(c.least)
+	}
+	w.next.standings = append(w.next.standings, standing)
+	return waits
+}
+
+// start grants a waiter if it fits beside the earmarks ahead of it.
+func (w *walk) start(each *waiter, guaranteed bool) bool {
+	c := each.class
+	if !c.retry && len(c.blockedBy) == 0 {
+		return false
+	}
+	binding := w.next.bind(w.next.Claims, each.Creator, EndOf(w.now, each.TTL, each.TimeLimit))
+	if c.isBlocked(binding.Earmarks) {
+		return false
+	}
+	w.mirror.Bind(binding.Earmarks)
+	cause := w.countRoom(c, binding.Earmarks)
+	if c.missing > 0 && cause == c.cause {
+		return false
+	}
+	// A plan can lose to changes that are made meanwhile, and is then repaired.
+	const tries = 4
+	request := place.Request{Workload: c.workload, Owner: each.Key, Held: each.TTL > 0, Nodes: c.nodes, Budget: place.NewBudget()}
+	plan, over := capacity.PlaceWithinQuota(w.ctx, w.mirror.Fleet, request, w.accountFor(each, guaranteed), nil)
+	for try := 0; plan.NoFit == nil; try++ {
+		if w.grant(each, plan, binding) {
+			c.retry = true
+			return true
+		}
+		if try == tries || !w.stillWaits(each) {
+			c.retry, w.aborted = true, true
+			return false
+		}
+		plan = w.mirror.Replan(w.ctx, plan)
+	}
+	c.cause, c.noFit = causeOf(cause, plan.NoFit, over), plan.NoFit
+	return false
+}
+
+func (w *walk) stillWaits(each *waiter) bool {
+	r := w.world.Reservation(each.Key)
+	return r != nil && r.UID == each.UID && r.State == fleet.Waiting && !w.world.Paused()
+}
+
+// countRoom notes what arithmetic alone can tell about why a class does not fit, and returns the cause if it is that.
+func (w *walk) countRoom(c *class, binding []*Earmark) Cause {
+	nodes := w.mirror.Snapshot().Nodes
+	c.retry, c.blockedBy, c.missing = false, nil, c.shortfall(nodes, unearmarked)
+	if c.missing > 0 {
+		return CauseNoRoom
+	}
+	c.blockedBy = binding
+	if len(binding) > 0 {
+		c.missing = c.shortfall(nodes, asShown)
+	}
+	if c.missing > 0 {
+		return CauseEarmarked
+	}
+	return ""
+}
+
+func causeOf(counted Cause, noFit *place.NoFit, over *quota.ExceededError) Cause {
+	switch {
+	case over != nil:
+		return CauseQuota
+	case counted != "":
+		return counted
+	case noFit.GaveUp:
+		return CauseSearchLimit
+	case slices.ContainsFunc(noFit.Causes, func(c place.CauseCount) bool { return c.Cause == fleet.CauseEarmarked }):
+		return CauseEarmarked
+	}
+	return CauseNoRoom
+}
+
+// accountFor keeps an elastic gang that goes first for being within its guarantee from growing past that.
+func (w *walk) accountFor(each *waiter, guaranteed bool) quota.Account {
+	account := w.world.Account(each.Namespace)
+	if !guaranteed || each.class.smallest == each.class.workload {
+		return account
+	}
+	caps := maps.Clone(account.Guaranteed())
+	for resource, hard := range account.Quota.Hard {
+		if named, both := caps[resource]; !both || hard < named {
+			caps[resource] = hard
+		}
+	}
+	account.Quota = &fleet.Quota{Namespace: each.Namespace, Hard: caps}
+	return account
+}
+
+func (w *walk) grant(each *waiter, plan place.Answer, binding Binding) bool {
+	w.follow(w.world.Changes()) // Much may have changed during the search, and the grant should have little to catch up with.
+	granted := w.world.Grant(each.Reservation, binding.ConfirmBy(plan.Members, each.TimeLimit), func(changes place.Changes) []*fleet.Member {
+		w.follow(changes)
+		members, _ := w.mirror.Recheck(plan)
+		return members
+	})
+	w.follow(w.world.Changes())
+	return granted
+}
+
+// keepRoom gives a waiter at the front an earmark, and asks others to leave for it where it may.
+func (w *walk) keepRoom(each *waiter, own rank, standing *Standing) {
+	ahead := make([]*Earmark, len(w.next.Claims))
+	for i, c := range w.next.Claims {
+		ahead[i] = c.Earmark
+	}
+	if each.earmark == nil && !w.maySearch(each.class) {
+		return
+	}
+	w.mirror.Bind(ahead)
+	found := w.assess(each.class, each.earmark)
+	// It has lost its place or, to overdue work, its estimate.
+	if each.earmark != nil && (found == nil || found.start.IsZero() && !each.inTheWay.start.IsZero()) {
+		each.earmarkSearch, each.victimSearch = searchMark{}, searchMark{}
+	}
+	// Some of its room has come free, and it still does not fit.
+	lock := found != nil && (each.locked || found.blockers < each.inTheWay.blockers)
+	if cleared := w.evictFor(each, own.guaranteed, found); cleared != nil {
+		found, lock = cleared, true
+		found.start, standing.Cause = time.Time{}, CauseEvictions
+	} else if w.searchDue(&each.earmarkSearch) || found == nil {
+		found = w.findEarmark(each, found)
+		lock = lock || each.locked
+	}
+	if found == nil {
+		w.setEarmark(each, nil, false)
+		return
+	}
+	w.setEarmark(each, found.Earmark, lock)
+	each.inTheWay, standing.Start, standing.Earmark = found.cost, found.start, found.Earmark
+	w.earmarked[each.Namespace] = true
+	w.next.Claims = append(w.next.Claims, Claim{Earmark: found.Earmark, rank: own, Start: found.start})
+}
+
+// maySearch bounds the time that a walk spends on waiters for which no earmark can be found.
+func (w *walk) maySearch(c *class) bool {
+	return !c.tooLarge && w.searches < 2*w.options.MaxEarmarks && w.isStale(c.failedSearch)
+}
+
+func (w *walk) setEarmark(each *waiter, e *Earmark, lock bool) {
+	switch {
+	case lock && (e != each.earmark || !each.locked):
+		w.world.Lock(each.Reservation, e.Members)
+	case !lock && each.locked:
+		w.world.Lock(each.Reservation, nil)
+	}
+	if e == nil {
+		each.earmarkSearch, each.victimSearch = searchMark{}, searchMark{}
+	}
+	each.earmark, each.locked = e, lock
+}
+
+// A searchMark says when a search of the whole fleet was made. Its zero value is never.
+type searchMark struct {
+	time    time.Time
+	changes int
+}
+
+// isStale reports whether the fleet has changed enough since a search to make another worth its cost.
+// A search reads every member, so under heavy traffic it waits for changes in proportion.
+func (w *walk) isStale(last searchMark) bool {
+	const membersPerChange = 8
+	changes := w.changes - last.changes
+	return last.time.IsZero() || changes > 0 && w.now.Sub(last.time) >= reviewPeriod || w.now.Sub(last.time) >= w.options.EvictionDeadline ||
+		changes > w.members/membersPerChange*max(1, len(w.status.Claims))
+}
+
+// searchDue is isStale, and notes that the search is being made.
+func (w *walk) searchDue(last *searchMark) bool {
+	due := w.isStale(*last)
+	if due {
+		*last = searchMark{w.now, w.changes}
+	}
+	return due
+}
