@@ -42,6 +42,8 @@ var codeOfReason = map[pb.ErrorReason]codes.Code{
 	pb.ErrorReason_OUTCOME_UNKNOWN:   codes.Unavailable,
 	pb.ErrorReason_NOT_READY:         codes.Unavailable,
 	pb.ErrorReason_PAUSED:            codes.FailedPrecondition,
+	pb.ErrorReason_WAITING:           codes.FailedPrecondition,
+	pb.ErrorReason_LINE_FULL:         codes.FailedPrecondition,
 	pb.ErrorReason_UNAUTHENTICATED:   codes.Unauthenticated,
 	pb.ErrorReason_FORBIDDEN:         codes.PermissionDenied,
 	pb.ErrorReason_INTERNAL:          codes.Internal,

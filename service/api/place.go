@@ -19,7 +19,8 @@ import (
 func (s *Service) Place(ctx context.Context, r *pb.PlaceRequest) (*pb.PlaceResponse, error) {
 	asked, errWorkload := readWorkload(ctx, r)
 	whatIf, errWhatIf := convert.Kubelet(r.GetWhatIfKubelet())
-	if err := cmp.Or(errWorkload, fleet.Under("whatIfKubelet", errWhatIf), checkNodeNames("nodes", r.GetNodes()), convert.Text("name", r.GetName()),
+	timeLimit, errTimeLimit := convert.Duration("timeLimit", r.GetTimeLimit())
+	if err := cmp.Or(errWorkload, errTimeLimit, fleet.Under("whatIfKubelet", errWhatIf), checkNodeNames("nodes", r.GetNodes()), convert.Text("name", r.GetName()),
 		convert.NotNegative("candidates", r.GetCandidates()), fleet.CheckLimit("candidates", int(r.GetCandidates()), MaxCandidates)); err != nil {
 		return nil, err
 	}
@@ -34,6 +35,7 @@ func (s *Service) Place(ctx context.Context, r *pb.PlaceRequest) (*pb.PlaceRespo
 	}
 	placement, err := s.place(ctx, whatIf, scheduler.PlaceRequest{
 		Request: request, Explain: r.GetExplain(), Candidates: int(r.GetCandidates()), Preempt: r.GetPreempt(),
+		TimeLimit: timeLimit, Creator: callerOf(ctx).Name, ByUser: isUser(ctx),
 	})
 	if err != nil {
 		return nil, err

@@ -13,35 +13,74 @@ import (
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/quota"
 )
 
-// SetQuota sets a namespace's caps.
+// SetQuota replaces a namespace's quota.
 func (s *Service) SetQuota(ctx context.Context, r *pb.SetQuotaRequest) (*pb.Quota, error) {
-	hard, err := convert.Amounts(r.GetHard())
-	if err := cmp.Or(checkNamespace(ctx, r.GetNamespace()), fleet.Under("hard", err)); err != nil {
+	q, err := quotaOf(r)
+	if err := cmp.Or(checkNamespace(ctx, r.GetNamespace()), err); err != nil {
 		return nil, err
 	}
-	for name := range hard {
-		if strings.HasPrefix(name, "limits.") {
-			return nil, fleet.Invalid("hard", `caps requests only; leave out "limits."`)
-		}
-	}
-	if len(hard) == 0 {
-		return nil, fleet.Invalid("hard", "needs at least one resource; delete the quota to lift every cap")
-	}
-	account, err := s.backend.SetQuota(ctx, callerOf(ctx), &fleet.Quota{Namespace: r.GetNamespace(), Hard: hard})
+	account, err := s.backend.SetQuota(ctx, callerOf(ctx), q)
 	if err != nil {
 		return nil, err
 	}
 	out := accountProto(account)
 	// The quota is set, so a snapshot that fails only costs the warnings.
 	if snapshot, err := s.backend.Snapshot(ctx); err == nil {
-		for _, resource := range capacity.Unknown(snapshot.Snapshot, slices.Sorted(maps.Keys(hard))) {
-			out.Warnings = append(out.Warnings, fmt.Sprintf("no node has the resource %s; check its spelling", resource))
-		}
+		out.Warnings = quotaWarnings(snapshot, q)
 	}
 	return out, nil
+}
+
+func quotaOf(r *pb.SetQuotaRequest) (*fleet.Quota, error) {
+	hard, errHard := quotaAmounts("hard", r.GetHard())
+	guaranteed, errGuaranteed := quotaAmounts("guaranteed", r.GetGuaranteed())
+	if err := cmp.Or(errHard, errGuaranteed, convert.NotNegative("weight", r.GetWeight())); err != nil {
+		return nil, err
+	}
+	if len(hard)+len(guaranteed) == 0 && r.GetWeight() == 0 && r.GetMaxPriority() == 0 {
+		return nil, fleet.Invalid("hard", "needs at least one resource, unless guaranteed, weight or maxPriority is set; delete the quota to lift every cap")
+	}
+	for _, resource := range slices.Sorted(maps.Keys(guaranteed)) {
+		if most, capped := hard[resource]; capped && guaranteed[resource] > most {
+			return nil, fleet.Invalid("guaranteed", "has more of %s than hard allows", resource)
+		}
+	}
+	return &fleet.Quota{Namespace: r.GetNamespace(), Hard: hard, Guaranteed: guaranteed, Weight: r.GetWeight(), MaxPriority: r.GetMaxPriority()}, nil
+}
+
+func quotaAmounts(field string, given map[string]string) (map[string]int64, error) {
+	amounts, err := convert.Amounts(given)
+	for name := range amounts {
+		if strings.HasPrefix(name, "limits.") {
+			return nil, fleet.Invalid(field, `counts requests only; leave out "limits."`)
+		}
+	}
+	return amounts, fleet.Under(field, err)
+}
+
+func quotaWarnings(snapshot *ledger.Snapshot, q *fleet.Quota) (warnings []string) {
+	unknown := capacity.Unknown(snapshot.Snapshot, quota.Named(q))
+	for _, resource := range unknown {
+		warnings = append(warnings, fmt.Sprintf("no node has the resource %s; check its spelling", resource))
+	}
+	for _, resource := range slices.Sorted(maps.Keys(q.Guaranteed)) {
+		var promised, supply int64
+		for account := range snapshot.Accounts() {
+			promised += account.Guaranteed()[resource]
+		}
+		for _, n := range snapshot.Nodes {
+			supply += n.Supply.Totals.Get(resource)
+		}
+		if promised > supply && !slices.Contains(unknown, resource) {
+			warnings = append(warnings, fmt.Sprintf("the guarantees add up to %s, but the fleet has %s, so not all can be kept at once",
+				fleet.Describe(resource, promised), fleet.RoundQuantity(resource, supply)))
+		}
+	}
+	return warnings
 }
 
 // ListQuotas lists the quotas of the caller's namespaces.
@@ -59,7 +98,7 @@ func (s *Service) ListQuotas(ctx context.Context, _ *pb.ListQuotasRequest) (*pb.
 	return out, nil
 }
 
-// DeleteQuota removes a namespace's caps.
+// DeleteQuota removes a namespace's quota.
 func (s *Service) DeleteQuota(ctx context.Context, r *pb.DeleteQuotaRequest) (*pb.DeleteQuotaResponse, error) {
 	if err := checkNamespace(ctx, r.GetNamespace()); err != nil {
 		return nil, err
@@ -69,15 +108,23 @@ func (s *Service) DeleteQuota(ctx context.Context, r *pb.DeleteQuotaRequest) (*p
 }
 
 func quotaProto(q *fleet.Quota) *pb.Quota {
-	return &pb.Quota{Namespace: q.Namespace, Hard: convert.AmountsProto(q.Hard)}
+	return &pb.Quota{
+		Namespace: q.Namespace, Hard: convert.AmountsProto(q.Hard), Guaranteed: convert.AmountsProto(q.Guaranteed), Weight: q.Weight, MaxPriority: q.MaxPriority,
+	}
 }
 
-// accountProto adds what the namespace holds of the resources that its quota names.
+// accountProto adds what the namespace holds, borrows and waits for.
 func accountProto(a quota.Account) *pb.Quota {
-	out := quotaProto(a.Quota)
-	out.Used = map[string]string{}
-	for resource := range a.Quota.Hard {
+	out, resources := quotaProto(a.Quota), quota.Named(a.Quota)
+	if len(resources) == 0 {
+		resources = convert.Map(a.Held.Max(a.Waiting), func(amount fleet.Amount) string { return amount.Resource })
+	}
+	out.Used, out.Waiting, out.Borrowed = map[string]string{}, map[string]string{}, convert.AmountsProto(a.Borrowed())
+	for _, resource := range resources {
 		out.Used[resource] = fleet.FormatQuantity(resource, a.Held.Get(resource))
+		if waiting := a.Waiting.Get(resource); waiting > 0 {
+			out.Waiting[resource] = fleet.FormatQuantity(resource, waiting)
+		}
 	}
 	return out
 }

@@ -29,16 +29,17 @@ func (s *Service) Reserve(ctx context.Context, r *pb.ReserveRequest) (*pb.Reserv
 		Key: fleet.Key{Namespace: asked.workload.Namespace, Name: cmp.Or(r.GetName(), asked.name)}, Workload: asked.workload,
 		RequestID: r.GetRequestId(), Labels: r.GetLabels(), Annotations: r.GetAnnotations(), Nodes: r.GetNodes(), Manager: r.GetSource(),
 		// A batch system or an operator can say that work already runs. A user could only use that to get past the rules.
-		Running: access.FromContext(ctx).Role != access.User,
+		Running: !isUser(ctx), ByUser: isUser(ctx), Wait: r.GetWait(), Preempt: r.GetPreempt(),
 	}
-	var errTTL, errAssignments, errReplace error
+	var errTTL, errTimeLimit, errAssignments, errReplace error
+	request.TimeLimit, errTimeLimit = convert.Duration("timeLimit", r.GetTimeLimit())
 	request.TTL, errTTL = convert.Duration("ttl", r.GetTtl())
 	request.Assignments, errAssignments = convert.Assignments(asked.workload, r.GetAssignments())
 	request.Replace, errReplace = convert.Each("replace", r.GetReplace(), fleet.MaxMembers, func(victim *pb.ReservationRef) (ledger.Ref, error) {
 		key, err := convert.Key(cmp.Or(victim.GetNamespace(), request.Namespace), victim.GetName())
 		return ledger.Ref{Key: key, UID: victim.GetUid()}, cmp.Or(err, convert.Text("uid", victim.GetUid()))
 	})
-	if err := cmp.Or(convert.Name("name", request.Name), errTTL, convert.Text("requestId", request.RequestID), checkNotes(r),
+	if err := cmp.Or(convert.Name("name", request.Name), errTTL, errTimeLimit, convert.Text("requestId", request.RequestID), checkNotes(r),
 		checkNodeNames("nodes", request.Nodes), errAssignments, errReplace); err != nil {
 		return nil, err
 	}
@@ -52,7 +53,7 @@ func (s *Service) Reserve(ctx context.Context, r *pb.ReserveRequest) (*pb.Reserv
 	if err != nil {
 		return nil, explained(ctx, err)
 	}
-	out := reservationProto(ctx, granted)
+	out := s.currentProto(ctx, granted)
 	out.Warnings = asked.withWarnings(warnings)
 	return out, nil
 }
@@ -79,7 +80,7 @@ func (s *Service) Confirm(ctx context.Context, r *pb.ConfirmRequest) (*pb.Reserv
 		return nil, err
 	}
 	result, err := s.backend.Confirm(ctx, callerOf(ctx), ref)
-	return answer(ctx, result, err)
+	return s.answer(ctx, result, err)
 }
 
 // Renew gives a hold a full interval again.
@@ -90,7 +91,7 @@ func (s *Service) Renew(ctx context.Context, r *pb.RenewRequest) (*pb.Reservatio
 		return nil, err
 	}
 	result, err := s.backend.Renew(ctx, callerOf(ctx), ref, ttl)
-	return answer(ctx, result, err)
+	return s.answer(ctx, result, err)
 }
 
 // Release ends a reservation.
@@ -100,7 +101,7 @@ func (s *Service) Release(ctx context.Context, r *pb.ReleaseRequest) (*pb.Reserv
 		return nil, err
 	}
 	result, err := s.backend.Release(ctx, callerOf(ctx), ref)
-	return answer(ctx, result, err)
+	return s.answer(ctx, result, err)
 }
 
 // Resize drops, adds or replaces members, and moves no other.
@@ -164,7 +165,7 @@ func (s *Service) Observe(ctx context.Context, r *pb.ObserveRequest) (*pb.Reserv
 		request.Workload = nil
 	}
 	result, err := s.backend.Observe(ctx, callerOf(ctx), request)
-	return answer(ctx, result, err)
+	return s.answer(ctx, result, err)
 }
 
 // ownWorkload returns the workload that assignments refer to where the request
@@ -187,7 +188,7 @@ func (s *Service) GetReservation(ctx context.Context, r *pb.GetReservationReques
 	if err == nil && !rightsOf(access.FromContext(ctx)).AllowsReservation(found) {
 		return nil, errNotOnNode
 	}
-	return answer(ctx, found, err)
+	return s.answer(ctx, found, err)
 }
 
 // ListReservations lists the reservations that the caller may read.
@@ -199,7 +200,7 @@ func (s *Service) ListReservations(ctx context.Context, r *pb.ListReservationsRe
 	}
 	page, err := s.backend.ListReservations(ctx, history.ReservationFilter{
 		Namespace: r.GetNamespace(), Selector: selector, Node: r.GetNode(), Manager: r.GetSource(), IncludeEnded: r.GetIncludeEnded(),
-		Visible: rightsOf(access.FromContext(ctx)).AllowsReservation,
+		IncludeWaiting: r.GetIncludeWaiting(), OnlyWaiting: r.GetOnlyWaiting(), Visible: rightsOf(access.FromContext(ctx)).AllowsReservation,
 	}, request)
 	if err != nil {
 		return nil, err
@@ -210,7 +211,7 @@ func (s *Service) ListReservations(ctx context.Context, r *pb.ListReservationsRe
 		}
 	}
 	return &pb.ListReservationsResponse{
-		Reservations:  convert.Map(page.Items, func(r *fleet.Reservation) *pb.Reservation { return reservationProto(ctx, r) }),
+		Reservations:  convert.Map(page.Items, func(r *fleet.Reservation) *pb.Reservation { return s.currentProto(ctx, r) }),
 		NextPageToken: page.NextToken, Revision: page.Revision, Epoch: page.Epoch,
 	}, nil
 }
@@ -238,11 +239,18 @@ func refuseList(field, value string) error {
 	return nil
 }
 
-func answer(ctx context.Context, r *fleet.Reservation, err error) (*pb.Reservation, error) {
+func (s *Service) answer(ctx context.Context, r *fleet.Reservation, err error) (*pb.Reservation, error) {
 	if err != nil {
 		return nil, hideAbsence(ctx, err)
 	}
-	return reservationProto(ctx, r), nil
+	return s.currentProto(ctx, r), nil
+}
+
+// currentProto adds to a reservation where it stands in line.
+func (s *Service) currentProto(ctx context.Context, r *fleet.Reservation) *pb.Reservation {
+	out := reservationProto(ctx, r)
+	out.Waiting = waitingProto(r, s.backend.Line(), visibleTo(ctx))
+	return out
 }
 
 func reservationProto(ctx context.Context, r *fleet.Reservation) *pb.Reservation {
@@ -252,6 +260,7 @@ func reservationProto(ctx context.Context, r *fleet.Reservation) *pb.Reservation
 		CreateTime: timeProto(r.Created), Creator: r.Creator, EndTime: timeProto(r.Ended),
 		Ttl: convert.DurationProto(r.TTL), ExpireTime: timeProto(r.Expires),
 		Labels: r.Labels, Annotations: r.Annotations, Source: r.Manager,
+		TimeLimit: convert.DurationProto(r.TimeLimit), StartTime: timeProto(r.Started), Eviction: evictionProto(r, visibleTo(ctx)),
 	}
 }
 

@@ -150,3 +150,5 @@ func refOf(ctx context.Context, r guarded) (ledger.Ref, error) {
 	}
 	return ledger.Ref{Key: key, UID: r.GetUid()}, convert.Text("uid", r.GetUid())
 }
+
+func isUser(ctx context.Context) bool { return access.FromContext(ctx).Role == access.User }

@@ -20,11 +20,13 @@ func (s *Service) Watch(r *pb.WatchRequest, stream grpc.ServerStreamingServer[pb
 		return history.Kind(kind), convert.OneOf("", history.Kind(kind), history.KindNode, history.KindReservation, history.KindQuota)
 	})
 	if err := cmp.Or(checkNamespaceFilter(ctx, r.GetNamespace()), refuseList("namespace", r.GetNamespace()),
-		errSelector, errKinds, convert.Text("epoch", r.GetEpoch())); err != nil {
+		errSelector, errKinds,
+		convert.Text("epoch", r.GetEpoch()), convert.Text("name", r.GetName())); err != nil {
 		return err
 	}
 	request := history.WatchRequest{
 		From: r.FromRevision, Epoch: r.GetEpoch(), Kinds: kinds, Namespace: r.GetNamespace(), Selector: selector, Rights: rightsOf(access.FromContext(ctx)),
+		Name: r.GetName(), IncludeWaiting: r.GetIncludeWaiting(),
 	}
 	return s.backend.Watch(ctx, request, func(e history.Event) error { return stream.Send(eventProto(ctx, e)) })
 }

@@ -32,18 +32,21 @@ func (h *History) ListNodes(ctx context.Context, selector fleet.Selector, ask Pa
 	}.page(ctx, h, ask)
 }
 
-// ReservationFilter picks reservations. Its zero value picks every live one.
+// ReservationFilter picks reservations. Its zero value picks every one that is held or active.
 type ReservationFilter struct {
 	Namespace string
 	// Selector is matched against the reservation's labels and each group's.
-	Selector      fleet.Selector
-	Node, Manager string
-	IncludeEnded  bool
+	Selector                                  fleet.Selector
+	Node, Manager                             string
+	IncludeEnded, IncludeWaiting, OnlyWaiting bool
 	// Visible, if set, hides the reservations for which it is false.
 	Visible func(*fleet.Reservation) bool
 }
 
 func (f *ReservationFilter) matches(r *fleet.Reservation) bool {
+	if waits := r.Waiting != nil; waits != f.OnlyWaiting && !(waits && f.IncludeWaiting) {
+		return false
+	}
 	return (f.Namespace == "" || r.Namespace == f.Namespace) && (f.Manager == "" || r.Manager == f.Manager) &&
 		(f.Node == "" || r.On(f.Node)) && r.Matches(f.Selector) && (f.Visible == nil || f.Visible(r))
 }
@@ -67,19 +70,25 @@ func compareReservations(a, b *fleet.Reservation) int {
 	return cmp.Or(a.Compare(b.Key), cmp.Compare(a.CreateRevision, b.CreateRevision))
 }
 
-// after yields the matching reservations that follow one. Those that have ended,
-// and those on a named node, are few and are sorted first. The rest come from the snapshot's tree.
+// after yields the matching reservations that follow one. Those that have ended
+// or wait, and those on a named node, are few and are sorted first. The rest come from the snapshot's tree.
 func (f *ReservationFilter) after(s *ledger.Snapshot, last *fleet.Reservation) iter.Seq[*fleet.Reservation] {
 	wanted := func(r *fleet.Reservation) bool { return compareReservations(r, last) > 0 && f.matches(r) }
 	var few []*fleet.Reservation
 	if f.IncludeEnded {
 		few = slices.Collect(s.Ended())
 	}
+	if f.IncludeWaiting || f.OnlyWaiting {
+		few = slices.AppendSeq(few, s.Waiters())
+	}
 	rest := s.ReservationsFrom(last.Key)
-	if node := s.Snapshot.Node(f.Node); node != nil {
+	node := s.Snapshot.Node(f.Node)
+	if node != nil {
 		for _, m := range node.Members {
 			few = append(few, s.Reservation(m.Owner))
 		}
+	}
+	if node != nil || f.OnlyWaiting {
 		rest = slices.Values([]*fleet.Reservation(nil))
 	}
 	slices.SortFunc(few, compareReservations)

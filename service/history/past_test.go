@@ -32,9 +32,9 @@ func TestCompareNode(t *testing.T) {
 		from, to int64
 		want     string
 	}{
-		{"two past versions", 1, 2, "[{label rack a b}]"},
-		{"zero is the present", 1, 0, "[{label rack a c}]"},
-		{"backwards", 3, 2, "[{label rack c b}]"},
+		{"two past versions", 1, 2, "[{label rack a b false}]"},
+		{"zero is the present", 1, 0, "[{label rack a c false}]"},
+		{"backwards", 3, 2, "[{label rack c b false}]"},
 		{"a version with itself", 2, 2, "[]"},
 	} {
 		Equal(t, tc.name, fmt.Sprint(Must(r.CompareNode(r.Ctx, "a1", tc.from, tc.to))), tc.want)

@@ -33,6 +33,10 @@ type WatchRequest struct {
 	Namespace string
 	Selector  fleet.Selector
 	Rights    Rights
+	// Name, if given, limits reservations.
+	Name string
+	// IncludeWaiting shows the requests that wait. Without it one is added when it is granted.
+	IncludeWaiting bool
 }
 
 // Rights is what a caller's role lets it read. Its zero value is everything.
@@ -148,7 +152,8 @@ func (w *watcher) wantsNamespace(name string) bool {
 }
 
 func (w *watcher) unfiltered() bool {
-	return len(w.ask.Kinds) == 0 && w.ask.Namespace == "" && w.ask.Selector.IsEverything() && w.ask.Rights.Namespaces == nil && w.ask.Rights.Nodes == nil
+	return len(w.ask.Kinds) == 0 && w.ask.Namespace == "" && w.ask.Name == "" && w.ask.Selector.IsEverything() &&
+		w.ask.Rights.Namespaces == nil && w.ask.Rights.Nodes == nil
 }
 
 // logs returns those that have what the watcher wants.
@@ -250,7 +255,8 @@ func (w *watcher) shows(object journal.Record) bool {
 	case *journal.Node:
 		wanted = w.wants(KindNode) && w.ask.Selector.Matches(object.Labels)
 	case journal.Reservation:
-		wanted = w.wants(KindReservation) && w.wantsNamespace(object.Namespace) && object.Matches(w.ask.Selector)
+		wanted = w.wants(KindReservation) && w.wantsNamespace(object.Namespace) && object.Matches(w.ask.Selector) &&
+			(w.ask.Name == "" || w.ask.Name == object.Name) && (object.Waiting == nil || w.ask.IncludeWaiting)
 	case journal.Quota:
 		wanted = w.wants(KindQuota) && w.wantsNamespace(object.Namespace)
 	}

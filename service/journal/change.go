@@ -52,6 +52,10 @@ type Cause string
 // The causes.
 const (
 	CauseReserved  Cause = "reserved"
+	CauseQueued    Cause = "queued"
+	CauseEarmarked Cause = "earmarked"
+	CauseEvicted   Cause = "evicted"
+	CauseWithdrawn Cause = "withdrawn"
 	CauseConfirmed Cause = "confirmed"
 	CauseRenewed   Cause = "renewed"
 	CauseResized   Cause = "resized"

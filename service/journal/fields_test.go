@@ -95,7 +95,7 @@ func TestEveryFieldOfAReservationIsStored(t *testing.T) {
 		t.Fatal(err)
 	}
 	r := filled[fleet.Reservation](workload, fleet.Key{Namespace: "lab", Name: "job"})
-	r.Members[0].Group = 1
+	r.Members[0].Group, r.Waiting.Earmark[0].Group = 1, 1
 	checkStored(t, r, readBack(t, Reservation{r}, nil).Reservation)
 }
 

@@ -113,11 +113,15 @@ func decodeNamespace(in *stored.Namespace) Record {
 // Quota is a quota as a Record.
 type Quota struct{ *fleet.Quota }
 
-func (q Quota) key() string           { return recordKey(stored.Kind_KIND_QUOTA, q.Namespace) }
-func (q Quota) encode() proto.Message { return &stored.Quota{Namespace: q.Namespace, Hard: q.Hard} }
+func (q Quota) key() string { return recordKey(stored.Kind_KIND_QUOTA, q.Namespace) }
+func (q Quota) encode() proto.Message {
+	return &stored.Quota{Namespace: q.Namespace, Hard: q.Hard, Guaranteed: q.Guaranteed, Weight: q.Weight, MaxPriority: q.MaxPriority}
+}
 
 func decodeQuota(in *stored.Quota) Record {
-	return Quota{&fleet.Quota{Namespace: in.GetNamespace(), Hard: in.GetHard()}}
+	return Quota{&fleet.Quota{
+		Namespace: in.GetNamespace(), Hard: in.GetHard(), Guaranteed: in.GetGuaranteed(), Weight: in.GetWeight(), MaxPriority: in.GetMaxPriority(),
+	}}
 }
 
 // Equal reports whether two records would be stored alike.

@@ -30,11 +30,18 @@ func encodeReservation(r *fleet.Reservation, members []*fleet.Member, withDetail
 	out := &stored.Reservation{
 		Namespace: r.Namespace, Name: r.Name, Uid: r.UID, State: string(r.State), Source: r.Manager, Asked: digestBytes(r.Asked),
 		Revision: r.Revision, CreateRevision: r.CreateRevision, Created: nanos(r.Created), Ended: nanos(r.Ended), Creator: r.Creator,
-		Ttl: int64(r.TTL), Expires: nanos(r.Expires),
+		Ttl: int64(r.TTL), Expires: nanos(r.Expires), ConfirmBy: nanos(r.ConfirmBy),
+		ByUser: r.ByUser, TimeLimit: int64(r.TimeLimit), Started: nanos(r.Started),
 		Members: convert.Map(members, encodeMember), OmittedMembers: int32(len(r.Members) - len(members)), OmittedDetails: !withDetails,
 	}
 	if withDetails {
 		out.Workload, out.Labels, out.Annotations = []byte(r.Workload.Encoded), r.Labels, r.Annotations
+	}
+	if w := r.Waiting; w != nil {
+		out.Waiting = &stored.Waiting{Preempt: w.Preempt, Nodes: w.Nodes, Earmark: convert.Map(w.Earmark, encodeMember)}
+	}
+	if e := r.Eviction; e != nil {
+		out.Eviction = &stored.Eviction{Reason: string(e.Reason), ForNamespace: e.For.Namespace, ForName: e.For.Name, ForUid: e.ForUID, Since: nanos(e.Since)}
 	}
 	if r.Workload.Resized {
 		out.Sizes = convert.Map(r.Workload.Groups, func(g fleet.Group) *stored.GroupSize {
@@ -97,6 +104,8 @@ func decodeReservation(in, otherStored *stored.Reservation, other *fleet.Reserva
 		Revision: in.GetRevision(), CreateRevision: in.GetCreateRevision(), Created: timeFrom(in.GetCreated()), Ended: timeFrom(in.GetEnded()),
 		Creator: in.GetCreator(), Manager: in.GetSource(), Asked: digestFrom(in.GetAsked()),
 		TTL: time.Duration(in.GetTtl()), Expires: timeFrom(in.GetExpires()), Labels: in.GetLabels(), Annotations: in.GetAnnotations(),
+		ByUser: in.GetByUser(), TimeLimit: time.Duration(in.GetTimeLimit()), Started: timeFrom(in.GetStarted()), ConfirmBy: timeFrom(in.GetConfirmBy()),
+		Eviction: decodeEviction(in.GetEviction()),
 	}
 	if !isWhole(in) && other == nil {
 		return nil, damaged("reservation %s at revision %d is only a part of one", r.Key, r.Revision)
@@ -113,12 +122,13 @@ func decodeReservation(in, otherStored *stored.Reservation, other *fleet.Reserva
 	if other != nil && other.Workload.Equal(r.Workload) {
 		r.Workload = other.Workload // The omitted members can then be shared.
 	}
-	r.Members = make([]*fleet.Member, len(in.GetMembers()), len(in.GetMembers())+int(max(0, min(in.GetOmittedMembers(), fleet.MaxMembers))))
-	for i, member := range in.GetMembers() {
-		r.Members[i], err = decodeMember(r, member)
-		if err != nil {
-			return nil, err
-		}
+	r.Members, err = decodeMembers(r, in.GetMembers())
+	if w := in.GetWaiting(); w != nil && err == nil {
+		r.Waiting = &fleet.WaitingRequest{Preempt: w.GetPreempt(), Nodes: w.GetNodes()}
+		r.Waiting.Earmark, err = decodeMembers(r, w.GetEarmark())
+	}
+	if err != nil {
+		return nil, err
 	}
 	if in.GetOmittedMembers() > 0 {
 		addOmittedMembers(r, otherStored, other)
@@ -127,6 +137,24 @@ func decodeReservation(in, otherStored *stored.Reservation, other *fleet.Reserva
 		return nil, damaged("reservation %s at revision %d does not follow from revision %d", r.Key, r.Revision, otherStored.GetRevision())
 	}
 	return r, nil
+}
+
+func decodeMembers(r *fleet.Reservation, in []*stored.Member) (members []*fleet.Member, err error) {
+	members = make([]*fleet.Member, len(in))
+	for i := 0; i < len(in) && err == nil; i++ {
+		members[i], err = decodeMember(r, in[i])
+	}
+	return members, err
+}
+
+func decodeEviction(in *stored.Eviction) *fleet.Eviction {
+	if in == nil {
+		return nil
+	}
+	return &fleet.Eviction{
+		Reason: fleet.EvictionReason(in.GetReason()), Since: timeFrom(in.GetSince()),
+		For: fleet.Key{Namespace: in.GetForNamespace(), Name: in.GetForName()}, ForUID: in.GetForUid(),
+	}
 }
 
 // addOmittedMembers gives r those members of another version that the change between them left alone.

@@ -32,6 +32,8 @@ const (
 	ReasonOutcomeUnknown Reason = "OUTCOME_UNKNOWN"
 	ReasonNotReady       Reason = "NOT_READY"
 	ReasonPaused         Reason = "PAUSED"
+	ReasonWaiting        Reason = "WAITING"
+	ReasonLineFull       Reason = "LINE_FULL"
 )
 
 // ReasonOf returns the reason for a refusal by the ledger, or by the packages

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -159,6 +160,7 @@ func (t *Txn) toleratedUntil(m *fleet.Member, taint fleet.Taint) time.Duration {
 	case tolerations[at].For == nil:
 		return never
 	}
-	since := max(t.nodeTimers[m.Node].taintedAt[taint], t.Reservation(m.Owner).Created.Sub(t.start))
+	r := t.Reservation(m.Owner)
+	since := max(t.nodeTimers[m.Node].taintedAt[taint], cmp.Or(r.Started, r.Created).Sub(t.start))
 	return since + min(*tolerations[at].For, never-max(0, since))
 }

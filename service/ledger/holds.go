@@ -11,8 +11,8 @@ import (
 // Confirm turns a hold into an active reservation. Repeating it succeeds.
 func (l *Ledger) Confirm(ctx context.Context, by Caller, ref Ref) (*fleet.Reservation, error) {
 	return l.changeLive(ctx, by, ref, func(t *Txn, r *fleet.Reservation) (*fleet.Reservation, error) {
-		if r.State == fleet.Active {
-			return r, nil
+		if err := CheckGranted(r); err != nil || r.State == fleet.Active {
+			return r, err
 		}
 		next := r.Activated()
 		t.Save(r, next, journal.CauseConfirmed)
@@ -20,12 +20,12 @@ func (l *Ledger) Confirm(ctx context.Context, by Caller, ref Ref) (*fleet.Reserv
 	})
 }
 
-// Renew gives a hold a full interval again, and writes only if ttl is a new
-// one. It leaves an active reservation as it is.
+// Renew gives a hold or a waiter a full interval again, and writes only if ttl is a new
+// one. It leaves a reservation that has no ttl as it is.
 func (l *Ledger) Renew(ctx context.Context, by Caller, ref Ref, ttl time.Duration) (*fleet.Reservation, error) {
 	return l.changeLive(ctx, by, ref, func(t *Txn, r *fleet.Reservation) (*fleet.Reservation, error) {
 		switch {
-		case r.State == fleet.Active:
+		case r.TTL == 0:
 			return r, nil
 		case ttl == 0 || ttl == r.TTL:
 			return t.extendHold(r), nil
@@ -61,15 +61,19 @@ func (t *Txn) startHold(r *fleet.Reservation) {
 		r.Expires = time.Time{}
 		return
 	}
-	r.Expires = t.Now.Add(r.TTL)
-	t.timers.set(t.holdTimers[key], t.clock()+r.TTL)
+	interval := r.TTL
+	if !r.ConfirmBy.IsZero() {
+		interval = min(interval, r.ConfirmBy.Sub(t.Now))
+	}
+	r.Expires = t.Now.Add(interval)
+	t.timers.set(t.holdTimers[key], t.clock()+interval)
 }
 
 // extendHold gives a live hold a full interval, which is no change to its record.
 func (t *Txn) extendHold(r *fleet.Reservation) *fleet.Reservation {
 	next := new(*r)
 	t.startHold(next)
-	t.reservations.ReplaceOrInsert(next)
+	t.put(next)
 	t.snapshot = nil
 	return next
 }

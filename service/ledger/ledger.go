@@ -87,6 +87,9 @@ func (l *Ledger) Close() error {
 // Closed returns a channel that Close closes.
 func (l *Ledger) Closed() <-chan struct{} { return l.stopping.Done() }
 
+// Lifetime returns a context that Close cancels.
+func (l *Ledger) Lifetime() context.Context { return l.stopping }
+
 // Journal returns the ledger's journal, for reading. A failed commit replaces it.
 func (l *Ledger) Journal() *journal.Journal { return l.journal.Load() }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/topoplace/topoplace/service/fleet"
@@ -58,12 +59,13 @@ func restoreState(records *journal.State, levels []string) (*State, error) {
 		s.departed[n.Name] = n
 	}
 	for r := range journal.All[journal.Reservation](records) {
-		if _, twice := s.reservations.ReplaceOrInsert(r.Reservation); twice {
+		if s.Reservation(r.Key) != nil {
 			return nil, fmt.Errorf("%w: reservation %s is recorded twice", store.ErrDamaged, r.Key)
 		}
+		s.put(r.Reservation)
 	}
 	// Every member is without a node at first, and the nodes then take theirs.
-	for r := range ascend(s.reservations) {
+	for r := range s.Reservations() {
 		s.charge(r.Namespace, quota.Charge(r, r.Members))
 		s.indexNominee(r)
 		for _, m := range r.Members {
@@ -112,10 +114,11 @@ func (s *State) readEnded(ctx context.Context, j *journal.Journal) error {
 func (s *State) startTimers() {
 	s.start = time.Now()
 	t := &Txn{State: s, Now: s.start}
-	for r := range ascend(s.reservations.Clone()) {
+	for _, r := range slices.AppendSeq(slices.Collect(s.Reservations()), s.Waiters()) {
 		if r.TTL > 0 {
 			t.extendHold(r)
 		}
+		t.timeLimit(r)
 	}
 	for n := range ascend(s.nodes) {
 		t.timeTaints(n.Node)

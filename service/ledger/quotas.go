@@ -3,8 +3,6 @@ package ledger
 import (
 	"context"
 
-	"github.com/google/btree"
-
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/journal"
 	"github.com/topoplace/topoplace/service/quota"
@@ -25,6 +23,7 @@ func (l *Ledger) SetQuota(ctx context.Context, by Caller, q *fleet.Quota) (accou
 		}
 		account.Quota = q
 		t.putAccount(account)
+		t.lineVersion++
 		return nil
 	})
 	return account, err
@@ -40,33 +39,8 @@ func (l *Ledger) DeleteQuota(ctx context.Context, by Caller, namespace string) (
 		revision = t.log(&journal.Change{Cause: journal.CauseDeleted, Record: journal.Quota{Quota: account.Quota}, Deleted: true}).Revision
 		account.Quota = nil
 		t.putAccount(account)
+		t.lineVersion++
 		return nil
 	})
 	return revision, err
-}
-
-// Account returns a namespace's quota and what it holds.
-func (s *State) Account(namespace string) quota.Account { return findAccount(s.accounts, namespace) }
-
-func findAccount(accounts *btree.BTreeG[quota.Account], namespace string) quota.Account {
-	account, _ := accounts.Get(quota.Account{Namespace: namespace})
-	account.Namespace = namespace
-	return account
-}
-
-func (s *State) putAccount(a quota.Account) {
-	if a.Quota == nil && len(a.Held) == 0 {
-		s.accounts.Delete(a)
-	} else {
-		s.accounts.ReplaceOrInsert(a)
-	}
-}
-
-// charge adds to what a namespace holds. Negative amounts give back.
-func (s *State) charge(namespace string, amounts fleet.Resources) {
-	if len(amounts) > 0 {
-		account := s.Account(namespace)
-		account.Held = account.Held.Plus(amounts)
-		s.putAccount(account)
-	}
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/journal"
 	"github.com/topoplace/topoplace/service/place"
-	"github.com/topoplace/topoplace/service/quota"
 )
 
 // State is the ledger's memory. It runs ahead of the store by the changes that
@@ -21,13 +20,13 @@ type State struct {
 	// fleet has each node with its members. Nothing is solved on it.
 	fleet *place.Fleet
 
-	// The trees are copied on write, so a snapshot of one costs nothing.
-	nodes        *btree.BTreeG[*journal.Node]
-	reservations *btree.BTreeG[*fleet.Reservation]
-	accounts     *btree.BTreeG[quota.Account]
-	ended        window[*fleet.Reservation]
-	namespaces   map[string]*journal.Namespace
-	departed     map[string]*journal.DepartedNode
+	Holdings
+	lineVersion int64
+	// nodes is copied on write, so a snapshot of it costs nothing.
+	nodes      *btree.BTreeG[*journal.Node]
+	ended      window[*fleet.Reservation]
+	namespaces map[string]*journal.Namespace
+	departed   map[string]*journal.DepartedNode
 	// requests gives the revision that each remembered request id made.
 	requests map[fleet.Digest]int64
 
@@ -39,10 +38,10 @@ type State struct {
 	machines *simplelru.LRU[fleet.Digest, *fleet.Machine]
 
 	// start is the zero of the timers' monotonic clock.
-	start      time.Time
-	timers     timers
-	holdTimers map[fleet.Key]*timer
-	nodeTimers map[string]*nodeTimers
+	start                   time.Time
+	timers                  timers
+	holdTimers, limitTimers map[fleet.Key]*timer
+	nodeTimers              map[string]*nodeTimers
 
 	// snapshot is the last one taken, until the next change.
 	snapshot *Snapshot
@@ -51,20 +50,20 @@ type State struct {
 }
 
 func newState(levels []string) *State {
-	const treeDegree, sharedMachines = 16, 1024
+	const sharedMachines = 1024
 	machines, _ := simplelru.NewLRU[fleet.Digest, *fleet.Machine](sharedMachines, nil) // The size is positive.
 	return &State{
-		fleet:        place.New(levels),
-		nodes:        btree.NewG(treeDegree, func(a, b *journal.Node) bool { return a.Name < b.Name }),
-		reservations: btree.NewG(treeDegree, func(a, b *fleet.Reservation) bool { return a.Compare(b.Key) < 0 }),
-		accounts:     btree.NewG(treeDegree, func(a, b quota.Account) bool { return a.Namespace < b.Namespace }),
-		namespaces:   map[string]*journal.Namespace{},
-		departed:     map[string]*journal.DepartedNode{},
-		nodeless:     map[string][]*fleet.Member{},
-		machines:     machines,
-		nominees:     map[fleet.Key]struct{}{},
-		holdTimers:   map[fleet.Key]*timer{},
-		nodeTimers:   map[string]*nodeTimers{},
+		fleet:       place.New(levels),
+		nodes:       btree.NewG(treeDegree, func(a, b *journal.Node) bool { return a.Name < b.Name }),
+		Holdings:    NewHoldings(),
+		namespaces:  map[string]*journal.Namespace{},
+		departed:    map[string]*journal.DepartedNode{},
+		nodeless:    map[string][]*fleet.Member{},
+		machines:    machines,
+		nominees:    map[fleet.Key]struct{}{},
+		holdTimers:  map[fleet.Key]*timer{},
+		limitTimers: map[fleet.Key]*timer{},
+		nodeTimers:  map[string]*nodeTimers{},
 	}
 }
 
@@ -75,11 +74,10 @@ func ascend[T any](tree *btree.BTreeG[T]) iter.Seq[T] {
 // Revision returns that of the last change.
 func (s *State) Revision() int64 { return s.revision }
 
-// Reservation returns the live reservation of a name, or nil.
+// Reservation returns the live reservation of a name, or nil. It may be one that waits.
 func (s *State) Reservation(key fleet.Key) *fleet.Reservation {
 	s.probe.Key = key
-	r, _ := s.reservations.Get(&s.probe)
-	return r
+	return s.find(&s.probe)
 }
 
 // Node returns a node with its members, or nil.

@@ -22,7 +22,7 @@ func (l *Ledger) Status(ctx context.Context) (status Status, err error) {
 	err = l.Read(ctx, func(s *State) error {
 		status = Status{
 			Revision: s.revision, Epoch: s.epoch.ID, Paused: s.epoch.Paused,
-			Nodes: s.nodes.Len(), Reservations: s.reservations.Len(), Levels: s.fleet.Levels(),
+			Nodes: s.nodes.Len(), Reservations: s.ReservationCount(), Levels: s.fleet.Levels(),
 		}
 		return nil
 	})
@@ -45,6 +45,7 @@ func (l *Ledger) Resume(ctx context.Context, by Caller) (revision int64, err err
 			resumed := journal.Epoch{ID: t.epoch.ID}
 			t.log(&journal.Change{Cause: journal.CauseResumed, Record: resumed, Before: t.epoch})
 			t.epoch = resumed
+			t.lineVersion++
 			for key := range t.holdTimers {
 				t.extendHold(t.Reservation(key))
 			}

@@ -62,7 +62,7 @@ func (t *Txn) Finish() int64 {
 
 // Save records next in place of old, which is nil for a new reservation. It
 // moves the members that differ, whether or not they fit, charges the quota and
-// starts or stops the hold's timer. next must not be shared yet: Save completes it.
+// starts or stops its timers. next must not be shared yet: Save completes it.
 func (t *Txn) Save(old, next *fleet.Reservation, cause journal.Cause) *journal.Change {
 	c := t.log(&journal.Change{Cause: cause, Record: journal.Reservation{Reservation: next}, Deleted: !next.Live()})
 	next.Revision = c.Revision
@@ -76,11 +76,15 @@ func (t *Txn) Save(old, next *fleet.Reservation, cause journal.Cause) *journal.C
 	}
 	if c.Deleted {
 		next.Ended = t.Now
-		t.reservations.Delete(next)
 		t.noteEnded(next)
 	} else {
 		after = next.Members
-		t.reservations.ReplaceOrInsert(next)
+	}
+	if len(after) > 0 && (old == nil || old.State != next.State) {
+		next.Started = t.Now
+	}
+	if t.put(next) {
+		t.lineVersion++
 	}
 	if old != nil && !c.Deleted {
 		c.Before = journal.Reservation{Reservation: old}
@@ -88,6 +92,7 @@ func (t *Txn) Save(old, next *fleet.Reservation, cause journal.Cause) *journal.C
 	left, joined := t.moveMembers(before, after)
 	t.charge(next.Namespace, quota.Charge(next, joined).Minus(quota.Charge(next, left)))
 	t.timeHold(old, next)
+	t.timeLimit(next)
 	t.indexNominee(next)
 	return c
 }
@@ -100,9 +105,9 @@ func (t *Txn) End(r *fleet.Reservation, as fleet.State, cause journal.Cause) *fl
 	return &ended
 }
 
-// Grant saves a reservation whose members were just placed, and has the packing score learn from it.
-func (t *Txn) Grant(r *fleet.Reservation, request *journal.Request) {
-	c := t.Save(nil, r, journal.CauseReserved)
+// Grant saves a reservation whose members were just placed, and has the packing score learn from it. waiter is nil unless it has waited.
+func (t *Txn) Grant(waiter, r *fleet.Reservation, request *journal.Request) {
+	c := t.Save(waiter, r, journal.CauseReserved)
 	t.Remember(request, c)
 	c.Demand = t.fleet.Learn(r.Workload)
 	// The tally's examples may be earlier workloads. The log refers to this one, which it has anyway.

@@ -3,10 +3,13 @@ package scheduler
 import (
 	"cmp"
 	"context"
+	"slices"
+	"time"
 
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/queue"
 	"github.com/topoplace/topoplace/service/quota"
 )
 
@@ -18,6 +21,10 @@ type PlaceRequest struct {
 	Candidates int
 	// Preempt asks for victims where there is no room or no quota.
 	Preempt bool
+	// TimeLimit, Creator and ByUser decide, as in Reserve, which earmarks are in the way.
+	TimeLimit time.Duration
+	Creator   string
+	ByUser    bool
 }
 
 // Placement is where a workload would go, or why it would not.
@@ -43,6 +50,7 @@ func (s *Scheduler) Place(ctx context.Context, ask PlaceRequest) (*Placement, er
 	if detailed {
 		class = largeRead
 	}
+	s.yieldToLine(ctx)
 	p := &Placement{}
 	var read ledger.Outcome
 	if err := s.solvers.use(ctx, class, func(solver *solver) {
@@ -62,6 +70,10 @@ func (s *Scheduler) Place(ctx context.Context, ask PlaceRequest) (*Placement, er
 			return
 		}
 		solver.Apply(changes)
+		solver.bind(s.Line(), queue.Newcomer{
+			Account: account, Asked: quota.Most(ask.Workload), Priority: ask.Workload.Priority, ByUser: ask.ByUser, Creator: ask.Creator,
+			End: queue.EndOf(time.Now(), 0, ask.TimeLimit),
+		})
 		p.Solve(ctx, solver.Fleet, ask, account)
 		p.Paused = paused != nil
 		if p.Paused && p.NoFit == nil {
@@ -86,7 +98,12 @@ func (p *Placement) Solve(ctx context.Context, f *place.Fleet, ask PlaceRequest,
 	p.Candidates = f.Candidates(ctx, ask.Request, ask.Candidates)
 	if ask.Preempt && p.NoFit != nil && p.Snapshot != nil {
 		ask.Limit = account.Balance()
-		victims, _ := f.Victims(ctx, ask.Request)
+		victims, after := f.Victims(ctx, ask.Request)
+		for _, warning := range after.Warnings {
+			if !slices.Contains(p.Warnings, warning) {
+				p.Warnings = append(p.Warnings, warning)
+			}
+		}
 		for _, key := range victims {
 			p.Victims = append(p.Victims, ledger.Ref{Key: key, UID: p.Snapshot.Reservation(key).UID})
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/topoplace/topoplace/service/journal"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/queue"
 	"github.com/topoplace/topoplace/service/quota"
 )
 
@@ -37,7 +38,24 @@ type ReserveRequest struct {
 	Manager string
 	// Pod is the pod that a workload of one member stands for, if any.
 	Pod *fleet.Pod
+
+	// Wait joins the line where there is no room or quota now, and Preempt then has work of lower priority asked to leave.
+	Wait, Preempt bool
+	// TimeLimit is how long the work will run once it is active. Zero is no limit.
+	TimeLimit time.Duration
+	// ByUser limits the workload's priority to what its namespace's quota allows.
+	ByUser bool
 }
+
+// reservation returns what is asked for, without a state or members.
+func (r *ReserveRequest) reservation() *fleet.Reservation {
+	return &fleet.Reservation{
+		Key: r.Key, Workload: r.Workload, Labels: r.Labels, Annotations: r.Annotations, Manager: r.Manager, TTL: r.TTL, TimeLimit: r.TimeLimit, ByUser: r.ByUser,
+	}
+}
+
+// adopts reports that the request records work that already runs.
+func (r *ReserveRequest) adopts() bool { return r.Running && len(r.Assignments) > 0 }
 
 // Reserve places a workload and commits it. Asked again for a live name and the
 // same workload, or with a remembered request id, it returns the reservation as
@@ -46,14 +64,23 @@ func (s *Scheduler) Reserve(ctx context.Context, by ledger.Caller, ask ReserveRe
 	if ask.Workload.Size() == 0 {
 		return nil, nil, fleet.Invalid("workload", "has a count of zero, so there is nothing to reserve")
 	}
-	work := &reserveTask{ask: ask, request: ask.remembered()}
+	if err := ask.checkWaiting(); err != nil {
+		return nil, nil, err
+	}
+	work := &reserveTask{ask: ask, request: ask.remembered(), creator: by.Name}
 	err = s.run(ctx, by, classOf(ask.Workload.Size(), largeWrite), work)
+	if ask.Wait && timeMayMend(err) {
+		err = s.enqueue(ctx, by, work)
+	}
 	s.noteOutcome(by, ask.Key, ask.Workload, err)
+	r = work.result
 	if err != nil {
 		r, err = s.answerRepeated(ctx, by, ask.Key, err)
-		return r, nil, err
 	}
-	return work.result, work.warnings, nil
+	if err == nil && r.State == fleet.Waiting {
+		r, err = s.awaitStanding(ctx, r)
+	}
+	return r, work.warnings, err
 }
 
 // remembered returns what a retry with the same request id must repeat, or nil without an id.
@@ -72,6 +99,9 @@ func (r *ReserveRequest) remembered() *journal.Request {
 	for _, ref := range r.Replace {
 		options = append(options, fmt.Sprintf("replace %q %q %q", ref.Namespace, ref.Name, ref.UID))
 	}
+	if r.Wait || r.TimeLimit > 0 {
+		options = append(options, fmt.Sprintf("wait %t %t %d", r.Wait, r.Preempt, r.TimeLimit))
+	}
 	return &journal.Request{
 		ID: fleet.DigestOf(r.Namespace, r.RequestID), Content: fleet.DigestOf(r.Name, r.Workload.Encoded), Options: fleet.DigestOf(options...),
 	}
@@ -80,29 +110,25 @@ func (r *ReserveRequest) remembered() *journal.Request {
 type reserveTask struct {
 	ask     ReserveRequest
 	request *journal.Request
+	creator string
 
 	// account, victims and nominees are as of the last prepare.
 	account  quota.Account
 	victims  []*fleet.Reservation
 	nominees []*fleet.Member
+	// binding is as of the last solve.
+	binding queue.Binding
 
 	result   *fleet.Reservation
 	warnings []string
 }
 
 func (r *reserveTask) prepare(t *ledger.Txn) (done, moved bool, err error) {
-	if err := t.CheckFresh(r.request); err != nil {
-		return false, false, err
-	}
-	r.result, err = r.findRepeated(t)
-	if r.result != nil {
-		t.RememberUnchanged(r.request, r.result)
-	}
-	if r.result != nil || err != nil {
-		return true, false, err
+	if done, err := r.findAnswer(t); done || err != nil {
+		return done, false, err
 	}
 	// Adopting the jobs that a backup missed is how an operator gets ready to resume.
-	if adopts := r.ask.Running && len(r.ask.Assignments) > 0 && r.ask.TTL == 0; !adopts {
+	if !r.ask.adopts() || r.ask.TTL > 0 {
 		err = t.CheckGranting()
 	}
 	victims, errVictims := r.findVictims(t)
@@ -111,6 +137,18 @@ func (r *reserveTask) prepare(t *ledger.Txn) (done, moved bool, err error) {
 	moved = moved || !slices.Equal(nominees, r.nominees)
 	r.account, r.victims, r.nominees = t.Account(r.ask.Namespace), victims, nominees
 	return false, moved, cmp.Or(err, errVictims, t.CheckAssignments(r.ask.Workload, r.ask.Assignments))
+}
+
+// findAnswer reports whether the request repeats an earlier one, and so has its answer already.
+func (r *reserveTask) findAnswer(t *ledger.Txn) (found bool, err error) {
+	if err := t.CheckFresh(r.request); err != nil {
+		return false, err
+	}
+	r.result, err = r.findRepeated(t)
+	if r.result != nil {
+		t.RememberUnchanged(r.request, r.result)
+	}
+	return r.result != nil, err
 }
 
 // findRepeated returns the live reservation that the request asks for again, if any.
@@ -131,6 +169,10 @@ func (r *reserveTask) findRepeated(t *ledger.Txn) (*fleet.Reservation, error) {
 	if !repeats {
 		return nil, ledger.Errorf(ledger.ReasonNameTaken, "reservation %s exists with another workload", live.Key)
 	}
+	// A caller that knows nothing of waiting would take the answer for a grant.
+	if live.State == fleet.Waiting && !r.ask.Wait {
+		return nil, ledger.Errorf(ledger.ReasonNameTaken, "reservation %s exists, and waits for room", live.Key)
+	}
 	return live, nil
 }
 
@@ -144,6 +186,9 @@ func (r *reserveTask) findVictims(t *ledger.Txn) (victims []*fleet.Reservation, 
 			return nil, ledger.Errorf(ledger.ReasonNotFound, "reservation %s cannot be replaced: it is not live", ref.Key)
 		}
 		victim, err := t.Find(ref)
+		if err == nil {
+			err = ledger.CheckGranted(victim)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -165,7 +210,14 @@ func (r *reserveTask) freed() (freed fleet.Resources) {
 	return freed
 }
 
-func (r *reserveTask) solve(ctx context.Context, f *place.Fleet, budget *place.Budget) (place.Answer, error) {
+func (r *reserveTask) solve(ctx context.Context, s *solver, line *queue.Status, budget *place.Budget) (place.Answer, error) {
+	if r.ask.adopts() {
+		line = &queue.Status{} // Earmarks do not bind facts.
+	}
+	r.binding = s.bind(line, queue.Newcomer{
+		Account: r.account, Asked: quota.Most(r.ask.Workload), Priority: r.ask.Workload.Priority, ByUser: r.ask.ByUser, Creator: r.creator,
+		End: queue.EndOf(time.Now(), r.ask.TTL, r.ask.TimeLimit),
+	})
 	request := place.Request{
 		Workload: r.ask.Workload, Owner: r.ask.Key, Held: r.ask.TTL > 0, Nodes: r.ask.Nodes,
 		Assignments: r.ask.Assignments, Running: r.ask.Running, Budget: budget, Without: slices.Clone(r.nominees),
@@ -175,7 +227,7 @@ func (r *reserveTask) solve(ctx context.Context, f *place.Fleet, budget *place.B
 			request.Without = append(request.Without, victim.Members...)
 		}
 	}
-	plan, over := capacity.PlaceWithinQuota(ctx, f, request, r.account, r.freed())
+	plan, over := capacity.PlaceWithinQuota(ctx, s.Fleet, request, r.account, r.freed())
 	if over != nil {
 		return plan, over
 	}
@@ -189,17 +241,11 @@ func (r *reserveTask) commit(t *ledger.Txn, plan place.Answer) error {
 	for _, victim := range r.victims {
 		t.End(victim, fleet.Replaced, journal.CauseReplaced)
 	}
-	granted := &fleet.Reservation{
-		Key: r.ask.Key, State: fleet.Active, Workload: r.ask.Workload, Members: plan.Members,
-		Labels: r.ask.Labels, Annotations: r.ask.Annotations, Manager: r.ask.Manager,
-	}
-	if r.ask.TTL > 0 {
-		granted.State, granted.TTL = fleet.Held, r.ask.TTL
-	}
+	granted := r.ask.reservation().Granted(plan.Members, r.binding.ConfirmBy(plan.Members, r.ask.TimeLimit))
 	if r.ask.Pod != nil {
 		granted = granted.EditMembers(func(m *fleet.Member) { m.Pod = r.ask.Pod })
 	}
-	t.Grant(granted, r.request)
+	t.Grant(nil, granted, r.request)
 	r.result, r.warnings = t.Current(granted), plan.Warnings
 	return nil
 }

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/journal"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/queue"
 	"github.com/topoplace/topoplace/service/quota"
 )
 
@@ -76,6 +78,9 @@ func (r *resizeTask) prepare(t *ledger.Txn) (done, moved bool, err error) {
 		return false, false, err
 	}
 	old, err := t.Find(r.ask.Ref)
+	if err == nil {
+		err = ledger.CheckGranted(old)
+	}
 	if err != nil {
 		return false, false, err
 	}
@@ -86,14 +91,20 @@ func (r *resizeTask) prepare(t *ledger.Txn) (done, moved bool, err error) {
 	return false, moved, nil
 }
 
-func (r *resizeTask) solve(ctx context.Context, f *place.Fleet, budget *place.Budget) (place.Answer, error) {
+func (r *resizeTask) solve(ctx context.Context, s *solver, line *queue.Status, budget *place.Budget) (place.Answer, error) {
 	w, errCounts := r.old.Workload.WithCounts(r.ask.Counts)
 	change, errChange := r.change()
 	if err := cmp.Or(fleet.Under("counts", errCounts), errChange); err != nil {
 		return place.Answer{}, err
 	}
 	r.workload = w
-	return f.Resize(ctx, place.Request{Workload: w, Owner: r.old.Key, Held: r.old.State == fleet.Held, Without: r.nominees, Budget: budget}, change), nil
+	growth := queue.Newcomer{Account: r.account, Priority: w.Priority, ByUser: r.old.ByUser, Creator: r.old.Creator}
+	// A hold can be renewed, so only active work is sure to end in time.
+	if r.old.State == fleet.Active {
+		growth.End = r.old.End(time.Now())
+	}
+	s.bind(line, growth)
+	return s.Resize(ctx, place.Request{Workload: w, Owner: r.old.Key, Held: r.old.State == fleet.Held, Without: r.nominees, Budget: budget}, change), nil
 }
 
 type rank struct{ group, index int }

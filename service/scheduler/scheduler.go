@@ -1,4 +1,4 @@
-// Package scheduler answers Place, Reserve and Resize.
+// Package scheduler answers Place, Reserve and Resize, and runs the line.
 //
 // It solves off the ledger's lock, on mirrors of the fleet that keep their
 // caches warm, so that no request stalls another. A plan is rechecked as the
@@ -9,18 +9,22 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"sync"
 
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/journal"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/queue"
 )
 
 // Options configure a scheduler.
 type Options struct {
 	// OnRefusal, if set, is told of every Reserve and Resize that lacks room or quota.
 	OnRefusal func(Refusal)
+	Line      queue.Options
+	Logger    *slog.Logger
 }
 
 // Scheduler is safe for concurrent use.
@@ -29,6 +33,8 @@ type Scheduler struct {
 	options  Options
 	solvers  *solvers
 	refusals refusalLog
+	runner   lineRunner
+	empty    queue.EmptyFleet
 	// grants is held for reading while a plan commits. A request that keeps
 	// losing to others holds it for writing while it plans, and so cannot lose again.
 	grants sync.RWMutex
@@ -36,7 +42,9 @@ type Scheduler struct {
 
 // New returns a scheduler that works until the ledger is closed.
 func New(l *ledger.Ledger, o Options) *Scheduler {
+	o.Logger = cmp.Or(o.Logger, slog.Default())
 	s := &Scheduler{ledger: l, options: o, solvers: newSolvers(l.Levels()), refusals: newRefusalLog()}
+	s.startLine()
 	go s.refreshIdleSolvers()
 	return s
 }
@@ -47,8 +55,8 @@ type task interface {
 	// It checks all that needs no solving, and notes what the plan will rest on.
 	// done says that there is nothing to plan, and moved that an earlier plan is void.
 	prepare(t *ledger.Txn) (done, moved bool, err error)
-	// solve runs off the lock, and makes a plan. An error is a refusal.
-	solve(ctx context.Context, f *place.Fleet, budget *place.Budget) (place.Answer, error)
+	// solve runs off the lock, and makes a plan beside the earmarks that bind it. An error is a refusal.
+	solve(ctx context.Context, s *solver, line *queue.Status, budget *place.Budget) (place.Answer, error)
 	// commit runs under the lock, with a plan that still holds on its nodes.
 	// It changes nothing if it returns errConflict.
 	commit(t *ledger.Txn, plan place.Answer) error
@@ -66,6 +74,7 @@ const lossesBeforePrecedence = 2
 
 // run plans and commits a task, and returns once the outcome is on disk.
 func (s *Scheduler) run(ctx context.Context, by ledger.Caller, class requestClass, work task) error {
+	s.yieldToLine(ctx)
 	var outcome ledger.Outcome
 	// The solver is given back before the wait for the disk, so that many requests share one commit.
 	if err := s.solvers.use(ctx, class, func(solver *solver) {
@@ -160,7 +169,7 @@ func (a *attempt) solve(ctx context.Context, moved bool) (plan place.Answer, err
 	if displaced != nil && !moved {
 		plan = a.solver.Replan(ctx, *displaced)
 	} else {
-		plan, err = a.task.solve(ctx, a.solver.Fleet, a.budget)
+		plan, err = a.task.solve(ctx, a.solver, a.Line(), a.budget)
 	}
 	if err == nil && plan.NoFit != nil {
 		err = plan.NoFit

@@ -8,12 +8,20 @@ import (
 
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/queue"
 )
 
 // A solver is a mirror of the ledger's fleet, which one request uses at a time.
 type solver struct {
-	*place.Fleet
+	*queue.Mirror
 	cursor ledger.Cursor
+}
+
+// bind makes the room that is kept for those ahead of a request look taken.
+func (s *solver) bind(line *queue.Status, request queue.Newcomer) queue.Binding {
+	binding := line.BindingFor(request)
+	s.Bind(binding.Earmarks)
+	return binding
 }
 
 // A requestClass decides which solvers a request may use.
@@ -84,7 +92,7 @@ func (s *solvers) use(ctx context.Context, class requestClass, work func(*solver
 	}
 	lent := p.take()
 	if lent == nil {
-		lent = &solver{Fleet: place.New(s.levels)}
+		lent = &solver{Mirror: queue.NewMirror(s.levels)}
 	}
 	work(lent)
 	p.mu.Lock()

@@ -75,6 +75,10 @@ const (
 	ErrorReason_DEADLINE_EXCEEDED ErrorReason = 23
 	// UNIMPLEMENTED, HTTP 404 or 405: this server has no such method or route.
 	ErrorReason_UNKNOWN_METHOD ErrorReason = 24
+	// FAILED_PRECONDITION, HTTP 409: the reservation waits for room, and holds nothing yet.
+	ErrorReason_WAITING ErrorReason = 25
+	// FAILED_PRECONDITION, HTTP 409: the namespace has as many waiting requests as it may.
+	ErrorReason_LINE_FULL ErrorReason = 26
 )
 
 // Enum value maps for ErrorReason.
@@ -105,6 +109,8 @@ var (
 		22: "CANCELLED",
 		23: "DEADLINE_EXCEEDED",
 		24: "UNKNOWN_METHOD",
+		25: "WAITING",
+		26: "LINE_FULL",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED": 0,
@@ -132,6 +138,8 @@ var (
 		"CANCELLED":                22,
 		"DEADLINE_EXCEEDED":        23,
 		"UNKNOWN_METHOD":           24,
+		"WAITING":                  25,
+		"LINE_FULL":                26,
 	}
 )
 
@@ -166,7 +174,7 @@ var File_topoplace_v1_errors_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_errors_proto_rawDesc = "" +
 	"\n" +
-	"\x19topoplace/v1/errors.proto\x12\ftopoplace.v1*\xbe\x03\n" +
+	"\x19topoplace/v1/errors.proto\x12\ftopoplace.v1*\xda\x03\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\n" +
 	"\n" +
@@ -197,7 +205,9 @@ const file_topoplace_v1_errors_proto_rawDesc = "" +
 	"\bINTERNAL\x10\x15\x12\r\n" +
 	"\tCANCELLED\x10\x16\x12\x15\n" +
 	"\x11DEADLINE_EXCEEDED\x10\x17\x12\x12\n" +
-	"\x0eUNKNOWN_METHOD\x10\x18B=Z;github.com/topoplace/topoplace/gen/topoplace/v1;topoplacev1b\x06proto3"
+	"\x0eUNKNOWN_METHOD\x10\x18\x12\v\n" +
+	"\aWAITING\x10\x19\x12\r\n" +
+	"\tLINE_FULL\x10\x1aB=Z;github.com/topoplace/topoplace/gen/topoplace/v1;topoplacev1b\x06proto3"
 
 var (
 	file_topoplace_v1_errors_proto_rawDescOnce sync.Once

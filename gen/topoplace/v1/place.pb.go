@@ -9,6 +9,7 @@ package topoplacev1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -40,6 +41,8 @@ type PlaceRequest struct {
 	Preempt bool `protobuf:"varint,7,opt,name=preempt,proto3" json:"preempt,omitempty"`
 	// Answers as if every machine were empty and ran a kubelet with these settings.
 	WhatIfKubelet *KubeletSettings `protobuf:"bytes,8,opt,name=what_if_kubelet,json=whatIfKubelet,proto3" json:"what_if_kubelet,omitempty"`
+	// As in Reserve. Short work may use room that is kept for a waiting request.
+	TimeLimit *durationpb.Duration `protobuf:"bytes,10,opt,name=time_limit,json=timeLimit,proto3" json:"time_limit,omitempty"`
 	// The pod's name, by default the manifest's. Room that a cluster keeps for a nominated pod of this name counts as free.
 	Name          string `protobuf:"bytes,9,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -128,6 +131,13 @@ func (x *PlaceRequest) GetPreempt() bool {
 func (x *PlaceRequest) GetWhatIfKubelet() *KubeletSettings {
 	if x != nil {
 		return x.WhatIfKubelet
+	}
+	return nil
+}
+
+func (x *PlaceRequest) GetTimeLimit() *durationpb.Duration {
+	if x != nil {
+		return x.TimeLimit
 	}
 	return nil
 }
@@ -808,7 +818,7 @@ var File_topoplace_v1_place_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_place_proto_rawDesc = "" +
 	"\n" +
-	"\x18topoplace/v1/place.proto\x12\ftopoplace.v1\x1a\x1atopoplace/v1/kubelet.proto\x1a\x19topoplace/v1/member.proto\x1a\x1btopoplace/v1/workload.proto\"\xc1\x02\n" +
+	"\x18topoplace/v1/place.proto\x12\ftopoplace.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1atopoplace/v1/kubelet.proto\x1a\x19topoplace/v1/member.proto\x1a\x1btopoplace/v1/workload.proto\"\xfb\x02\n" +
 	"\fPlaceRequest\x122\n" +
 	"\bworkload\x18\x01 \x01(\v2\x16.topoplace.v1.WorkloadR\bworkload\x12\x1a\n" +
 	"\bmanifest\x18\x02 \x01(\tR\bmanifest\x12\x1c\n" +
@@ -819,7 +829,10 @@ const file_topoplace_v1_place_proto_rawDesc = "" +
 	"candidates\x12\x14\n" +
 	"\x05nodes\x18\x06 \x03(\tR\x05nodes\x12\x18\n" +
 	"\apreempt\x18\a \x01(\bR\apreempt\x12E\n" +
-	"\x0fwhat_if_kubelet\x18\b \x01(\v2\x1d.topoplace.v1.KubeletSettingsR\rwhatIfKubelet\x12\x12\n" +
+	"\x0fwhat_if_kubelet\x18\b \x01(\v2\x1d.topoplace.v1.KubeletSettingsR\rwhatIfKubelet\x128\n" +
+	"\n" +
+	"time_limit\x18\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\ttimeLimit\x12\x12\n" +
 	"\x04name\x18\t \x01(\tR\x04name\"\xe7\x02\n" +
 	"\rPlaceResponse\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x17\n" +
@@ -899,37 +912,39 @@ func file_topoplace_v1_place_proto_rawDescGZIP() []byte {
 
 var file_topoplace_v1_place_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_topoplace_v1_place_proto_goTypes = []any{
-	(*PlaceRequest)(nil),    // 0: topoplace.v1.PlaceRequest
-	(*PlaceResponse)(nil),   // 1: topoplace.v1.PlaceResponse
-	(*NoFit)(nil),           // 2: topoplace.v1.NoFit
-	(*CauseCount)(nil),      // 3: topoplace.v1.CauseCount
-	(*NodeVerdict)(nil),     // 4: topoplace.v1.NodeVerdict
-	(*DomainMiss)(nil),      // 5: topoplace.v1.DomainMiss
-	(*Candidate)(nil),       // 6: topoplace.v1.Candidate
-	(*Score)(nil),           // 7: topoplace.v1.Score
-	(*ReservationRef)(nil),  // 8: topoplace.v1.ReservationRef
-	(*Workload)(nil),        // 9: topoplace.v1.Workload
-	(*KubeletSettings)(nil), // 10: topoplace.v1.KubeletSettings
-	(*Member)(nil),          // 11: topoplace.v1.Member
+	(*PlaceRequest)(nil),        // 0: topoplace.v1.PlaceRequest
+	(*PlaceResponse)(nil),       // 1: topoplace.v1.PlaceResponse
+	(*NoFit)(nil),               // 2: topoplace.v1.NoFit
+	(*CauseCount)(nil),          // 3: topoplace.v1.CauseCount
+	(*NodeVerdict)(nil),         // 4: topoplace.v1.NodeVerdict
+	(*DomainMiss)(nil),          // 5: topoplace.v1.DomainMiss
+	(*Candidate)(nil),           // 6: topoplace.v1.Candidate
+	(*Score)(nil),               // 7: topoplace.v1.Score
+	(*ReservationRef)(nil),      // 8: topoplace.v1.ReservationRef
+	(*Workload)(nil),            // 9: topoplace.v1.Workload
+	(*KubeletSettings)(nil),     // 10: topoplace.v1.KubeletSettings
+	(*durationpb.Duration)(nil), // 11: google.protobuf.Duration
+	(*Member)(nil),              // 12: topoplace.v1.Member
 }
 var file_topoplace_v1_place_proto_depIdxs = []int32{
 	9,  // 0: topoplace.v1.PlaceRequest.workload:type_name -> topoplace.v1.Workload
 	10, // 1: topoplace.v1.PlaceRequest.what_if_kubelet:type_name -> topoplace.v1.KubeletSettings
-	11, // 2: topoplace.v1.PlaceResponse.members:type_name -> topoplace.v1.Member
-	2,  // 3: topoplace.v1.PlaceResponse.no_fit:type_name -> topoplace.v1.NoFit
-	4,  // 4: topoplace.v1.PlaceResponse.nodes:type_name -> topoplace.v1.NodeVerdict
-	6,  // 5: topoplace.v1.PlaceResponse.candidates:type_name -> topoplace.v1.Candidate
-	8,  // 6: topoplace.v1.PlaceResponse.victims:type_name -> topoplace.v1.ReservationRef
-	3,  // 7: topoplace.v1.NoFit.causes:type_name -> topoplace.v1.CauseCount
-	4,  // 8: topoplace.v1.NoFit.nearest:type_name -> topoplace.v1.NodeVerdict
-	5,  // 9: topoplace.v1.NoFit.domain:type_name -> topoplace.v1.DomainMiss
-	11, // 10: topoplace.v1.Candidate.member:type_name -> topoplace.v1.Member
-	7,  // 11: topoplace.v1.Candidate.scores:type_name -> topoplace.v1.Score
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	11, // 2: topoplace.v1.PlaceRequest.time_limit:type_name -> google.protobuf.Duration
+	12, // 3: topoplace.v1.PlaceResponse.members:type_name -> topoplace.v1.Member
+	2,  // 4: topoplace.v1.PlaceResponse.no_fit:type_name -> topoplace.v1.NoFit
+	4,  // 5: topoplace.v1.PlaceResponse.nodes:type_name -> topoplace.v1.NodeVerdict
+	6,  // 6: topoplace.v1.PlaceResponse.candidates:type_name -> topoplace.v1.Candidate
+	8,  // 7: topoplace.v1.PlaceResponse.victims:type_name -> topoplace.v1.ReservationRef
+	3,  // 8: topoplace.v1.NoFit.causes:type_name -> topoplace.v1.CauseCount
+	4,  // 9: topoplace.v1.NoFit.nearest:type_name -> topoplace.v1.NodeVerdict
+	5,  // 10: topoplace.v1.NoFit.domain:type_name -> topoplace.v1.DomainMiss
+	12, // 11: topoplace.v1.Candidate.member:type_name -> topoplace.v1.Member
+	7,  // 12: topoplace.v1.Candidate.scores:type_name -> topoplace.v1.Score
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_v1_place_proto_init() }

@@ -21,17 +21,27 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// A cap on what one namespace may hold.
+// What one namespace may hold, and can count on.
 type Quota struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The namespace.
 	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The most of each resource. One that is not named has no cap.
 	Hard map[string]string `protobuf:"bytes,2,rep,name=hard,proto3" json:"hard,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// What the namespace's live reservations hold of those resources.
+	// What the namespace's live reservations hold of the resources that the quota names, or of all if it names none.
 	Used map[string]string `protobuf:"bytes,3,rep,name=used,proto3" json:"used,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Likely mistakes, such as a resource that no node has. Only SetQuota gives them.
-	Warnings      []string `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []string `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// What it can always get back from those that borrow it.
+	Guaranteed map[string]string `protobuf:"bytes,5,rep,name=guaranteed,proto3" json:"guaranteed,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Its share of what no guarantee covers. Zero counts as 1.
+	Weight int32 `protobuf:"varint,6,opt,name=weight,proto3" json:"weight,omitempty"`
+	// The most that the priority of a caller with the role user counts for, against anyone else's work.
+	MaxPriority int32 `protobuf:"varint,7,opt,name=max_priority,json=maxPriority,proto3" json:"max_priority,omitempty"`
+	// What it holds beyond its guarantee.
+	Borrowed map[string]string `protobuf:"bytes,8,rep,name=borrowed,proto3" json:"borrowed,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// What its waiting requests ask for, of the same resources as used.
+	Waiting       map[string]string `protobuf:"bytes,9,rep,name=waiting,proto3" json:"waiting,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -94,13 +104,54 @@ func (x *Quota) GetWarnings() []string {
 	return nil
 }
 
-// Sets a namespace's caps. What it already holds stays.
+func (x *Quota) GetGuaranteed() map[string]string {
+	if x != nil {
+		return x.Guaranteed
+	}
+	return nil
+}
+
+func (x *Quota) GetWeight() int32 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
+func (x *Quota) GetMaxPriority() int32 {
+	if x != nil {
+		return x.MaxPriority
+	}
+	return 0
+}
+
+func (x *Quota) GetBorrowed() map[string]string {
+	if x != nil {
+		return x.Borrowed
+	}
+	return nil
+}
+
+func (x *Quota) GetWaiting() map[string]string {
+	if x != nil {
+		return x.Waiting
+	}
+	return nil
+}
+
+// Replaces a namespace's whole quota. What it already holds stays.
 type SetQuotaRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The namespace.
 	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The most of each resource.
-	Hard          map[string]string `protobuf:"bytes,2,rep,name=hard,proto3" json:"hard,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Hard map[string]string `protobuf:"bytes,2,rep,name=hard,proto3" json:"hard,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// What it can always get back. None of it may be above hard.
+	Guaranteed map[string]string `protobuf:"bytes,3,rep,name=guaranteed,proto3" json:"guaranteed,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Its share of what no guarantee covers. Zero counts as 1.
+	Weight int32 `protobuf:"varint,4,opt,name=weight,proto3" json:"weight,omitempty"`
+	// The most that the priority of a caller with the role user counts for, against anyone else's work.
+	MaxPriority   int32 `protobuf:"varint,5,opt,name=max_priority,json=maxPriority,proto3" json:"max_priority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -147,6 +198,27 @@ func (x *SetQuotaRequest) GetHard() map[string]string {
 		return x.Hard
 	}
 	return nil
+}
+
+func (x *SetQuotaRequest) GetGuaranteed() map[string]string {
+	if x != nil {
+		return x.Guaranteed
+	}
+	return nil
+}
+
+func (x *SetQuotaRequest) GetWeight() int32 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
+func (x *SetQuotaRequest) GetMaxPriority() int32 {
+	if x != nil {
+		return x.MaxPriority
+	}
+	return 0
 }
 
 // Lists every quota.
@@ -232,7 +304,7 @@ func (x *ListQuotasResponse) GetQuotas() []*Quota {
 	return nil
 }
 
-// Removes a namespace's caps.
+// Removes a namespace's quota.
 type DeleteQuotaRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The namespace.
@@ -328,22 +400,46 @@ var File_topoplace_v1_quota_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_quota_proto_rawDesc = "" +
 	"\n" +
-	"\x18topoplace/v1/quota.proto\x12\ftopoplace.v1\"\x99\x02\n" +
+	"\x18topoplace/v1/quota.proto\x12\ftopoplace.v1\"\xcc\x05\n" +
 	"\x05Quota\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x121\n" +
 	"\x04hard\x18\x02 \x03(\v2\x1d.topoplace.v1.Quota.HardEntryR\x04hard\x121\n" +
 	"\x04used\x18\x03 \x03(\v2\x1d.topoplace.v1.Quota.UsedEntryR\x04used\x12\x1a\n" +
-	"\bwarnings\x18\x04 \x03(\tR\bwarnings\x1a7\n" +
+	"\bwarnings\x18\x04 \x03(\tR\bwarnings\x12C\n" +
+	"\n" +
+	"guaranteed\x18\x05 \x03(\v2#.topoplace.v1.Quota.GuaranteedEntryR\n" +
+	"guaranteed\x12\x16\n" +
+	"\x06weight\x18\x06 \x01(\x05R\x06weight\x12!\n" +
+	"\fmax_priority\x18\a \x01(\x05R\vmaxPriority\x12=\n" +
+	"\bborrowed\x18\b \x03(\v2!.topoplace.v1.Quota.BorrowedEntryR\bborrowed\x12:\n" +
+	"\awaiting\x18\t \x03(\v2 .topoplace.v1.Quota.WaitingEntryR\awaiting\x1a7\n" +
 	"\tHardEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a7\n" +
 	"\tUsedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa5\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a=\n" +
+	"\x0fGuaranteedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
+	"\rBorrowedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
+	"\fWaitingEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xee\x02\n" +
 	"\x0fSetQuotaRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12;\n" +
-	"\x04hard\x18\x02 \x03(\v2'.topoplace.v1.SetQuotaRequest.HardEntryR\x04hard\x1a7\n" +
+	"\x04hard\x18\x02 \x03(\v2'.topoplace.v1.SetQuotaRequest.HardEntryR\x04hard\x12M\n" +
+	"\n" +
+	"guaranteed\x18\x03 \x03(\v2-.topoplace.v1.SetQuotaRequest.GuaranteedEntryR\n" +
+	"guaranteed\x12\x16\n" +
+	"\x06weight\x18\x04 \x01(\x05R\x06weight\x12!\n" +
+	"\fmax_priority\x18\x05 \x01(\x05R\vmaxPriority\x1a7\n" +
 	"\tHardEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a=\n" +
+	"\x0fGuaranteedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x13\n" +
 	"\x11ListQuotasRequest\"A\n" +
@@ -366,7 +462,7 @@ func file_topoplace_v1_quota_proto_rawDescGZIP() []byte {
 	return file_topoplace_v1_quota_proto_rawDescData
 }
 
-var file_topoplace_v1_quota_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_topoplace_v1_quota_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_topoplace_v1_quota_proto_goTypes = []any{
 	(*Quota)(nil),               // 0: topoplace.v1.Quota
 	(*SetQuotaRequest)(nil),     // 1: topoplace.v1.SetQuotaRequest
@@ -376,18 +472,26 @@ var file_topoplace_v1_quota_proto_goTypes = []any{
 	(*DeleteQuotaResponse)(nil), // 5: topoplace.v1.DeleteQuotaResponse
 	nil,                         // 6: topoplace.v1.Quota.HardEntry
 	nil,                         // 7: topoplace.v1.Quota.UsedEntry
-	nil,                         // 8: topoplace.v1.SetQuotaRequest.HardEntry
+	nil,                         // 8: topoplace.v1.Quota.GuaranteedEntry
+	nil,                         // 9: topoplace.v1.Quota.BorrowedEntry
+	nil,                         // 10: topoplace.v1.Quota.WaitingEntry
+	nil,                         // 11: topoplace.v1.SetQuotaRequest.HardEntry
+	nil,                         // 12: topoplace.v1.SetQuotaRequest.GuaranteedEntry
 }
 var file_topoplace_v1_quota_proto_depIdxs = []int32{
-	6, // 0: topoplace.v1.Quota.hard:type_name -> topoplace.v1.Quota.HardEntry
-	7, // 1: topoplace.v1.Quota.used:type_name -> topoplace.v1.Quota.UsedEntry
-	8, // 2: topoplace.v1.SetQuotaRequest.hard:type_name -> topoplace.v1.SetQuotaRequest.HardEntry
-	0, // 3: topoplace.v1.ListQuotasResponse.quotas:type_name -> topoplace.v1.Quota
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	6,  // 0: topoplace.v1.Quota.hard:type_name -> topoplace.v1.Quota.HardEntry
+	7,  // 1: topoplace.v1.Quota.used:type_name -> topoplace.v1.Quota.UsedEntry
+	8,  // 2: topoplace.v1.Quota.guaranteed:type_name -> topoplace.v1.Quota.GuaranteedEntry
+	9,  // 3: topoplace.v1.Quota.borrowed:type_name -> topoplace.v1.Quota.BorrowedEntry
+	10, // 4: topoplace.v1.Quota.waiting:type_name -> topoplace.v1.Quota.WaitingEntry
+	11, // 5: topoplace.v1.SetQuotaRequest.hard:type_name -> topoplace.v1.SetQuotaRequest.HardEntry
+	12, // 6: topoplace.v1.SetQuotaRequest.guaranteed:type_name -> topoplace.v1.SetQuotaRequest.GuaranteedEntry
+	0,  // 7: topoplace.v1.ListQuotasResponse.quotas:type_name -> topoplace.v1.Quota
+	8,  // [8:8] is the sub-list for method output_type
+	8,  // [8:8] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_v1_quota_proto_init() }
@@ -401,7 +505,7 @@ func file_topoplace_v1_quota_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_topoplace_v1_quota_proto_rawDesc), len(file_topoplace_v1_quota_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

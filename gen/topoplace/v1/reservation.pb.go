@@ -32,7 +32,7 @@ type Reservation struct {
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// Never reused.
 	Uid string `protobuf:"bytes,3,opt,name=uid,proto3" json:"uid,omitempty"`
-	// "held" or "active" while live; afterwards "released", "expired" or "replaced".
+	// "waiting", "held" or "active" while live; afterwards "released", "expired" or "replaced".
 	State string `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
 	// The members, by group and rank.
 	Members []*Member `protobuf:"bytes,5,rep,name=members,proto3" json:"members,omitempty"`
@@ -40,7 +40,7 @@ type Reservation struct {
 	Workload *Workload `protobuf:"bytes,6,opt,name=workload,proto3" json:"workload,omitempty"`
 	// The revision of the last change.
 	Revision int64 `protobuf:"varint,7,opt,name=revision,proto3" json:"revision,omitempty"`
-	// When it was granted.
+	// When it was granted, or joined the line.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	// Who asked for it.
 	Creator string `protobuf:"bytes,9,opt,name=creator,proto3" json:"creator,omitempty"`
@@ -59,7 +59,15 @@ type Reservation struct {
 	// Whether any member is degraded.
 	Degraded bool `protobuf:"varint,16,opt,name=degraded,proto3" json:"degraded,omitempty"`
 	// In the answer to Reserve or Resize: likely mistakes, and what was skipped or not checked.
-	Warnings      []string `protobuf:"bytes,17,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []string `protobuf:"bytes,17,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// How long the work will run, from start_time.
+	TimeLimit *durationpb.Duration `protobuf:"bytes,18,opt,name=time_limit,json=timeLimit,proto3" json:"time_limit,omitempty"`
+	// When it became active. A hold has the time of its grant until then.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// Set while it waits. Events do not have it, since the line moves without them.
+	Waiting *Waiting `protobuf:"bytes,20,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	// Set while its owner is asked to release it. It keeps what it holds until then.
+	Eviction      *Eviction `protobuf:"bytes,21,opt,name=eviction,proto3" json:"eviction,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -213,6 +221,198 @@ func (x *Reservation) GetWarnings() []string {
 	return nil
 }
 
+func (x *Reservation) GetTimeLimit() *durationpb.Duration {
+	if x != nil {
+		return x.TimeLimit
+	}
+	return nil
+}
+
+func (x *Reservation) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *Reservation) GetWaiting() *Waiting {
+	if x != nil {
+		return x.Waiting
+	}
+	return nil
+}
+
+func (x *Reservation) GetEviction() *Eviction {
+	if x != nil {
+		return x.Eviction
+	}
+	return nil
+}
+
+// Where a request stands in line, and why it has not started.
+type Waiting struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 1 for the first in line, across all namespaces. Zero until the server has ordered the line.
+	Position int32 `protobuf:"varint,1,opt,name=position,proto3" json:"position,omitempty"`
+	// "NO_ROOM", "EARMARKED", "EVICTIONS", "QUOTA_EXCEEDED", "TOO_FEW_NODES", "SEARCH_LIMIT" or "PAUSED".
+	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The reason in words.
+	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	// When time limits will have freed the room that is kept for it, if they say.
+	EstimatedStartTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=estimated_start_time,json=estimatedStartTime,proto3" json:"estimated_start_time,omitempty"`
+	// The nodes on which room is kept for it.
+	EarmarkedNodes []string `protobuf:"bytes,5,rep,name=earmarked_nodes,json=earmarkedNodes,proto3" json:"earmarked_nodes,omitempty"`
+	// Whether work of lower priority may be asked to leave for it.
+	Preempt       bool `protobuf:"varint,6,opt,name=preempt,proto3" json:"preempt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Waiting) Reset() {
+	*x = Waiting{}
+	mi := &file_topoplace_v1_reservation_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Waiting) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Waiting) ProtoMessage() {}
+
+func (x *Waiting) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_v1_reservation_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Waiting.ProtoReflect.Descriptor instead.
+func (*Waiting) Descriptor() ([]byte, []int) {
+	return file_topoplace_v1_reservation_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Waiting) GetPosition() int32 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
+func (x *Waiting) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Waiting) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *Waiting) GetEstimatedStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EstimatedStartTime
+	}
+	return nil
+}
+
+func (x *Waiting) GetEarmarkedNodes() []string {
+	if x != nil {
+		return x.EarmarkedNodes
+	}
+	return nil
+}
+
+func (x *Waiting) GetPreempt() bool {
+	if x != nil {
+		return x.Preempt
+	}
+	return false
+}
+
+// A request that the owner of a reservation stop its work and release it.
+type Eviction struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "preempted", "reclaimed" or "overdue".
+	Reason string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The members that are to leave.
+	Members []*MemberRef `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
+	// The waiting request that needs the room, if the caller may read its namespace.
+	Beneficiary *ReservationRef `protobuf:"bytes,3,opt,name=beneficiary,proto3" json:"beneficiary,omitempty"`
+	// When it was made.
+	Time          *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=time,proto3" json:"time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Eviction) Reset() {
+	*x = Eviction{}
+	mi := &file_topoplace_v1_reservation_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Eviction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Eviction) ProtoMessage() {}
+
+func (x *Eviction) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_v1_reservation_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Eviction.ProtoReflect.Descriptor instead.
+func (*Eviction) Descriptor() ([]byte, []int) {
+	return file_topoplace_v1_reservation_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Eviction) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Eviction) GetMembers() []*MemberRef {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+func (x *Eviction) GetBeneficiary() *ReservationRef {
+	if x != nil {
+		return x.Beneficiary
+	}
+	return nil
+}
+
+func (x *Eviction) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
 // Solves and commits in one step. It has either a workload or a manifest.
 type ReserveRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -239,14 +439,20 @@ type ReserveRequest struct {
 	// Reservations to end in the same commit. Stopping their work is the caller's job.
 	Replace []*ReservationRef `protobuf:"bytes,11,rep,name=replace,proto3" json:"replace,omitempty"`
 	// What manages the reservation: empty, "run" or "slurm".
-	Source        string `protobuf:"bytes,12,opt,name=source,proto3" json:"source,omitempty"`
+	Source string `protobuf:"bytes,12,opt,name=source,proto3" json:"source,omitempty"`
+	// Where there is no room or quota now, joins the line instead of failing. Release cancels. With a ttl it must be renewed while it waits.
+	Wait bool `protobuf:"varint,13,opt,name=wait,proto3" json:"wait,omitempty"`
+	// How long the work will run once it is active. Short work may use room that is kept for a waiting request.
+	TimeLimit *durationpb.Duration `protobuf:"bytes,14,opt,name=time_limit,json=timeLimit,proto3" json:"time_limit,omitempty"`
+	// While it waits, work of lower priority may be asked to leave.
+	Preempt       bool `protobuf:"varint,15,opt,name=preempt,proto3" json:"preempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReserveRequest) Reset() {
 	*x = ReserveRequest{}
-	mi := &file_topoplace_v1_reservation_proto_msgTypes[1]
+	mi := &file_topoplace_v1_reservation_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -258,7 +464,7 @@ func (x *ReserveRequest) String() string {
 func (*ReserveRequest) ProtoMessage() {}
 
 func (x *ReserveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_reservation_proto_msgTypes[1]
+	mi := &file_topoplace_v1_reservation_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -271,7 +477,7 @@ func (x *ReserveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReserveRequest.ProtoReflect.Descriptor instead.
 func (*ReserveRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_reservation_proto_rawDescGZIP(), []int{1}
+	return file_topoplace_v1_reservation_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ReserveRequest) GetName() string {
@@ -358,6 +564,27 @@ func (x *ReserveRequest) GetSource() string {
 	return ""
 }
 
+func (x *ReserveRequest) GetWait() bool {
+	if x != nil {
+		return x.Wait
+	}
+	return false
+}
+
+func (x *ReserveRequest) GetTimeLimit() *durationpb.Duration {
+	if x != nil {
+		return x.TimeLimit
+	}
+	return nil
+}
+
+func (x *ReserveRequest) GetPreempt() bool {
+	if x != nil {
+		return x.Preempt
+	}
+	return false
+}
+
 // Turns a hold into an active reservation. Repeating it succeeds.
 type ConfirmRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -373,7 +600,7 @@ type ConfirmRequest struct {
 
 func (x *ConfirmRequest) Reset() {
 	*x = ConfirmRequest{}
-	mi := &file_topoplace_v1_reservation_proto_msgTypes[2]
+	mi := &file_topoplace_v1_reservation_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -385,7 +612,7 @@ func (x *ConfirmRequest) String() string {
 func (*ConfirmRequest) ProtoMessage() {}
 
 func (x *ConfirmRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_reservation_proto_msgTypes[2]
+	mi := &file_topoplace_v1_reservation_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -398,7 +625,7 @@ func (x *ConfirmRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmRequest.ProtoReflect.Descriptor instead.
 func (*ConfirmRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_reservation_proto_rawDescGZIP(), []int{2}
+	return file_topoplace_v1_reservation_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ConfirmRequest) GetName() string {
@@ -439,7 +666,7 @@ type RenewRequest struct {
 
 func (x *RenewRequest) Reset() {
 	*x = RenewRequest{}
-	mi := &file_topoplace_v1_reservation_proto_msgTypes[3]
+	mi := &file_topoplace_v1_reservation_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -451,7 +678,7 @@ func (x *RenewRequest) String() string {
 func (*RenewRequest) ProtoMessage() {}
 
 func (x *RenewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_reservation_proto_msgTypes[3]
+	mi := &file_topoplace_v1_reservation_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -464,7 +691,7 @@ func (x *RenewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewRequest.ProtoReflect.Descriptor instead.
 func (*RenewRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_reservation_proto_rawDescGZIP(), []int{3}
+	return file_topoplace_v1_reservation_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *RenewRequest) GetName() string {
@@ -522,7 +749,7 @@ type ResizeRequest struct {
 
 func (x *ResizeRequest) Reset() {
 	*x = ResizeRequest{}
-	mi := &file_topoplace_v1_reservation_proto_msgTypes[4]
+	mi := &file_topoplace_v1_reservation_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -534,7 +761,7 @@ func (x *ResizeRequest) String() string {
 func (*ResizeRequest) ProtoMessage() {}
 
 func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_reservation_proto_msgTypes[4]
+	mi := &file_topoplace_v1_reservation_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -547,7 +774,7 @@ func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResizeRequest.ProtoReflect.Descriptor instead.
 func (*ResizeRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_reservation_proto_rawDescGZIP(), []int{4}
+	return file_topoplace_v1_reservation_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ResizeRequest) GetName() string {
@@ -639,7 +866,7 @@ type ObserveRequest struct {
 
 func (x *ObserveRequest) Reset() {
 	*x = ObserveRequest{}
-	mi := &file_topoplace_v1_reservation_proto_msgTypes[5]
+	mi := &file_topoplace_v1_reservation_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -651,7 +878,7 @@ func (x *ObserveRequest) String() string {
 func (*ObserveRequest) ProtoMessage() {}
 
 func (x *ObserveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_reservation_proto_msgTypes[5]
+	mi := &file_topoplace_v1_reservation_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -664,7 +891,7 @@ func (x *ObserveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObserveRequest.ProtoReflect.Descriptor instead.
 func (*ObserveRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_reservation_proto_rawDescGZIP(), []int{5}
+	return file_topoplace_v1_reservation_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ObserveRequest) GetName() string {
@@ -738,7 +965,7 @@ type ReleaseRequest struct {
 
 func (x *ReleaseRequest) Reset() {
 	*x = ReleaseRequest{}
-	mi := &file_topoplace_v1_reservation_proto_msgTypes[6]
+	mi := &file_topoplace_v1_reservation_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -750,7 +977,7 @@ func (x *ReleaseRequest) String() string {
 func (*ReleaseRequest) ProtoMessage() {}
 
 func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_reservation_proto_msgTypes[6]
+	mi := &file_topoplace_v1_reservation_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -763,7 +990,7 @@ func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_reservation_proto_rawDescGZIP(), []int{6}
+	return file_topoplace_v1_reservation_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ReleaseRequest) GetName() string {
@@ -800,7 +1027,7 @@ type GetReservationRequest struct {
 
 func (x *GetReservationRequest) Reset() {
 	*x = GetReservationRequest{}
-	mi := &file_topoplace_v1_reservation_proto_msgTypes[7]
+	mi := &file_topoplace_v1_reservation_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -812,7 +1039,7 @@ func (x *GetReservationRequest) String() string {
 func (*GetReservationRequest) ProtoMessage() {}
 
 func (x *GetReservationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_reservation_proto_msgTypes[7]
+	mi := &file_topoplace_v1_reservation_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -825,7 +1052,7 @@ func (x *GetReservationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetReservationRequest.ProtoReflect.Descriptor instead.
 func (*GetReservationRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_reservation_proto_rawDescGZIP(), []int{7}
+	return file_topoplace_v1_reservation_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GetReservationRequest) GetName() string {
@@ -858,14 +1085,18 @@ type ListReservationsRequest struct {
 	// The most reservations on a page. Zero is the server's default.
 	PageSize int32 `protobuf:"varint,6,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The previous page's token.
-	PageToken     string `protobuf:"bytes,7,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,7,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Also lists the requests that wait.
+	IncludeWaiting bool `protobuf:"varint,8,opt,name=include_waiting,json=includeWaiting,proto3" json:"include_waiting,omitempty"`
+	// Lists only those.
+	OnlyWaiting   bool `protobuf:"varint,9,opt,name=only_waiting,json=onlyWaiting,proto3" json:"only_waiting,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListReservationsRequest) Reset() {
 	*x = ListReservationsRequest{}
-	mi := &file_topoplace_v1_reservation_proto_msgTypes[8]
+	mi := &file_topoplace_v1_reservation_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -877,7 +1108,7 @@ func (x *ListReservationsRequest) String() string {
 func (*ListReservationsRequest) ProtoMessage() {}
 
 func (x *ListReservationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_reservation_proto_msgTypes[8]
+	mi := &file_topoplace_v1_reservation_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -890,7 +1121,7 @@ func (x *ListReservationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReservationsRequest.ProtoReflect.Descriptor instead.
 func (*ListReservationsRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_reservation_proto_rawDescGZIP(), []int{8}
+	return file_topoplace_v1_reservation_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListReservationsRequest) GetNamespace() string {
@@ -942,6 +1173,20 @@ func (x *ListReservationsRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListReservationsRequest) GetIncludeWaiting() bool {
+	if x != nil {
+		return x.IncludeWaiting
+	}
+	return false
+}
+
+func (x *ListReservationsRequest) GetOnlyWaiting() bool {
+	if x != nil {
+		return x.OnlyWaiting
+	}
+	return false
+}
+
 // One page of reservations.
 type ListReservationsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -959,7 +1204,7 @@ type ListReservationsResponse struct {
 
 func (x *ListReservationsResponse) Reset() {
 	*x = ListReservationsResponse{}
-	mi := &file_topoplace_v1_reservation_proto_msgTypes[9]
+	mi := &file_topoplace_v1_reservation_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -971,7 +1216,7 @@ func (x *ListReservationsResponse) String() string {
 func (*ListReservationsResponse) ProtoMessage() {}
 
 func (x *ListReservationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_reservation_proto_msgTypes[9]
+	mi := &file_topoplace_v1_reservation_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -984,7 +1229,7 @@ func (x *ListReservationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReservationsResponse.ProtoReflect.Descriptor instead.
 func (*ListReservationsResponse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_reservation_proto_rawDescGZIP(), []int{9}
+	return file_topoplace_v1_reservation_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListReservationsResponse) GetReservations() []*Reservation {
@@ -1019,7 +1264,7 @@ var File_topoplace_v1_reservation_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_reservation_proto_rawDesc = "" +
 	"\n" +
-	"\x1etopoplace/v1/reservation.proto\x12\ftopoplace.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19topoplace/v1/member.proto\x1a\x18topoplace/v1/place.proto\x1a\x1btopoplace/v1/workload.proto\"\xb7\x06\n" +
+	"\x1etopoplace/v1/reservation.proto\x12\ftopoplace.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19topoplace/v1/member.proto\x1a\x18topoplace/v1/place.proto\x1a\x1btopoplace/v1/workload.proto\"\x91\b\n" +
 	"\vReservation\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x10\n" +
@@ -1040,13 +1285,31 @@ const file_topoplace_v1_reservation_proto_rawDesc = "" +
 	"\vannotations\x18\x0e \x03(\v2*.topoplace.v1.Reservation.AnnotationsEntryR\vannotations\x12\x16\n" +
 	"\x06source\x18\x0f \x01(\tR\x06source\x12\x1a\n" +
 	"\bdegraded\x18\x10 \x01(\bR\bdegraded\x12\x1a\n" +
-	"\bwarnings\x18\x11 \x03(\tR\bwarnings\x1a9\n" +
+	"\bwarnings\x18\x11 \x03(\tR\bwarnings\x128\n" +
+	"\n" +
+	"time_limit\x18\x12 \x01(\v2\x19.google.protobuf.DurationR\ttimeLimit\x129\n" +
+	"\n" +
+	"start_time\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12/\n" +
+	"\awaiting\x18\x14 \x01(\v2\x15.topoplace.v1.WaitingR\awaiting\x122\n" +
+	"\beviction\x18\x15 \x01(\v2\x16.topoplace.v1.EvictionR\beviction\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
 	"\x10AnnotationsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8e\x05\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe8\x01\n" +
+	"\aWaiting\x12\x1a\n" +
+	"\bposition\x18\x01 \x01(\x05R\bposition\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\x12L\n" +
+	"\x14estimated_start_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x12estimatedStartTime\x12'\n" +
+	"\x0fearmarked_nodes\x18\x05 \x03(\tR\x0eearmarkedNodes\x12\x18\n" +
+	"\apreempt\x18\x06 \x01(\bR\apreempt\"\xc5\x01\n" +
+	"\bEviction\x12\x16\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\x121\n" +
+	"\amembers\x18\x02 \x03(\v2\x17.topoplace.v1.MemberRefR\amembers\x12>\n" +
+	"\vbeneficiary\x18\x03 \x01(\v2\x1c.topoplace.v1.ReservationRefR\vbeneficiary\x12.\n" +
+	"\x04time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"\xf6\x05\n" +
 	"\x0eReserveRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x122\n" +
@@ -1061,7 +1324,11 @@ const file_topoplace_v1_reservation_proto_rawDesc = "" +
 	"\vassignments\x18\n" +
 	" \x03(\v2\x18.topoplace.v1.AssignmentR\vassignments\x126\n" +
 	"\areplace\x18\v \x03(\v2\x1c.topoplace.v1.ReservationRefR\areplace\x12\x16\n" +
-	"\x06source\x18\f \x01(\tR\x06source\x1a9\n" +
+	"\x06source\x18\f \x01(\tR\x06source\x12\x12\n" +
+	"\x04wait\x18\r \x01(\bR\x04wait\x128\n" +
+	"\n" +
+	"time_limit\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\ttimeLimit\x12\x18\n" +
+	"\apreempt\x18\x0f \x01(\bR\apreempt\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
@@ -1112,7 +1379,7 @@ const file_topoplace_v1_reservation_proto_rawDesc = "" +
 	"\x03uid\x18\x03 \x01(\tR\x03uid\"I\n" +
 	"\x15GetReservationRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
-	"\tnamespace\x18\x02 \x01(\tR\tnamespace\"\xeb\x01\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\"\xb7\x02\n" +
 	"\x17ListReservationsRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12%\n" +
 	"\x0elabel_selector\x18\x02 \x01(\tR\rlabelSelector\x12\x12\n" +
@@ -1121,7 +1388,9 @@ const file_topoplace_v1_reservation_proto_rawDesc = "" +
 	"\rinclude_ended\x18\x05 \x01(\bR\fincludeEnded\x12\x1b\n" +
 	"\tpage_size\x18\x06 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\a \x01(\tR\tpageToken\"\xb3\x01\n" +
+	"page_token\x18\a \x01(\tR\tpageToken\x12'\n" +
+	"\x0finclude_waiting\x18\b \x01(\bR\x0eincludeWaiting\x12!\n" +
+	"\fonly_waiting\x18\t \x01(\bR\vonlyWaiting\"\xb3\x01\n" +
 	"\x18ListReservationsResponse\x12=\n" +
 	"\freservations\x18\x01 \x03(\v2\x19.topoplace.v1.ReservationR\freservations\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1a\n" +
@@ -1140,62 +1409,73 @@ func file_topoplace_v1_reservation_proto_rawDescGZIP() []byte {
 	return file_topoplace_v1_reservation_proto_rawDescData
 }
 
-var file_topoplace_v1_reservation_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_topoplace_v1_reservation_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_topoplace_v1_reservation_proto_goTypes = []any{
 	(*Reservation)(nil),              // 0: topoplace.v1.Reservation
-	(*ReserveRequest)(nil),           // 1: topoplace.v1.ReserveRequest
-	(*ConfirmRequest)(nil),           // 2: topoplace.v1.ConfirmRequest
-	(*RenewRequest)(nil),             // 3: topoplace.v1.RenewRequest
-	(*ResizeRequest)(nil),            // 4: topoplace.v1.ResizeRequest
-	(*ObserveRequest)(nil),           // 5: topoplace.v1.ObserveRequest
-	(*ReleaseRequest)(nil),           // 6: topoplace.v1.ReleaseRequest
-	(*GetReservationRequest)(nil),    // 7: topoplace.v1.GetReservationRequest
-	(*ListReservationsRequest)(nil),  // 8: topoplace.v1.ListReservationsRequest
-	(*ListReservationsResponse)(nil), // 9: topoplace.v1.ListReservationsResponse
-	nil,                              // 10: topoplace.v1.Reservation.LabelsEntry
-	nil,                              // 11: topoplace.v1.Reservation.AnnotationsEntry
-	nil,                              // 12: topoplace.v1.ReserveRequest.LabelsEntry
-	nil,                              // 13: topoplace.v1.ReserveRequest.AnnotationsEntry
-	nil,                              // 14: topoplace.v1.ResizeRequest.CountsEntry
-	nil,                              // 15: topoplace.v1.ObserveRequest.LabelsEntry
-	nil,                              // 16: topoplace.v1.ObserveRequest.AnnotationsEntry
-	(*Member)(nil),                   // 17: topoplace.v1.Member
-	(*Workload)(nil),                 // 18: topoplace.v1.Workload
-	(*timestamppb.Timestamp)(nil),    // 19: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),      // 20: google.protobuf.Duration
-	(*Assignment)(nil),               // 21: topoplace.v1.Assignment
-	(*ReservationRef)(nil),           // 22: topoplace.v1.ReservationRef
+	(*Waiting)(nil),                  // 1: topoplace.v1.Waiting
+	(*Eviction)(nil),                 // 2: topoplace.v1.Eviction
+	(*ReserveRequest)(nil),           // 3: topoplace.v1.ReserveRequest
+	(*ConfirmRequest)(nil),           // 4: topoplace.v1.ConfirmRequest
+	(*RenewRequest)(nil),             // 5: topoplace.v1.RenewRequest
+	(*ResizeRequest)(nil),            // 6: topoplace.v1.ResizeRequest
+	(*ObserveRequest)(nil),           // 7: topoplace.v1.ObserveRequest
+	(*ReleaseRequest)(nil),           // 8: topoplace.v1.ReleaseRequest
+	(*GetReservationRequest)(nil),    // 9: topoplace.v1.GetReservationRequest
+	(*ListReservationsRequest)(nil),  // 10: topoplace.v1.ListReservationsRequest
+	(*ListReservationsResponse)(nil), // 11: topoplace.v1.ListReservationsResponse
+	nil,                              // 12: topoplace.v1.Reservation.LabelsEntry
+	nil,                              // 13: topoplace.v1.Reservation.AnnotationsEntry
+	nil,                              // 14: topoplace.v1.ReserveRequest.LabelsEntry
+	nil,                              // 15: topoplace.v1.ReserveRequest.AnnotationsEntry
+	nil,                              // 16: topoplace.v1.ResizeRequest.CountsEntry
+	nil,                              // 17: topoplace.v1.ObserveRequest.LabelsEntry
+	nil,                              // 18: topoplace.v1.ObserveRequest.AnnotationsEntry
+	(*Member)(nil),                   // 19: topoplace.v1.Member
+	(*Workload)(nil),                 // 20: topoplace.v1.Workload
+	(*timestamppb.Timestamp)(nil),    // 21: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),      // 22: google.protobuf.Duration
 	(*MemberRef)(nil),                // 23: topoplace.v1.MemberRef
+	(*ReservationRef)(nil),           // 24: topoplace.v1.ReservationRef
+	(*Assignment)(nil),               // 25: topoplace.v1.Assignment
 }
 var file_topoplace_v1_reservation_proto_depIdxs = []int32{
-	17, // 0: topoplace.v1.Reservation.members:type_name -> topoplace.v1.Member
-	18, // 1: topoplace.v1.Reservation.workload:type_name -> topoplace.v1.Workload
-	19, // 2: topoplace.v1.Reservation.create_time:type_name -> google.protobuf.Timestamp
-	20, // 3: topoplace.v1.Reservation.ttl:type_name -> google.protobuf.Duration
-	19, // 4: topoplace.v1.Reservation.expire_time:type_name -> google.protobuf.Timestamp
-	19, // 5: topoplace.v1.Reservation.end_time:type_name -> google.protobuf.Timestamp
-	10, // 6: topoplace.v1.Reservation.labels:type_name -> topoplace.v1.Reservation.LabelsEntry
-	11, // 7: topoplace.v1.Reservation.annotations:type_name -> topoplace.v1.Reservation.AnnotationsEntry
-	18, // 8: topoplace.v1.ReserveRequest.workload:type_name -> topoplace.v1.Workload
-	20, // 9: topoplace.v1.ReserveRequest.ttl:type_name -> google.protobuf.Duration
-	12, // 10: topoplace.v1.ReserveRequest.labels:type_name -> topoplace.v1.ReserveRequest.LabelsEntry
-	13, // 11: topoplace.v1.ReserveRequest.annotations:type_name -> topoplace.v1.ReserveRequest.AnnotationsEntry
-	21, // 12: topoplace.v1.ReserveRequest.assignments:type_name -> topoplace.v1.Assignment
-	22, // 13: topoplace.v1.ReserveRequest.replace:type_name -> topoplace.v1.ReservationRef
-	20, // 14: topoplace.v1.RenewRequest.ttl:type_name -> google.protobuf.Duration
-	14, // 15: topoplace.v1.ResizeRequest.counts:type_name -> topoplace.v1.ResizeRequest.CountsEntry
-	23, // 16: topoplace.v1.ResizeRequest.replace:type_name -> topoplace.v1.MemberRef
-	23, // 17: topoplace.v1.ResizeRequest.drop:type_name -> topoplace.v1.MemberRef
-	18, // 18: topoplace.v1.ObserveRequest.workload:type_name -> topoplace.v1.Workload
-	21, // 19: topoplace.v1.ObserveRequest.assignments:type_name -> topoplace.v1.Assignment
-	15, // 20: topoplace.v1.ObserveRequest.labels:type_name -> topoplace.v1.ObserveRequest.LabelsEntry
-	16, // 21: topoplace.v1.ObserveRequest.annotations:type_name -> topoplace.v1.ObserveRequest.AnnotationsEntry
-	0,  // 22: topoplace.v1.ListReservationsResponse.reservations:type_name -> topoplace.v1.Reservation
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	19, // 0: topoplace.v1.Reservation.members:type_name -> topoplace.v1.Member
+	20, // 1: topoplace.v1.Reservation.workload:type_name -> topoplace.v1.Workload
+	21, // 2: topoplace.v1.Reservation.create_time:type_name -> google.protobuf.Timestamp
+	22, // 3: topoplace.v1.Reservation.ttl:type_name -> google.protobuf.Duration
+	21, // 4: topoplace.v1.Reservation.expire_time:type_name -> google.protobuf.Timestamp
+	21, // 5: topoplace.v1.Reservation.end_time:type_name -> google.protobuf.Timestamp
+	12, // 6: topoplace.v1.Reservation.labels:type_name -> topoplace.v1.Reservation.LabelsEntry
+	13, // 7: topoplace.v1.Reservation.annotations:type_name -> topoplace.v1.Reservation.AnnotationsEntry
+	22, // 8: topoplace.v1.Reservation.time_limit:type_name -> google.protobuf.Duration
+	21, // 9: topoplace.v1.Reservation.start_time:type_name -> google.protobuf.Timestamp
+	1,  // 10: topoplace.v1.Reservation.waiting:type_name -> topoplace.v1.Waiting
+	2,  // 11: topoplace.v1.Reservation.eviction:type_name -> topoplace.v1.Eviction
+	21, // 12: topoplace.v1.Waiting.estimated_start_time:type_name -> google.protobuf.Timestamp
+	23, // 13: topoplace.v1.Eviction.members:type_name -> topoplace.v1.MemberRef
+	24, // 14: topoplace.v1.Eviction.beneficiary:type_name -> topoplace.v1.ReservationRef
+	21, // 15: topoplace.v1.Eviction.time:type_name -> google.protobuf.Timestamp
+	20, // 16: topoplace.v1.ReserveRequest.workload:type_name -> topoplace.v1.Workload
+	22, // 17: topoplace.v1.ReserveRequest.ttl:type_name -> google.protobuf.Duration
+	14, // 18: topoplace.v1.ReserveRequest.labels:type_name -> topoplace.v1.ReserveRequest.LabelsEntry
+	15, // 19: topoplace.v1.ReserveRequest.annotations:type_name -> topoplace.v1.ReserveRequest.AnnotationsEntry
+	25, // 20: topoplace.v1.ReserveRequest.assignments:type_name -> topoplace.v1.Assignment
+	24, // 21: topoplace.v1.ReserveRequest.replace:type_name -> topoplace.v1.ReservationRef
+	22, // 22: topoplace.v1.ReserveRequest.time_limit:type_name -> google.protobuf.Duration
+	22, // 23: topoplace.v1.RenewRequest.ttl:type_name -> google.protobuf.Duration
+	16, // 24: topoplace.v1.ResizeRequest.counts:type_name -> topoplace.v1.ResizeRequest.CountsEntry
+	23, // 25: topoplace.v1.ResizeRequest.replace:type_name -> topoplace.v1.MemberRef
+	23, // 26: topoplace.v1.ResizeRequest.drop:type_name -> topoplace.v1.MemberRef
+	20, // 27: topoplace.v1.ObserveRequest.workload:type_name -> topoplace.v1.Workload
+	25, // 28: topoplace.v1.ObserveRequest.assignments:type_name -> topoplace.v1.Assignment
+	17, // 29: topoplace.v1.ObserveRequest.labels:type_name -> topoplace.v1.ObserveRequest.LabelsEntry
+	18, // 30: topoplace.v1.ObserveRequest.annotations:type_name -> topoplace.v1.ObserveRequest.AnnotationsEntry
+	0,  // 31: topoplace.v1.ListReservationsResponse.reservations:type_name -> topoplace.v1.Reservation
+	32, // [32:32] is the sub-list for method output_type
+	32, // [32:32] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_v1_reservation_proto_init() }
@@ -1212,7 +1492,7 @@ func file_topoplace_v1_reservation_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_topoplace_v1_reservation_proto_rawDesc), len(file_topoplace_v1_reservation_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -35,6 +35,10 @@ type WatchRequest struct {
 	Namespace string `protobuf:"bytes,4,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// Only nodes and reservations that match this selector, in kubectl's syntax.
 	LabelSelector string `protobuf:"bytes,5,opt,name=label_selector,json=labelSelector,proto3" json:"label_selector,omitempty"`
+	// Also shows the requests that wait. Without it one is "added" when it is granted.
+	IncludeWaiting bool `protobuf:"varint,6,opt,name=include_waiting,json=includeWaiting,proto3" json:"include_waiting,omitempty"`
+	// Only reservations of this name.
+	Name          string `protobuf:"bytes,7,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -100,6 +104,20 @@ func (x *WatchRequest) GetNamespace() string {
 func (x *WatchRequest) GetLabelSelector() string {
 	if x != nil {
 		return x.LabelSelector
+	}
+	return ""
+}
+
+func (x *WatchRequest) GetIncludeWaiting() bool {
+	if x != nil {
+		return x.IncludeWaiting
+	}
+	return false
+}
+
+func (x *WatchRequest) GetName() string {
+	if x != nil {
+		return x.Name
 	}
 	return ""
 }
@@ -403,13 +421,15 @@ var File_topoplace_v1_watch_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_watch_proto_rawDesc = "" +
 	"\n" +
-	"\x18topoplace/v1/watch.proto\x12\ftopoplace.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17topoplace/v1/node.proto\x1a\x18topoplace/v1/quota.proto\x1a\x1etopoplace/v1/reservation.proto\"\xbb\x01\n" +
+	"\x18topoplace/v1/watch.proto\x12\ftopoplace.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17topoplace/v1/node.proto\x1a\x18topoplace/v1/quota.proto\x1a\x1etopoplace/v1/reservation.proto\"\xf8\x01\n" +
 	"\fWatchRequest\x12(\n" +
 	"\rfrom_revision\x18\x01 \x01(\x03H\x00R\ffromRevision\x88\x01\x01\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\tR\x05epoch\x12\x14\n" +
 	"\x05kinds\x18\x03 \x03(\tR\x05kinds\x12\x1c\n" +
 	"\tnamespace\x18\x04 \x01(\tR\tnamespace\x12%\n" +
-	"\x0elabel_selector\x18\x05 \x01(\tR\rlabelSelectorB\x10\n" +
+	"\x0elabel_selector\x18\x05 \x01(\tR\rlabelSelector\x12'\n" +
+	"\x0finclude_waiting\x18\x06 \x01(\bR\x0eincludeWaiting\x12\x12\n" +
+	"\x04name\x18\a \x01(\tR\x04nameB\x10\n" +
 	"\x0e_from_revision\"\xc9\x02\n" +
 	"\x05Event\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x12\n" +

@@ -36,6 +36,8 @@ var commands = map[string]func(*call) (string, error){
 	"import":  (*call).importChunk,
 	"show":    (*call).showNode,
 	"quota":   (*call).setQuota,
+	"line":    (*call).line,
+	"evicted": (*call).evicted,
 
 	"place":   (*call).place,
 	"reserve": (*call).reserve,
@@ -134,7 +136,7 @@ func (c *call) showNode() (string, error) {
 	return joined(c.subjects[1:], " ", func(fact string) string { return facts[fact] }), nil
 }
 
-// setQuota is "quota NAMESPACE | CAPS", or with "delete" for the caps, and answers with what the namespace holds.
+// setQuota is "quota NAMESPACE | CAPS | guaranteed", or with "delete" for the caps, and answers with what the namespace holds.
 func (c *call) setQuota() (string, error) {
 	if c.has("delete") {
 		return "", ErrorOf(c.DeleteQuota(c.Ctx, Alice, c.name()))
@@ -145,8 +147,32 @@ func (c *call) setQuota() (string, error) {
 		resource := fleettest.Resources(name + "=1")[0].Resource
 		hard[resource] = fleettest.Resources(word).Get(resource)
 	}
-	account, err := c.SetQuota(c.Ctx, Alice, &fleet.Quota{Namespace: c.name(), Hard: hard})
+	q := &fleet.Quota{Namespace: c.name(), Hard: hard}
+	if c.has("guaranteed") {
+		q.Hard, q.Guaranteed = nil, hard
+	}
+	account, err := c.SetQuota(c.Ctx, Alice, q)
 	return account.Held.String(), err
+}
+
+// line lists the waiters in order, each with its cause.
+func (c *call) line() (string, error) {
+	snapshot, err := c.Snapshot(c.Ctx)
+	if err != nil {
+		return "", err
+	}
+	line := c.Line()
+	waiters := slices.SortedFunc(snapshot.Waiters(), func(a, b *fleet.Reservation) int { return line.StandingOf(a).Position - line.StandingOf(b).Position })
+	return joined(waiters, ", ", func(r *fleet.Reservation) string { return r.Name + " " + string(line.StandingOf(r).Cause) }), nil
+}
+
+// evicted lists the reservations that are asked to leave, each with its reason.
+func (c *call) evicted() (string, error) {
+	snapshot, err := c.Snapshot(c.Ctx)
+	if err != nil {
+		return "", err
+	}
+	return joined(slices.Collect(snapshot.Evicted()), ", ", func(r *fleet.Reservation) string { return r.Name + " " + string(r.Eviction.Reason) }), nil
 }
 
 // place is "place | WORKLOAD | preempt". Victims follow the reason for a refusal.
@@ -172,6 +198,7 @@ func (c *call) reserve() (string, error) {
 		Key: key, Workload: Job(key.Namespace, c.spec), TTL: c.duration("ttl"), RequestID: c.options["id"], Nodes: c.list("nodes"),
 		Labels: c.labels("label"), Annotations: c.labels("note"), Manager: c.options["manager"],
 		Assignments: c.assignments(), Running: c.has("running"), Replace: convert.Map(c.list("replace"), Ref),
+		Wait: c.has("wait"), Preempt: c.has("preempt"), TimeLimit: c.duration("limit"), ByUser: c.has("user"),
 	})
 	return spellReservation(r, err)
 }
@@ -204,6 +231,7 @@ func (c *call) events() (string, error) {
 	ask := history.WatchRequest{
 		Kinds:     convert.Map(c.list("kinds"), func(kind string) history.Kind { return history.Kind(kind) }),
 		Namespace: c.options["namespace"], Selector: Must(convert.ParseSelector(c.options["selector"])), Epoch: c.options["epoch"],
+		IncludeWaiting: c.has("waiting"), Name: c.options["name"],
 	}
 	if c.has("agent") {
 		ask.Rights.Nodes = func(node string) bool { return node == c.options["agent"] }
@@ -239,6 +267,7 @@ func pages[T any](size int, read func(history.PageRequest) (history.Page[T], err
 func (c *call) listReservations() (string, error) {
 	filter := history.ReservationFilter{
 		Namespace: c.options["namespace"], Node: c.options["node"], Manager: c.options["manager"], IncludeEnded: c.has("ended"),
+		IncludeWaiting: c.has("waiting"), OnlyWaiting: c.has("onlyWaiting"),
 		Selector: Must(convert.ParseSelector(c.options["selector"])),
 	}
 	return pages(c.number("size"), func(ask history.PageRequest) (history.Page[*fleet.Reservation], error) {

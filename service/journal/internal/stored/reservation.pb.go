@@ -30,7 +30,7 @@ type Reservation struct {
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// Never reused.
 	Uid string `protobuf:"bytes,3,opt,name=uid,proto3" json:"uid,omitempty"`
-	// "held", "active", "released", "expired" or "replaced".
+	// "waiting", "held", "active", "released", "expired" or "replaced".
 	State string `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
 	// The normalized topoplace.v1.Workload.
 	Workload []byte `protobuf:"bytes,5,opt,name=workload,proto3" json:"workload,omitempty"`
@@ -40,7 +40,7 @@ type Reservation struct {
 	Revision int64 `protobuf:"varint,7,opt,name=revision,proto3" json:"revision,omitempty"`
 	// The revision of the first.
 	CreateRevision int64 `protobuf:"varint,8,opt,name=create_revision,json=createRevision,proto3" json:"create_revision,omitempty"`
-	// When it was granted, in nanoseconds since 1970.
+	// When it was granted or joined the line, in nanoseconds since 1970.
 	Created int64 `protobuf:"fixed64,9,opt,name=created,proto3" json:"created,omitempty"`
 	// When it ended, likewise.
 	Ended int64 `protobuf:"fixed64,10,opt,name=ended,proto3" json:"ended,omitempty"`
@@ -64,8 +64,20 @@ type Reservation struct {
 	OmittedMembers int32 `protobuf:"varint,19,opt,name=omitted_members,json=omittedMembers,proto3" json:"omitted_members,omitempty"`
 	// In a change: whether the workload, labels and annotations are left out likewise.
 	OmittedDetails bool `protobuf:"varint,20,opt,name=omitted_details,json=omittedDetails,proto3" json:"omitted_details,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Whether its creator had the role user.
+	ByUser bool `protobuf:"varint,21,opt,name=by_user,json=byUser,proto3" json:"by_user,omitempty"`
+	// How long the work will run, in nanoseconds.
+	TimeLimit int64 `protobuf:"varint,22,opt,name=time_limit,json=timeLimit,proto3" json:"time_limit,omitempty"`
+	// When it was granted or confirmed, in nanoseconds since 1970.
+	Started int64 `protobuf:"fixed64,23,opt,name=started,proto3" json:"started,omitempty"`
+	// The time past which a backfilled hold cannot be renewed, likewise.
+	ConfirmBy int64 `protobuf:"fixed64,24,opt,name=confirm_by,json=confirmBy,proto3" json:"confirm_by,omitempty"`
+	// Set until a request that waits is granted.
+	Waiting *Waiting `protobuf:"bytes,25,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	// Set while its owner is asked to release it.
+	Eviction      *Eviction `protobuf:"bytes,26,opt,name=eviction,proto3" json:"eviction,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Reservation) Reset() {
@@ -238,6 +250,194 @@ func (x *Reservation) GetOmittedDetails() bool {
 	return false
 }
 
+func (x *Reservation) GetByUser() bool {
+	if x != nil {
+		return x.ByUser
+	}
+	return false
+}
+
+func (x *Reservation) GetTimeLimit() int64 {
+	if x != nil {
+		return x.TimeLimit
+	}
+	return 0
+}
+
+func (x *Reservation) GetStarted() int64 {
+	if x != nil {
+		return x.Started
+	}
+	return 0
+}
+
+func (x *Reservation) GetConfirmBy() int64 {
+	if x != nil {
+		return x.ConfirmBy
+	}
+	return 0
+}
+
+func (x *Reservation) GetWaiting() *Waiting {
+	if x != nil {
+		return x.Waiting
+	}
+	return nil
+}
+
+func (x *Reservation) GetEviction() *Eviction {
+	if x != nil {
+		return x.Eviction
+	}
+	return nil
+}
+
+// What a request that waits has asked for, beside its workload.
+type Waiting struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whether work of lower priority may be asked to leave.
+	Preempt bool `protobuf:"varint,1,opt,name=preempt,proto3" json:"preempt,omitempty"`
+	// The nodes that it may use, or none for all.
+	Nodes []string `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// The place that is kept for it, once that is locked.
+	Earmark       []*Member `protobuf:"bytes,3,rep,name=earmark,proto3" json:"earmark,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Waiting) Reset() {
+	*x = Waiting{}
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Waiting) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Waiting) ProtoMessage() {}
+
+func (x *Waiting) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Waiting.ProtoReflect.Descriptor instead.
+func (*Waiting) Descriptor() ([]byte, []int) {
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Waiting) GetPreempt() bool {
+	if x != nil {
+		return x.Preempt
+	}
+	return false
+}
+
+func (x *Waiting) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *Waiting) GetEarmark() []*Member {
+	if x != nil {
+		return x.Earmark
+	}
+	return nil
+}
+
+// A request that a reservation be released.
+type Eviction struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Why.
+	Reason string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The namespace of the waiter that needs the room, if any.
+	ForNamespace string `protobuf:"bytes,2,opt,name=for_namespace,json=forNamespace,proto3" json:"for_namespace,omitempty"`
+	// That waiter's name.
+	ForName string `protobuf:"bytes,3,opt,name=for_name,json=forName,proto3" json:"for_name,omitempty"`
+	// That waiter's uid.
+	ForUid string `protobuf:"bytes,4,opt,name=for_uid,json=forUid,proto3" json:"for_uid,omitempty"`
+	// When it was made, in nanoseconds since 1970.
+	Since         int64 `protobuf:"fixed64,5,opt,name=since,proto3" json:"since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Eviction) Reset() {
+	*x = Eviction{}
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Eviction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Eviction) ProtoMessage() {}
+
+func (x *Eviction) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Eviction.ProtoReflect.Descriptor instead.
+func (*Eviction) Descriptor() ([]byte, []int) {
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Eviction) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Eviction) GetForNamespace() string {
+	if x != nil {
+		return x.ForNamespace
+	}
+	return ""
+}
+
+func (x *Eviction) GetForName() string {
+	if x != nil {
+		return x.ForName
+	}
+	return ""
+}
+
+func (x *Eviction) GetForUid() string {
+	if x != nil {
+		return x.ForUid
+	}
+	return ""
+}
+
+func (x *Eviction) GetSince() int64 {
+	if x != nil {
+		return x.Since
+	}
+	return 0
+}
+
 // The size of a group.
 type GroupSize struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -251,7 +451,7 @@ type GroupSize struct {
 
 func (x *GroupSize) Reset() {
 	*x = GroupSize{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[1]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -263,7 +463,7 @@ func (x *GroupSize) String() string {
 func (*GroupSize) ProtoMessage() {}
 
 func (x *GroupSize) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[1]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -276,7 +476,7 @@ func (x *GroupSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupSize.ProtoReflect.Descriptor instead.
 func (*GroupSize) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{1}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *GroupSize) GetCount() int32 {
@@ -308,7 +508,7 @@ type Pod struct {
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[2]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -320,7 +520,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[2]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -333,7 +533,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{2}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Pod) GetName() string {
@@ -404,7 +604,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[3]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -416,7 +616,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[3]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -429,7 +629,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{3}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Member) GetGroup() int32 {
@@ -582,7 +782,7 @@ type Reason struct {
 
 func (x *Reason) Reset() {
 	*x = Reason{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[4]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -594,7 +794,7 @@ func (x *Reason) String() string {
 func (*Reason) ProtoMessage() {}
 
 func (x *Reason) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[4]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -607,7 +807,7 @@ func (x *Reason) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reason.ProtoReflect.Descriptor instead.
 func (*Reason) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{4}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Reason) GetCode() string {
@@ -655,7 +855,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[5]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -667,7 +867,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[5]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -680,7 +880,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{5}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Container) GetName() string {
@@ -724,7 +924,7 @@ type Booking struct {
 
 func (x *Booking) Reset() {
 	*x = Booking{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[6]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -736,7 +936,7 @@ func (x *Booking) String() string {
 func (*Booking) ProtoMessage() {}
 
 func (x *Booking) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[6]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -749,7 +949,7 @@ func (x *Booking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Booking.ProtoReflect.Descriptor instead.
 func (*Booking) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{6}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Booking) GetNuma() int32 {
@@ -781,7 +981,7 @@ type Pair struct {
 
 func (x *Pair) Reset() {
 	*x = Pair{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[7]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -793,7 +993,7 @@ func (x *Pair) String() string {
 func (*Pair) ProtoMessage() {}
 
 func (x *Pair) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[7]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -806,7 +1006,7 @@ func (x *Pair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pair.ProtoReflect.Descriptor instead.
 func (*Pair) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{7}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Pair) GetDevice() *Device {
@@ -845,7 +1045,7 @@ type Namespace struct {
 
 func (x *Namespace) Reset() {
 	*x = Namespace{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[8]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -857,7 +1057,7 @@ func (x *Namespace) String() string {
 func (*Namespace) ProtoMessage() {}
 
 func (x *Namespace) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[8]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -870,7 +1070,7 @@ func (x *Namespace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Namespace.ProtoReflect.Descriptor instead.
 func (*Namespace) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{8}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Namespace) GetName() string {
@@ -894,20 +1094,26 @@ func (x *Namespace) GetLabels() map[string]string {
 	return nil
 }
 
-// A cap on what one namespace may hold.
+// What one namespace may hold, and can count on.
 type Quota struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The namespace.
 	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The most of each resource, in bytes or thousandths.
-	Hard          map[string]int64 `protobuf:"bytes,2,rep,name=hard,proto3" json:"hard,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Hard map[string]int64 `protobuf:"bytes,2,rep,name=hard,proto3" json:"hard,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// What it can always get back, likewise.
+	Guaranteed map[string]int64 `protobuf:"bytes,3,rep,name=guaranteed,proto3" json:"guaranteed,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// Its share of the rest, or zero for 1.
+	Weight int32 `protobuf:"varint,4,opt,name=weight,proto3" json:"weight,omitempty"`
+	// The most that a user's priority counts for.
+	MaxPriority   int32 `protobuf:"varint,5,opt,name=max_priority,json=maxPriority,proto3" json:"max_priority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Quota) Reset() {
 	*x = Quota{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[9]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -919,7 +1125,7 @@ func (x *Quota) String() string {
 func (*Quota) ProtoMessage() {}
 
 func (x *Quota) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[9]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -932,7 +1138,7 @@ func (x *Quota) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Quota.ProtoReflect.Descriptor instead.
 func (*Quota) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{9}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Quota) GetNamespace() string {
@@ -947,6 +1153,27 @@ func (x *Quota) GetHard() map[string]int64 {
 		return x.Hard
 	}
 	return nil
+}
+
+func (x *Quota) GetGuaranteed() map[string]int64 {
+	if x != nil {
+		return x.Guaranteed
+	}
+	return nil
+}
+
+func (x *Quota) GetWeight() int32 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
+func (x *Quota) GetMaxPriority() int32 {
+	if x != nil {
+		return x.MaxPriority
+	}
+	return 0
 }
 
 // What the solver has learned of recent requests.
@@ -964,7 +1191,7 @@ type Demand struct {
 
 func (x *Demand) Reset() {
 	*x = Demand{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[10]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -976,7 +1203,7 @@ func (x *Demand) String() string {
 func (*Demand) ProtoMessage() {}
 
 func (x *Demand) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[10]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -989,7 +1216,7 @@ func (x *Demand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Demand.ProtoReflect.Descriptor instead.
 func (*Demand) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{10}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Demand) GetGrants() int64 {
@@ -1030,7 +1257,7 @@ type Lesson struct {
 
 func (x *Lesson) Reset() {
 	*x = Lesson{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[11]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1042,7 +1269,7 @@ func (x *Lesson) String() string {
 func (*Lesson) ProtoMessage() {}
 
 func (x *Lesson) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[11]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1055,7 +1282,7 @@ func (x *Lesson) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lesson.ProtoReflect.Descriptor instead.
 func (*Lesson) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{11}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Lesson) GetGrants() int64 {
@@ -1105,7 +1332,7 @@ type DemandKind struct {
 
 func (x *DemandKind) Reset() {
 	*x = DemandKind{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[12]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1117,7 +1344,7 @@ func (x *DemandKind) String() string {
 func (*DemandKind) ProtoMessage() {}
 
 func (x *DemandKind) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[12]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1130,7 +1357,7 @@ func (x *DemandKind) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DemandKind.ProtoReflect.Descriptor instead.
 func (*DemandKind) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{12}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DemandKind) GetNamespace() string {
@@ -1172,7 +1399,7 @@ var File_topoplace_stored_v1_reservation_proto protoreflect.FileDescriptor
 
 const file_topoplace_stored_v1_reservation_proto_rawDesc = "" +
 	"\n" +
-	"%topoplace/stored/v1/reservation.proto\x12\x13topoplace.stored.v1\x1a\x1etopoplace/stored/v1/node.proto\"\xc1\x06\n" +
+	"%topoplace/stored/v1/reservation.proto\x12\x13topoplace.stored.v1\x1a\x1etopoplace/stored/v1/node.proto\"\xa5\b\n" +
 	"\vReservation\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
@@ -1194,13 +1421,31 @@ const file_topoplace_stored_v1_reservation_proto_rawDesc = "" +
 	"\aexpires\x18\x11 \x01(\x10R\aexpires\x124\n" +
 	"\x05sizes\x18\x12 \x03(\v2\x1e.topoplace.stored.v1.GroupSizeR\x05sizes\x12'\n" +
 	"\x0fomitted_members\x18\x13 \x01(\x05R\x0eomittedMembers\x12'\n" +
-	"\x0fomitted_details\x18\x14 \x01(\bR\x0eomittedDetails\x1a9\n" +
+	"\x0fomitted_details\x18\x14 \x01(\bR\x0eomittedDetails\x12\x17\n" +
+	"\aby_user\x18\x15 \x01(\bR\x06byUser\x12\x1d\n" +
+	"\n" +
+	"time_limit\x18\x16 \x01(\x03R\ttimeLimit\x12\x18\n" +
+	"\astarted\x18\x17 \x01(\x10R\astarted\x12\x1d\n" +
+	"\n" +
+	"confirm_by\x18\x18 \x01(\x10R\tconfirmBy\x126\n" +
+	"\awaiting\x18\x19 \x01(\v2\x1c.topoplace.stored.v1.WaitingR\awaiting\x129\n" +
+	"\beviction\x18\x1a \x01(\v2\x1d.topoplace.stored.v1.EvictionR\beviction\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
 	"\x10AnnotationsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\">\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"p\n" +
+	"\aWaiting\x12\x18\n" +
+	"\apreempt\x18\x01 \x01(\bR\apreempt\x12\x14\n" +
+	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x125\n" +
+	"\aearmark\x18\x03 \x03(\v2\x1b.topoplace.stored.v1.MemberR\aearmark\"\x91\x01\n" +
+	"\bEviction\x12\x16\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\x12#\n" +
+	"\rfor_namespace\x18\x02 \x01(\tR\fforNamespace\x12\x19\n" +
+	"\bfor_name\x18\x03 \x01(\tR\aforName\x12\x17\n" +
+	"\afor_uid\x18\x04 \x01(\tR\x06forUid\x12\x14\n" +
+	"\x05since\x18\x05 \x01(\x10R\x05since\">\n" +
 	"\tGroupSize\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x05R\x05count\x12\x1b\n" +
 	"\tmin_count\x18\x02 \x01(\x05R\bminCount\"J\n" +
@@ -1257,11 +1502,19 @@ const file_topoplace_stored_v1_reservation_proto_rawDesc = "" +
 	"\x06labels\x18\x03 \x03(\v2*.topoplace.stored.v1.Namespace.LabelsEntryR\x06labels\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x98\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xde\x02\n" +
 	"\x05Quota\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x128\n" +
-	"\x04hard\x18\x02 \x03(\v2$.topoplace.stored.v1.Quota.HardEntryR\x04hard\x1a7\n" +
+	"\x04hard\x18\x02 \x03(\v2$.topoplace.stored.v1.Quota.HardEntryR\x04hard\x12J\n" +
+	"\n" +
+	"guaranteed\x18\x03 \x03(\v2*.topoplace.stored.v1.Quota.GuaranteedEntryR\n" +
+	"guaranteed\x12\x16\n" +
+	"\x06weight\x18\x04 \x01(\x05R\x06weight\x12!\n" +
+	"\fmax_priority\x18\x05 \x01(\x05R\vmaxPriority\x1a7\n" +
 	"\tHardEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a=\n" +
+	"\x0fGuaranteedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x8a\x01\n" +
 	"\x06Demand\x12\x16\n" +
@@ -1293,55 +1546,62 @@ func file_topoplace_stored_v1_reservation_proto_rawDescGZIP() []byte {
 	return file_topoplace_stored_v1_reservation_proto_rawDescData
 }
 
-var file_topoplace_stored_v1_reservation_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_topoplace_stored_v1_reservation_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_topoplace_stored_v1_reservation_proto_goTypes = []any{
 	(*Reservation)(nil), // 0: topoplace.stored.v1.Reservation
-	(*GroupSize)(nil),   // 1: topoplace.stored.v1.GroupSize
-	(*Pod)(nil),         // 2: topoplace.stored.v1.Pod
-	(*Member)(nil),      // 3: topoplace.stored.v1.Member
-	(*Reason)(nil),      // 4: topoplace.stored.v1.Reason
-	(*Container)(nil),   // 5: topoplace.stored.v1.Container
-	(*Booking)(nil),     // 6: topoplace.stored.v1.Booking
-	(*Pair)(nil),        // 7: topoplace.stored.v1.Pair
-	(*Namespace)(nil),   // 8: topoplace.stored.v1.Namespace
-	(*Quota)(nil),       // 9: topoplace.stored.v1.Quota
-	(*Demand)(nil),      // 10: topoplace.stored.v1.Demand
-	(*Lesson)(nil),      // 11: topoplace.stored.v1.Lesson
-	(*DemandKind)(nil),  // 12: topoplace.stored.v1.DemandKind
-	nil,                 // 13: topoplace.stored.v1.Reservation.LabelsEntry
-	nil,                 // 14: topoplace.stored.v1.Reservation.AnnotationsEntry
-	nil,                 // 15: topoplace.stored.v1.Namespace.LabelsEntry
-	nil,                 // 16: topoplace.stored.v1.Quota.HardEntry
-	(*Device)(nil),      // 17: topoplace.stored.v1.Device
-	(*Amount)(nil),      // 18: topoplace.stored.v1.Amount
+	(*Waiting)(nil),     // 1: topoplace.stored.v1.Waiting
+	(*Eviction)(nil),    // 2: topoplace.stored.v1.Eviction
+	(*GroupSize)(nil),   // 3: topoplace.stored.v1.GroupSize
+	(*Pod)(nil),         // 4: topoplace.stored.v1.Pod
+	(*Member)(nil),      // 5: topoplace.stored.v1.Member
+	(*Reason)(nil),      // 6: topoplace.stored.v1.Reason
+	(*Container)(nil),   // 7: topoplace.stored.v1.Container
+	(*Booking)(nil),     // 8: topoplace.stored.v1.Booking
+	(*Pair)(nil),        // 9: topoplace.stored.v1.Pair
+	(*Namespace)(nil),   // 10: topoplace.stored.v1.Namespace
+	(*Quota)(nil),       // 11: topoplace.stored.v1.Quota
+	(*Demand)(nil),      // 12: topoplace.stored.v1.Demand
+	(*Lesson)(nil),      // 13: topoplace.stored.v1.Lesson
+	(*DemandKind)(nil),  // 14: topoplace.stored.v1.DemandKind
+	nil,                 // 15: topoplace.stored.v1.Reservation.LabelsEntry
+	nil,                 // 16: topoplace.stored.v1.Reservation.AnnotationsEntry
+	nil,                 // 17: topoplace.stored.v1.Namespace.LabelsEntry
+	nil,                 // 18: topoplace.stored.v1.Quota.HardEntry
+	nil,                 // 19: topoplace.stored.v1.Quota.GuaranteedEntry
+	(*Device)(nil),      // 20: topoplace.stored.v1.Device
+	(*Amount)(nil),      // 21: topoplace.stored.v1.Amount
 }
 var file_topoplace_stored_v1_reservation_proto_depIdxs = []int32{
-	3,  // 0: topoplace.stored.v1.Reservation.members:type_name -> topoplace.stored.v1.Member
-	13, // 1: topoplace.stored.v1.Reservation.labels:type_name -> topoplace.stored.v1.Reservation.LabelsEntry
-	14, // 2: topoplace.stored.v1.Reservation.annotations:type_name -> topoplace.stored.v1.Reservation.AnnotationsEntry
-	1,  // 3: topoplace.stored.v1.Reservation.sizes:type_name -> topoplace.stored.v1.GroupSize
-	5,  // 4: topoplace.stored.v1.Member.containers:type_name -> topoplace.stored.v1.Container
-	17, // 5: topoplace.stored.v1.Member.devices:type_name -> topoplace.stored.v1.Device
-	6,  // 6: topoplace.stored.v1.Member.booked:type_name -> topoplace.stored.v1.Booking
-	7,  // 7: topoplace.stored.v1.Member.pairs:type_name -> topoplace.stored.v1.Pair
-	4,  // 8: topoplace.stored.v1.Member.caveat_codes:type_name -> topoplace.stored.v1.Reason
-	4,  // 9: topoplace.stored.v1.Member.degraded_codes:type_name -> topoplace.stored.v1.Reason
-	2,  // 10: topoplace.stored.v1.Member.pod:type_name -> topoplace.stored.v1.Pod
-	17, // 11: topoplace.stored.v1.Container.devices:type_name -> topoplace.stored.v1.Device
-	18, // 12: topoplace.stored.v1.Booking.resources:type_name -> topoplace.stored.v1.Amount
-	17, // 13: topoplace.stored.v1.Pair.device:type_name -> topoplace.stored.v1.Device
-	17, // 14: topoplace.stored.v1.Pair.with:type_name -> topoplace.stored.v1.Device
-	15, // 15: topoplace.stored.v1.Namespace.labels:type_name -> topoplace.stored.v1.Namespace.LabelsEntry
-	16, // 16: topoplace.stored.v1.Quota.hard:type_name -> topoplace.stored.v1.Quota.HardEntry
-	12, // 17: topoplace.stored.v1.Demand.tally:type_name -> topoplace.stored.v1.DemandKind
-	12, // 18: topoplace.stored.v1.Demand.mix:type_name -> topoplace.stored.v1.DemandKind
-	12, // 19: topoplace.stored.v1.Lesson.tallied:type_name -> topoplace.stored.v1.DemandKind
-	12, // 20: topoplace.stored.v1.Lesson.mix:type_name -> topoplace.stored.v1.DemandKind
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	5,  // 0: topoplace.stored.v1.Reservation.members:type_name -> topoplace.stored.v1.Member
+	15, // 1: topoplace.stored.v1.Reservation.labels:type_name -> topoplace.stored.v1.Reservation.LabelsEntry
+	16, // 2: topoplace.stored.v1.Reservation.annotations:type_name -> topoplace.stored.v1.Reservation.AnnotationsEntry
+	3,  // 3: topoplace.stored.v1.Reservation.sizes:type_name -> topoplace.stored.v1.GroupSize
+	1,  // 4: topoplace.stored.v1.Reservation.waiting:type_name -> topoplace.stored.v1.Waiting
+	2,  // 5: topoplace.stored.v1.Reservation.eviction:type_name -> topoplace.stored.v1.Eviction
+	5,  // 6: topoplace.stored.v1.Waiting.earmark:type_name -> topoplace.stored.v1.Member
+	7,  // 7: topoplace.stored.v1.Member.containers:type_name -> topoplace.stored.v1.Container
+	20, // 8: topoplace.stored.v1.Member.devices:type_name -> topoplace.stored.v1.Device
+	8,  // 9: topoplace.stored.v1.Member.booked:type_name -> topoplace.stored.v1.Booking
+	9,  // 10: topoplace.stored.v1.Member.pairs:type_name -> topoplace.stored.v1.Pair
+	6,  // 11: topoplace.stored.v1.Member.caveat_codes:type_name -> topoplace.stored.v1.Reason
+	6,  // 12: topoplace.stored.v1.Member.degraded_codes:type_name -> topoplace.stored.v1.Reason
+	4,  // 13: topoplace.stored.v1.Member.pod:type_name -> topoplace.stored.v1.Pod
+	20, // 14: topoplace.stored.v1.Container.devices:type_name -> topoplace.stored.v1.Device
+	21, // 15: topoplace.stored.v1.Booking.resources:type_name -> topoplace.stored.v1.Amount
+	20, // 16: topoplace.stored.v1.Pair.device:type_name -> topoplace.stored.v1.Device
+	20, // 17: topoplace.stored.v1.Pair.with:type_name -> topoplace.stored.v1.Device
+	17, // 18: topoplace.stored.v1.Namespace.labels:type_name -> topoplace.stored.v1.Namespace.LabelsEntry
+	18, // 19: topoplace.stored.v1.Quota.hard:type_name -> topoplace.stored.v1.Quota.HardEntry
+	19, // 20: topoplace.stored.v1.Quota.guaranteed:type_name -> topoplace.stored.v1.Quota.GuaranteedEntry
+	14, // 21: topoplace.stored.v1.Demand.tally:type_name -> topoplace.stored.v1.DemandKind
+	14, // 22: topoplace.stored.v1.Demand.mix:type_name -> topoplace.stored.v1.DemandKind
+	14, // 23: topoplace.stored.v1.Lesson.tallied:type_name -> topoplace.stored.v1.DemandKind
+	14, // 24: topoplace.stored.v1.Lesson.mix:type_name -> topoplace.stored.v1.DemandKind
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_stored_v1_reservation_proto_init() }
@@ -1356,7 +1616,7 @@ func file_topoplace_stored_v1_reservation_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_topoplace_stored_v1_reservation_proto_rawDesc), len(file_topoplace_stored_v1_reservation_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

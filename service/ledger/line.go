@@ -1,0 +1,55 @@
+package ledger
+
+import (
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/journal"
+)
+
+// MaxWaiters is the most requests that may wait in one namespace.
+const MaxWaiters = 16384
+
+// LineVersion grows whenever a waiter, an eviction, a quota or the pause changes.
+func (s *State) LineVersion() int64 { return s.lineVersion }
+
+// CheckGranted refuses a call that needs a reservation to hold places.
+func CheckGranted(r *fleet.Reservation) error {
+	if r.State == fleet.Waiting {
+		return Errorf(ReasonWaiting, "reservation %s waits for room, and holds nothing yet", r.Key)
+	}
+	return nil
+}
+
+// Enqueue saves a new request that waits.
+func (t *Txn) Enqueue(r *fleet.Reservation, request *journal.Request) error {
+	if t.Account(r.Namespace).Waiters >= MaxWaiters {
+		return Errorf(ReasonLineFull, "namespace %s has %d waiting requests, which is the most that it may; release some, or wait until they start", r.Namespace, MaxWaiters)
+	}
+	t.Remember(request, t.Save(nil, r, journal.CauseQueued))
+	return nil
+}
+
+// Evict asks the owner of a reservation to release it, or with nil withdraws that.
+func (t *Txn) Evict(r *fleet.Reservation, eviction *fleet.Eviction) {
+	next := new(*r)
+	next.Eviction = eviction
+	if eviction == nil {
+		t.Save(r, next, journal.CauseWithdrawn)
+	} else {
+		t.Save(r, next, journal.CauseEvicted)
+	}
+}
+
+// timeLimit starts or stops the timer that marks a reservation as overdue. Unlike a ttl, a limit runs on while the server is down.
+func (t *Txn) timeLimit(r *fleet.Reservation) {
+	key, running := r.Key, t.limitTimers[r.Key]
+	switch limited := r.State == fleet.Active && r.TimeLimit > 0 && !r.Overdue(); {
+	case limited && running == nil:
+		t.limitTimers[key] = &timer{fire: func(t *Txn) {
+			t.Evict(t.Reservation(key), &fleet.Eviction{Reason: fleet.EvictionOverdue, Since: t.Now})
+		}}
+		t.timers.set(t.limitTimers[key], t.clock()+r.Started.Add(r.TimeLimit).Sub(t.Now))
+	case !limited && running != nil:
+		t.timers.set(running, never)
+		delete(t.limitTimers, key)
+	}
+}

@@ -1,0 +1,168 @@
+package scheduler
+
+import (
+	"context"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/queue"
+)
+
+const (
+	// linePatience is how long a pass over the line may hold up the requests that are not in it.
+	linePatience = 100 * time.Millisecond
+	// lineTick is how often the line is looked at without a change, and lineIdle how long an empty one keeps its mirror.
+	lineTick, lineIdle = time.Second, time.Minute
+)
+
+// lineRunner makes the passes over the line, one at a time. While nobody waits it costs a commit nothing.
+type lineRunner struct {
+	status atomic.Pointer[queue.Status]
+	wake   chan struct{}
+
+	mu sync.Mutex
+	// next is closed when the pass that has not yet begun has ended.
+	next chan struct{}
+	// began is when the pass that runs began, or zero.
+	began time.Time
+	// seen is the revision from which the last pass started.
+	seen int64
+
+	// line and world are nil while the line is idle. Only runLine uses them.
+	line  *queue.Line
+	world *world
+}
+
+// Line returns the order of the line and its earmarks, as of the last pass.
+func (s *Scheduler) Line() *queue.Status { return s.runner.status.Load() }
+
+func (s *Scheduler) startLine() {
+	s.runner.wake, s.runner.next = make(chan struct{}, 1), make(chan struct{})
+	s.runner.status.Store(&queue.Status{})
+	s.ledger.Apply(ledger.Caller{}, func(t *ledger.Txn) error {
+		s.runner.status.Store(queue.StoredStatus(t.Waiters()))
+		return nil
+	})
+	go s.runLine()
+}
+
+func (s *Scheduler) runLine() {
+	ctx, r := s.ledger.Lifetime(), &s.runner
+	tick := time.NewTicker(lineTick)
+	defer tick.Stop()
+	for lastBusy := time.Now(); ctx.Err() == nil; {
+		changed := s.ledger.Changed()
+		done := r.begin()
+		again, busy := false, !s.Line().IsEmpty() || s.lineHasWork()
+		if busy {
+			again, lastBusy = s.pass(ctx), time.Now()
+		} else if time.Since(lastBusy) > lineIdle {
+			r.line, r.world = nil, nil
+		}
+		r.end(done)
+		if again {
+			continue
+		}
+		if !busy {
+			changed = nil
+		}
+		select {
+		case <-changed:
+		case <-r.wake:
+		case <-tick.C:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (r *lineRunner) begin() (done chan struct{}) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	done, r.next, r.began = r.next, make(chan struct{}), time.Now()
+	return done
+}
+
+func (r *lineRunner) end(done chan struct{}) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.began = time.Time{}
+	close(done)
+}
+
+// lineHasWork reports that somebody waits, or that an eviction may have to be withdrawn.
+func (s *Scheduler) lineHasWork() (has bool) {
+	s.ledger.Apply(ledger.Caller{}, func(t *ledger.Txn) error {
+		has = t.WaiterCount() > 0
+		for r := range t.Evicted() {
+			has = has || !r.Overdue()
+		}
+		return nil
+	})
+	return has
+}
+
+// pass goes over the line once, and reports whether another pass is due at once.
+func (s *Scheduler) pass(ctx context.Context) (again bool) {
+	r := &s.runner
+	// The waiter that caused a fault is stored, so a server that crashed on it would do so at every start.
+	defer func() {
+		if fault := recover(); fault != nil {
+			s.options.Logger.Error("a pass over the line failed", "panic", fault, "stack", string(debug.Stack()))
+			r.line, r.world = nil, nil
+		}
+	}()
+	if r.line == nil {
+		r.line, r.world = queue.New(s.solvers.levels, s.options.Line), &world{Holdings: ledger.NewHoldings(), scheduler: s}
+	}
+	revision := s.ledger.Position().Revision
+	status, again := r.line.Pass(ctx, r.world)
+	if r.world.failed {
+		r.line, r.world = nil, nil // It would count on writes that were not made.
+		return false
+	}
+	if status == nil {
+		return again
+	}
+	r.status.Store(status)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.seen = revision
+	return again
+}
+
+// nextPass asks for a pass, and returns a channel that is closed at its end.
+func (r *lineRunner) nextPass() <-chan struct{} {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	select {
+	case r.wake <- struct{}{}:
+	default:
+	}
+	return r.next
+}
+
+// yieldToLine lets those who wait have the first pick of any room that has come free.
+func (s *Scheduler) yieldToLine(ctx context.Context) {
+	if s.Line().IsEmpty() {
+		return
+	}
+	r, patience := &s.runner, linePatience
+	r.mu.Lock()
+	seen := r.seen
+	if !r.began.IsZero() {
+		patience -= time.Since(r.began)
+	}
+	r.mu.Unlock()
+	if patience > 0 && seen < s.ledger.Position().Revision {
+		timeout := time.NewTimer(patience)
+		defer timeout.Stop()
+		select {
+		case <-r.nextPass():
+		case <-timeout.C:
+		case <-ctx.Done():
+		}
+	}
+}

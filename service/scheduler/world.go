@@ -1,0 +1,87 @@
+package scheduler
+
+import (
+	"time"
+
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/journal"
+	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/quota"
+)
+
+// world is the ledger as a queue.World. Its writes do not wait for the disk: no
+// caller hears of one before it is stored, and after a failed commit the line is read anew.
+type world struct {
+	ledger.Holdings
+	scheduler *Scheduler
+	cursor    ledger.Cursor
+	now       time.Time
+	version   int64
+	paused    bool
+	// failed is set once the ledger has been unavailable.
+	failed bool
+}
+
+func (w *world) Now() time.Time { return w.now }
+func (w *world) Version() int64 { return w.version }
+func (w *world) Paused() bool   { return w.paused }
+
+func (w *world) NamespaceUse(namespace string) fleet.Resources { return w.Account(namespace).Held }
+func (w *world) CreatorUse(string) fleet.Resources             { return nil }
+
+func (w *world) apply(change func(*ledger.Txn)) {
+	outcome := w.scheduler.ledger.Apply(ledger.Caller{Name: ledger.SystemActor}, func(t *ledger.Txn) error {
+		change(t)
+		return nil
+	})
+	w.failed = w.failed || outcome.Err != nil
+}
+
+func (w *world) Changes() (changes place.Changes) {
+	w.apply(func(t *ledger.Txn) { changes = w.advance(t) })
+	return changes
+}
+
+func (w *world) advance(t *ledger.Txn) place.Changes {
+	w.Holdings, w.now, w.version, w.paused = t.CopyHoldings(), t.Now, t.LineVersion(), t.CheckGranting() != nil
+	return t.ChangesSince(&w.cursor)
+}
+
+// current returns the latest version of a reservation, or nil if it has ended or has been granted since.
+func current(t *ledger.Txn, r *fleet.Reservation) *fleet.Reservation {
+	if now := t.Reservation(r.Key); now != nil && now.UID == r.UID && (now.Waiting == nil) == (r.Waiting == nil) {
+		return now
+	}
+	return nil
+}
+
+func (w *world) Grant(waiter *fleet.Reservation, confirmBy time.Time, recheck func(place.Changes) []*fleet.Member) (granted bool) {
+	w.scheduler.grants.RLock()
+	defer w.scheduler.grants.RUnlock()
+	w.apply(func(t *ledger.Txn) {
+		members, old := recheck(w.advance(t)), current(t, waiter)
+		granted = len(members) > 0 && old != nil && !w.paused && t.Account(old.Namespace).Check(quota.Held(members)) == nil
+		if granted {
+			t.Grant(old, old.Granted(members, confirmBy), nil)
+		}
+	})
+	return granted
+}
+
+func (w *world) Lock(waiter *fleet.Reservation, earmark []*fleet.Member) {
+	w.apply(func(t *ledger.Txn) {
+		if r := current(t, waiter); r != nil {
+			t.Save(r, r.WithEarmark(earmark), journal.CauseEarmarked)
+		}
+	})
+}
+
+func (w *world) Evict(victim *fleet.Reservation, eviction *fleet.Eviction) {
+	w.apply(func(t *ledger.Txn) {
+		// Its time limit may have passed meanwhile, and that stands.
+		if r := current(t, victim); r != nil && !r.Overdue() && r.Eviction != eviction {
+			t.Evict(r, eviction)
+		}
+	})
+}
