@@ -12,6 +12,7 @@ import (
 const (
 	gpuResource = "nvidia.com/gpu"
 	modelLabel  = "model"
+	rackLabel   = "rack"
 	// systemMemory is what a simulated kubelet keeps back on its first NUMA node.
 	systemMemory = 1 << 30
 )
@@ -30,6 +31,9 @@ func (s *Scenario) buildNodes() ([]*fleet.Node, error) {
 			}
 		}
 		report := &fleet.Report{Machine: machines[size], Labels: map[string]string{modelLabel: n.Model}, Kubelet: s.kubelet()}
+		if n.Rack != "" {
+			report.Labels[rackLabel] = n.Rack
+		}
 		nodes[i], err = fit.NewNode(fleet.Layers{Name: n.Name, Report: report})
 		if err != nil {
 			return nil, fmt.Errorf("node %s: %w", n.Name, err)

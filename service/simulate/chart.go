@@ -26,16 +26,20 @@ func (s *Scenario) Chart(results []Result) string {
 		c.span, c.axis = 100, "Time, as a share of the trace"
 	}
 	c.zoom(results, s.Departures)
-	fmt.Fprintf(&c, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %d" font-family="sans-serif" font-size="13" fill="#222">`+"\n",
-		chartWidth, chartHeight)
-	c.WriteString(`<title>GPUs allocated under each policy</title><rect width="100%" height="100%" fill="#fff"/>` + "\n")
-	fmt.Fprintf(&c, `<text x="%d" y="28" font-size="16" font-weight="bold">GPUs allocated</text>`+"\n", plotLeft)
+	openChart(&c.Builder, "GPUs allocated")
 	c.drawAxes()
 	for i, r := range results {
 		c.drawCurve(i, &r)
 	}
 	c.WriteString("</svg>\n")
 	return c.String()
+}
+
+func openChart(svg *strings.Builder, title string) {
+	fmt.Fprintf(svg, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %d" font-family="sans-serif" font-size="13" fill="#222">`+"\n",
+		chartWidth, chartHeight)
+	fmt.Fprintf(svg, `<title>%s under each policy</title><rect width="100%%" height="100%%" fill="#fff"/>`+"\n", title)
+	fmt.Fprintf(svg, `<text x="%d" y="28" font-size="16" font-weight="bold">%s</text>`+"\n", plotLeft, title)
 }
 
 type chart struct {

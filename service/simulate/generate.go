@@ -16,6 +16,14 @@ func GenerateNodes(count int) []Node {
 	return nodes
 }
 
+// InRacks puts each so many consecutive nodes in a rack, and returns them.
+func InRacks(nodes []Node, size int) []Node {
+	for i := range nodes {
+		nodes[i].Rack = fmt.Sprintf("rack-%04d", i/size)
+	}
+	return nodes
+}
+
 // generatedGPUs is drawn from evenly: a fifth of the pods want no GPU, and a tenth want four.
 var generatedGPUs = [...]int64{0, 0, 1, 1, 1, 1, 1, 2, 2, 4}
 

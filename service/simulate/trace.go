@@ -1,5 +1,5 @@
-// Package simulate replays a trace of pods on a fleet through the real solver,
-// to compare placement policies. One trace, seed and policy always give one result.
+// Package simulate replays a trace on a fleet through the real solver and the
+// real line, to compare policies. One trace, seed and policy always give one result.
 package simulate
 
 import (
@@ -22,11 +22,11 @@ type Pod struct {
 
 // Node is one machine of a simulated fleet.
 type Node struct {
-	Name      string
-	CPUs      int
-	MemoryMiB int64
-	GPUs      int
-	Model     string
+	Name        string
+	CPUs        int
+	MemoryMiB   int64
+	GPUs        int
+	Model, Rack string
 }
 
 func gpuCapacity(nodes []Node) int64 {

@@ -20,10 +20,10 @@ import (
 )
 
 type options struct {
-	nodes, largeNodes, reservations int
-	phase                           time.Duration
-	scheduler                       bool
-	binary, folder, profiles        string
+	nodes, largeNodes, reservations, waiters int
+	phase                                    time.Duration
+	scheduler                                bool
+	binary, folder, profiles                 string
 }
 
 func main() {
@@ -32,6 +32,7 @@ func main() {
 	flag.IntVar(&o.nodes, "nodes", 5000, "nodes in the fleet")
 	flag.IntVar(&o.largeNodes, "large", 50000, "nodes in the large fleet; 0 skips it")
 	flag.IntVar(&o.reservations, "reservations", 150000, "reservations at which memory is read; 0 skips that")
+	flag.IntVar(&o.waiters, "waiters", 10000, "requests in line while a rate is measured; 0 skips that")
 	flag.DurationVar(&o.phase, "phase", 4*time.Second, "how long each rate is measured")
 	flag.BoolVar(&o.scheduler, "scheduler", true, "measure kube-scheduler, which needs etcd, kube-apiserver and kube-scheduler on PATH")
 	flag.StringVar(&o.binary, "binary", "", "a built topoplace; by default ./cmd/topoplace is built")

@@ -30,6 +30,7 @@ type results struct {
 	quietChurn, busyChurn                sample
 	reserve, unseen, gang                sample
 	chores                               chores
+	waiting                              waiting
 	refusedShare                         float64
 	crowdedResident                      int64
 
@@ -129,7 +130,10 @@ func (b *bench) measureTargets(ctx context.Context, o options, r *results) (err 
 	}
 	log.Print("measuring churn beside other work")
 	r.busyChurn, err = b.measureBusy(ctx, 6*o.phase, &r.chores)
-	if quiet(); err != nil || o.reservations == 0 {
+	if quiet(); err == nil && o.waiters > 0 {
+		err = b.measureWaiting(ctx, o.waiters, 4*o.phase, &r.waiting)
+	}
+	if err != nil || o.reservations == 0 {
 		return err
 	}
 	log.Printf("filling to %d reservations", o.reservations)

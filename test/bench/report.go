@@ -46,6 +46,7 @@ func (r *results) targets(o options) []target {
 		{larger + "start-up", took(r.large.startUp), took(r.base.startUp), smaller, 0, 10},
 		{fmt.Sprintf("Resident with %d reservations", o.reservations), megabytes(r.crowdedResident), megabytes(600e6), "the limit", 0, 1},
 		{"Reserve and Release beside other work", perSecond(r.busyChurn), perSecond(r.quietChurn), "quiet", 0.5, 0},
+		{fmt.Sprintf("Reserve and Release beside %d waiters", o.waiters), perSecond(r.waiting.churn), perSecond(r.waiting.quiet), "nobody waits", 0.5, 0},
 	}
 }
 
@@ -54,6 +55,9 @@ func (r *results) print(w io.Writer, o options) {
 		runtime.NumCPU(), o.nodes, r.base.reservations, 100*r.refusedShare, took(r.commit).text, took(r.emptyLatency).text)
 	fmt.Fprintf(w, "The other work finished %d backups, %d plans, %d pages and %d heartbeats in %.0f s.\n",
 		r.chores.backups.Load(), r.chores.plans.Load(), r.chores.pages.Load(), r.chores.heartbeats.Load(), r.busyChurn.elapsed.Seconds())
+	if o.waiters > 0 {
+		fmt.Fprintf(w, "The waiters joined at %s, and %d still waited at the end.\n", perSecond(r.waiting.joining).text, r.waiting.left)
+	}
 	if o.largeNodes > 0 {
 		fmt.Fprintf(w, "%d nodes with %d reservations.\n", o.largeNodes, r.large.reservations)
 	}

@@ -1,6 +1,7 @@
 package clientcmd
 
 import (
+	"cmp"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -22,6 +23,7 @@ type simulateFlags struct {
 	topologyPolicy               string
 	departures                   bool
 	policies                     []string
+	jobs                         jobFlags
 }
 
 // Simulate returns the command "topoplace simulate".
@@ -34,9 +36,13 @@ func Simulate(a *cli.App) *cobra.Command {
 
 Pods and nodes are generated unless read from files in the columns of Alibaba's
 2023 GPU trace. Without --departures the pods are shuffled, none leaves, and they
-arrive until they ask for --load of the fleet's GPUs. A pod that does not start is dropped.`,
+arrive until they ask for --load of the fleet's GPUs. A pod that does not start is dropped.
+
+With --jobs, a file in the columns of the Philly trace, jobs wait instead, and the
+line is compared with plain retrying. A job larger than a socket takes whole nodes in one rack.`,
 		Example: `  topoplace simulate --departures --topology-policy single-numa-node
-  topoplace simulate --pods pods.csv --nodes nodes.csv --seeds 10 --chart allocation.svg`,
+  topoplace simulate --pods pods.csv --nodes nodes.csv --seeds 10 --chart allocation.svg
+  topoplace simulate --jobs philly.csv --node-count 80 --teams`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd, a) },
 	}
@@ -53,12 +59,19 @@ arrive until they ask for --load of the fleet's GPUs. A pod that does not start 
 	flags.IntVar(&f.seeds, "seeds", 1, "runs to average")
 	flags.StringSliceVar(&f.policies, "policies", policyNames, "policies to compare")
 	flags.StringVar(&f.chartFile, "chart", "", "write an SVG chart to this `file`")
+	f.jobs.add(cmd)
 	cli.CompleteFlag(cmd, "policies", policyNames...)
 	cli.CompleteFlag(cmd, "topology-policy", fleet.TopologyNone, fleet.TopologyBestEffort, fleet.TopologyRestricted, fleet.TopologySingleNUMANode)
 	return cmd
 }
 
 func (f *simulateFlags) run(cmd *cobra.Command, a *cli.App) error {
+	if err := cmp.Or(f.check(), f.jobs.check(cmd)); err != nil {
+		return err
+	}
+	if f.jobs.file != "" {
+		return f.runJobs(cmd, a)
+	}
 	scenario, err := f.scenario(a)
 	if err != nil {
 		return err
@@ -101,9 +114,6 @@ func (f *simulateFlags) check() error {
 }
 
 func (f *simulateFlags) scenario(a *cli.App) (*simulate.Scenario, error) {
-	if err := f.check(); err != nil {
-		return nil, err
-	}
 	s := &simulate.Scenario{Sockets: f.sockets, TopologyPolicy: f.topologyPolicy, Departures: f.departures, Arrived: 1.3}
 	if f.departures {
 		s.Arrived = 0.95

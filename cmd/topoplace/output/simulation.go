@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/topoplace/topoplace/service/simulate"
 )
@@ -41,4 +42,46 @@ func (p *Printer) PrintSimulation(s *simulate.Scenario, results []simulate.Resul
 	if len(sizes) > 0 {
 		p.Printf("N-GPU is started of offered. LOST-EARLY is multi-GPU pods that did not start before %.0f%% was asked for.\n", 100*simulate.EarlyShare)
 	}
+}
+
+// PrintWaits compares the waits under several policies with those under the first.
+func (p *Printer) PrintWaits(s *simulate.WaitingScenario, results []simulate.WaitingResult) {
+	first := results[0]
+	p.Printf("%d nodes, %d jobs, of which %d have %d GPUs or more. Waits in hours:\n\n", len(s.Nodes), first.All.Jobs, first.Large.Jobs, simulate.LargeGPUs)
+	ratio := func(own, base simulate.Waits) string {
+		if base.Hours == 0 {
+			return ""
+		}
+		return fmt.Sprintf("%.2fx", own.Mean()/base.Mean())
+	}
+	t := NewTable("POLICY", "MEAN", "OF-RETRY", "MEAN-LARGE", "OF-RETRY", "LONGEST")
+	for _, r := range results {
+		t.Row(r.Policy.String(), hours(r.All.Mean()), ratio(r.All, first.All), hours(r.Large.Mean()), ratio(r.Large, first.Large), hours(r.All.Longest))
+	}
+	t.Write(p.Stdout)
+	if s.Teams {
+		p.printWaitsByTeam(results)
+	}
+	if first.TooLarge > 0 {
+		p.Printf("\nLeft out: %s that would not fit the empty fleet.\n", Counted(first.TooLarge, "job"))
+	}
+}
+
+func hours(h float64) string { return fmt.Sprintf("%.2f", h) }
+
+func (p *Printer) printWaitsByTeam(results []simulate.WaitingResult) {
+	headings := []string{"TEAM", "JOBS"}
+	for _, r := range results {
+		headings = append(headings, strings.ToUpper(r.Policy.String()))
+	}
+	t := NewTable(headings...)
+	for _, team := range slices.Sorted(maps.Keys(results[0].ByTeam)) {
+		row := []string{team, Decimal(results[0].ByTeam[team].Jobs)}
+		for _, r := range results {
+			row = append(row, hours(r.ByTeam[team].Mean()))
+		}
+		t.Row(row...)
+	}
+	p.Printf("\n")
+	t.Write(p.Stdout)
 }

@@ -1,0 +1,65 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"time"
+
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+)
+
+const waitingShapes, waitingTeams = 200, 20
+
+// waiting is what is measured with a long line.
+type waiting struct {
+	// joining is the calls that made the line. churn is beside it, and quiet before and after.
+	joining, churn, quiet sample
+	// left counts the requests that still waited at the end.
+	left int
+}
+
+// waiter returns a gang that a rack holds when it is empty, but not when it is as full as the benchmark keeps it.
+func waiter(i int) *pb.ReserveRequest {
+	kind := i % waitingShapes
+	w := job{shape: shape{cpus: 48 + kind%10, mib: 16 << 10, alignment: "best-effort"}}.workload()
+	w.Groups[0].Count, w.Groups[0].Within = new(int32(30+kind/10)), []*pb.Within{{TopologyKey: rackLabel, Required: true}}
+	return &pb.ReserveRequest{Namespace: fmt.Sprint("team-", kind%waitingTeams), Name: fmt.Sprint("waiter-", i), Workload: w, Wait: true}
+}
+
+func (b *bench) measureWaiting(ctx context.Context, waiters int, duration time.Duration, w *waiting) (err error) {
+	quiet := func() error {
+		s, err := drive(ctx, b.server, clients, lasting(duration/2), b.churning(b.jobs.mixed))
+		w.quiet = w.quiet.plus(s)
+		return err
+	}
+	if err := quiet(); err != nil {
+		return err
+	}
+	log.Printf("measuring churn beside %d waiters", waiters)
+	w.joining, err = each(ctx, b.server, clients, waiters, func(ctx context.Context, i int) error {
+		_, err := b.client.Reserve(ctx, waiter(i))
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	w.churn, err = b.driveProfiled(ctx, "waiting", duration, b.churning(b.jobs.mixed))
+	if err != nil {
+		return err
+	}
+	line, err := b.client.AllReservations(ctx, &pb.ListReservationsRequest{OnlyWaiting: true})
+	if err != nil {
+		return err
+	}
+	w.left = len(line.GetReservations())
+	// The last go first, so that few start on the way.
+	if _, err := each(ctx, b.server, clients, waiters, func(ctx context.Context, i int) error {
+		r := waiter(waiters - 1 - i)
+		_, err := b.client.Release(ctx, &pb.ReleaseRequest{Namespace: r.GetNamespace(), Name: r.GetName()})
+		return err
+	}); err != nil {
+		return err
+	}
+	return quiet()
+}
