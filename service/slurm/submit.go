@@ -30,7 +30,7 @@ type Submission struct {
 	Workload     *pb.Workload
 	TasksPerNode int
 	HoldTTL      time.Duration
-	// Wait waits for room and for the server, for at most WaitTimeout unless that is zero.
+	// Wait waits in line for room, and waits for the server, for at most WaitTimeout unless that is zero.
 	Wait        bool
 	WaitTimeout time.Duration
 
@@ -100,17 +100,37 @@ func (s *Submission) releaseIfUnused(ctx context.Context, hold *pb.Reservation, 
 }
 
 func (s *Submission) reserve(ctx context.Context, b batch, request *pb.ReserveRequest) (hold *pb.Reservation, err error) {
-	onWait := func(err error) { s.Inform("Waiting: " + status.Convert(err).Message()) }
-	err = client.Await(ctx, s.WaitTimeout, onWait, func() (again bool, err error) {
-		// Nodes come and go while a job waits.
+	request.Wait = s.Wait
+	deadline := client.Deadline(s.WaitTimeout)
+	inform := func(text string) { s.Inform("Waiting: " + text) }
+	err = client.Await(ctx, s.WaitTimeout, func(err error) { inform(status.Convert(err).Message()) }, func() (again bool, err error) {
 		request.Nodes, err = candidates(ctx, b)
-		if err != nil {
-			return false, err
+		if err == nil {
+			hold, err = s.Client.Reserve(ctx, request)
 		}
-		hold, err = s.Client.Reserve(ctx, request)
-		return s.Wait && (client.NoRoom(err) || client.Unanswered(err)), err
+		if err == nil && hold.GetWaiting() != nil {
+			hold, err = s.Client.WaitInLine(ctx, hold, deadline, inform)
+			if err == nil {
+				err = s.checkStillUsable(ctx, b, hold)
+			}
+		}
+		return s.Wait && (client.Unanswered(err) || errors.Is(err, errNodeLost) || client.ErrorReason(err) == pb.ErrorReason_HOLD_EXPIRED), err
 	})
 	return hold, err
+}
+
+var errNodeLost = errors.New("a node that was granted is no longer up in Slurm")
+
+// checkStillUsable gives a hold back if Slurm has lost one of its nodes while it waited.
+func (s *Submission) checkStillUsable(ctx context.Context, b batch, hold *pb.Reservation) error {
+	usable, err := candidates(ctx, b)
+	if err == nil && slices.ContainsFunc(nodesOf(hold), func(node string) bool { return !slices.Contains(usable, node) }) {
+		err = errNodeLost
+	}
+	if err != nil {
+		return cmp.Or(release(context.WithoutCancel(ctx), s.Client, hold), err)
+	}
+	return nil
 }
 
 func candidates(ctx context.Context, b batch) ([]string, error) {

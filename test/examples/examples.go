@@ -21,7 +21,7 @@ import (
 // Program runs an example until it ends or ctx does. Its first argument is the server's address.
 type Program func(ctx context.Context, args []string, out io.Writer) error
 
-// Check takes an example through a full node, a restart of the server, and a store that has been replaced.
+// Check takes an example through a full node, a restart of the server, an eviction, and a store that has been replaced.
 func Check(t *testing.T, address func(*servertest.Server) string, program Program) {
 	s := servertest.Start(t)
 	start := func(args ...string) *running { return begin(t, program, append([]string{address(s)}, args...)) }
@@ -41,6 +41,11 @@ func Check(t *testing.T, address func(*servertest.Server) string, program Progra
 	must(t, err)
 	must(t, second.wait())
 	watcher.expect("released a released", "reserved b held", "confirmed b active")
+
+	urgent := &pb.Workload{Priority: 1, Groups: []*pb.Group{{Resources: map[string]string{"cpu": "2"}}}}
+	_, err = s.Dial(client.Options{}).Reserve(t.Context(), &pb.ReserveRequest{Name: "urgent", Workload: urgent, Wait: true, Preempt: true})
+	must(t, err)
+	watcher.expect("evicted b active", "stop b preempted", "released b released", "reserved urgent active")
 
 	// The watcher must find the other store only once it is filled.
 	other := servertest.Start(t)

@@ -85,8 +85,9 @@ func (a *App) report(ctx context.Context, err error) int {
 func exitStatus(err error) int {
 	_, badField := errors.AsType[*fleet.FieldError](err)
 	_, tooLarge := errors.AsType[*fleet.LimitError](err)
+	_, stillWaiting := errors.AsType[*client.StillWaitingError](err)
 	switch reason := client.ErrorReason(err); {
-	case reason == pb.ErrorReason_NO_FIT || reason == pb.ErrorReason_QUOTA_EXCEEDED:
+	case stillWaiting || reason == pb.ErrorReason_NO_FIT || reason == pb.ErrorReason_QUOTA_EXCEEDED:
 		return ExitNoFit
 	case reason == pb.ErrorReason_SEARCH_LIMIT:
 		return ExitGaveUp

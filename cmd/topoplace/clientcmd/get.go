@@ -19,12 +19,12 @@ import (
 // getter holds the flags of get.
 type getter struct {
 	*cli.App
-	format                     *output.Format
-	selector, node, source     string
-	allNamespaces, ended, full bool
-	withoutHeadings            bool
-	columns                    output.LabelColumns
-	revision                   int64
+	format                              *output.Format
+	selector, node, source              string
+	allNamespaces, ended, waiting, full bool
+	withoutHeadings                     bool
+	columns                             output.LabelColumns
+	revision                            int64
 }
 
 // flagKinds says which kinds each flag applies to. Any other use is refused, not ignored.
@@ -38,6 +38,7 @@ var flagKinds = []struct {
 	{"node", []objectKind{kindReservation}, true},
 	{"source", []objectKind{kindReservation}, true},
 	{"ended", []objectKind{kindReservation}, false},
+	{"waiting", []objectKind{kindReservation}, false},
 	{"revision", []objectKind{kindNode}, false},
 	{"full", []objectKind{kindNode}, false},
 }
@@ -59,6 +60,7 @@ func Get(a *cli.App) *cobra.Command {
 	flags.StringVar(&g.node, "node", "", "only reservations with a member on the node of this `name`")
 	flags.StringVar(&g.source, "source", "", "only reservations that this `source` manages, such as run or slurm")
 	flags.BoolVar(&g.ended, "ended", false, "also list reservations that ended recently")
+	flags.BoolVar(&g.waiting, "waiting", false, "also list the requests that wait for room")
 	flags.Int64Var(&g.revision, "revision", 0, "read the named nodes as they were at this `revision`")
 	flags.BoolVar(&g.full, "full", false, "with -o json or yaml, list each node's hardware and members too")
 	flags.BoolVar(&g.columns.All, "show-labels", false, "add a column of all labels")
@@ -134,7 +136,9 @@ func (g *getter) reservations(ctx context.Context, c *client.Client, names []str
 		namespace, none = "", "No reservations found."
 	}
 	if len(names) == 0 {
-		request := &pb.ListReservationsRequest{Namespace: namespace, LabelSelector: g.selector, Node: g.node, Source: g.source, IncludeEnded: g.ended}
+		request := &pb.ListReservationsRequest{
+			Namespace: namespace, LabelSelector: g.selector, Node: g.node, Source: g.source, IncludeEnded: g.ended, IncludeWaiting: g.waiting,
+		}
 		var err error
 		list, err = c.AllReservations(ctx, request)
 		if err != nil {

@@ -7,9 +7,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/types/known/durationpb"
+	"github.com/spf13/pflag"
 
 	"github.com/topoplace/topoplace/cmd/topoplace/cli"
+	"github.com/topoplace/topoplace/cmd/topoplace/output"
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/client"
@@ -17,11 +18,12 @@ import (
 )
 
 type reserveFlags struct {
-	workload             *workloadFlags
-	ttl                  time.Duration
-	requestID            string
-	nodes                []string
-	replace, annotations []string
+	workload               *workloadFlags
+	ttl, timeLimit         time.Duration
+	wait, preempt, noBlock bool
+	requestID              string
+	nodes                  []string
+	replace, annotations   []string
 	adoption
 }
 
@@ -36,9 +38,13 @@ manifest's. Repeating the command returns the same reservation.
 With --ttl the reservation expires unless it is confirmed or renewed. With --node,
 --cpus and --device it records a job that already runs there.
 
+With --wait, what does not fit now joins the line. The command shows its place
+until it is granted, and cancels it if interrupted.
+
 The exit status is 3 if the workload does not fit, and 4 if the search gave up.`,
 		Example: `  topoplace reserve train --cpu 16 --memory 64Gi --gpu 2 --count 4 --within rack
   topoplace reserve -f job.yaml --ttl 30s
+  topoplace reserve large --wait --time-limit 2h --gpu 8 --count 8 --alignment none
   topoplace reserve legacy --node gpu-7 --cpus 0-7 --device gpu0,gpu1 --memory 32Gi`,
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -46,6 +52,10 @@ The exit status is 3 if the workload does not fit, and 4 if the search gave up.`
 	r := reserveFlags{workload: addWorkloadFlags(cmd)}
 	format, flags := cli.AddOutputFlag(cmd), cmd.Flags()
 	flags.DurationVar(&r.ttl, "ttl", 0, "make a hold that expires after this long unless confirmed or renewed")
+	flags.BoolVar(&r.wait, "wait", false, "where there is no room now, wait in line for it")
+	flags.BoolVar(&r.noBlock, "no-block", false, "with --wait, return at once and leave the request in line")
+	flags.BoolVar(&r.preempt, "preempt", false, "with --wait, ask work of lower priority to leave")
+	flags.DurationVar(&r.timeLimit, "time-limit", 0, "how long the work will run; short work can start sooner")
 	flags.StringVar(&r.requestID, "request-id", "", "an `id` that makes a retry allocate nothing, even after a release")
 	flags.StringSliceVar(&r.nodes, "nodes", nil, "consider only the nodes of these `names`")
 	flags.StringSliceVar(&r.replace, "replace", nil, "end the reservations of these `names` in the same commit: [NAMESPACE/]NAME[:UID]")
@@ -60,20 +70,49 @@ The exit status is 3 if the workload does not fit, and 4 if the search gave up.`
 	cli.CompleteFlagWith(cmd, "replace", a.CompleteReservations)
 
 	cmd.RunE = a.Online(func(ctx context.Context, c *client.Client, args []string) error {
-		if flags.Changed("ttl") && r.ttl <= 0 {
-			return cli.UsageErrorf("--ttl must be more than zero; leave it out for a reservation that does not expire")
+		if err := r.check(flags); err != nil {
+			return err
 		}
 		request, warnings, err := r.request(a, args)
 		if err != nil {
 			return err
 		}
-		reservation, err := c.Reserve(ctx, request)
+		reservation, err := r.reserve(ctx, a, c, request)
 		if err != nil {
 			return err
 		}
 		return a.PrintGrant(*format, reservation, warnings)
 	})
 	return cmd
+}
+
+func (r *reserveFlags) check(flags *pflag.FlagSet) error {
+	switch {
+	case flags.Changed("ttl") && r.ttl <= 0:
+		return cli.UsageErrorf("--ttl must be more than zero; leave it out for a reservation that does not expire")
+	case (r.noBlock || r.preempt) && !r.wait:
+		return cli.UsageErrorf("--no-block and --preempt need --wait")
+	}
+	return checkTimeLimit(flags, r.timeLimit)
+}
+
+func checkTimeLimit(flags *pflag.FlagSet, limit time.Duration) error {
+	if flags.Changed("time-limit") && limit <= 0 {
+		return cli.UsageErrorf("--time-limit must be more than zero; leave it out for work without a limit")
+	}
+	return nil
+}
+
+func (r *reserveFlags) reserve(ctx context.Context, a *cli.App, c *client.Client, request *pb.ReserveRequest) (*pb.Reservation, error) {
+	if !r.wait || r.noBlock {
+		return c.Reserve(ctx, request)
+	}
+	// An interrupt must not lose the answer, since that says what there is to cancel.
+	reservation, err := c.Reserve(context.WithoutCancel(ctx), request)
+	if err != nil {
+		return nil, err
+	}
+	return c.WaitInLine(ctx, reservation, time.Time{}, func(standing string) { a.Notef("Waiting: %s", output.Printable(standing)) })
 }
 
 func (r *reserveFlags) request(a *cli.App, args []string) (*pb.ReserveRequest, []string, error) {
@@ -89,12 +128,10 @@ func (r *reserveFlags) request(a *cli.App, args []string) (*pb.ReserveRequest, [
 	request := &pb.ReserveRequest{
 		Name: name, Namespace: namespace, Workload: in.Workload,
 		RequestId: r.requestID, Nodes: r.nodes, Assignments: assignments,
+		Ttl: convert.DurationProto(r.ttl), Wait: r.wait, Preempt: r.preempt, TimeLimit: convert.DurationProto(r.timeLimit),
 	}
 	if request.GetName() == "" {
 		return nil, nil, cli.UsageErrorf("name the reservation: topoplace reserve NAME ...")
-	}
-	if r.ttl != 0 {
-		request.Ttl = durationpb.New(r.ttl)
 	}
 	for _, text := range r.replace {
 		request.Replace = append(request.Replace, parseReservationRef(text, namespace))

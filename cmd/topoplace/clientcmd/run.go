@@ -1,6 +1,7 @@
 package clientcmd
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os/exec"
@@ -34,8 +35,10 @@ afterwards. Signals and the exit status pass through. The machine needs an agent
 	workload := addWorkloadFlags(cmd)
 	c, f := &wrapper.Command{}, cmd.Flags()
 	f.SetInterspersed(false) // The command's flags are its own, even without "--".
-	f.BoolVar(&c.Wait, "wait", false, "wait for room, and for the server")
+	f.BoolVar(&c.Wait, "wait", false, "wait in line for room, and wait for the server")
 	f.DurationVar(&c.WaitTimeout, "wait-timeout", 0, "wait, but for at most this long")
+	f.BoolVar(&c.Preempt, "preempt", false, "wait, and ask work of lower priority to leave")
+	f.DurationVar(&c.TimeLimit, "time-limit", 0, "stop the command after this long; short work can start sooner")
 	f.StringVar(&c.Name, "name", "", "the reservation's `name`, or NAMESPACE/NAME (default: made from the command's)")
 	f.BoolVar(&c.NoCgroup, "no-cgroup", false, "stay in the caller's cgroup, even where a new one could be made")
 	cli.AddNodeFlag(a, cmd, &c.Node)
@@ -44,7 +47,7 @@ afterwards. Signals and the exit status pass through. The machine needs an agent
 		f.Lookup(name).Hidden = true
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := checkRunFlags(cmd, workload); err != nil {
+		if err := cmp.Or(checkRunFlags(cmd, workload), checkTimeLimit(f, c.TimeLimit)); err != nil {
 			return err
 		}
 		in, err := workload.read(a)
@@ -56,7 +59,7 @@ afterwards. Signals and the exit status pass through. The machine needs an agent
 			return err
 		}
 		c.Namespace, c.Name = cutNamespace(c.Name, in.Namespace)
-		c.Workload, c.Wait = in.Workload, c.Wait || c.WaitTimeout > 0
+		c.Workload, c.Wait = in.Workload, c.Wait || c.WaitTimeout > 0 || c.Preempt
 		c.Args, c.Stdin, c.Stdout, c.Stderr = args, a.Stdin, a.Stdout, a.Stderr
 		c.Warn = func(text string) { a.Warn(text) }
 		c.Inform = func(text string) {

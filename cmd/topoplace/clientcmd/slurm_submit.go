@@ -33,7 +33,7 @@ status is 3 if the job does not fit, and nothing is submitted then.`,
 	s, f := &slurm.Submission{}, cmd.Flags()
 	f.SetInterspersed(false)
 	f.IntVar(&s.TasksPerNode, "tasks-per-node", 1, "the `number` of tasks that share each node's CPUs")
-	f.BoolVar(&s.Wait, "wait", false, "wait for room, and for the server, before submitting")
+	f.BoolVar(&s.Wait, "wait", false, "wait in line for room, and wait for the server, before submitting")
 	f.DurationVar(&s.WaitTimeout, "wait-timeout", 0, "wait, but for at most this long")
 	f.DurationVar(&s.HoldTTL, "hold-ttl", slurm.DefaultHoldTTL, "how long the place outlasts the last look by 'topoplace slurm sync'")
 	f.Lookup("whole-cores").Hidden = true // It always holds.

@@ -34,6 +34,7 @@ With -o json each change is one line.`,
 	flags.StringVarP(&request.LabelSelector, "selector", "l", "", "only nodes and reservations that match this label `selector`")
 	from := flags.Int64("from-revision", 0, "start with the changes after this `revision` (default: now)")
 	flags.StringVar(&request.Epoch, "epoch", "", "refuse if the store's `epoch` is another, as after a restore")
+	flags.BoolVar(&request.IncludeWaiting, "waiting", false, "also show the requests that wait for room")
 	everywhere := flags.BoolP("all-namespaces", "A", false, "watch every namespace, whatever -n and the environment say")
 	flags.IntVar(&w.limit, "limit", 0, "stop after this `number` of changes")
 

@@ -82,14 +82,3 @@ func movePlace(m *pb.Member) string {
 	}
 	return strings.TrimSpace(place + " " + memberDevices(m))
 }
-
-// QuotaTable has a row for each resource of each quota.
-func QuotaTable(quotas ...*pb.Quota) *Table {
-	t := NewTable("NAMESPACE", "RESOURCE", "USED", "HARD")
-	for _, q := range quotas {
-		for _, name := range resourceOrder(q.GetHard()) {
-			t.Row(q.GetNamespace(), name, roundedQuantity(name, q.GetUsed()[name]), roundedQuantity(name, q.GetHard()[name]))
-		}
-	}
-	return t
-}

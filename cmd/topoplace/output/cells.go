@@ -127,14 +127,19 @@ func LocalTime(t *timestamppb.Timestamp) string {
 
 // nodeList names the first few of the members' nodes.
 func nodeList(members []*pb.Member) string {
+	return firstFew(convert.Map(members, (*pb.Member).GetNode))
+}
+
+// firstFew lists the first few different names, and counts the rest.
+func firstFew(names []string) string {
 	const most = 3
 	var shown []string
 	seen := map[string]bool{}
-	for _, m := range members {
-		if !seen[m.GetNode()] && len(shown) < most {
-			shown = append(shown, m.GetNode())
+	for _, name := range names {
+		if !seen[name] && len(shown) < most {
+			shown = append(shown, name)
 		}
-		seen[m.GetNode()] = true
+		seen[name] = true
 	}
 	text := strings.Join(shown, ",")
 	if len(seen) > most {
@@ -160,8 +165,12 @@ func nodeCondition(n *pb.Node) string {
 }
 
 func reservationCondition(r *pb.Reservation) string {
+	condition := r.GetState()
 	if r.GetDegraded() {
-		return r.GetState() + ",degraded"
+		condition += ",degraded"
 	}
-	return r.GetState()
+	if e := r.GetEviction(); e != nil {
+		condition += "," + e.GetReason()
+	}
+	return condition
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/client"
 )
 
 // PrintReservation shows a reservation in full, with those of the events that are its own.
@@ -16,6 +17,13 @@ func (p *Printer) PrintReservation(r *pb.Reservation, events []*pb.Event) error 
 	if left := holdLeft(r); left != "" {
 		p.PrintField("Expires", "in "+left+" (ttl "+r.GetTtl().AsDuration().String()+")")
 	}
+	p.PrintField("Waiting", client.StandingText(r.GetWaiting()))
+	p.PrintField("Earmark", firstFew(r.GetWaiting().GetEarmarkedNodes()))
+	p.PrintField("Eviction", evictionText(r.GetEviction()))
+	p.PrintField("Time limit", durationWord(r.GetTimeLimit()))
+	if r.GetStartTime().GetSeconds() != r.GetCreateTime().GetSeconds() {
+		p.PrintField("Started", LocalTime(r.GetStartTime()))
+	}
 	p.PrintField("Created", LocalTime(r.GetCreateTime()))
 	p.PrintField("Creator", r.GetCreator())
 	p.PrintField("Ended", LocalTime(r.GetEndTime()))
@@ -26,8 +34,10 @@ func (p *Printer) PrintReservation(r *pb.Reservation, events []*pb.Event) error 
 	if err := p.printWorkload(r.GetWorkload()); err != nil {
 		return err
 	}
-	p.Printf("\n")
-	p.printMembers(r.GetMembers())
+	if len(r.GetMembers()) > 0 {
+		p.Printf("\n")
+		p.printMembers(r.GetMembers())
+	}
 	// The name's earlier owners have events too.
 	p.printSection("Events", EventTable(slices.DeleteFunc(events, func(e *pb.Event) bool {
 		return e.GetReservation().GetUid() != r.GetUid()
@@ -77,11 +87,14 @@ func (p *Printer) PrintState(r *pb.Reservation) {
 	if r.GetState() == "held" {
 		state += " for " + timeLeft(r.GetExpireTime())
 	}
+	if w := r.GetWaiting(); w != nil {
+		state += ", " + client.StandingText(w)
+	}
 	p.Printf("%s\n", Printable("reservation "+r.GetNamespace()+"/"+r.GetName()+" "+state))
 }
 
 func holdLeft(r *pb.Reservation) string {
-	if r.GetState() != "held" {
+	if r.GetEndTime() != nil {
 		return ""
 	}
 	return timeLeft(r.GetExpireTime())

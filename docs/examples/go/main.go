@@ -52,14 +52,22 @@ type scheduler struct {
 	out io.Writer
 }
 
-// reserve takes a hold, which expires if the scheduler dies before it has started the work.
+// reserve waits in line for a hold. Either expires if the scheduler dies before it has started the work.
 func (s *scheduler) reserve(ctx context.Context, name string) error {
 	request := &pb.ReserveRequest{
-		Name: name, Ttl: durationpb.New(time.Minute),
+		Name: name, Ttl: durationpb.New(time.Minute), Wait: true, Labels: map[string]string{"scheduler": "example"},
 		RequestId: rand.Text(), // The same on every try, so a lost answer allocates nothing twice.
 		Workload:  &pb.Workload{Groups: []*pb.Group{{Resources: map[string]string{"cpu": "2", "memory": "1Gi"}}}},
 	}
 	hold, err := retry(ctx, s.out, s.api.Reserve, request)
+	if w := hold.GetWaiting(); w != nil {
+		fmt.Fprintf(s.out, "waiting: number %d in line: %s\n", w.GetPosition(), w.GetMessage())
+	}
+	// Renew keeps its place, and answers with the grant. A scheduler with many requests would hear of that from its watch.
+	for try := 0; hold.GetWaiting() != nil; try++ {
+		pause(ctx, try)
+		hold, err = retry(ctx, s.out, s.api.Renew, &pb.RenewRequest{Name: name, Uid: hold.GetUid()})
+	}
 	if err != nil {
 		return err
 	}
@@ -71,7 +79,7 @@ func (s *scheduler) reserve(ctx context.Context, name string) error {
 	return err
 }
 
-// follow lists the reservations, and then watches from the list's revision.
+// follow lists the reservations, then watches from the list's revision, and obeys the evictions of its own.
 func (s *scheduler) follow(ctx context.Context) error {
 	watch := &pb.WatchRequest{Kinds: []string{"reservation"}}
 	for try := 0; ; try++ {
@@ -101,6 +109,9 @@ func (s *scheduler) list(ctx context.Context, watch *pb.WatchRequest) error {
 		}
 		for _, r := range page.GetReservations() {
 			fmt.Fprintln(s.out, "listed", r.GetName(), r.GetState())
+			if err := s.obey(ctx, r); err != nil {
+				return err
+			}
 		}
 		if request.PageToken = page.GetNextPageToken(); request.PageToken == "" {
 			watch.FromRevision, watch.Epoch = new(page.GetRevision()), page.GetEpoch()
@@ -118,12 +129,23 @@ func (s *scheduler) watch(ctx context.Context, watch *pb.WatchRequest) error {
 		}
 		if r := event.GetReservation(); r != nil {
 			fmt.Fprintln(s.out, event.GetCause(), r.GetName(), r.GetState())
+			err = s.obey(ctx, r)
 		}
 	}
 	return err
 }
 
-// retry repeats one request until there is room and the server answers.
+// obey stops the work of a reservation that is asked to leave. Nothing is freed until the release.
+func (s *scheduler) obey(ctx context.Context, r *pb.Reservation) error {
+	if r.GetEviction() == nil || r.GetEndTime() != nil || r.GetLabels()["scheduler"] != "example" {
+		return nil
+	}
+	fmt.Fprintln(s.out, "stop", r.GetName(), r.GetEviction().GetReason())
+	_, err := retry(ctx, s.out, s.api.Release, &pb.ReleaseRequest{Namespace: r.GetNamespace(), Name: r.GetName(), Uid: r.GetUid()})
+	return err
+}
+
+// retry repeats one request until the server answers.
 func retry[In, Out any](ctx context.Context, out io.Writer, call func(context.Context, In, ...grpc.CallOption) (Out, error), request In) (Out, error) {
 	for try := 0; ; try++ {
 		bounded, cancel := context.WithTimeout(ctx, 30*time.Second)
@@ -132,7 +154,7 @@ func retry[In, Out any](ctx context.Context, out io.Writer, call func(context.Co
 		if !curable(err) || ctx.Err() != nil {
 			return answer, err
 		}
-		fmt.Fprintln(out, "waiting:", status.Convert(err).Message())
+		fmt.Fprintln(out, "retrying:", status.Convert(err).Message())
 		pause(ctx, try)
 	}
 }
@@ -142,7 +164,7 @@ func curable(err error) bool {
 	for _, detail := range status.Convert(err).Details() {
 		if info, ok := detail.(*errdetails.ErrorInfo); ok {
 			switch info.GetReason() {
-			case "NO_FIT", "SEARCH_LIMIT", "QUOTA_EXCEEDED", "PAUSED", "OVERLOADED", "SLOW_WATCHER":
+			case "OVERLOADED", "SLOW_WATCHER":
 				return true
 			}
 		}

@@ -16,8 +16,7 @@ import urllib.parse
 import urllib.request
 import uuid
 
-CURABLE = {"NO_FIT", "SEARCH_LIMIT", "QUOTA_EXCEEDED", "PAUSED", "OVERLOADED", "SLOW_WATCHER",
-           "NOT_READY", "OUTCOME_UNKNOWN", "DEADLINE_EXCEEDED", "UNREACHABLE"}
+CURABLE = {"OVERLOADED", "SLOW_WATCHER", "NOT_READY", "OUTCOME_UNKNOWN", "DEADLINE_EXCEEDED", "UNREACHABLE"}
 
 
 class Failure(Exception):
@@ -31,10 +30,10 @@ def refusal(status):
     return Failure(reasons[0] if reasons else "", status["message"])
 
 
-def lines(url, body=None, **query):
+def lines(url, body=None, method=None, **query):
     """Yields the lines of an answer. A body makes the request a POST."""
     data = None if body is None else json.dumps(body).encode()
-    request = urllib.request.Request(f"{url}?{urllib.parse.urlencode(query)}", data, {"Content-Type": "application/json"})
+    request = urllib.request.Request(f"{url}?{urllib.parse.urlencode(query)}", data, {"Content-Type": "application/json"}, method=method)
     try:
         try:
             # A watch has a bookmark every 5 s, so a long silence is a dead connection.
@@ -62,30 +61,48 @@ def pause(attempt):
     time.sleep(random.uniform(0, 0.1 * 2 ** min(attempt, 5)))
 
 
-def retry(url, body):
-    """Repeats one request until there is room and the server answers."""
+def retry(url, body=None, **options):
+    """Repeats one request until the server answers."""
     for attempt in itertools.count():
         try:
-            return call(url, body)
+            return call(url, body, **options)
         except Failure as failure:
             if failure.reason not in CURABLE:
                 raise
-            print("waiting:", failure, flush=True)
+            print("retrying:", failure, flush=True)
         pause(attempt)
 
 
 def reserve(server, name):
-    """Takes a hold, which expires if the scheduler dies before it has started the work."""
+    """Waits in line for a hold. Either expires if the scheduler dies before it has started the work."""
     hold = retry(f"{server}/v1/reservations", {
         "name": name,
         "ttl": "60s",
+        "wait": True,
+        "labels": {"scheduler": "example"},
         "requestId": str(uuid.uuid4()),  # The same on every try, so a lost answer allocates nothing twice.
         "workload": {"groups": [{"resources": {"cpu": "2", "memory": "1Gi"}}]},
     })
+    url = f"{server}/v1/reservations/{urllib.parse.quote(name)}"
+    if waiting := hold.get("waiting"):
+        print(f"waiting: number {waiting.get('position', 0)} in line: {waiting['message']}", flush=True)
+    # Renew keeps its place, and answers with the grant. A scheduler with many requests would hear of that from its watch.
+    for attempt in itertools.takewhile(lambda _: hold.get("waiting"), itertools.count()):
+        pause(attempt)
+        hold = retry(f"{url}:renew", {"uid": hold["uid"]})
     for member in hold["members"]:
         print(f"start {name} on {member['node']}, CPUs {member['cpus']}", flush=True)
     # The uid keeps a late retry from confirming a successor of the same name.
-    retry(f"{server}/v1/reservations/{urllib.parse.quote(name)}:confirm", {"uid": hold["uid"]})
+    retry(f"{url}:confirm", {"uid": hold["uid"]})
+
+
+def obey(server, reservation):
+    """Stops the work of a reservation that is asked to leave. Nothing is freed until the release."""
+    own = reservation.get("labels", {}).get("scheduler") == "example"
+    if own and reservation.get("eviction") and not reservation.get("endTime"):
+        print("stop", reservation["name"], reservation["eviction"]["reason"], flush=True)
+        retry(f"{server}/v1/reservations/{urllib.parse.quote(reservation['name'])}",
+              method="DELETE", namespace=reservation["namespace"], uid=reservation["uid"])
 
 
 def list_all(server):
@@ -95,13 +112,14 @@ def list_all(server):
         page = call(f"{server}/v1/reservations", pageToken=token)
         for reservation in page.get("reservations", []):
             print("listed", reservation["name"], reservation["state"], flush=True)
+            obey(server, reservation)
         token = page.get("nextPageToken")
         if not token:
             return {"fromRevision": page.get("revision", "0"), "epoch": page["epoch"]}
 
 
 def follow(server):
-    """Lists the reservations, and then watches from the list's revision."""
+    """Lists the reservations, then watches from the list's revision, and obeys the evictions of its own."""
     point, attempt = None, 0
     while True:
         try:
@@ -113,6 +131,7 @@ def follow(server):
                 point["fromRevision"] = event.get("revision", "0")  # Bookmarks move it on too.
                 if reservation := event.get("reservation"):
                     print(event["cause"], reservation["name"], reservation["state"], flush=True)
+                    obey(server, reservation)
         except Failure as failure:
             if failure.reason in ("COMPACTED", "WRONG_EPOCH"):
                 point = None

@@ -78,11 +78,15 @@ func Unreserved(processes []job.Process, runs []*pb.Reservation) []job.Process {
 	})
 }
 
-// stopReleased stops the commands that run on after their reservations have ended. A command whose
+func notEvicted(runs []*pb.Reservation) []*pb.Reservation {
+	return slices.DeleteFunc(slices.Clone(runs), func(r *pb.Reservation) bool { return r.GetEviction() != nil })
+}
+
+// stopReleased stops the commands that run on after their reservations have been ended or evicted. A command whose
 // reservation the server does not know is left alone, since the server may run from an older backup.
 func (c *Reconciler) stopReleased(ctx context.Context, live []*pb.Reservation) error {
 	marked, _ := c.Processes.AllMarked() // Off Linux there is no table, and no command.
-	marked = Unreserved(marked, live)
+	marked = Unreserved(marked, notEvicted(live))
 	if !slices.ContainsFunc(marked, func(p job.Process) bool { return p.Role != job.Wrapper }) {
 		c.stopping = nil
 		return nil
@@ -93,7 +97,7 @@ func (c *Reconciler) stopReleased(ctx context.Context, live []*pb.Reservation) e
 		return err
 	}
 	// Anyone can write another's mark in a reservation and release that, so a live one always wins.
-	marked = Unreserved(marked, runs)
+	marked = Unreserved(marked, notEvicted(runs))
 	stopping := map[string]time.Time{}
 	for _, r := range runs {
 		mark := job.MarkOf(r.GetAnnotations())
@@ -105,7 +109,7 @@ func (c *Reconciler) stopReleased(ctx context.Context, live []*pb.Reservation) e
 		switch {
 		case !known:
 			since = time.Now()
-			c.Log.Info("stopping a command whose reservation has ended", "namespace", r.GetNamespace(), "name", r.GetName())
+			c.Log.Info("stopping a command whose reservation has been ended or evicted", "namespace", r.GetNamespace(), "name", r.GetName())
 			// A wrapper sends SIGTERM itself, and many programs skip their clean-up at a second one.
 			if !slices.ContainsFunc(marked, func(p job.Process) bool { return p.Mark.SameJob(mark) && p.Role == job.Wrapper }) {
 				err = c.Processes.Signal(mark, syscall.SIGTERM)

@@ -15,19 +15,37 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// stopOnRelease stops the command if its reservation ends before ctx does.
-func (c *Command) stopOnRelease(ctx context.Context, own *pb.Reservation) {
-	for sleep(ctx, time.Second) {
-		// An error stops nothing: the server may be away, or run from a backup that is older than the command.
-		r, err := c.Client.GetReservation(ctx, &pb.GetReservationRequest{Namespace: own.GetNamespace(), Name: own.GetName()})
-		ended := r.GetUid() == own.GetUid() && r.GetEndTime() != nil
-		nameReused := r.GetRevision() > own.GetRevision() && r.GetUid() != own.GetUid()
-		if err == nil && (ended || nameReused) {
-			c.Warn(fmt.Sprintf("the reservation %s has been ended, so the command is stopped", own.GetName()))
-			c.stop()
-			return
-		}
+// stopWhenDue stops the command if, before ctx ends, its reservation is ended or evicted or its time limit passes.
+func (c *Command) stopWhenDue(ctx context.Context, own *pb.Reservation) {
+	// The limit is timed here too, so that it holds while the server is away.
+	limited := ctx
+	if c.TimeLimit > 0 {
+		var cancel context.CancelFunc
+		limited, cancel = context.WithTimeout(ctx, c.TimeLimit)
+		defer cancel()
 	}
+	why := ""
+	for why == "" && sleep(limited, time.Second) {
+		why = c.reasonToStop(limited, own)
+	}
+	if ctx.Err() == nil {
+		c.Warn(fmt.Sprintf("the reservation %s %s, so the command is stopped", own.GetName(), cmp.Or(why, "is overdue")))
+		c.stop()
+	}
+}
+
+func (c *Command) reasonToStop(ctx context.Context, own *pb.Reservation) string {
+	r, err := c.Client.GetReservation(ctx, &pb.GetReservationRequest{Namespace: own.GetNamespace(), Name: own.GetName()})
+	same := r.GetUid() == own.GetUid()
+	switch {
+	case err != nil:
+		return "" // The server may be away, or run from a backup that is older than the command.
+	case same && r.GetEndTime() != nil, !same && r.GetRevision() > own.GetRevision():
+		return "has been ended"
+	case same && r.GetEviction() != nil:
+		return "is " + r.GetEviction().GetReason()
+	}
+	return ""
 }
 
 // stop returns once the command's processes have gone, or have long outlasted SIGKILL.

@@ -2,8 +2,8 @@
 //
 // The reservation is active, not a hold, so the command needs no server once it
 // has started. It is released only when none of the command's processes is
-// left; whatever the wrapper cannot release, the agent does. If someone else ends
-// the reservation, the command is stopped, and the next waits until it has gone.
+// left; whatever the wrapper cannot release, the agent does. If the reservation
+// is ended or evicted, the command is stopped, and the next waits until it has gone.
 package wrapper
 
 import (
@@ -36,10 +36,12 @@ type Command struct {
 	Node, Namespace, Name string
 	// Workload has one member, given by the resources shorthand.
 	Workload *pb.Workload
-	// Wait waits for room, and for the server, for at most WaitTimeout if that is not zero.
-	Wait        bool
-	WaitTimeout time.Duration
-	NoCgroup    bool
+	// Wait waits in line for room, and waits for the server, for at most WaitTimeout if that is not zero.
+	Wait, Preempt bool
+	WaitTimeout   time.Duration
+	// TimeLimit, unless it is zero, is how long the command may run.
+	TimeLimit time.Duration
+	NoCgroup  bool
 
 	Args           []string
 	Stdin          io.Reader
@@ -166,7 +168,7 @@ func (c *Command) supervise(ctx context.Context, process *pin.Process, limits pi
 		_ = process.Wait() // ProcessState says how it ended.
 	}()
 	var followers sync.WaitGroup
-	followers.Go(func() { c.stopOnRelease(ctx, reservation) })
+	followers.Go(func() { c.stopWhenDue(ctx, reservation) })
 	if limits.Shared {
 		followers.Go(func() { c.followPool(ctx, process, reservation.GetMembers()[0], limits.CPUs) })
 	}
