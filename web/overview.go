@@ -72,7 +72,7 @@ func (d *Dashboard) findBanner(ctx context.Context, snap *ledger.Snapshot, refus
 	missOf := func(w *fleet.Workload) *miss {
 		placement, err := d.place(ctx, w)
 		if err != nil {
-			return nil
+			return nil //nolint:nilerr // The page does without a banner.
 		}
 		return newMiss(snap, w, placement)
 	}
