@@ -39,7 +39,7 @@ func TestBolt(t *testing.T) {
 	data := t.TempDir()
 	r := onBolt(t, data, binary())
 	counts := r.survive(append(times(*kills, kill), times(*kills/4, failedWrite, failedSync)...))
-	if counts.repeated == 0 || counts.unanswered == 0 {
+	if counts.repeated == 0 || counts.unanswered == 0 || counts.waited == 0 || counts.evictions == 0 {
 		t.Errorf("the run tried too little: %+v", counts)
 	}
 	r.servers[0].Kill()

@@ -54,12 +54,19 @@ type caller struct {
 
 func (c *caller) work(until context.Context) {
 	for until.Err() == nil {
-		if watched, shown := c.history.progress(); shown-watched < maxLead {
+		if c.watcherKeepsUp() {
 			c.persist(c.choose())
 		}
 		time.Sleep(time.Duration(c.random.IntN(2000)) * time.Microsecond)
 	}
 }
+
+func (c *caller) watcherKeepsUp() bool {
+	watched, shown := c.history.progress()
+	return shown-watched < maxLead
+}
+
+func (c *caller) replica() *client.Client { return c.servers[(c.id+c.server)%len(c.servers)].client }
 
 func (c *caller) choose() ask {
 	in := ask{pool: int(c.firstPool.Load()) + c.id%poolsAtOnce, name: c.random.IntN(poolNames)}
@@ -102,7 +109,7 @@ func (c *caller) persist(in ask) {
 		if c.sent%64 == 0 {
 			c.server++
 		}
-		err := a.send(c.ctx, c.servers[(c.id+c.server)%len(c.servers)].client)
+		err := a.send(c.ctx, c.replica())
 		a.end = c.clock()
 		if err != nil {
 			c.fail(fmt.Errorf("%s: %w", describe(in, a.answer), err))

@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -39,12 +40,15 @@ type change struct {
 	attempt string
 	// made is the server's time of the change. Only the tally relies on it.
 	made time.Duration
+	// job is set, and nothing else, for a reservation of the line.
+	job job
 }
 
 // history is all that clients and the watcher saw. It is safe for concurrent use.
 type history struct {
-	mu       sync.Mutex
-	attempts []attempt
+	mu        sync.Mutex
+	attempts  []attempt
+	sightings []sighting
 	// changes and seen, the time when each first arrived, begin with revision 1.
 	changes []change
 	seen    []time.Duration
@@ -89,12 +93,14 @@ type tally struct {
 	grantedUnheard int
 	// repeated counts the Reserves that were answered with an earlier grant.
 	repeated int
+	// waited counts the grants from the line.
+	waited, evictions int
 }
 
 // check needs a watch that has reached the last revision, and no call in progress.
 func (h *history) check() (tally, error) {
 	c := checker{history: h, grants: map[string]int64{}, firstGrants: map[string]int64{}, causes: map[uidCause]int64{}, pools: map[int][]porcupine.Operation{}}
-	if err := c.index(); err != nil {
+	if err := cmp.Or(c.index(), c.checkLine()); err != nil {
 		return c.tally, err
 	}
 	slices.SortFunc(h.attempts, func(a, b attempt) int { return int(a.start - b.start) })

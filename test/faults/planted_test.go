@@ -52,6 +52,16 @@ var plantedBugs = []plantedBug{
 		"members, holds := a.solver.Recheck(plan)", `members, holds := a.solver.Recheck(plan); if BUG { members, holds = plan.Members, true }`,
 		times(1, kill), []error{errNotLinearizable},
 	},
+	{
+		"orders waiters by name", "queue/order.go",
+		"func compareInLane(a, b *waiter) int {", `func compareInLane(a, b *waiter) int { if BUG { return a.Compare(b.Key) }`,
+		times(1, kill), []error{errOutOfTurn},
+	},
+	{
+		"frees what an evicted reservation holds", "ledger/line.go",
+		"next.Eviction = eviction", `next.Eviction = eviction; if BUG { next.Members = nil }`,
+		times(1, kill), []error{errTakenEarly},
+	},
 }
 
 const bugEnv = "TOPOPLACE_PLANTED_BUG"

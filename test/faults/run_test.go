@@ -103,6 +103,7 @@ func (r *run) survive(faults []fault) tally {
 	r.t.Logf("seed %d, %s, %d revisions: %v", *seed, r.clock().Round(time.Second), len(r.history.changes), r.injected)
 	r.t.Logf("%d calls answered and %d not; %d Reserves granted without an answer, %d answered with an earlier grant",
 		counts.answered, counts.unanswered, counts.grantedUnheard, counts.repeated)
+	r.t.Logf("%d grants from the line, and %d evictions", counts.waited, counts.evictions)
 	for _, name := range slices.Sorted(maps.Keys(r.outages)) {
 		times := slices.Sorted(slices.Values(r.outages[name]))
 		r.t.Logf("%s to the next write: median %s, longest %s", name, times[len(times)/2], times[len(times)-1])
@@ -113,6 +114,7 @@ func (r *run) survive(faults []fault) tally {
 // suffer injects the faults in a seeded order, and returns the first broken guarantee.
 func (r *run) suffer(faults []fault) (tally, error) {
 	r.addPools(0)
+	r.addNode(lineNode)
 	var working, watching sync.WaitGroup
 	until, stop := context.WithCancel(r.ctx)
 	watching.Go(r.watch)
@@ -122,9 +124,13 @@ func (r *run) suffer(faults []fault) (tally, error) {
 		watching.Wait()
 	}()
 	defer stop()
-	for id := 1; id <= callers; id++ {
+	for id := 1; id <= callers+waiters; id++ {
 		c := &caller{run: r, id: id, random: rand.New(rand.NewPCG(*seed, uint64(id)))}
-		working.Go(func() { c.work(until) })
+		if id <= callers {
+			working.Go(func() { c.work(until) })
+		} else {
+			working.Go(func() { c.waitInLine(until) })
+		}
 	}
 	r.random.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
 	for _, f := range faults {
@@ -175,14 +181,18 @@ func (r *run) letClientsWork() {
 }
 
 func (r *run) addPools(first int64) {
-	machine := convert.MachineProto(new(fleettest.Hardware(fmt.Sprintf("cpu=%d memory=64Gi gpu=%d", nodeCPUs, nodeGPUs))))
 	for i := range poolsAtOnce * poolNodes {
-		r.await("a node's report", func() error {
-			_, err := r.servers[0].client.ReportNode(r.ctx, &pb.ReportNodeRequest{Name: nodeName(int(first)+i/poolNodes, i%poolNodes), Machine: machine, MaxPods: 1000})
-			return err
-		})
+		r.addNode(nodeName(int(first)+i/poolNodes, i%poolNodes))
 	}
 	r.firstPool.Store(first)
+}
+
+func (r *run) addNode(name string) {
+	machine := convert.MachineProto(new(fleettest.Hardware(fmt.Sprintf("cpu=%d memory=64Gi gpu=%d", nodeCPUs, nodeGPUs))))
+	r.await("a node's report", func() error {
+		_, err := r.servers[0].client.ReportNode(r.ctx, &pb.ReportNodeRequest{Name: name, Machine: machine, MaxPods: 1000})
+		return err
+	})
 }
 
 // probe makes a change that no client sees.

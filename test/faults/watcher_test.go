@@ -32,7 +32,7 @@ func (r *run) watchThrough(server *client.Client) error {
 	defer silence.Stop()
 	watched, _ := r.history.progress()
 	at := max(0, watched-overlap)
-	stream, err := server.Watch(ctx, &pb.WatchRequest{FromRevision: new(at)})
+	stream, err := server.Watch(ctx, &pb.WatchRequest{FromRevision: new(at), IncludeWaiting: true})
 	if err != nil {
 		return err
 	}
@@ -55,8 +55,11 @@ func (r *run) watchThrough(server *client.Client) error {
 
 func (r *run) changeOf(e *pb.Event) change {
 	changed := e.GetReservation()
-	if changed == nil {
+	switch {
+	case changed == nil:
 		return change{}
+	case changed.GetNamespace() == lineNamespace:
+		return change{job: jobOf(changed)}
 	}
 	return change{cause: e.GetCause(), booking: bookingOf(changed), attempt: changed.GetAnnotations()["attempt"], made: e.GetTime().AsTime().Sub(r.began)}
 }
