@@ -108,31 +108,29 @@ func TestSmallRequestsFinishDuringALongPlace(t *testing.T) {
 	}
 }
 
-// So many members are on each node that one change there voids a plan, and every solve waits for such changes.
+// So many members are on each node that one change there voids a plan, and both nodes change in the middle of every solve.
 func TestALargeGangFinishesAgainstAStreamOfSmallWrites(t *testing.T) {
 	t.Parallel()
 	r := New(t)
 	r.Run("node a1 a2")
-	ctx, stop := context.WithCancel(r.Ctx)
-	wrote := make(chan struct{})
-	var stream sync.WaitGroup
-	defer stream.Wait()
-	defer stop()
-	for _, node := range []string{"a1", "a2"} {
-		stream.Go(func() {
-			for ctx.Err() == nil {
-				r.Run(fmt.Sprintf("reserve on-%s | cpu=1 node=%[1]s\nrelease on-%[1]s", node))
-				select {
-				case wrote <- struct{}{}:
-				default:
-				}
-			}
-		})
-	}
+	idle := make(chan struct{}, 1)
+	idle <- struct{}{}
+	defer func() { <-idle }()
 	slow := hooked(r, func(int64) {
 		select {
-		case <-wrote:
-		case <-time.After(time.Millisecond): // The gang may be holding the stream back.
+		case <-idle:
+		default:
+			return // The gang is holding the last writes back.
+		}
+		written := make(chan struct{})
+		go func() {
+			defer close(written)
+			r.Run("reserve small | 2x cpu=20\nrelease small")
+			idle <- struct{}{}
+		}()
+		select {
+		case <-written:
+		case <-time.After(200 * time.Millisecond):
 		}
 	})
 	for _, call := range []string{"reserve gang | 60x memory=1Mi", "resize gang | count=120"} {
