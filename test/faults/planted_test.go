@@ -25,12 +25,12 @@ var plantedBugs = []plantedBug{
 	{
 		"replies before the commit", "ledger/ledger.go",
 		"if err := o.batch.wait(ctx); err != nil {", `if BUG { o.batch = nil }; if err := o.batch.wait(ctx); err != nil {`,
-		times(3, kill), []error{errLost, errNotLinearizable},
+		times(3, kill), []error{errLost, errNotLinearizable, errAllocatedTwice},
 	},
 	{
 		"takes a failed commit for done", "ledger/commit.go",
 		"l.abandon(b, Errorf(", `if BUG && len(changes) > 1 { l.abandon(b, nil); return false }; l.abandon(b, Errorf(`,
-		times(3, failedWrite), []error{errLost, errNotLinearizable},
+		times(3, failedWrite), []error{errLost, errNotLinearizable, errAllocatedTwice},
 	},
 	{
 		"forgets request ids in a restart", "ledger/load.go",
@@ -40,7 +40,7 @@ var plantedBugs = []plantedBug{
 	{
 		"forgets who has which GPU in a restart", "ledger/load.go",
 		"s.nodeless[m.Node] = append(", `if BUG { m.Devices = nil }; s.nodeless[m.Node] = append(`,
-		times(2, kill), []error{errNotLinearizable},
+		times(2, kill), []error{errNotLinearizable, errTwoOwners},
 	},
 	{
 		"skips a change when a watch catches up", "history/watch.go",
@@ -50,7 +50,7 @@ var plantedBugs = []plantedBug{
 	{
 		"commits a plan without rechecking it", "scheduler/scheduler.go",
 		"members, holds := a.solver.Recheck(plan)", `members, holds := a.solver.Recheck(plan); if BUG { members, holds = plan.Members, true }`,
-		times(1, kill), []error{errNotLinearizable},
+		times(1, kill), []error{errNotLinearizable, errTwoOwners},
 	},
 	{
 		"orders waiters by name", "queue/order.go",
