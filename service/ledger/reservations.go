@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
+	"strings"
 
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/journal"
@@ -44,7 +46,11 @@ func (t *Txn) Find(ref Ref) (*fleet.Reservation, error) {
 func (l *Ledger) explainNotLive(ctx context.Context, by Caller, missing *notLiveError) error {
 	j, ref := l.Journal(), missing.ref
 	reader := j.NewReader(nil) // An ending stores its reservation whole.
-	for e, err := range j.OfReservation(ctx, ref.Key, journal.Span{UpTo: missing.revision, NewestFirst: true}) {
+	// Each change costs a read, and a name may have been used very often. So one ending
+	// is looked for: the last, or the first after the revision that the uid ends with.
+	span := journal.Span{UpTo: missing.revision, NewestFirst: ref.UID == ""}
+	span.After, _ = strconv.ParseInt(ref.UID[strings.LastIndex(ref.UID, "-")+1:], 10, 64) // No reservation has a uid without one.
+	for e, err := range j.OfReservation(ctx, ref.Key, span) {
 		if err != nil {
 			return err
 		}
@@ -58,6 +64,7 @@ func (l *Ledger) explainNotLive(ctx context.Context, by Caller, missing *notLive
 		if r := c.Record.(journal.Reservation).Reservation; ref.UID == "" || ref.UID == r.UID {
 			return cmp.Or(by.May(r), error(&EndedError{r}))
 		}
+		break
 	}
 	if ref.UID != "" {
 		return Errorf(ReasonNotFound, "no reservation %s with uid %.64s is known", ref.Key, ref.UID)
