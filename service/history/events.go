@@ -67,7 +67,7 @@ func eventOf(c *journal.Change, object journal.Record, epoch string, before, aft
 // ReservationHistory returns the kept events of a name or, given a uid, of that
 // one reservation. The first page has the newest events, and each page is oldest first.
 func (h *History) ReservationHistory(ctx context.Context, ref ledger.Ref, ask PageRequest) (Page[Event], error) {
-	page, err := h.eventPage(ctx, "history/"+ref.Key.String(), ask, func(in journal.Span) journal.Entries {
+	page, err := h.eventPage(ctx, "history/"+ref.String(), ask, func(in journal.Span) journal.Entries {
 		return h.ledger.Journal().OfReservation(ctx, ref.Key, in)
 	}, func(r *fleet.Reservation) bool { return ref.UID == "" || r.UID == ref.UID })
 	if err == nil && len(page.Items) == 0 && ask.Token == "" {

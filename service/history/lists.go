@@ -44,7 +44,7 @@ type ReservationFilter struct {
 }
 
 func (f *ReservationFilter) matches(r *fleet.Reservation) bool {
-	if waits := r.Waiting != nil; waits != f.OnlyWaiting && !(waits && f.IncludeWaiting) {
+	if waits := r.Waiting != nil; waits != f.OnlyWaiting && (!waits || !f.IncludeWaiting) {
 		return false
 	}
 	return (f.Namespace == "" || r.Namespace == f.Namespace) && (f.Manager == "" || r.Manager == f.Manager) &&

@@ -83,7 +83,7 @@ func (l *Ledger) runTimers() {
 		// are due by now fire, and only after every call that has arrived by now.
 		now := time.Now()
 		l.arrivals.Lock()
-		l.arrivals.Unlock() //nolint:staticcheck,gocritic // Taking the lock is the wait.
+		l.arrivals.Unlock() //nolint:staticcheck // Taking the lock is the wait.
 
 		// While the ledger is unavailable, it tries again after a second.
 		wait := time.Second

@@ -184,9 +184,9 @@ func (c *call) place() (string, error) {
 	victims := joined(p.Victims, " ", func(r ledger.Ref) string { return r.Name })
 	switch {
 	case p.OverQuota != nil:
-		return "over quota " + victims, nil
+		return "over quota " + victims, nil //nolint:nilerr // A refusal is an answer here.
 	case p.NoFit != nil:
-		return "no fit " + victims, nil
+		return "no fit " + victims, nil //nolint:nilerr // A refusal is an answer here.
 	}
 	return spellMembers(p.Members), nil
 }
