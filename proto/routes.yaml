@@ -70,6 +70,8 @@ http:
       get: "/v1/quotas"
     - selector: topoplace.v1.PlacementService.DeleteQuota
       delete: "/v1/quotas/{namespace}"
+    - selector: topoplace.v1.PlacementService.GetUsage
+      get: "/v1/usage"
     - selector: topoplace.v1.PlacementService.GetStatus
       get: "/v1/status"
     - selector: topoplace.v1.PlacementService.Backup

@@ -51,7 +51,7 @@ exactly where a workload fits, holds that place, and shows what is stranded and 
 	addGroup(root, "Placing workloads:",
 		clientcmd.Place(a), clientcmd.Reserve(a), clientcmd.Confirm(a), clientcmd.Renew(a), clientcmd.Resize(a), clientcmd.Release(a), clientcmd.Run(a))
 	addGroup(root, "Looking at the fleet:",
-		clientcmd.Get(a), clientcmd.Describe(a), clientcmd.Queue(a), clientcmd.History(a), clientcmd.Watch(a), clientcmd.Status(a))
+		clientcmd.Get(a), clientcmd.Describe(a), clientcmd.Queue(a), clientcmd.History(a), clientcmd.Watch(a), clientcmd.Usage(a), clientcmd.Status(a))
 	addGroup(root, "Planning capacity:",
 		clientcmd.Capacity(a), clientcmd.Defrag(a), clientcmd.Simulate(a))
 	addGroup(root, "Managing nodes and namespaces:",

@@ -30,6 +30,14 @@ func InBytes(resource string) bool {
 	return IsMemory(resource) || resource == ResourceEphemeralStorage
 }
 
+// Unit returns how many of what a resource is counted in make one CPU, byte or device.
+func Unit(resource string) float64 {
+	if InBytes(resource) {
+		return 1
+	}
+	return Whole
+}
+
 // IsExtended reports whether the resource is a device or another counted
 // thing, rather than CPU, memory or storage.
 func IsExtended(resource string) bool { return resource != ResourceCPU && !InBytes(resource) }

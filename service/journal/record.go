@@ -31,6 +31,7 @@ var decoders = map[stored.Kind]func(context.Context, *decoder, []byte) (Record, 
 	stored.Kind_KIND_QUOTA:         plain(decodeQuota),
 	stored.Kind_KIND_MEMORY_GROUPS: plain(decodeMemoryGroups),
 	stored.Kind_KIND_DEPARTED_NODE: plain(decodeDepartedNode),
+	stored.Kind_KIND_USAGE:         plain(decodeUsage),
 	stored.Kind_KIND_NODE:          decodeNode,
 	stored.Kind_KIND_RESERVATION:   decodeReservationRecord,
 }

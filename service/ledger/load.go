@@ -24,6 +24,7 @@ func (l *Ledger) load(ctx context.Context, records *journal.State) error {
 	if err != nil {
 		return err
 	}
+	s.restoreUsage(records, j.LastChanged(records))
 	s.requests, err = j.RequestIDs(ctx, func(time.Time, int) bool { return true })
 	if err := cmp.Or(err, s.readEnded(ctx, j)); err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/journal"
 	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/usage"
 )
 
 // State is the ledger's memory. It runs ahead of the store by the changes that
@@ -32,6 +33,10 @@ type State struct {
 
 	// nominees has the reservations that stand for nominated pods.
 	nominees map[fleet.Key]struct{}
+	usage    *usage.Book
+	// unsavedUsage has the readings that the next change must store.
+	unsavedUsage []*usage.Reading
+
 	// nodeless holds, by node name, the members whose node is not in the fleet.
 	nodeless map[string][]*fleet.Member
 	// machines lets nodes with identical hardware share one Machine.

@@ -57,6 +57,7 @@ func (t *Txn) log(c *journal.Change) *journal.Change {
 func (t *Txn) Finish() int64 {
 	t.updateDegraded()
 	t.saveMemoryGroups()
+	t.saveUsage()
 	return t.revision
 }
 
@@ -90,7 +91,9 @@ func (t *Txn) Save(old, next *fleet.Reservation, cause journal.Cause) *journal.C
 		c.Before = journal.Reservation{Reservation: old}
 	}
 	left, joined := t.moveMembers(before, after)
-	t.charge(next.Namespace, quota.Charge(next, joined).Minus(quota.Charge(next, left)))
+	more := quota.Charge(next, joined).Minus(quota.Charge(next, left))
+	t.charge(next.Namespace, more)
+	t.countUsage(ownerOf(next), more, t.Now)
 	t.timeHold(old, next)
 	t.timeLimit(next)
 	t.indexNominee(next)

@@ -75,7 +75,7 @@ var admitted = map[string]string{
 	"UpdateNode DeleteNode Import SetQuota DeleteQuota Backup Resume GET_/debug/pprof/": "",
 	"GetNode GetReservation ListReservations Watch GetStatus":                           "viewer batch ci carol alice bob n1",
 	"ListNodes ListNodeVersions CompareNodeVersions GetReservationHistory":              "viewer batch ci carol alice bob",
-	"Place GetCapacity GetFragmentation ListQuotas":                                     "viewer batch ci carol alice bob",
+	"Place GetCapacity GetFragmentation ListQuotas GetUsage":                            "viewer batch ci carol alice bob",
 	"PlanRepack GET_/ GET_/map POST_/try GET_/nothing GET_/metrics":                     "viewer batch alice bob",
 	"Reserve Confirm Renew Resize":                                                      "batch ci carol alice bob",
 	"Release":                                                                           "batch ci carol alice bob n1",
@@ -286,7 +286,7 @@ func TestReadsShowOnlyWhatTheCallerMaySee(t *testing.T) {
 	root.ok("PUT /v1/quotas/hidden", `{"hard": {"cpu": "9"}}`)
 	root.ok("POST /v1/reservations", `{"name": "secret", "namespace": "hidden", "nodes": ["hidden"], `+job("1")+`}`)
 	root.ok("POST /v1/reservations", `{"name": "shown", "namespace": "build", "nodes": ["n1"], `+job("1")+`}`)
-	for _, route := range []string{"GET /v1/reservations", "GET /v1/nodes/hidden", "GET /v1/nodes?full=true", "GET /v1/quotas"} {
+	for _, route := range []string{"GET /v1/reservations", "GET /v1/nodes/hidden", "GET /v1/nodes?full=true", "GET /v1/quotas", "GET /v1/usage"} {
 		leaks := func(caller string) bool {
 			return strings.Contains(strings.ReplaceAll(s.rest(caller).ok(route, ""), " ", ""), `"namespace":"hidden"`)
 		}

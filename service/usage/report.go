@@ -25,6 +25,9 @@ type Readings struct {
 // Readings returns a copy, at no cost, that later changes leave as it is.
 func (b *Book) Readings(now time.Time) Readings { return Readings{b.readings.Clone(), now} }
 
+// OldestKept returns the first day that reports count.
+func (all Readings) OldestKept() Day { return OldestKept(all.now) }
+
 // Query says what a report counts, and what it has a row for.
 type Query struct {
 	// Since and Until are the first and the last day.
@@ -48,7 +51,10 @@ type Row struct {
 
 // Report sums the kept use, that of work which still runs included. Its rows are sorted by day, namespace and creator.
 func (all Readings) Report(q Query) ([]Row, error) {
-	since, until := max(q.Since, OldestKept(all.now)), min(q.Until, DayOf(all.now))
+	since, until := max(q.Since, all.OldestKept()), min(q.Until, DayOf(all.now))
+	if until < since {
+		return nil, nil
+	}
 	sums := map[Group]Seconds{}
 	for r, next := range pairs(all.tree, &Reading{}) {
 		if r.Day() > until || q.Namespaces != nil && !q.Namespaces(r.Namespace) {

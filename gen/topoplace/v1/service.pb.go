@@ -24,7 +24,7 @@ var File_topoplace_v1_service_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1atopoplace/v1/service.proto\x12\ftopoplace.v1\x1a\x18topoplace/v1/admin.proto\x1a\x1btopoplace/v1/capacity.proto\x1a\x19topoplace/v1/import.proto\x1a\x17topoplace/v1/node.proto\x1a\x18topoplace/v1/place.proto\x1a\x18topoplace/v1/quota.proto\x1a\x1etopoplace/v1/reservation.proto\x1a\x18topoplace/v1/watch.proto2\xc8\x12\n" +
+	"\x1atopoplace/v1/service.proto\x12\ftopoplace.v1\x1a\x18topoplace/v1/admin.proto\x1a\x1btopoplace/v1/capacity.proto\x1a\x19topoplace/v1/import.proto\x1a\x17topoplace/v1/node.proto\x1a\x18topoplace/v1/place.proto\x1a\x18topoplace/v1/quota.proto\x1a\x1etopoplace/v1/reservation.proto\x1a\x18topoplace/v1/usage.proto\x1a\x18topoplace/v1/watch.proto2\x93\x13\n" +
 	"\x10PlacementService\x12O\n" +
 	"\n" +
 	"ReportNode\x12\x1f.topoplace.v1.ReportNodeRequest\x1a .topoplace.v1.ReportNodeResponse\x12L\n" +
@@ -57,7 +57,8 @@ const file_topoplace_v1_service_proto_rawDesc = "" +
 	"\bSetQuota\x12\x1d.topoplace.v1.SetQuotaRequest\x1a\x13.topoplace.v1.Quota\x12O\n" +
 	"\n" +
 	"ListQuotas\x12\x1f.topoplace.v1.ListQuotasRequest\x1a .topoplace.v1.ListQuotasResponse\x12R\n" +
-	"\vDeleteQuota\x12 .topoplace.v1.DeleteQuotaRequest\x1a!.topoplace.v1.DeleteQuotaResponse\x12L\n" +
+	"\vDeleteQuota\x12 .topoplace.v1.DeleteQuotaRequest\x1a!.topoplace.v1.DeleteQuotaResponse\x12I\n" +
+	"\bGetUsage\x12\x1d.topoplace.v1.GetUsageRequest\x1a\x1e.topoplace.v1.GetUsageResponse\x12L\n" +
 	"\tGetStatus\x12\x1e.topoplace.v1.GetStatusRequest\x1a\x1f.topoplace.v1.GetStatusResponse\x12E\n" +
 	"\x06Backup\x12\x1b.topoplace.v1.BackupRequest\x1a\x1c.topoplace.v1.BackupResponse0\x01\x12C\n" +
 	"\x06Resume\x12\x1b.topoplace.v1.ResumeRequest\x1a\x1c.topoplace.v1.ResumeResponseB=Z;github.com/topoplace/topoplace/gen/topoplace/v1;topoplacev1b\x06proto3"
@@ -90,32 +91,34 @@ var file_topoplace_v1_service_proto_goTypes = []any{
 	(*SetQuotaRequest)(nil),               // 24: topoplace.v1.SetQuotaRequest
 	(*ListQuotasRequest)(nil),             // 25: topoplace.v1.ListQuotasRequest
 	(*DeleteQuotaRequest)(nil),            // 26: topoplace.v1.DeleteQuotaRequest
-	(*GetStatusRequest)(nil),              // 27: topoplace.v1.GetStatusRequest
-	(*BackupRequest)(nil),                 // 28: topoplace.v1.BackupRequest
-	(*ResumeRequest)(nil),                 // 29: topoplace.v1.ResumeRequest
-	(*ReportNodeResponse)(nil),            // 30: topoplace.v1.ReportNodeResponse
-	(*HeartbeatResponse)(nil),             // 31: topoplace.v1.HeartbeatResponse
-	(*ReportAllocationsResponse)(nil),     // 32: topoplace.v1.ReportAllocationsResponse
-	(*Node)(nil),                          // 33: topoplace.v1.Node
-	(*ListNodesResponse)(nil),             // 34: topoplace.v1.ListNodesResponse
-	(*DeleteNodeResponse)(nil),            // 35: topoplace.v1.DeleteNodeResponse
-	(*ListNodeVersionsResponse)(nil),      // 36: topoplace.v1.ListNodeVersionsResponse
-	(*CompareNodeVersionsResponse)(nil),   // 37: topoplace.v1.CompareNodeVersionsResponse
-	(*ImportResponse)(nil),                // 38: topoplace.v1.ImportResponse
-	(*PlaceResponse)(nil),                 // 39: topoplace.v1.PlaceResponse
-	(*Reservation)(nil),                   // 40: topoplace.v1.Reservation
-	(*ListReservationsResponse)(nil),      // 41: topoplace.v1.ListReservationsResponse
-	(*GetReservationHistoryResponse)(nil), // 42: topoplace.v1.GetReservationHistoryResponse
-	(*Event)(nil),                         // 43: topoplace.v1.Event
-	(*GetCapacityResponse)(nil),           // 44: topoplace.v1.GetCapacityResponse
-	(*GetFragmentationResponse)(nil),      // 45: topoplace.v1.GetFragmentationResponse
-	(*PlanRepackResponse)(nil),            // 46: topoplace.v1.PlanRepackResponse
-	(*Quota)(nil),                         // 47: topoplace.v1.Quota
-	(*ListQuotasResponse)(nil),            // 48: topoplace.v1.ListQuotasResponse
-	(*DeleteQuotaResponse)(nil),           // 49: topoplace.v1.DeleteQuotaResponse
-	(*GetStatusResponse)(nil),             // 50: topoplace.v1.GetStatusResponse
-	(*BackupResponse)(nil),                // 51: topoplace.v1.BackupResponse
-	(*ResumeResponse)(nil),                // 52: topoplace.v1.ResumeResponse
+	(*GetUsageRequest)(nil),               // 27: topoplace.v1.GetUsageRequest
+	(*GetStatusRequest)(nil),              // 28: topoplace.v1.GetStatusRequest
+	(*BackupRequest)(nil),                 // 29: topoplace.v1.BackupRequest
+	(*ResumeRequest)(nil),                 // 30: topoplace.v1.ResumeRequest
+	(*ReportNodeResponse)(nil),            // 31: topoplace.v1.ReportNodeResponse
+	(*HeartbeatResponse)(nil),             // 32: topoplace.v1.HeartbeatResponse
+	(*ReportAllocationsResponse)(nil),     // 33: topoplace.v1.ReportAllocationsResponse
+	(*Node)(nil),                          // 34: topoplace.v1.Node
+	(*ListNodesResponse)(nil),             // 35: topoplace.v1.ListNodesResponse
+	(*DeleteNodeResponse)(nil),            // 36: topoplace.v1.DeleteNodeResponse
+	(*ListNodeVersionsResponse)(nil),      // 37: topoplace.v1.ListNodeVersionsResponse
+	(*CompareNodeVersionsResponse)(nil),   // 38: topoplace.v1.CompareNodeVersionsResponse
+	(*ImportResponse)(nil),                // 39: topoplace.v1.ImportResponse
+	(*PlaceResponse)(nil),                 // 40: topoplace.v1.PlaceResponse
+	(*Reservation)(nil),                   // 41: topoplace.v1.Reservation
+	(*ListReservationsResponse)(nil),      // 42: topoplace.v1.ListReservationsResponse
+	(*GetReservationHistoryResponse)(nil), // 43: topoplace.v1.GetReservationHistoryResponse
+	(*Event)(nil),                         // 44: topoplace.v1.Event
+	(*GetCapacityResponse)(nil),           // 45: topoplace.v1.GetCapacityResponse
+	(*GetFragmentationResponse)(nil),      // 46: topoplace.v1.GetFragmentationResponse
+	(*PlanRepackResponse)(nil),            // 47: topoplace.v1.PlanRepackResponse
+	(*Quota)(nil),                         // 48: topoplace.v1.Quota
+	(*ListQuotasResponse)(nil),            // 49: topoplace.v1.ListQuotasResponse
+	(*DeleteQuotaResponse)(nil),           // 50: topoplace.v1.DeleteQuotaResponse
+	(*GetUsageResponse)(nil),              // 51: topoplace.v1.GetUsageResponse
+	(*GetStatusResponse)(nil),             // 52: topoplace.v1.GetStatusResponse
+	(*BackupResponse)(nil),                // 53: topoplace.v1.BackupResponse
+	(*ResumeResponse)(nil),                // 54: topoplace.v1.ResumeResponse
 }
 var file_topoplace_v1_service_proto_depIdxs = []int32{
 	0,  // 0: topoplace.v1.PlacementService.ReportNode:input_type -> topoplace.v1.ReportNodeRequest
@@ -145,41 +148,43 @@ var file_topoplace_v1_service_proto_depIdxs = []int32{
 	24, // 24: topoplace.v1.PlacementService.SetQuota:input_type -> topoplace.v1.SetQuotaRequest
 	25, // 25: topoplace.v1.PlacementService.ListQuotas:input_type -> topoplace.v1.ListQuotasRequest
 	26, // 26: topoplace.v1.PlacementService.DeleteQuota:input_type -> topoplace.v1.DeleteQuotaRequest
-	27, // 27: topoplace.v1.PlacementService.GetStatus:input_type -> topoplace.v1.GetStatusRequest
-	28, // 28: topoplace.v1.PlacementService.Backup:input_type -> topoplace.v1.BackupRequest
-	29, // 29: topoplace.v1.PlacementService.Resume:input_type -> topoplace.v1.ResumeRequest
-	30, // 30: topoplace.v1.PlacementService.ReportNode:output_type -> topoplace.v1.ReportNodeResponse
-	31, // 31: topoplace.v1.PlacementService.Heartbeat:output_type -> topoplace.v1.HeartbeatResponse
-	32, // 32: topoplace.v1.PlacementService.ReportAllocations:output_type -> topoplace.v1.ReportAllocationsResponse
-	33, // 33: topoplace.v1.PlacementService.UpdateNode:output_type -> topoplace.v1.Node
-	33, // 34: topoplace.v1.PlacementService.GetNode:output_type -> topoplace.v1.Node
-	34, // 35: topoplace.v1.PlacementService.ListNodes:output_type -> topoplace.v1.ListNodesResponse
-	35, // 36: topoplace.v1.PlacementService.DeleteNode:output_type -> topoplace.v1.DeleteNodeResponse
-	36, // 37: topoplace.v1.PlacementService.ListNodeVersions:output_type -> topoplace.v1.ListNodeVersionsResponse
-	37, // 38: topoplace.v1.PlacementService.CompareNodeVersions:output_type -> topoplace.v1.CompareNodeVersionsResponse
-	38, // 39: topoplace.v1.PlacementService.Import:output_type -> topoplace.v1.ImportResponse
-	39, // 40: topoplace.v1.PlacementService.Place:output_type -> topoplace.v1.PlaceResponse
-	40, // 41: topoplace.v1.PlacementService.Reserve:output_type -> topoplace.v1.Reservation
-	40, // 42: topoplace.v1.PlacementService.Confirm:output_type -> topoplace.v1.Reservation
-	40, // 43: topoplace.v1.PlacementService.Renew:output_type -> topoplace.v1.Reservation
-	40, // 44: topoplace.v1.PlacementService.Resize:output_type -> topoplace.v1.Reservation
-	40, // 45: topoplace.v1.PlacementService.Observe:output_type -> topoplace.v1.Reservation
-	40, // 46: topoplace.v1.PlacementService.Release:output_type -> topoplace.v1.Reservation
-	40, // 47: topoplace.v1.PlacementService.GetReservation:output_type -> topoplace.v1.Reservation
-	41, // 48: topoplace.v1.PlacementService.ListReservations:output_type -> topoplace.v1.ListReservationsResponse
-	42, // 49: topoplace.v1.PlacementService.GetReservationHistory:output_type -> topoplace.v1.GetReservationHistoryResponse
-	43, // 50: topoplace.v1.PlacementService.Watch:output_type -> topoplace.v1.Event
-	44, // 51: topoplace.v1.PlacementService.GetCapacity:output_type -> topoplace.v1.GetCapacityResponse
-	45, // 52: topoplace.v1.PlacementService.GetFragmentation:output_type -> topoplace.v1.GetFragmentationResponse
-	46, // 53: topoplace.v1.PlacementService.PlanRepack:output_type -> topoplace.v1.PlanRepackResponse
-	47, // 54: topoplace.v1.PlacementService.SetQuota:output_type -> topoplace.v1.Quota
-	48, // 55: topoplace.v1.PlacementService.ListQuotas:output_type -> topoplace.v1.ListQuotasResponse
-	49, // 56: topoplace.v1.PlacementService.DeleteQuota:output_type -> topoplace.v1.DeleteQuotaResponse
-	50, // 57: topoplace.v1.PlacementService.GetStatus:output_type -> topoplace.v1.GetStatusResponse
-	51, // 58: topoplace.v1.PlacementService.Backup:output_type -> topoplace.v1.BackupResponse
-	52, // 59: topoplace.v1.PlacementService.Resume:output_type -> topoplace.v1.ResumeResponse
-	30, // [30:60] is the sub-list for method output_type
-	0,  // [0:30] is the sub-list for method input_type
+	27, // 27: topoplace.v1.PlacementService.GetUsage:input_type -> topoplace.v1.GetUsageRequest
+	28, // 28: topoplace.v1.PlacementService.GetStatus:input_type -> topoplace.v1.GetStatusRequest
+	29, // 29: topoplace.v1.PlacementService.Backup:input_type -> topoplace.v1.BackupRequest
+	30, // 30: topoplace.v1.PlacementService.Resume:input_type -> topoplace.v1.ResumeRequest
+	31, // 31: topoplace.v1.PlacementService.ReportNode:output_type -> topoplace.v1.ReportNodeResponse
+	32, // 32: topoplace.v1.PlacementService.Heartbeat:output_type -> topoplace.v1.HeartbeatResponse
+	33, // 33: topoplace.v1.PlacementService.ReportAllocations:output_type -> topoplace.v1.ReportAllocationsResponse
+	34, // 34: topoplace.v1.PlacementService.UpdateNode:output_type -> topoplace.v1.Node
+	34, // 35: topoplace.v1.PlacementService.GetNode:output_type -> topoplace.v1.Node
+	35, // 36: topoplace.v1.PlacementService.ListNodes:output_type -> topoplace.v1.ListNodesResponse
+	36, // 37: topoplace.v1.PlacementService.DeleteNode:output_type -> topoplace.v1.DeleteNodeResponse
+	37, // 38: topoplace.v1.PlacementService.ListNodeVersions:output_type -> topoplace.v1.ListNodeVersionsResponse
+	38, // 39: topoplace.v1.PlacementService.CompareNodeVersions:output_type -> topoplace.v1.CompareNodeVersionsResponse
+	39, // 40: topoplace.v1.PlacementService.Import:output_type -> topoplace.v1.ImportResponse
+	40, // 41: topoplace.v1.PlacementService.Place:output_type -> topoplace.v1.PlaceResponse
+	41, // 42: topoplace.v1.PlacementService.Reserve:output_type -> topoplace.v1.Reservation
+	41, // 43: topoplace.v1.PlacementService.Confirm:output_type -> topoplace.v1.Reservation
+	41, // 44: topoplace.v1.PlacementService.Renew:output_type -> topoplace.v1.Reservation
+	41, // 45: topoplace.v1.PlacementService.Resize:output_type -> topoplace.v1.Reservation
+	41, // 46: topoplace.v1.PlacementService.Observe:output_type -> topoplace.v1.Reservation
+	41, // 47: topoplace.v1.PlacementService.Release:output_type -> topoplace.v1.Reservation
+	41, // 48: topoplace.v1.PlacementService.GetReservation:output_type -> topoplace.v1.Reservation
+	42, // 49: topoplace.v1.PlacementService.ListReservations:output_type -> topoplace.v1.ListReservationsResponse
+	43, // 50: topoplace.v1.PlacementService.GetReservationHistory:output_type -> topoplace.v1.GetReservationHistoryResponse
+	44, // 51: topoplace.v1.PlacementService.Watch:output_type -> topoplace.v1.Event
+	45, // 52: topoplace.v1.PlacementService.GetCapacity:output_type -> topoplace.v1.GetCapacityResponse
+	46, // 53: topoplace.v1.PlacementService.GetFragmentation:output_type -> topoplace.v1.GetFragmentationResponse
+	47, // 54: topoplace.v1.PlacementService.PlanRepack:output_type -> topoplace.v1.PlanRepackResponse
+	48, // 55: topoplace.v1.PlacementService.SetQuota:output_type -> topoplace.v1.Quota
+	49, // 56: topoplace.v1.PlacementService.ListQuotas:output_type -> topoplace.v1.ListQuotasResponse
+	50, // 57: topoplace.v1.PlacementService.DeleteQuota:output_type -> topoplace.v1.DeleteQuotaResponse
+	51, // 58: topoplace.v1.PlacementService.GetUsage:output_type -> topoplace.v1.GetUsageResponse
+	52, // 59: topoplace.v1.PlacementService.GetStatus:output_type -> topoplace.v1.GetStatusResponse
+	53, // 60: topoplace.v1.PlacementService.Backup:output_type -> topoplace.v1.BackupResponse
+	54, // 61: topoplace.v1.PlacementService.Resume:output_type -> topoplace.v1.ResumeResponse
+	31, // [31:62] is the sub-list for method output_type
+	0,  // [0:31] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -197,6 +202,7 @@ func file_topoplace_v1_service_proto_init() {
 	file_topoplace_v1_place_proto_init()
 	file_topoplace_v1_quota_proto_init()
 	file_topoplace_v1_reservation_proto_init()
+	file_topoplace_v1_usage_proto_init()
 	file_topoplace_v1_watch_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

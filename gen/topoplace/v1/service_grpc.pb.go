@@ -46,6 +46,7 @@ const (
 	PlacementService_SetQuota_FullMethodName              = "/topoplace.v1.PlacementService/SetQuota"
 	PlacementService_ListQuotas_FullMethodName            = "/topoplace.v1.PlacementService/ListQuotas"
 	PlacementService_DeleteQuota_FullMethodName           = "/topoplace.v1.PlacementService/DeleteQuota"
+	PlacementService_GetUsage_FullMethodName              = "/topoplace.v1.PlacementService/GetUsage"
 	PlacementService_GetStatus_FullMethodName             = "/topoplace.v1.PlacementService/GetStatus"
 	PlacementService_Backup_FullMethodName                = "/topoplace.v1.PlacementService/Backup"
 	PlacementService_Resume_FullMethodName                = "/topoplace.v1.PlacementService/Resume"
@@ -111,6 +112,8 @@ type PlacementServiceClient interface {
 	ListQuotas(ctx context.Context, in *ListQuotasRequest, opts ...grpc.CallOption) (*ListQuotasResponse, error)
 	// Removes a namespace's caps.
 	DeleteQuota(ctx context.Context, in *DeleteQuotaRequest, opts ...grpc.CallOption) (*DeleteQuotaResponse, error)
+	// Sums resource-seconds by namespace, creator or day.
+	GetUsage(ctx context.Context, in *GetUsageRequest, opts ...grpc.CallOption) (*GetUsageResponse, error)
 	// Reports the server's state.
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
 	// Streams a consistent copy of the store.
@@ -406,6 +409,16 @@ func (c *placementServiceClient) DeleteQuota(ctx context.Context, in *DeleteQuot
 	return out, nil
 }
 
+func (c *placementServiceClient) GetUsage(ctx context.Context, in *GetUsageRequest, opts ...grpc.CallOption) (*GetUsageResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetUsageResponse)
+	err := c.cc.Invoke(ctx, PlacementService_GetUsage_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *placementServiceClient) GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetStatusResponse)
@@ -505,6 +518,8 @@ type PlacementServiceServer interface {
 	ListQuotas(context.Context, *ListQuotasRequest) (*ListQuotasResponse, error)
 	// Removes a namespace's caps.
 	DeleteQuota(context.Context, *DeleteQuotaRequest) (*DeleteQuotaResponse, error)
+	// Sums resource-seconds by namespace, creator or day.
+	GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error)
 	// Reports the server's state.
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
 	// Streams a consistent copy of the store.
@@ -601,6 +616,9 @@ func (UnimplementedPlacementServiceServer) ListQuotas(context.Context, *ListQuot
 }
 func (UnimplementedPlacementServiceServer) DeleteQuota(context.Context, *DeleteQuotaRequest) (*DeleteQuotaResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteQuota not implemented")
+}
+func (UnimplementedPlacementServiceServer) GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetUsage not implemented")
 }
 func (UnimplementedPlacementServiceServer) GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetStatus not implemented")
@@ -1111,6 +1129,24 @@ func _PlacementService_DeleteQuota_Handler(srv interface{}, ctx context.Context,
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PlacementService_GetUsage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetUsageRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PlacementServiceServer).GetUsage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PlacementService_GetUsage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PlacementServiceServer).GetUsage(ctx, req.(*GetUsageRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _PlacementService_GetStatus_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetStatusRequest)
 	if err := dec(in); err != nil {
@@ -1268,6 +1304,10 @@ var PlacementService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteQuota",
 			Handler:    _PlacementService_DeleteQuota_Handler,
+		},
+		{
+			MethodName: "GetUsage",
+			Handler:    _PlacementService_GetUsage_Handler,
 		},
 		{
 			MethodName: "GetStatus",

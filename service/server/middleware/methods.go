@@ -60,6 +60,7 @@ var policies = map[string]policy{
 	"SetQuota":              {rule: access.AdminsOnly},
 	"ListQuotas":            {rule: readers, ReadOnly: true},
 	"DeleteQuota":           {rule: access.AdminsOnly},
+	"GetUsage":              {rule: readers, ReadOnly: true, load: bulk},
 	"GetStatus":             {rule: access.Anyone, ReadOnly: true},
 	"Backup":                {rule: access.AdminsOnly, ReadOnly: true, load: bulk},
 	"Resume":                {rule: access.AdminsOnly},

@@ -45,21 +45,24 @@ const (
 	Kind_KIND_DEMAND Kind = 8
 	// A Node with only the operator's layer, by name, kept while it is out of its cluster.
 	Kind_KIND_DEPARTED_NODE Kind = 9
+	// A Usage, by day, namespace and creator.
+	Kind_KIND_USAGE Kind = 10
 )
 
 // Enum value maps for Kind.
 var (
 	Kind_name = map[int32]string{
-		0: "KIND_UNSPECIFIED",
-		1: "KIND_IDENTITY",
-		2: "KIND_HARDWARE",
-		3: "KIND_NODE",
-		4: "KIND_MEMORY_GROUPS",
-		5: "KIND_NAMESPACE",
-		6: "KIND_QUOTA",
-		7: "KIND_RESERVATION",
-		8: "KIND_DEMAND",
-		9: "KIND_DEPARTED_NODE",
+		0:  "KIND_UNSPECIFIED",
+		1:  "KIND_IDENTITY",
+		2:  "KIND_HARDWARE",
+		3:  "KIND_NODE",
+		4:  "KIND_MEMORY_GROUPS",
+		5:  "KIND_NAMESPACE",
+		6:  "KIND_QUOTA",
+		7:  "KIND_RESERVATION",
+		8:  "KIND_DEMAND",
+		9:  "KIND_DEPARTED_NODE",
+		10: "KIND_USAGE",
 	}
 	Kind_value = map[string]int32{
 		"KIND_UNSPECIFIED":   0,
@@ -72,6 +75,7 @@ var (
 		"KIND_RESERVATION":   7,
 		"KIND_DEMAND":        8,
 		"KIND_DEPARTED_NODE": 9,
+		"KIND_USAGE":         10,
 	}
 )
 
@@ -717,7 +721,7 @@ const file_topoplace_stored_v1_change_proto_rawDesc = "" +
 	"\aoptions\x18\x05 \x01(\fR\aoptions\"8\n" +
 	"\bIdentity\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\tR\x05epoch\x12\x16\n" +
-	"\x06paused\x18\x02 \x01(\bR\x06paused*\xcc\x01\n" +
+	"\x06paused\x18\x02 \x01(\bR\x06paused*\xdc\x01\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rKIND_IDENTITY\x10\x01\x12\x11\n" +
@@ -729,7 +733,10 @@ const file_topoplace_stored_v1_change_proto_rawDesc = "" +
 	"KIND_QUOTA\x10\x06\x12\x14\n" +
 	"\x10KIND_RESERVATION\x10\a\x12\x0f\n" +
 	"\vKIND_DEMAND\x10\b\x12\x16\n" +
-	"\x12KIND_DEPARTED_NODE\x10\tB@Z>github.com/topoplace/topoplace/service/journal/internal/storedb\x06proto3"
+	"\x12KIND_DEPARTED_NODE\x10\t\x12\x0e\n" +
+	"\n" +
+	"KIND_USAGE\x10\n" +
+	"B@Z>github.com/topoplace/topoplace/service/journal/internal/storedb\x06proto3"
 
 var (
 	file_topoplace_stored_v1_change_proto_rawDescOnce sync.Once
