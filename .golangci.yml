@@ -24,7 +24,7 @@ linters:
         # These packages know no protobuf or Kubernetes type, since their libraries are not listed.
         pure:
           list-mode: strict
-          files: ["${base-path}/service/fleet/**", "${base-path}/service/fit/**", "${base-path}/service/place/**", "${base-path}/service/quota/**", "${base-path}/service/capacity/**", "${base-path}/service/queue/**"]
+          files: ["${base-path}/service/fleet/**", "${base-path}/service/fit/**", "${base-path}/service/place/**", "${base-path}/service/quota/**", "${base-path}/service/usage/**", "${base-path}/service/capacity/**", "${base-path}/service/queue/**"]
           allow:
             - $gostd
             - github.com/topoplace/topoplace/service/
@@ -62,9 +62,9 @@ linters:
             - github.com/topoplace/topoplace/service/place
           deny:
             - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/design.md}
-        quota:
+        quota-and-usage:
           list-mode: lax
-          files: ["${base-path}/service/quota/**"]
+          files: ["${base-path}/service/quota/**", "${base-path}/service/usage/**"]
           allow:
             - github.com/topoplace/topoplace/service/fleet
             - github.com/topoplace/topoplace/service/fit
@@ -78,6 +78,7 @@ linters:
             - github.com/topoplace/topoplace/service/fit
             - github.com/topoplace/topoplace/service/place
             - github.com/topoplace/topoplace/service/quota
+            - github.com/topoplace/topoplace/service/usage
             - github.com/topoplace/topoplace/service/capacity
             - github.com/topoplace/topoplace/service/queue
           deny:
@@ -91,6 +92,7 @@ linters:
             - github.com/topoplace/topoplace/service/fit
             - github.com/topoplace/topoplace/service/place
             - github.com/topoplace/topoplace/service/quota
+            - github.com/topoplace/topoplace/service/usage
             - github.com/topoplace/topoplace/service/capacity
             - github.com/topoplace/topoplace/service/queue
           deny:
@@ -112,6 +114,7 @@ linters:
             - github.com/topoplace/topoplace/service/fit
             - github.com/topoplace/topoplace/service/place
             - github.com/topoplace/topoplace/service/quota
+            - github.com/topoplace/topoplace/service/usage
             - github.com/topoplace/topoplace/service/capacity
             - github.com/topoplace/topoplace/service/queue
             - github.com/topoplace/topoplace/service/api/convert
@@ -127,6 +130,7 @@ linters:
             - github.com/topoplace/topoplace/service/fit
             - github.com/topoplace/topoplace/service/place
             - github.com/topoplace/topoplace/service/quota
+            - github.com/topoplace/topoplace/service/usage
             - github.com/topoplace/topoplace/service/capacity
             - github.com/topoplace/topoplace/service/queue
             - github.com/topoplace/topoplace/service/journal
@@ -142,6 +146,7 @@ linters:
             - github.com/topoplace/topoplace/service/fit
             - github.com/topoplace/topoplace/service/place
             - github.com/topoplace/topoplace/service/quota
+            - github.com/topoplace/topoplace/service/usage
             - github.com/topoplace/topoplace/service/capacity
             - github.com/topoplace/topoplace/service/queue
             - github.com/topoplace/topoplace/service/api/convert

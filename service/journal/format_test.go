@@ -168,6 +168,12 @@ func contents(r *Rig, upTo int64) string {
 	}
 	for x := range s.Reservations() {
 		line("reservation", x.Key, x.UID, x.State, x.Revision, x.Created.UnixNano(), x.Creator, x.TTL, x.Manager, x.Labels, x.Annotations)
+		if x.TimeLimit > 0 {
+			line("  limit", x.TimeLimit, "from", x.Started.UnixNano(), "by a user", x.ByUser)
+		}
+		if e := x.Eviction; e != nil {
+			line("  eviction", e.Reason, e.For, e.Since.UnixNano())
+		}
 		for _, m := range x.Members {
 			line("  member", m.Group, m.Index, m.Node, m.Origin, m.Certainty, m.Reached, "cpus", m.CPUs, "numa", m.NUMA, "degraded", len(m.Degraded))
 			for _, d := range m.Devices {
@@ -178,10 +184,19 @@ func contents(r *Rig, upTo int64) string {
 			}
 		}
 	}
+	for x := range s.Waiters() {
+		line("waiter", x.Key, x.UID, x.Revision, x.Created.UnixNano(), x.TimeLimit, x.Waiting.Preempt, x.Waiting.Nodes)
+		for _, m := range x.Waiting.Earmark {
+			line("  earmark", m.Node, "cpus", m.CPUs)
+		}
+	}
 	line("namespaces", s.Namespaces)
 	for account := range s.Accounts() {
 		if account.Quota != nil {
 			line("quota", account.Namespace, account.Quota.Hard, map[string]int64{"cpu": account.Held.Get("cpu")})
+		}
+		if len(account.Guaranteed()) > 0 {
+			line("  guaranteed", account.Guaranteed())
 		}
 	}
 	var state journal.State

@@ -18,7 +18,7 @@ const (
 
 // CommitStats describes one commit.
 type CommitStats struct {
-	Changes  int
+	Changes  []*journal.Change
 	Duration time.Duration
 	Err      error
 }
@@ -102,7 +102,7 @@ func (l *Ledger) commitPending() (agrees bool) {
 	start := time.Now()
 	err := l.Journal().Append(ctx, changes)
 	if l.options.OnCommit != nil {
-		l.options.OnCommit(CommitStats{Changes: len(changes), Duration: time.Since(start), Err: err})
+		l.options.OnCommit(CommitStats{Changes: changes, Duration: time.Since(start), Err: err})
 	}
 	if err != nil {
 		l.options.Logger.Error("commit failed; reloading the store", "error", err)

@@ -41,7 +41,7 @@ func applied(r *Rig) (revision int64) {
 
 func TestNothingIsShownBeforeItIsDurable(t *testing.T) {
 	var commits []int
-	r := NewWith(t, api.BackendOptions{Ledger: ledger.Options{OnCommit: func(c ledger.CommitStats) { commits = append(commits, c.Changes) }}})
+	r := NewWith(t, api.BackendOptions{Ledger: ledger.Options{OnCommit: func(c ledger.CommitStats) { commits = append(commits, len(c.Changes)) }}})
 	r.Run("node a1")
 	replies := make(chan error, 16)
 	proceed := stall(r, func() { replies <- ErrorOf(r.Call("reserve most | cpu=24")) }, func(apply func() error) error { return apply() })

@@ -129,3 +129,23 @@ func TestOldUsageLeavesTheStore(t *testing.T) {
 		Equal(t, "readings after 15 months", stored(r), 1)
 	})
 }
+
+// Nobody holds anything when the room comes free, and the older request is from the one who has used more.
+func TestRecentUseOrdersTheLineAcrossARestart(t *testing.T) {
+	t.Parallel()
+	for name, script := range map[string]string{
+		"by namespace": "reserve lab/older | cpu=32 | wait as=carol\nreserve web/newer | cpu=32 | wait as=carol",
+		"by creator":   "reserve ops/older | cpu=32 | wait as=bob\nreserve web/newer | cpu=32 | wait as=carol",
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := New(t)
+				r.Run("node a1\nreserve lab/past | cpu=32 | as=bob")
+				r.Stop()
+				time.Sleep(24 * time.Hour)
+				r.Start()
+				r.Run("release lab/past\nupdate a1 | | cordon\n" + script + "\nrestart\nupdate a1 | | uncordon\nuntil get web/newer => active 0@a1")
+			})
+		})
+	}
+}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/queue"
+	"github.com/topoplace/topoplace/service/usage"
 )
 
 const (
@@ -115,7 +116,7 @@ func (s *Scheduler) pass(ctx context.Context) (again bool) {
 		}
 	}()
 	if r.line == nil {
-		r.line, r.world = queue.New(s.solvers.levels, s.options.Line), &world{Holdings: ledger.NewHoldings(), scheduler: s}
+		r.line, r.world = queue.New(s.solvers.levels, s.options.Line), &world{Holdings: ledger.NewHoldings(), shares: usage.NewShares(), scheduler: s}
 	}
 	revision := s.ledger.Position().Revision
 	status, again := r.line.Pass(ctx, r.world)

@@ -8,6 +8,7 @@ import (
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
 	"github.com/topoplace/topoplace/service/quota"
+	"github.com/topoplace/topoplace/service/usage"
 )
 
 // world is the ledger as a queue.World. Its writes do not wait for the disk: no
@@ -16,6 +17,7 @@ type world struct {
 	ledger.Holdings
 	scheduler *Scheduler
 	cursor    ledger.Cursor
+	shares    usage.Shares
 	now       time.Time
 	version   int64
 	paused    bool
@@ -27,8 +29,8 @@ func (w *world) Now() time.Time { return w.now }
 func (w *world) Version() int64 { return w.version }
 func (w *world) Paused() bool   { return w.paused }
 
-func (w *world) NamespaceUse(namespace string) fleet.Resources { return w.Account(namespace).Held }
-func (w *world) CreatorUse(string) fleet.Resources             { return nil }
+func (w *world) NamespaceUse(name string) fleet.Resources { return w.shares.Namespace(name, w.now) }
+func (w *world) CreatorUse(name string) fleet.Resources   { return w.shares.Creator(name, w.now) }
 
 func (w *world) apply(change func(*ledger.Txn)) {
 	outcome := w.scheduler.ledger.Apply(ledger.Caller{Name: ledger.SystemActor}, func(t *ledger.Txn) error {
@@ -45,6 +47,7 @@ func (w *world) Changes() (changes place.Changes) {
 
 func (w *world) advance(t *ledger.Txn) place.Changes {
 	w.Holdings, w.now, w.version, w.paused = t.CopyHoldings(), t.Now, t.LineVersion(), t.CheckGranting() != nil
+	w.shares = t.Shares()
 	return t.ChangesSince(&w.cursor)
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/topoplace/topoplace/service/ledger"
 )
 
-// maxResourceSeries bounds the one label whose values agents choose.
+// maxResourceSeries bounds a label whose values agents choose.
 const maxResourceSeries = 32
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
@@ -46,7 +46,7 @@ type fleetCollector struct {
 func (*fleetCollector) Describe(out chan<- *prometheus.Desc) {
 	for _, d := range []*prometheus.Desc{
 		revisionMetric, pausedMetric, nodesMetric, reservationsMetric, degradedMetric, allocatedMetric, freeMetric, strandedMetric, predictionsMetric,
-		backupsMetric,
+		backupsMetric, waitersMetric, oldestWaitMetric, namespaceWaitersMetric, namespaceHeldMetric, namespaceWaitingMetric, namespaceGuaranteedMetric,
 	} {
 		out <- d
 	}
@@ -77,7 +77,10 @@ func (c *fleetCollector) Collect(out chan<- prometheus.Metric) {
 	g.set(pausedMetric, oneIf(status.Paused))
 	g.nodes(snapshot.Nodes)
 	g.reservations(snapshot)
-	g.resources(c.analyzer.FleetUse(snapshot.Snapshot).Total)
+	g.line(snapshot)
+	uses := mainResources(c.analyzer.FleetUse(snapshot.Snapshot).Total)
+	g.resources(uses)
+	g.namespaces(slices.Collect(snapshot.Accounts()), uses)
 }
 
 func (out gauges) nodes(nodes []*fleet.NodeState) {
@@ -112,16 +115,17 @@ func (out gauges) reservations(snapshot *ledger.Snapshot) {
 	out.set(degradedMetric, degraded)
 }
 
-// resources keeps CPU, memory and whatever else the fleet has most of.
-func (out gauges) resources(uses capacity.Uses) {
+// mainResources keeps CPU, memory and whatever else the fleet has most of, in that order.
+func mainResources(uses capacity.Uses) capacity.Uses {
 	uses = slices.SortedStableFunc(slices.Values(uses), func(a, b capacity.Use) int {
 		return cmp.Or(cmp.Compare(oneIf(isBasic(b)), oneIf(isBasic(a))), cmp.Compare(b.Total(), a.Total()))
 	})
-	for _, use := range uses[:min(len(uses), maxResourceSeries)] {
-		unit := float64(fleet.Whole)
-		if fleet.InBytes(use.Resource) {
-			unit = 1
-		}
+	return uses[:min(len(uses), maxResourceSeries)]
+}
+
+func (out gauges) resources(uses capacity.Uses) {
+	for _, use := range uses {
+		unit := fleet.Unit(use.Resource)
 		out.set(allocatedMetric, float64(use.Allocated)/unit, use.Resource)
 		out.set(freeMetric, float64(use.Free)/unit, use.Resource)
 		out.set(strandedMetric, float64(use.Stranded)/unit, use.Resource)

@@ -58,7 +58,7 @@ func oneIf(holds bool) float64 {
 	return 0
 }
 
-// instrumentBackend counts commits and refusals, and still calls the hooks that options has.
+// instrumentBackend counts commits, refusals, waits and evictions, and still calls the hooks that options has.
 func instrumentBackend(registry prometheus.Registerer, options *api.BackendOptions) {
 	metrics := promauto.With(registry)
 	latency := metrics.NewHistogram(prometheus.HistogramOpts{
@@ -69,6 +69,7 @@ func instrumentBackend(registry prometheus.Registerer, options *api.BackendOptio
 	refusals := metrics.NewCounterVec(prometheus.CounterOpts{
 		Name: "topoplace_refusals_total", Help: "Reservations refused, by the cause on the node that came nearest.",
 	}, []string{"cause"})
+	countLine := countLineChanges(metrics)
 
 	given := *options
 	options.Ledger.OnCommit = func(c ledger.CommitStats) {
@@ -76,7 +77,8 @@ func instrumentBackend(registry prometheus.Registerer, options *api.BackendOptio
 		if c.Err != nil {
 			failures.Inc()
 		} else {
-			changes.Add(float64(c.Changes))
+			changes.Add(float64(len(c.Changes)))
+			countLine(c.Changes)
 		}
 		if given.Ledger.OnCommit != nil {
 			given.Ledger.OnCommit(c)
