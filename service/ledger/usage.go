@@ -19,7 +19,7 @@ func (l *Ledger) Usage(ctx context.Context) (readings usage.Readings, err error)
 	return readings, err
 }
 
-// Shares returns the use that orders the line. Later changes leave it as it is.
+// Shares returns the use that orders the line. It may be read off the lock.
 func (s *State) Shares() usage.Shares { return s.usage.Shares() }
 
 func ownerOf(r *fleet.Reservation) usage.Owner {

@@ -12,7 +12,7 @@ import (
 
 const treeDegree = 16
 
-// Book has the readings of every owner. It is not safe for concurrent use, but Readings and Shares return copies that are.
+// Book has the readings of every owner. It is not safe for concurrent use, but what Readings and Shares return is.
 type Book struct {
 	readings *btree.BTreeG[*Reading]
 	latest   map[Owner]*Reading
@@ -25,7 +25,7 @@ type Book struct {
 // NewBook returns a book with readings that were stored, which may come in any order.
 func NewBook(stored iter.Seq[*Reading], now time.Time) *Book {
 	b := &Book{latest: map[Owner]*Reading{}, shares: NewShares(), readings: btree.NewG(treeDegree, func(a, b *Reading) bool {
-		return cmp.Or(a.compare(b.Owner), cmp.Compare(a.Time.Unix()/secondsPerDay, b.Time.Unix()/secondsPerDay)) < 0
+		return cmp.Or(a.compare(b.Owner), cmp.Compare(a.Day(), b.Day())) < 0
 	})}
 	for r := range stored {
 		b.readings.ReplaceOrInsert(r)
@@ -78,10 +78,11 @@ func (b *Book) Add(owner Owner, change fleet.Resources, now time.Time) *Reading 
 	next := &Reading{Owner: owner, Time: now.Round(0).UTC(), Held: change}
 	if last := b.latest[owner]; last != nil {
 		next.Time, next.Held = later(next.Time, last.Time), last.Held.Plus(change)
-		if last.Day() == next.Day() {
+		day := next.Day()
+		if last.Day() == day {
 			next.Used = next.Used.addUsed(last.Used, 1)
 		}
-		next.Used = next.Used.addHeld(last.Held, next.Time.Sub(later(last.Time, next.Day().Start())).Seconds())
+		next.Used = next.Used.addHeld(last.Held, next.Time.Sub(later(last.Time, day.Start())).Seconds())
 	}
 	b.latest[owner] = next
 	b.readings.ReplaceOrInsert(next)
@@ -100,8 +101,8 @@ func (b *Book) Holders() iter.Seq2[Owner, fleet.Resources] {
 	}
 }
 
-// Shares returns a copy, at no cost, that later changes leave as it is.
-func (b *Book) Shares() Shares { return Shares{b.shares.namespaces.Clone(), b.shares.creators.Clone()} }
+// Shares returns the shares, which follow the book's changes.
+func (b *Book) Shares() Shares { return b.shares }
 
 // Expire takes one short step of dropping the readings that say nothing about a kept day, and returns those that it dropped.
 func (b *Book) Expire(now time.Time) (dropped []*Reading) {

@@ -2,9 +2,9 @@ package usage
 
 import (
 	"math"
+	"slices"
+	"sync"
 	"time"
-
-	"github.com/google/btree"
 
 	"github.com/topoplace/topoplace/service/fleet"
 )
@@ -17,17 +17,18 @@ const dailyDecay = 0.8
 // held now, plus the average of what was held, in which older days count for less.
 //
 // A whole day has one weight, so stored readings give the same average after a restart.
-type Shares struct{ namespaces, creators *btree.BTreeG[*average] }
-
-// NewShares returns those of a fleet that nobody has used.
-func NewShares() Shares {
-	byName := func(a, b *average) bool { return a.name < b.name }
-	return Shares{btree.NewG(treeDegree, byName), btree.NewG(treeDegree, byName)}
+//
+// It is safe for concurrent use, and its copies are the same shares.
+type Shares struct {
+	mu                   *sync.Mutex
+	namespaces, creators map[string]average
 }
 
-// An average is one namespace's or one creator's. It is immutable.
+// NewShares returns those of a fleet that nobody has used.
+func NewShares() Shares { return Shares{&sync.Mutex{}, map[string]average{}, map[string]average{}} }
+
+// An average is one namespace's or one creator's.
 type average struct {
-	name string
 	time time.Time
 	// weighted is all use until time, whose own day has the weight 1.
 	weighted Seconds
@@ -40,47 +41,56 @@ func (s Shares) Add(owner Owner, change fleet.Resources, now time.Time) {
 }
 
 func (s Shares) add(owner Owner, weighted Seconds, change fleet.Resources, now time.Time) {
-	update := func(tree *btree.BTreeG[*average], name string) {
-		next := averageAt(tree, name, now)
-		next.weighted, next.held = next.weighted.addUsed(weighted, 1), next.held.Plus(change)
-		tree.ReplaceOrInsert(next)
+	update := func(a average) average {
+		a.advance(now)
+		return average{a.time, a.weighted.addUsed(weighted, 1), a.held.Plus(change)}
 	}
-	update(s.namespaces, owner.Namespace)
-	update(s.creators, owner.Creator)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.namespaces[owner.Namespace] = update(s.namespaces[owner.Namespace])
+	s.creators[owner.Creator] = update(s.creators[owner.Creator])
 }
 
 // Namespace returns what a namespace holds now and of late. Steady use comes to twice what is held.
 func (s Shares) Namespace(name string, now time.Time) fleet.Resources {
-	return averageAt(s.namespaces, name, now).use()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.namespaces[name].use(now)
 }
 
 // Creator is Namespace for one creator, over all namespaces.
 func (s Shares) Creator(name string, now time.Time) fleet.Resources {
-	return averageAt(s.creators, name, now).use()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.creators[name].use(now)
 }
 
 // forgetIdle drops an owner's averages where they have faded to nothing.
 func (s Shares) forgetIdle(owner Owner, now time.Time) {
-	if len(s.Namespace(owner.Namespace, now)) == 0 {
-		s.namespaces.Delete(&average{name: owner.Namespace})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.namespaces[owner.Namespace].use(now)) == 0 {
+		delete(s.namespaces, owner.Namespace)
 	}
-	if len(s.Creator(owner.Creator, now)) == 0 {
-		s.creators.Delete(&average{name: owner.Creator})
+	if len(s.creators[owner.Creator].use(now)) == 0 {
+		delete(s.creators, owner.Creator)
 	}
 }
 
-// averageAt returns a copy of an average, brought up to a time.
-func averageAt(tree *btree.BTreeG[*average], name string, now time.Time) *average {
-	next := &average{name: name, time: now.Round(0)}
-	if last, found := tree.Get(next); found {
-		next.time, next.held = later(next.time, last.time), last.held
-		today := DayOf(next.time)
-		next.weighted = next.weighted.addUsed(last.weighted, weightOf(DayOf(last.time), today)).addHeld(last.held, weightedSeconds(last.time, next.time, today))
+// advance brings an average up to a time, in place.
+func (a *average) advance(now time.Time) {
+	now = later(now.Round(0), a.time)
+	if day, today := DayOf(a.time), DayOf(now); day == today {
+		a.weighted = a.weighted.addHeld(a.held, now.Sub(a.time).Seconds())
+	} else {
+		a.weighted = Seconds{}.addUsed(a.weighted, weightOf(day, today)).addHeld(a.held, weightedSeconds(a.time, now, today))
 	}
-	return next
+	a.time = now
 }
 
-func (a *average) use() fleet.Resources {
+func (a average) use(now time.Time) fleet.Resources {
+	a.weighted = slices.Clone(a.weighted)
+	a.advance(now)
 	all := weightUntil(a.time, DayOf(a.time))
 	recent := make(fleet.Resources, len(a.weighted))
 	for i, amount := range a.weighted {

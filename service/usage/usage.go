@@ -16,6 +16,7 @@ package usage
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -32,7 +33,7 @@ type Day int32
 const secondsPerDay = 24 * 60 * 60
 
 // DayOf returns the day of a time.
-func DayOf(t time.Time) Day { return Day(t.Truncate(secondsPerDay*time.Second).Unix() / secondsPerDay) }
+func DayOf(t time.Time) Day { return Day(math.Floor(float64(t.Unix()) / secondsPerDay)) }
 
 // ParseDay reads "2026-11-01".
 func ParseDay(text string) (Day, error) {
