@@ -30,7 +30,7 @@ day,namespace,cpu-hours,memory-GiB-hours,nvidia.com/gpu-hours
 func TestCSVHasNoFormulas(t *testing.T) {
 	for creator, want := range map[string]string{
 		"alice@example.com": "alice@example.com", "Größe": "Größe", `a,"b"`: `"a,""b"""`,
-		"=1+1": "'=1+1", "+1": "'+1", "-1": "'-1", "@SUM(A1)": "'@SUM(A1)", " =1": "' =1", "＝1": "'＝1",
+		"=1+1": "'=1+1", "+1": "'+1", "-1": "'-1", "@SUM(A1)": "'@SUM(A1)", "  =1": "'  =1", "＝1": "'＝1",
 		"a;=1": "a;'=1", "\t=1": `\t=1`, "a\r\n=1": `a\r\n=1`,
 	} {
 		var got strings.Builder
