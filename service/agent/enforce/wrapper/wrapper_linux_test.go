@@ -152,11 +152,14 @@ func TestWaitsForRoom(t *testing.T) {
 	for name, s := range map[string]*run{
 		"without waiting": r.start("true"),
 		"too large":       r.start("true", waiting, asking("cpu", "2")),
-		"out of time":     r.start("true", waiting, func(c *Command) { c.WaitTimeout = time.Millisecond }),
 	} {
 		if <-s.done; client.ErrorReason(s.err) != pb.ErrorReason_NO_FIT {
 			t.Errorf("%s: got %v", name, s.err)
 		}
+	}
+	late := r.start("true", waiting, func(c *Command) { c.WaitTimeout = time.Millisecond })
+	if <-late.done; !errors.As(late.err, new(*client.StillWaitingError)) {
+		t.Errorf("out of time: got %v", late.err)
 	}
 	twin := r.start("true", named)
 	if <-twin.done; twin.err == nil || len(r.live()) != 1 {
@@ -166,6 +169,17 @@ func TestWaitsForRoom(t *testing.T) {
 	second.hears(t, "Waiting")
 	must(t, first.input.Close())
 	second.ends(t, 7)
+}
+
+func TestAnEvictedCommandIsStopped(t *testing.T) {
+	r := newRig(t)
+	low := r.start("trap '' TERM; echo ready; read line", func(c *Command) { c.stopGrace = time.Millisecond })
+	low.line()
+	urgent := r.start("read line", waiting, func(c *Command) { c.Preempt, c.Workload.Priority, c.TimeLimit = true, 1, 50*time.Millisecond })
+	low.hears(t, "is preempted, so the command is stopped")
+	low.ends(t, 128+int(syscall.SIGKILL))
+	urgent.hears(t, "is overdue, so the command is stopped")
+	urgent.ends(t, 128+int(syscall.SIGTERM))
 }
 
 func TestKeepsTheReservationForProcessesLeftBehind(t *testing.T) {
