@@ -16,17 +16,21 @@ type cost struct {
 	// start is when their time limits will have passed. It is zero if one has none.
 	start    time.Time
 	blockers int
-	// oldest is when the oldest began. Young work tends to end sooner than old.
-	oldest time.Time
+	// age sums how long they have run. Run times have a long tail, so without
+	// limits the best guess of how long work will go on is how long it has.
+	age time.Duration
 }
+
+// leastAge is added to each reservation's age, since even work that has just begun takes time.
+const leastAge = 10 * time.Minute
 
 func (c cost) compare(other cost) int {
 	return cmp.Or(trueFirst(!c.start.IsZero(), !other.start.IsZero()), c.start.Compare(other.start),
-		cmp.Compare(c.blockers, other.blockers), other.oldest.Compare(c.oldest))
+		cmp.Compare(c.age, other.age), cmp.Compare(c.blockers, other.blockers))
 }
 
 func (w *walk) costOf(members []*fleet.Member) cost {
-	c := cost{start: w.now, oldest: w.now}
+	c := cost{start: w.now}
 	seen := make(map[fleet.Key]bool, len(members))
 	for _, m := range members {
 		if !seen[m.Owner] {
@@ -42,21 +46,20 @@ func (c cost) with(l leaver) cost {
 	if l.end.IsZero() || !c.start.IsZero() && l.end.After(c.start) {
 		c.start = l.end
 	}
-	if l.began.Before(c.oldest) {
-		c.oldest = l.began
-	}
+	c.age += min(leastAge+l.age, math.MaxInt64-c.age)
 	return c
 }
 
 // A leaver is a member with its reservation's times.
 type leaver struct {
 	*fleet.Member
-	began, end time.Time
+	age time.Duration
+	end time.Time
 }
 
 func (w *walk) leaverOf(m *fleet.Member) leaver {
 	r := w.world.Reservation(m.Owner)
-	return leaver{m, cmp.Or(r.Started, r.Created), r.End(w.now)}
+	return leaver{m, max(0, w.now.Sub(cmp.Or(r.Started, r.Created))), r.End(w.now)}
 }
 
 // leavers returns a node's members in the order in which they are likely to leave.
@@ -68,7 +71,7 @@ func (w *walk) leavers(n *fleet.NodeState) []leaver {
 		}
 	}
 	slices.SortFunc(all, func(a, b leaver) int {
-		return cmp.Or(trueFirst(!a.end.IsZero(), !b.end.IsZero()), a.end.Compare(b.end), b.began.Compare(a.began), fleet.CompareMembers(a.Member, b.Member))
+		return cmp.Or(trueFirst(!a.end.IsZero(), !b.end.IsZero()), a.end.Compare(b.end), cmp.Compare(a.age, b.age), fleet.CompareMembers(a.Member, b.Member))
 	})
 	return all
 }
@@ -95,6 +98,8 @@ func leaveUntil(n *fleet.NodeState, order []leaver, enough func(*fleet.NodeState
 type assessment struct {
 	*Earmark
 	cost
+	// stalled is set on a waiter's own earmark once it has been kept for long.
+	stalled bool
 }
 
 // assess returns nil for an earmark that is nil, or that can no longer be had.
@@ -121,7 +126,7 @@ func (w *walk) assess(c *class, e *Earmark) *assessment {
 		}
 		inTheWay = append(append(inTheWay, holders...), others...)
 	}
-	found := &assessment{e, w.costOf(inTheWay)}
+	found := &assessment{Earmark: e, cost: w.costOf(inTheWay)}
 	if found.blockers == 0 {
 		found.start = time.Time{} // It does not fit although its nodes are ready, so a rule between pods is in the way.
 	}
@@ -157,14 +162,14 @@ func hasRoomFor(n *fleet.NodeState, planned []*fleet.Member) bool {
 	return true
 }
 
-// better keeps an earmark unless another place will be free sooner or, without
-// time limits, has strictly fewer reservations in the way. So an earmark cannot wander for ever.
+// better keeps an earmark unless another place will be free sooner or, without time limits, has
+// strictly fewer and younger reservations in the way. For a stalled one, younger will do: one job that runs for weeks must not hold up the line.
 func better(current, candidate *assessment) *assessment {
 	switch {
 	case current == nil || candidate == nil:
 		return cmp.Or(current, candidate)
 	case current.blockers == 0 && candidate.blockers > 0,
-		current.start.IsZero() && candidate.start.IsZero() && candidate.blockers < current.blockers,
+		current.start.IsZero() && candidate.start.IsZero() && (current.stalled || candidate.blockers < current.blockers) && candidate.age < current.age,
 		!candidate.start.IsZero() && (current.start.IsZero() || candidate.start.Before(current.start)):
 		return candidate
 	}
@@ -177,7 +182,7 @@ func (a *assessment) mayLoseTo(part cost) bool {
 	case a == nil || a.blockers == 0:
 		return true
 	case a.start.IsZero():
-		return !part.start.IsZero() || part.blockers < a.blockers
+		return !part.start.IsZero() || (a.stalled || part.blockers < a.blockers) && part.age < a.age
 	}
 	return !part.start.IsZero() && part.start.Before(a.start)
 }
@@ -239,7 +244,7 @@ func (w *walk) prospects(c *class, nodes []*fleet.NodeState) (all []prospect) {
 			continue
 		}
 		order := w.leavers(n)
-		best := prospect{n, cost{blockers: math.MaxInt}}
+		best := prospect{n, cost{age: math.MaxInt64, blockers: math.MaxInt}}
 		for i := range c.smallest.Groups {
 			if g := &c.smallest.Groups[i]; c.mayUse(g, n.Node) {
 				if own := w.costByTotals(n, g.Shape, order); own.compare(best.cost) < 0 {
@@ -255,9 +260,9 @@ func (w *walk) prospects(c *class, nodes []*fleet.NodeState) (all []prospect) {
 }
 
 func (w *walk) costByTotals(n *fleet.NodeState, shape *fleet.Shape, order []leaver) cost {
-	worst := cost{start: w.now, oldest: w.now}
+	worst := cost{start: w.now}
 	for _, amount := range shape.Peak {
-		c, free := cost{start: w.now, oldest: w.now}, n.Free(amount.Resource)
+		c, free := cost{start: w.now}, n.Free(amount.Resource)
 		for _, l := range order {
 			if free >= amount.Value || !n.Counts(amount.Resource) {
 				break
@@ -302,7 +307,7 @@ func (w *walk) clearings(c *class, n *fleet.NodeState) (all []clearing) {
 func (w *walk) cheapestClearing(n *fleet.NodeState, order []leaver, enough func(*fleet.NodeState) bool) (clearing, bool) {
 	members, possible := leaveUntil(n, order, enough)
 	best := clearing{members, w.costOf(members)}
-	if !possible || !best.start.IsZero() || best.blockers == 1 || n.Machine == nil {
+	if !possible || !best.start.IsZero() || n.Machine == nil {
 		return best, possible
 	}
 	for _, numa := range n.Machine.NUMANodes {

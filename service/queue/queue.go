@@ -196,6 +196,8 @@ type waiter struct {
 	// earmark is nil unless room is kept for it. inTheWay is as of the last walk.
 	earmark  *Earmark
 	inTheWay cost
+	// earmarked is when it got that earmark.
+	earmarked time.Time
 	// locked is set once the earmark is stored.
 	locked bool
 	// earmarkSearch and victimSearch say when each was last made.

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -197,6 +198,10 @@ func (w *walk) grant(each *waiter, plan place.Answer, binding Binding) bool {
 	return granted
 }
 
+// An earmark is stalled once it has been kept for leastStall, and for a part of
+// its owner's whole wait. That time grows until it outlasts any job, so none starves.
+const leastStall, stallsPerWait = time.Hour, 10
+
 // keepRoom gives a waiter at the front an earmark, and asks others to leave for it where it may.
 func (w *walk) keepRoom(each *waiter, own rank, standing *Standing) {
 	ahead := make([]*Earmark, len(w.next.Claims))
@@ -211,6 +216,10 @@ func (w *walk) keepRoom(each *waiter, own rank, standing *Standing) {
 	// It has lost its place or, to overdue work, its estimate.
 	if each.earmark != nil && (found == nil || found.start.IsZero() && !each.inTheWay.start.IsZero()) {
 		each.earmarkSearch, each.victimSearch = searchMark{}, searchMark{}
+	}
+	if found != nil {
+		each.earmarked = cmp.Or(each.earmarked, w.now) // One that was stored counts from the restart.
+		found.stalled = w.now.Sub(each.earmarked) >= max(leastStall, w.now.Sub(each.Created)/stallsPerWait)
 	}
 	// Some of its room has come free, and it still does not fit.
 	lock := found != nil && (each.locked || found.blockers < each.inTheWay.blockers)
@@ -245,6 +254,9 @@ func (w *walk) setEarmark(each *waiter, e *Earmark, lock bool) {
 	}
 	if e == nil {
 		each.earmarkSearch, each.victimSearch = searchMark{}, searchMark{}
+	}
+	if e != each.earmark {
+		each.earmarked = w.now
 	}
 	each.earmark, each.locked = e, lock
 }
