@@ -112,7 +112,7 @@ func TestFailedCheckpointLosesNothing(t *testing.T) {
 	failed := make(chan struct{})
 	r.Disk.SetTap(func(b store.Batch, apply func() error) error {
 		err := apply()
-		if b.Revision == b.Expect && b.Revision == 2 {
+		if b.Revision == 2 && b.Expect == 2 {
 			once.Do(func() {
 				err = errors.New("the reply was lost")
 				close(failed)
@@ -180,6 +180,6 @@ func TestIdenticalHardwareIsShared(t *testing.T) {
 	r := New(t)
 	r.Run("node a1 a2\nrestart\nnode a3\nnode b1 | cpu=4 memory=8Gi")
 	nodes := Must(r.Snapshot(r.Ctx)).Nodes
-	Equal(t, "one machine in memory", nodes[0].Machine == nodes[1].Machine && nodes[0].Machine == nodes[2].Machine, true)
+	Equal(t, "one machine in memory", nodes[0].Machine == nodes[1].Machine && nodes[1].Machine == nodes[2].Machine, true)
 	Equal(t, "machines stored", r.Count("current", 2), 2)
 }

@@ -79,6 +79,13 @@ func ascend[T any](tree *btree.BTreeG[T]) iter.Seq[T] {
 // Revision returns that of the last change.
 func (s *State) Revision() int64 { return s.revision }
 
+// LatestRevision returns that of the last change, which may not be on disk yet.
+func (l *Ledger) LatestRevision() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.state.revision
+}
+
 // Reservation returns the live reservation of a name, or nil. It may be one that waits.
 func (s *State) Reservation(key fleet.Key) *fleet.Reservation {
 	s.probe.Key = key

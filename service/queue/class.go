@@ -32,8 +32,11 @@ type class struct {
 	noFit *place.NoFit
 	// overQuota is set while its hard quota is in the way, and tooLarge while the usable nodes could not hold it even empty.
 	overQuota, tooLarge bool
-	// failedSearch is the last search for an earmark that found none.
+	// refusedBy is its namespace's account, if that has refused what its members would hold beyond their requests.
+	refusedBy *quota.Account
+	// failedSearch is the last search for an earmark that found none, beside the earmarks of failedBeside.
 	failedSearch searchMark
+	failedBeside []*Earmark
 }
 
 type classKey struct{ namespace, workload, nodes string }
@@ -104,7 +107,20 @@ func (c *class) mayHaveLeft(old, next *fleet.NodeState) bool {
 
 // isBlocked reports that the class is known not to fit beside some earmarks.
 func (c *class) isBlocked(binding []*Earmark) bool {
-	return !c.retry && !slices.ContainsFunc(c.blockedBy, func(e *Earmark) bool { return !slices.Contains(binding, e) })
+	return !c.retry && includes(binding, c.blockedBy)
+}
+
+func includes(all, some []*Earmark) bool {
+	return !slices.ContainsFunc(some, func(e *Earmark) bool { return !slices.Contains(all, e) })
+}
+
+// quotaMayAllow reports whether a quota that was in the way has eased.
+func (c *class) quotaMayAllow(account quota.Account) bool {
+	if was := c.refusedBy; was != nil && (was.Quota != account.Quota || len(positive(was.Held.Minus(account.Held))) > 0) {
+		c.retry, c.refusedBy = true, nil
+		return true
+	}
+	return c.overQuota && account.Check(c.least) == nil
 }
 
 // shortfall returns how many more members the nodes need room for, at the least,

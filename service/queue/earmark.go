@@ -227,7 +227,7 @@ func (w *walk) findEarmark(each *waiter, current *assessment) *assessment {
 	}
 	found = better(current, found)
 	if found == nil {
-		c.failedSearch = searchMark{w.now, w.changes}
+		c.failedSearch, c.failedBeside = searchMark{w.now, w.changes}, w.mirror.binding
 	}
 	return found
 }

@@ -47,6 +47,8 @@ type World interface {
 	// Grant starts a waiter, and reports whether it did. It first gives recheck the
 	// changes since the last call of Changes, and grants the members that recheck returns, if any.
 	Grant(waiter *fleet.Reservation, confirmBy time.Time, recheck func(place.Changes) []*fleet.Member) bool
+	// HoldOtherGrants keeps requests that are not in the line from being granted, until release is called.
+	HoldOtherGrants() (release func())
 	// Lock stores a waiter's earmark, or with nil forgets it.
 	Lock(waiter *fleet.Reservation, earmark []*fleet.Member)
 	// Evict asks a reservation to leave, or with nil withdraws that.
@@ -117,7 +119,9 @@ func (l *Line) Pass(ctx context.Context, world World) (status *Status, again boo
 	l.follow(world.Changes())
 	l.readWaiters(world)
 	for _, c := range l.classes {
-		l.due = l.due || c.overQuota && world.Account(c.workload.Namespace).Check(c.least) == nil
+		if (c.overQuota || c.refusedBy != nil) && c.quotaMayAllow(world.Account(c.workload.Namespace)) {
+			l.due = true
+		}
 	}
 	if l.due || world.Now().Sub(l.walked) >= reviewPeriod {
 		l.due, l.walked = false, world.Now()

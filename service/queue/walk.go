@@ -60,9 +60,18 @@ func (w *walk) run() *Status {
 	if w.aborted || w.ctx.Err() != nil {
 		return nil
 	}
+	withdrawn := false
 	for _, uid := range slices.Sorted(maps.Keys(w.victims)) {
 		for _, r := range w.victims[uid] {
 			w.world.Evict(r, nil)
+			withdrawn = true
+		}
+	}
+	// Another waiter may have counted on that work's leaving, and must now ask for it itself.
+	if withdrawn {
+		w.due = true
+		for _, each := range w.waiters {
+			each.victimSearch = searchMark{}
 		}
 	}
 	return w.next
@@ -117,7 +126,7 @@ func (w *walk) start(each *waiter, guaranteed bool) bool {
 		return false
 	}
 	// A plan can lose to changes that are made meanwhile, and is then repaired.
-	const tries = 4
+	const tries, lossesBeforePrecedence = 4, 1
 	request := place.Request{Workload: c.workload, Owner: each.Key, Held: each.TTL > 0, Nodes: c.nodes, Budget: place.NewBudget()}
 	plan, over := capacity.PlaceWithinQuota(w.ctx, w.mirror.Fleet, request, w.accountFor(each, guaranteed), nil)
 	for try := 0; plan.NoFit == nil; try++ {
@@ -129,7 +138,15 @@ func (w *walk) start(each *waiter, guaranteed bool) bool {
 			c.retry, w.aborted = true, true
 			return false
 		}
+		if try == lossesBeforePrecedence {
+			defer w.world.HoldOtherGrants()() //nolint:gocritic,revive // It happens once, and lasts until the waiter is settled.
+			w.follow(w.world.Changes())
+		}
 		plan = w.mirror.Replan(w.ctx, plan)
+	}
+	c.refusedBy = nil
+	if over != nil {
+		c.refusedBy = new(w.world.Account(each.Namespace))
 	}
 	c.cause, c.noFit = causeOf(cause, plan.NoFit, over), plan.NoFit
 	return false
@@ -208,7 +225,7 @@ func (w *walk) keepRoom(each *waiter, own rank, standing *Standing) {
 	for i, c := range w.next.Claims {
 		ahead[i] = c.Earmark
 	}
-	if each.earmark == nil && !w.maySearch(each.class) {
+	if each.earmark == nil && !w.maySearch(each.class, ahead) {
 		return
 	}
 	w.mirror.Bind(ahead)
@@ -241,8 +258,8 @@ func (w *walk) keepRoom(each *waiter, own rank, standing *Standing) {
 }
 
 // maySearch bounds the time that a walk spends on waiters for which no earmark can be found.
-func (w *walk) maySearch(c *class) bool {
-	return !c.tooLarge && w.searches < 2*w.options.MaxEarmarks && w.isStale(c.failedSearch)
+func (w *walk) maySearch(c *class, ahead []*Earmark) bool {
+	return !c.tooLarge && w.searches < 2*w.options.MaxEarmarks && (w.isStale(c.failedSearch) || !includes(ahead, c.failedBeside))
 }
 
 func (w *walk) setEarmark(each *waiter, e *Earmark, lock bool) {

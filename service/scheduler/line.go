@@ -116,9 +116,9 @@ func (s *Scheduler) pass(ctx context.Context) (again bool) {
 		}
 	}()
 	if r.line == nil {
-		r.line, r.world = queue.New(s.solvers.levels, s.options.Line), &world{Holdings: ledger.NewHoldings(), shares: usage.NewShares(), scheduler: s}
+		r.line, r.world = queue.New(s.solvers.levels, s.options.Line), &world{Holdings: ledger.NewHoldings(), shares: usage.NewShares(), scheduler: s, journal: s.ledger.Journal()}
 	}
-	revision := s.ledger.Position().Revision
+	revision := s.ledger.LatestRevision()
 	status, again := r.line.Pass(ctx, r.world)
 	if r.world.failed {
 		r.line, r.world = nil, nil // It would count on writes that were not made.
@@ -157,7 +157,7 @@ func (s *Scheduler) yieldToLine(ctx context.Context) {
 		patience -= time.Since(r.began)
 	}
 	r.mu.Unlock()
-	if patience > 0 && seen < s.ledger.Position().Revision {
+	if patience > 0 && seen < s.ledger.LatestRevision() {
 		timeout := time.NewTimer(patience)
 		defer timeout.Stop()
 		select {

@@ -21,7 +21,10 @@ type world struct {
 	now       time.Time
 	version   int64
 	paused    bool
-	// failed is set once the ledger has been unavailable.
+	// journal is the ledger's when the world was made. A reload replaces it, and uses the uids of lost waiters again.
+	journal       *journal.Journal
+	hasPrecedence bool
+	// failed is set once the ledger has been unavailable, or reloaded.
 	failed bool
 }
 
@@ -34,7 +37,10 @@ func (w *world) CreatorUse(name string) fleet.Resources   { return w.shares.Crea
 
 func (w *world) apply(change func(*ledger.Txn)) {
 	outcome := w.scheduler.ledger.Apply(ledger.Caller{Name: ledger.SystemActor}, func(t *ledger.Txn) error {
-		change(t)
+		w.failed = w.failed || w.journal != w.scheduler.ledger.Journal()
+		if !w.failed {
+			change(t)
+		}
 		return nil
 	})
 	w.failed = w.failed || outcome.Err != nil
@@ -60,8 +66,10 @@ func current(t *ledger.Txn, r *fleet.Reservation) *fleet.Reservation {
 }
 
 func (w *world) Grant(waiter *fleet.Reservation, confirmBy time.Time, recheck func(place.Changes) []*fleet.Member) (granted bool) {
-	w.scheduler.grants.RLock()
-	defer w.scheduler.grants.RUnlock()
+	if !w.hasPrecedence {
+		w.scheduler.grants.RLock()
+		defer w.scheduler.grants.RUnlock()
+	}
 	w.apply(func(t *ledger.Txn) {
 		members, old := recheck(w.advance(t)), current(t, waiter)
 		granted = len(members) > 0 && old != nil && !w.paused && t.Account(old.Namespace).Check(quota.Held(members)) == nil
@@ -70,6 +78,15 @@ func (w *world) Grant(waiter *fleet.Reservation, confirmBy time.Time, recheck fu
 		}
 	})
 	return granted
+}
+
+func (w *world) HoldOtherGrants() (release func()) {
+	w.scheduler.grants.Lock()
+	w.hasPrecedence = true
+	return func() {
+		w.hasPrecedence = false
+		w.scheduler.grants.Unlock()
+	}
 }
 
 func (w *world) Lock(waiter *fleet.Reservation, earmark []*fleet.Member) {

@@ -183,6 +183,9 @@ func (c *Cluster) Grant(waiter *fleet.Reservation, confirmBy time.Time, recheck 
 	return len(members) > 0
 }
 
+// HoldOtherGrants is part of queue.World. Nothing else runs during a pass.
+func (*Cluster) HoldOtherGrants() (release func()) { return func() {} }
+
 // Lock is part of queue.World.
 func (c *Cluster) Lock(waiter *fleet.Reservation, earmark []*fleet.Member) {
 	c.put(c.live[waiter.Key].WithEarmark(earmark))
