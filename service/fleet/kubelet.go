@@ -50,6 +50,8 @@ type KubeletPolicy struct {
 	StaticCPU, StaticMemory bool
 	// MixesMemoryGroups is set for a kubelet before 1.32, which can pin memory across several groups.
 	MixesMemoryGroups bool
+	// RoundsUncoreDown is set for a kubelet before 1.34, which counts only whole cores when it fits a request into one uncore cache.
+	RoundsUncoreDown bool
 	// PreferClosest is the Topology Manager's prefer-closest-numa-nodes.
 	PreferClosest bool
 	CPUOptions    CPUOptions

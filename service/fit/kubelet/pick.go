@@ -227,8 +227,12 @@ func (k *picker) takeByUncore() {
 func (k *picker) takeRestFrom(uncore domain) {
 	threads := threadsPerCore(k.m)
 	cores := k.coresIn(nil, uncore)
+	wanted := ceilDiv(k.need, threads)
+	if k.p.RoundsUncoreDown {
+		wanted = k.need / threads
+	}
 	var ids []int
-	for _, core := range cores[:min(len(cores), (k.need+threads-1)/threads)] {
+	for _, core := range cores[:min(len(cores), wanted)] {
 		ids = slices.AppendSeq(ids, core.CPUs.Intersection(k.free).All())
 	}
 	if k.need%2 == 1 && threads > 1 && len(ids) > k.need {

@@ -13,6 +13,8 @@ const (
 	oldestCompared, newestCompared = 30, 34
 	// firstWithGroupCheck began to refuse memory from NUMA nodes that belong to different groups.
 	firstWithGroupCheck = 32
+	// firstWithOddUncore began to fit an odd number of threads into one uncore cache.
+	firstWithOddUncore = 34
 )
 
 // versionForm also matches vendors' versions, such as v1.31.4+k3s1 and v1.32.3-eks-473151a.
@@ -43,6 +45,7 @@ func CheckVersion(field, version string) error {
 func readVersion(version string, p *fleet.KubeletPolicy) {
 	minor := minorVersion(version)
 	p.MixesMemoryGroups = minor > 0 && minor < firstWithGroupCheck
+	p.RoundsUncoreDown = minor > 0 && minor < firstWithOddUncore
 	if minor < oldestCompared || minor > newestCompared {
 		p.Unmodelled = append(p.Unmodelled, fleet.NewReason(fleet.ReasonVersionNotCompared, version))
 	}
