@@ -80,7 +80,7 @@ func TestBadFilesAreRefusedAndLeftAlone(t *testing.T) {
 		want  error
 	}{
 		{"newer format", edit(func(tx *bbolt.Tx) error {
-			return tx.Bucket(headerBucket).Put(formatKey, binary.BigEndian.AppendUint64(nil, 2))
+			return tx.Bucket(headerBucket).Put(formatKey, binary.BigEndian.AppendUint64(nil, store.FormatVersion+1))
 		}), store.ErrNewerFormat},
 		{"another program's file", edit(func(tx *bbolt.Tx) error { return tx.DeleteBucket(headerBucket) }), store.ErrDamaged},
 		{"lost table", edit(func(tx *bbolt.Tx) error { return tx.DeleteBucket([]byte("small")) }), store.ErrDamaged},
