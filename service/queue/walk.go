@@ -125,10 +125,12 @@ func (w *walk) start(each *waiter, guaranteed bool) bool {
 	if c.missing > 0 && cause == c.cause {
 		return false
 	}
-	// A plan can lose to changes that are made meanwhile, and is then repaired.
+	// A plan can lose to changes that are made meanwhile, and is then repaired. One that keeps losing holds other grants back.
 	const tries, lossesBeforePrecedence = 4, 1
 	request := place.Request{Workload: c.workload, Owner: each.Key, Held: each.TTL > 0, Nodes: c.nodes, Budget: place.NewBudget()}
 	plan, over := capacity.PlaceWithinQuota(w.ctx, w.mirror.Fleet, request, w.accountFor(each, guaranteed), nil)
+	release := func() {}
+	defer func() { release() }()
 	for try := 0; plan.NoFit == nil; try++ {
 		if w.grant(each, plan, binding) {
 			c.retry = true
@@ -139,7 +141,7 @@ func (w *walk) start(each *waiter, guaranteed bool) bool {
 			return false
 		}
 		if try == lossesBeforePrecedence {
-			defer w.world.HoldOtherGrants()() //nolint:gocritic,revive // It happens once, and lasts until the waiter is settled.
+			release = w.world.HoldOtherGrants()
 			w.follow(w.world.Changes())
 		}
 		plan = w.mirror.Replan(w.ctx, plan)
