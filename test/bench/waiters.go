@@ -23,7 +23,7 @@ type waiting struct {
 func waiter(i int) *pb.ReserveRequest {
 	kind := i % waitingShapes
 	w := job{shape: shape{cpus: 48 + kind%10, mib: 16 << 10, alignment: "best-effort"}}.workload()
-	w.Groups[0].Count, w.Groups[0].Within = new(int32(30+kind/10)), []*pb.Within{{TopologyKey: rackLabel, Required: true}}
+	w.Groups[0].Count, w.Groups[0].Within = new(int32(21+kind/10)), []*pb.Within{{TopologyKey: rackLabel, Required: true}}
 	return &pb.ReserveRequest{Namespace: fmt.Sprint("team-", kind%waitingTeams), Name: fmt.Sprint("waiter-", i), Workload: w, Wait: true}
 }
 
