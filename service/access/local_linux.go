@@ -37,13 +37,18 @@ var errPeerGone = errors.New("the other end of the connection is closed, or is n
 
 // peerUID returns the user who made the socket at the other end of a connection within this machine.
 func peerUID(conn *net.TCPConn) (int, error) {
-	request := newDiagRequest(conn.RemoteAddr().(*net.TCPAddr).AddrPort(), conn.LocalAddr().(*net.TCPAddr).AddrPort())
+	peer, own := conn.RemoteAddr().(*net.TCPAddr).AddrPort(), conn.LocalAddr().(*net.TCPAddr).AddrPort()
+	request := newDiagRequest(peer, own)
 	socket, err := askKernel(request)
+	// A kernel without tcp_diag says ENOENT too, and a sandbox may refuse netlink.
+	if err != nil {
+		socket, err = findInSocketTables(peer, own)
+	}
 	switch {
 	case errors.Is(err, unix.ENOENT):
 		return 0, errPeerGone
 	case err != nil:
-		return 0, fmt.Errorf("sock_diag: %w", err)
+		return 0, fmt.Errorf("reading the table of sockets: %w", err)
 	// A socket that its owner has closed lingers without an inode, and shows uid 0 as if it were root's.
 	case socket.Inode == 0:
 		return 0, errPeerGone
