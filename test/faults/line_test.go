@@ -8,6 +8,8 @@ import (
 
 // The server grants waiters by itself, so the line is checked by replaying the watch, which has every change in order.
 var (
+	// errStuck is also how a lost Release shows: its reservation is back, and nobody ends it.
+	errStuck      = errors.New("a waiter is never granted")
 	errOutOfTurn  = errors.New("a waiter was granted out of turn")
 	errTwoOwners  = errors.New("a waiter was granted what another holds")
 	errTakenEarly = errors.New("a reservation lost what it holds before it was released")

@@ -25,12 +25,12 @@ var plantedBugs = []plantedBug{
 	{
 		"replies before the commit", "ledger/ledger.go",
 		"if err := o.batch.wait(ctx); err != nil {", `if BUG { o.batch = nil }; if err := o.batch.wait(ctx); err != nil {`,
-		times(3, kill), []error{errLost, errNotLinearizable, errAllocatedTwice},
+		times(3, kill), []error{errLost, errNotLinearizable, errAllocatedTwice, errStuck},
 	},
 	{
 		"takes a failed commit for done", "ledger/commit.go",
 		"l.abandon(b, Errorf(", `if BUG && len(changes) > 1 { l.abandon(b, nil); return false }; l.abandon(b, Errorf(`,
-		times(3, failedWrite), []error{errLost, errNotLinearizable, errAllocatedTwice},
+		times(3, failedWrite), []error{errLost, errNotLinearizable, errAllocatedTwice, errStuck},
 	},
 	{
 		"forgets request ids in a restart", "ledger/load.go",

@@ -37,7 +37,7 @@ func (c *caller) waitInLine(until context.Context) {
 				}
 				seen = next
 				if !done() {
-					return errors.New("it is " + seen.job.state)
+					return fmt.Errorf("%w: it is %s", errStuck, seen.job.state)
 				}
 				return nil
 			})

@@ -182,7 +182,7 @@ func testDamage(t *testing.T, config etcd.Config, raw *clientv3.Client) {
 		{"/records/log/not-hex", "x", store.ErrDamaged},
 		{"/head", "{}", store.ErrDamaged},
 		{"/head", `{"format": 1, "write": "lost", "staged": true}`, store.ErrDamaged},
-		{"/head", `{"format": 2}`, store.ErrNewerFormat},
+		{"/head", `{"format": 1000}`, store.ErrNewerFormat},
 	} {
 		own := config
 		own.Prefix += fmt.Sprint(i)
