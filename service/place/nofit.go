@@ -81,6 +81,9 @@ func (f *Fleet) explainGang(ctx context.Context, request *Request, solver *gang.
 		return overLimit(request.Workload, solver.Excess)
 	}
 	defer solver.Take()
+	if request.Unexplained {
+		return &NoFit{Message: "no place was found", Wanted: request.Workload.Size(), GaveUp: solver.GaveUp()}
+	}
 	short := solver.Shortfall()
 	if ctx.Err() != nil {
 		return gaveUp(ctx, request)

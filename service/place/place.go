@@ -32,6 +32,8 @@ type Request struct {
 	Limit map[string]int64
 	// MayEvict says which reservations Victims may name. Nil allows those of lower priority.
 	MayEvict func(fleet.Key, *fleet.Workload) bool
+	// Unexplained saves working out why a gang does not fit, which can cost more than the search.
+	Unexplained bool
 	// Budget is shared by all calls for one request. Nil is a fresh one.
 	Budget *Budget
 }

@@ -42,11 +42,15 @@ func (w *walk) costOf(members []*fleet.Member) cost {
 }
 
 func (c cost) with(l leaver) cost {
-	c.blockers++
-	if l.end.IsZero() || !c.start.IsZero() && l.end.After(c.start) {
-		c.start = l.end
+	return c.plus(cost{start: l.end, blockers: 1, age: leastAge + l.age})
+}
+
+func (c cost) plus(other cost) cost {
+	if other.start.IsZero() || !c.start.IsZero() && other.start.After(c.start) {
+		c.start = other.start
 	}
-	c.age += min(leastAge+l.age, math.MaxInt64-c.age)
+	c.blockers += min(other.blockers, math.MaxInt-c.blockers)
+	c.age += min(other.age, math.MaxInt64-c.age)
 	return c
 }
 
@@ -64,6 +68,9 @@ func (w *walk) leaverOf(m *fleet.Member) leaver {
 
 // leavers returns a node's members in the order in which they are likely to leave.
 func (w *walk) leavers(n *fleet.NodeState) []leaver {
+	if known, ok := w.leaversOf[unearmarked(n)]; ok {
+		return known
+	}
 	all := make([]leaver, 0, len(n.Members))
 	for _, m := range n.Members {
 		if !isPlaceholder(m) {
@@ -73,6 +80,7 @@ func (w *walk) leavers(n *fleet.NodeState) []leaver {
 	slices.SortFunc(all, func(a, b leaver) int {
 		return cmp.Or(trueFirst(!a.end.IsZero(), !b.end.IsZero()), a.end.Compare(b.end), cmp.Compare(a.age, b.age), fleet.CompareMembers(a.Member, b.Member))
 	})
+	w.leaversOf[unearmarked(n)] = all
 	return all
 }
 
@@ -194,20 +202,32 @@ type clearing struct {
 }
 
 // findEarmark returns the place that will be free soonest, or nil. It keeps the current one, if any, unless that is better.
-//
-// It takes the nodes' clearings, cheapest first, until the workload fits.
-// Clearings are dear to work out, so it starts with the nodes that look best by
-// their totals, and takes more only while one of those could beat what it has found.
 func (w *walk) findEarmark(each *waiter, current *assessment) *assessment {
-	c := each.class
-	w.searches++
-	nodes := w.mirror.Snapshot().Nodes
+	c, nodes := each.class, w.mirror.Snapshot().Nodes
+	w.searched += len(nodes)
 	if current == nil && c.shortfall(nodes, emptied) > 0 {
 		c.tooLarge = true
 		return nil
 	}
-	prospects := slices.DeleteFunc(w.prospects(c, nodes), func(p prospect) bool { return !current.mayLoseTo(p.cost) })
-	request := place.Request{Workload: c.smallest, Owner: each.Key, Nodes: c.nodes, Budget: place.NewBudget()}
+	request := place.Request{Workload: c.smallest, Owner: each.Key, Unexplained: true, Budget: place.NewBudget()}
+	for _, s := range w.scopes(c, nodes, w.prospects(c, nodes)) {
+		request.Nodes = s.nodes
+		prospects := slices.DeleteFunc(s.prospects, func(p prospect) bool { return !current.mayLoseTo(p.cost) })
+		if found := better(current, w.searchAmong(each, request, prospects, current)); found != nil {
+			return found
+		}
+	}
+	if current == nil {
+		c.failedSearch, c.failedBeside = searchMark{w.now, w.changes}, w.mirror.binding
+	}
+	return current
+}
+
+// searchAmong takes some nodes' clearings, cheapest first, until the workload fits.
+// Clearings are dear to work out, so it starts with the nodes that look best by
+// their totals, and takes more only while one of those could beat what it has found.
+func (w *walk) searchAmong(each *waiter, request place.Request, prospects []prospect, current *assessment) *assessment {
+	c := each.class
 	var clearings []clearing
 	var found *assessment
 	for batch := 4*c.smallest.Size() + 32; len(prospects) > 0 && !request.Budget.Spent() && w.ctx.Err() == nil; batch *= 4 {
@@ -224,10 +244,6 @@ func (w *walk) findEarmark(each *waiter, current *assessment) *assessment {
 		if found != nil && (len(prospects) == 0 || prospects[0].start.IsZero() || !found.start.IsZero() && !prospects[0].start.Before(found.start)) {
 			break
 		}
-	}
-	found = better(current, found)
-	if found == nil {
-		c.failedSearch, c.failedBeside = searchMark{w.now, w.changes}, w.mirror.binding
 	}
 	return found
 }

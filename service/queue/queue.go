@@ -95,9 +95,11 @@ type Line struct {
 	classes map[classKey]*class
 	lanes   map[laneKey]*lane
 	// due is set once something has happened that a walk of the line could act on.
-	due    bool
-	walked time.Time
-	status *Status
+	due bool
+	// earmarksStale is set while what is in the way of an earmark may not be as it was last assessed.
+	earmarksStale bool
+	walked        time.Time
+	status        *Status
 }
 
 // New returns a line for a fleet with these topology labels.
@@ -123,8 +125,8 @@ func (l *Line) Pass(ctx context.Context, world World) (status *Status, again boo
 			l.due = true
 		}
 	}
-	if l.due || world.Now().Sub(l.walked) >= reviewPeriod {
-		l.due, l.walked = false, world.Now()
+	if since := world.Now().Sub(l.walked); l.due || since >= reviewPeriod || l.earmarksStale && since >= l.assessmentPeriod() {
+		l.due, l.earmarksStale, l.walked = false, false, world.Now()
 		if next := newWalk(ctx, l, world).run(); next != nil {
 			l.status = next
 		} else {
@@ -135,6 +137,13 @@ func (l *Line) Pass(ctx context.Context, world World) (status *Status, again boo
 		return nil, l.due
 	}
 	return l.status, l.due
+}
+
+// assessmentPeriod is how long an earmark's estimate and lock may lag. On a large
+// fleet some earmarked node has always just changed. No grant waits for this.
+func (l *Line) assessmentPeriod() time.Duration {
+	const members, period = 1000, 20 * time.Millisecond
+	return time.Duration(l.members/members) * period
 }
 
 // follow brings the mirror up to date, and notes which waiters the changes could help.
@@ -150,7 +159,7 @@ func (l *Line) follow(changes place.Changes) {
 		}
 		l.count(old, next)
 		for _, n := range [...]*fleet.NodeState{old, next} {
-			l.due = l.due || n != nil && l.status.earmarks(n.Name)
+			l.earmarksStale = l.earmarksStale || n != nil && l.status.earmarks(n.Name)
 		}
 		for _, c := range l.classes {
 			if !c.retry && (freed || c.hasPodRules()) && c.couldBeHelped(old, next) {
@@ -200,8 +209,9 @@ type waiter struct {
 	// earmark is nil unless room is kept for it. inTheWay is as of the last walk.
 	earmark  *Earmark
 	inTheWay cost
-	// earmarked is when it got that earmark.
-	earmarked time.Time
+	// earmarked is when it got that earmark, and assessed when that was last looked at, beside the earmarks of beside.
+	earmarked, assessed time.Time
+	beside              []*Earmark
 	// locked is set once the earmark is stored.
 	locked bool
 	// earmarkSearch and victimSearch say when each was last made.

@@ -22,8 +22,10 @@ type walk struct {
 	// next is the status being made, and earmarked has the namespaces that have a claim in it.
 	next      *Status
 	earmarked map[string]bool
-	// searches counts those for new earmarks.
-	searches int
+	// searched counts the nodes that searches for earmarks have looked at.
+	searched int
+	// leaversOf keeps what leavers has worked out.
+	leaversOf map[*fleet.NodeState][]leaver
 	// victims has, by a waiter's uid, the reservations that were asked to leave for it and have not been looked at since.
 	victims map[string][]*fleet.Reservation
 	// aborted is set where a waiter's plan kept losing to other changes. Those behind it must not pass it for that.
@@ -33,7 +35,7 @@ type walk struct {
 func newWalk(ctx context.Context, l *Line, world World) *walk {
 	w := &walk{
 		Line: l, ctx: ctx, world: world, now: world.Now(), earmarked: map[string]bool{}, victims: map[string][]*fleet.Reservation{},
-		next: newStatus(len(l.waiters)),
+		next: newStatus(len(l.waiters)), leaversOf: map[*fleet.NodeState][]leaver{},
 	}
 	for r := range world.Evicted() {
 		if r.Overdue() {
@@ -122,12 +124,17 @@ func (w *walk) start(each *waiter, guaranteed bool) bool {
 	}
 	w.mirror.Bind(binding.Earmarks)
 	cause := w.countRoom(c, binding.Earmarks)
-	if c.missing > 0 && cause == c.cause {
+	// The solver would only explain it, which is worth its cost for those at the front.
+	behind := len(w.next.standings) >= w.options.MaxEarmarks
+	if c.missing > 0 && (cause == c.cause || behind) {
+		if cause != c.cause {
+			c.cause, c.noFit = cause, nil
+		}
 		return false
 	}
 	// A plan can lose to changes that are made meanwhile, and is then repaired. One that keeps losing holds other grants back.
 	const tries, lossesBeforePrecedence = 4, 1
-	request := place.Request{Workload: c.workload, Owner: each.Key, Held: each.TTL > 0, Nodes: c.nodes, Budget: place.NewBudget()}
+	request := place.Request{Workload: c.workload, Owner: each.Key, Held: each.TTL > 0, Nodes: c.nodes, Unexplained: behind, Budget: place.NewBudget()}
 	plan, over := capacity.PlaceWithinQuota(w.ctx, w.mirror.Fleet, request, w.accountFor(each, guaranteed), nil)
 	release := func() {}
 	defer func() { release() }()
@@ -230,6 +237,17 @@ func (w *walk) keepRoom(each *waiter, own rank, standing *Standing) {
 	if each.earmark == nil && !w.maySearch(each.class, ahead) {
 		return
 	}
+	// Its turn is kept for it, and its search made in the next walk, so that those who can start are not held up.
+	if each.earmark == nil && w.searched >= nodesSearchedPerWalk {
+		w.due, w.earmarked[each.Namespace] = true, true
+		return
+	}
+	if each.earmark != nil && !each.evicting && w.victims[each.UID] == nil && w.now.Sub(each.assessed) < w.assessmentPeriod() && slices.Equal(ahead, each.beside) {
+		w.earmarksStale = true
+		w.claim(each, own, standing)
+		return
+	}
+	each.assessed, each.beside = w.now, ahead
 	w.mirror.Bind(ahead)
 	found := w.assess(each.class, each.earmark)
 	// It has lost its place or, to overdue work, its estimate.
@@ -245,8 +263,8 @@ func (w *walk) keepRoom(each *waiter, own rank, standing *Standing) {
 	if cleared := w.evictFor(each, own.guaranteed, found); cleared != nil {
 		found, lock = cleared, true
 		found.start, standing.Cause = time.Time{}, CauseEvictions
-	} else if w.searchDue(&each.earmarkSearch) || found == nil {
-		found = w.findEarmark(each, found)
+	} else if found == nil || w.searched < nodesSearchedPerWalk && w.isStale(each.earmarkSearch) {
+		found, each.earmarkSearch = w.findEarmark(each, found), searchMark{w.now, w.changes}
 		lock = lock || each.locked
 	}
 	if found == nil {
@@ -254,14 +272,22 @@ func (w *walk) keepRoom(each *waiter, own rank, standing *Standing) {
 		return
 	}
 	w.setEarmark(each, found.Earmark, lock)
-	each.inTheWay, standing.Start, standing.Earmark = found.cost, found.start, found.Earmark
-	w.earmarked[each.Namespace] = true
-	w.next.Claims = append(w.next.Claims, Claim{Earmark: found.Earmark, rank: own, Start: found.start})
+	each.inTheWay = found.cost
+	w.claim(each, own, standing)
 }
 
-// maySearch bounds the time that a walk spends on waiters for which no earmark can be found.
+func (w *walk) claim(each *waiter, own rank, standing *Standing) {
+	standing.Start, standing.Earmark = each.inTheWay.start, each.earmark
+	w.earmarked[each.Namespace] = true
+	w.next.Claims = append(w.next.Claims, Claim{Earmark: each.earmark, rank: own, Start: each.inTheWay.start})
+}
+
+// nodesSearchedPerWalk bounds the time that one walk spends on earmarks.
+const nodesSearchedPerWalk = 4096
+
+// maySearch is false where no earmark could be found, and little has changed since.
 func (w *walk) maySearch(c *class, ahead []*Earmark) bool {
-	return !c.tooLarge && w.searches < 2*w.options.MaxEarmarks && (w.isStale(c.failedSearch) || !includes(ahead, c.failedBeside))
+	return !c.tooLarge && (w.isStale(c.failedSearch) || !includes(ahead, c.failedBeside))
 }
 
 func (w *walk) setEarmark(each *waiter, e *Earmark, lock bool) {
@@ -287,11 +313,11 @@ type searchMark struct {
 }
 
 // isStale reports whether the fleet has changed enough since a search to make another worth its cost.
-// A search reads every member, so under heavy traffic it waits for changes in proportion.
+// A search reads every member, so under heavy traffic it waits for changes, or for time, in proportion.
 func (w *walk) isStale(last searchMark) bool {
-	const membersPerChange = 8
-	changes := w.changes - last.changes
-	return last.time.IsZero() || changes > 0 && w.now.Sub(last.time) >= reviewPeriod || w.now.Sub(last.time) >= w.options.EvictionDeadline ||
+	const membersPerChange, pausePerMember = 8, time.Millisecond
+	changes, period := w.changes-last.changes, max(reviewPeriod, time.Duration(w.members)*pausePerMember)
+	return last.time.IsZero() || changes > 0 && w.now.Sub(last.time) >= period || w.now.Sub(last.time) >= w.options.EvictionDeadline ||
 		changes > w.members/membersPerChange*max(1, len(w.status.Claims))
 }
 

@@ -220,7 +220,7 @@ func (r *reserveTask) solve(ctx context.Context, s *solver, line *queue.Status, 
 	})
 	request := place.Request{
 		Workload: r.ask.Workload, Owner: r.ask.Key, Held: r.ask.TTL > 0, Nodes: r.ask.Nodes,
-		Assignments: r.ask.Assignments, Running: r.ask.Running, Budget: budget, Without: slices.Clone(r.nominees),
+		Assignments: r.ask.Assignments, Running: r.ask.Running, Unexplained: r.ask.Wait, Budget: budget, Without: slices.Clone(r.nominees),
 	}
 	for _, victim := range r.victims {
 		if !slices.Contains(r.nominees, victim.Members[0]) {

@@ -385,3 +385,6 @@ func (s *Solver) members() []*fleet.Member {
 
 // ByRank orders members by group and rank.
 func ByRank(a, b *fleet.Member) int { return cmp.Or(a.Group-b.Group, a.Index-b.Index) }
+
+// GaveUp reports whether the last search ended early.
+func (s *Solver) GaveUp() bool { return s.gaveUp }
