@@ -226,6 +226,7 @@ func (c *cluster) testSuspension(t *testing.T) {
 	run(t, 0, "scontrol", "requeuehold", victim)
 	rig.Eventually(t, "a hold", func() error { return expect(c.only(t, "").GetState()+" "+places(c.only(t, "")), "held n2 0-15 gpu0") })
 	run(t, alice, "scancel", victim)
+	c.awaitIdle(t) // Until its epilog is over, Slurm may still requeue it, so its hold is kept.
 	syncOnce(t)
 }
 
