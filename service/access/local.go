@@ -67,7 +67,8 @@ func localUser(uid, serverUID int) (*Principal, error) {
 	}
 	caller := &Principal{Role: User, Local: true}
 	account, err := user.LookupId(strconv.Itoa(uid))
-	if _, unknown := errors.AsType[user.UnknownUserIdError](err); err != nil && !unknown {
+	// A small container may have no /etc/passwd at all.
+	if _, unknown := errors.AsType[user.UnknownUserIdError](err); err != nil && !unknown && !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
 	caller.Name = cmp.Or(account, &user.User{}).Username

@@ -170,8 +170,9 @@ func topoplace(uid uint32, args ...string) *exec.Cmd {
 	return cmd
 }
 
+// startServer runs it as the agent's user, who is then an admin without authentication.
 func startServer(t *testing.T) *exec.Cmd {
-	return background(t, topoplace(root, "serve", "--data", "/tmp/data", "--grpc-addr", address, "--http-addr", "127.0.0.1:0"))
+	return background(t, topoplace(agentUser, "serve", "--data", "/tmp/data", "--grpc-addr", address, "--http-addr", "127.0.0.1:0"))
 }
 
 // background starts a daemon, which ends with the guest.
