@@ -32,7 +32,7 @@ func shapeOf(g *pb.Group) *fleet.Shape {
 		spec.Containers = append(spec.Containers, containerOf(c, i < len(g.GetInitContainers())))
 		spec.HostPorts = append(spec.HostPorts, Map(c.GetPorts(), hostPortOf)...)
 	}
-	return fleet.NewShape(spec)
+	return shared(fleet.NewShape(spec))
 }
 
 // deviceMemoryOf reads quantities of bytes, although their resources are devices.
