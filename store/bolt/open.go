@@ -12,6 +12,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -43,6 +44,8 @@ var (
 // Store is a store.Store in a bbolt file.
 type Store struct {
 	db *bbolt.DB
+	// written counts bytes since the file's pages were last unmapped.
+	written atomic.Int64
 }
 
 // Open opens the store in a folder, creating both if need be. It fails with

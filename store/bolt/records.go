@@ -13,10 +13,16 @@ import (
 	"github.com/topoplace/topoplace/store"
 )
 
+const unmapAfterBytes = 8 << 20
+
 // Append implements store.Store.
 func (s *Store) Append(ctx context.Context, batch store.Batch) error {
 	if err := ctx.Err(); err != nil {
 		return err
+	}
+	if s.written.Load() > unmapAfterBytes {
+		s.written.Store(0)
+		s.unmapPages()
 	}
 	return s.db.Update(func(tx *bbolt.Tx) error {
 		revision, err := revisionOf(tx)
@@ -30,6 +36,7 @@ func (s *Store) Append(ctx context.Context, batch store.Batch) error {
 		for _, r := range batch.Writes {
 			size += len(r.Value) + crc32.Size
 		}
+		s.written.Add(int64(size))
 		w := writer{tx: tx, arena: make([]byte, 0, size)}
 		for _, r := range batch.Writes {
 			if err := w.write(r); err != nil {
@@ -120,6 +127,7 @@ func (s *Store) Revision(ctx context.Context) (revision int64, err error) {
 
 // Load implements store.Store.
 func (s *Store) Load(ctx context.Context, visit store.Visitor) (revision int64, err error) {
+	defer s.unmapPages()
 	err = s.view(ctx, func(tx *bbolt.Tx) (err error) {
 		if revision, err = revisionOf(tx); err != nil {
 			return err
