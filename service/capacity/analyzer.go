@@ -25,6 +25,10 @@ const (
 // caches each node's results and redoes only the nodes that changed. It is safe
 // for concurrent use.
 type Analyzer struct {
+	// Pause is called between small steps of long work, which it can thus hold
+	// back. It may be replaced before the first question.
+	Pause func()
+
 	uses   *lru.Cache[string, cachedUse]
 	counts *lru.Cache[countKey, cachedCount]
 	// running lets callers who ask about one snapshot at the same time share the work.
@@ -36,7 +40,7 @@ func NewAnalyzer() *Analyzer {
 	// Only a size below one is an error.
 	uses, _ := lru.New[string, cachedUse](cachedUses)
 	counts, _ := lru.New[countKey, cachedCount](cachedCounts)
-	return &Analyzer{uses: uses, counts: counts}
+	return &Analyzer{Pause: func() {}, uses: uses, counts: counts}
 }
 
 // A cached result points to its node's state only weakly, and its own Node is
@@ -59,6 +63,7 @@ type countKey struct {
 }
 
 func (a *Analyzer) nodeUse(n *fleet.NodeState, mix fleet.Mix, mixDigest fleet.Digest) NodeUse {
+	a.Pause()
 	cached, _ := a.uses.Get(n.Name)
 	if cached.state.Value() != n || cached.mix != mixDigest {
 		cached = cachedUse{weak.Make(n), mixDigest, *nodeUse(n, mix)}
@@ -70,6 +75,7 @@ func (a *Analyzer) nodeUse(n *fleet.NodeState, mix fleet.Mix, mixDigest fleet.Di
 }
 
 func (a *Analyzer) nodeCount(n *fleet.NodeState, s *fleet.Shape, shapeDigest fleet.Digest) nodeCount {
+	a.Pause()
 	key := countKey{n.Name, shapeDigest}
 	cached, _ := a.counts.Get(key)
 	if cached.state.Value() != n {

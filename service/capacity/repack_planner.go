@@ -27,6 +27,7 @@ const (
 //
 // A member that finds no place is fixed where it is, and the next round claims around it.
 type planner struct {
+	pause    func()
 	ctx      context.Context
 	analyzer *Analyzer
 	fork     *place.Fleet
@@ -52,7 +53,7 @@ type planner struct {
 }
 
 func newPlanner(ctx context.Context, a *Analyzer, snap *place.Snapshot, q Query) *planner {
-	p := &planner{ctx: ctx, analyzer: a, fork: snap.Fork(), Query: q, steps: planSteps}
+	p := &planner{pause: a.Pause, ctx: ctx, analyzer: a, fork: snap.Fork(), Query: q, steps: planSteps}
 	for _, n := range snap.Nodes {
 		p.allNodes = append(p.allNodes, n.Name)
 	}
@@ -265,6 +266,7 @@ func (p *planner) spend(nodes int) bool {
 	if p.steps <= p.keptSteps || p.ctx.Err() != nil {
 		return false
 	}
+	p.pause()
 	p.steps -= 1 + nodes/nodesPerStep
 	return true
 }

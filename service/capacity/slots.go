@@ -77,7 +77,7 @@ func (a *Analyzer) Slots(ctx context.Context, snap *place.Snapshot, q Query) (*C
 	if isIndependent(q.Workload) {
 		a.sum(ctx, count, snap, q.nodes(snap))
 	} else {
-		count.simulate(ctx, snap, Query{Workload: q.Workload, Selector: q.Selector})
+		count.simulate(ctx, snap, Query{Workload: q.Workload, Selector: q.Selector}, a.Pause)
 	}
 	count.applyQuota(ctx, snap, q)
 	if err := ctx.Err(); err != nil {
@@ -223,7 +223,7 @@ func (s simulation) caveat() Caveat {
 	return Simulated
 }
 
-func (c *Count) simulate(ctx context.Context, snap *place.Snapshot, q Query) {
+func (c *Count) simulate(ctx context.Context, snap *place.Snapshot, q Query, pause func()) {
 	nodes, position := q.nodes(snap), map[string]int{}
 	if len(nodes) == 0 {
 		return
@@ -233,7 +233,10 @@ func (c *Count) simulate(ctx context.Context, snap *place.Snapshot, q Query) {
 		c.Nodes = append(c.Nodes, newNodeSlots(n, copiesByTotals(c.workload, nodes[i:i+1])))
 	}
 	c.ByTotals = copiesByTotals(c.workload, nodes)
-	c.Caveat = placeCopies(ctx, snap, q, mostCopiesSimulated, func(members []*fleet.Member) { c.countCopy(members, position) }).caveat()
+	c.Caveat = placeCopies(ctx, snap, q, mostCopiesSimulated, func(members []*fleet.Member) {
+		c.countCopy(members, position)
+		pause()
+	}).caveat()
 	if c.Caveat == SimulationStopped {
 		c.ByTotals = c.Now
 		for i := range c.Nodes {

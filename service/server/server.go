@@ -43,6 +43,7 @@ type Server struct {
 	guard    *access.Guard
 	registry *prometheus.Registry
 	gate     *middleware.Gate
+	throttle *throttle
 	// services is nil on a replica that does not lead.
 	services atomic.Pointer[leaderServices]
 	// These are set only with etcd.
@@ -73,6 +74,8 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 	s.stopping, s.stop = context.WithCancelCause(context.WithoutCancel(ctx))
 	s.fail = s.stop
 	instrumentBackend(s.registry, &s.config.BackendOptions)
+	s.throttle = newThrottle()
+	s.throttle.follow(&s.config.Ledger)
 	detach := context.AfterFunc(ctx, func() { s.stop(nil) })
 	s.onStop(func() error {
 		detach()

@@ -39,6 +39,7 @@ func (s *Server) startServices(l *api.Backend) (*leaderServices, error) {
 	services := &leaderServices{
 		lifetime: lifetime{fail: s.stop}, backend: l, analyzer: capacity.NewAnalyzer(), registry: prometheus.NewRegistry(), pages: http.NewServeMux(),
 	}
+	services.analyzer.Pause = s.throttle.pause
 	services.onStop(l.Close)
 	services.api = api.NewService(l, services.analyzer, s.config.Version)
 	if err := s.addExtensions(services); err != nil {

@@ -4,6 +4,7 @@ package servercmd
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"io"
 	"log/slog"
@@ -59,6 +60,12 @@ SIGTERM lets the calls in progress finish before the server stops.`,
 		}
 		s, err := server.Start(cmd.Context(), config)
 		if err == nil {
+			// Pacing waits for the load, during which the heap only grows and collecting it often gains nothing.
+			if a.Getenv("GOGC") == "" {
+				ctx, stop := context.WithCancel(cmd.Context())
+				defer stop()
+				go paceCollector(ctx)
+			}
 			return s.Wait()
 		}
 		if errors.Is(err, server.ErrEtcdExposed) {
