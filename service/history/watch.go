@@ -96,7 +96,7 @@ func (h *History) Watch(ctx context.Context, ask WatchRequest, send func(Event) 
 			}
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-h.ledger.Closed():
+		case <-h.ledger.Lifetime().Done():
 			return h.ledger.Ready()
 		}
 	}

@@ -84,9 +84,6 @@ func (l *Ledger) Close() error {
 	return nil
 }
 
-// Closed returns a channel that Close closes.
-func (l *Ledger) Closed() <-chan struct{} { return l.stopping.Done() }
-
 // Lifetime returns a context that Close cancels.
 func (l *Ledger) Lifetime() context.Context { return l.stopping }
 

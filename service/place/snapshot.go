@@ -1,6 +1,7 @@
 package place
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -45,11 +46,27 @@ func (s *Snapshot) Node(name string) *fleet.NodeState {
 // Fork returns a fleet of its own that starts from the snapshot, for simulations.
 func (s *Snapshot) Fork() *Fleet {
 	f := New(s.Levels)
-	f.namespaces, f.namespacesShared = s.Namespaces, true
-	f.index.Pods.SetNamespaces(s.Namespaces)
-	f.setMix(s.Mix)
-	for _, state := range s.Nodes {
-		f.Put(state)
-	}
+	f.Restore(s)
 	return f
+}
+
+// Restore makes a fleet equal to a snapshot with the same levels, and keeps what its caches know of the nodes that are equal already.
+func (f *Fleet) Restore(s *Snapshot) {
+	for _, n := range f.Snapshot().Nodes {
+		if s.Node(n.Name) == nil {
+			f.Delete(n.Name)
+		}
+	}
+	if !maps.EqualFunc(f.namespaces, s.Namespaces, maps.Equal) {
+		f.namespaces, f.namespacesShared, f.snapshot = s.Namespaces, true, nil
+		f.index.Pods.SetNamespaces(s.Namespaces)
+	}
+	if !slices.Equal(f.learning.Mix, s.Mix) {
+		f.setMix(s.Mix)
+	}
+	for _, state := range s.Nodes {
+		if f.Node(state.Name) != state {
+			f.Put(state)
+		}
+	}
 }

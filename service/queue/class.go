@@ -23,10 +23,16 @@ type class struct {
 	waiters int
 
 	// retry is set while the class may fit. Otherwise it does not fit beside the
-	// earmarks of blockedBy, and will not until nodes have gained room for missing more members.
-	retry     bool
-	blockedBy []*Earmark
-	missing   int
+	// earmarks of blockedBy, and short says whether counting alone shows that.
+	retry, short bool
+	blockedBy    []*Earmark
+	// counts follow the fleet from the class's first try. gained is set once they may show enough room.
+	counts roomCounts
+	gained bool
+	// exact is set once the solver has refused what arithmetic allowed. The counts then leave out the nodes that refuse a first member.
+	exact bool
+	// alwaysBlockedBy has the earmarks that have bound all its waiters since it was last to be retried.
+	alwaysBlockedBy []*Earmark
 	// cause and noFit say why it did not fit when it was last tried.
 	cause Cause
 	noFit *place.NoFit
@@ -75,34 +81,8 @@ func (c *class) room(g *fleet.Group, n *fleet.NodeState) int {
 	return 0
 }
 
-// couldBeHelped counts what a change to a node brings the class, and reports whether it is worth trying again.
-func (c *class) couldBeHelped(old, next *fleet.NodeState) bool {
-	if c.missing == 0 {
-		// There was room by the counts, so something finer was in the way.
-		return c.hasPodRules() || old == nil || next == nil || old.Node != next.Node || c.mayHaveLeft(old, next)
-	}
-	if next == nil {
-		return false
-	}
-	for i := range c.workload.Groups {
-		g := &c.workload.Groups[i]
-		gain := c.room(g, next)
-		if gain > 0 && old != nil && old.Node == next.Node && len(c.blockedBy) == 0 {
-			gain = max(0, gain-c.room(g, old))
-		}
-		c.missing -= gain
-	}
-	return c.missing <= 0
-}
-
 func (c *class) hasPodRules() bool {
 	return slices.ContainsFunc(c.workload.Groups, func(g fleet.Group) bool { return !g.PodRules.IsEmpty() })
-}
-
-// mayHaveLeft reports whether a change to a node may have freed room that the class can use, or ended an anti-affinity.
-func (c *class) mayHaveLeft(old, next *fleet.NodeState) bool {
-	return slices.ContainsFunc(old.Members, func(m *fleet.Member) bool { return len(m.Spec().PodRules.AntiAffinity) > 0 }) ||
-		slices.ContainsFunc(c.workload.Groups, func(g fleet.Group) bool { return c.room(&g, next) > 0 })
 }
 
 // isBlocked reports that the class is known not to fit beside some earmarks.
@@ -121,43 +101,4 @@ func (c *class) quotaMayAllow(account quota.Account) bool {
 		return true
 	}
 	return c.overQuota && account.Check(c.least) == nil
-}
-
-// shortfall returns how many more members the nodes need room for, at the least,
-// before the class could fit. It counts by arithmetic, in the best domain of each required level.
-func (c *class) shortfall(nodes []*fleet.NodeState, view func(*fleet.NodeState) *fleet.NodeState) (missing int) {
-	for i := range c.workload.Groups {
-		g := &c.workload.Groups[i]
-		levels := []string{""} // No node has a label without a name, so that is the whole fleet.
-		for _, within := range slices.Concat(c.workload.Within, g.Within) {
-			if within.Required {
-				levels = append(levels, within.TopologyKey)
-			}
-		}
-		for _, level := range levels {
-			rooms, best := map[string]int{}, 0
-			for _, n := range nodes {
-				if best >= g.Least() {
-					break
-				}
-				if room := c.room(g, view(n)); room > 0 {
-					rooms[n.Labels[level]] += room
-					best = max(best, rooms[n.Labels[level]])
-				}
-			}
-			missing = max(missing, g.Least()-best)
-		}
-	}
-	return missing
-}
-
-// The views of a node that shortfall can count.
-func asShown(n *fleet.NodeState) *fleet.NodeState { return n }
-func emptied(n *fleet.NodeState) *fleet.NodeState { return fleet.NewNodeState(n.Node, nil, nil) }
-
-func unearmarked(n *fleet.NodeState) *fleet.NodeState {
-	if n == nil || n.Unearmarked == nil {
-		return n
-	}
-	return n.Unearmarked
 }

@@ -42,12 +42,12 @@ func (c *class) requiredLevel() (level string) {
 }
 
 // scopes returns where to search for an earmark, most promising first.
-func (w *walk) scopes(c *class, nodes []*fleet.NodeState, prospects []prospect) (all []scope) {
+func (f *finder) scopes(c *class, nodes []*fleet.NodeState, prospects []prospect) (all []scope) {
 	level := c.requiredLevel()
 	if level == "" || len(nodes) <= nodesPerScope {
 		return []scope{{c.nodes, prospects}}
 	}
-	for _, d := range w.domains(c, level, nodes, prospects) {
+	for _, d := range f.domains(c, level, nodes, prospects) {
 		if len(all) == 0 || len(all[len(all)-1].nodes)+len(d.nodes) > nodesPerScope {
 			all = append(all, scope{})
 		}
@@ -62,7 +62,7 @@ func (w *walk) scopes(c *class, nodes []*fleet.NodeState, prospects []prospect) 
 }
 
 // domains returns those that could hold a class's largest group, cheapest first.
-func (w *walk) domains(c *class, level string, nodes []*fleet.NodeState, prospects []prospect) (all []*domain) {
+func (f *finder) domains(c *class, level string, nodes []*fleet.NodeState, prospects []prospect) (all []*domain) {
 	g := new(slices.MaxFunc(c.smallest.Groups, func(a, b fleet.Group) int { return cmp.Compare(a.Count, b.Count) }))
 	byLabel := map[string]*domain{}
 	for _, n := range nodes {
@@ -77,7 +77,7 @@ func (w *walk) domains(c *class, level string, nodes []*fleet.NodeState, prospec
 		}
 		// A node with another waiter's earmark is not counted on.
 		if n.Unearmarked == nil {
-			d.room, d.roomIfEmpty = d.room+c.room(g, n), d.roomIfEmpty+c.room(g, emptied(n))
+			d.room, d.roomIfEmpty = d.room+c.room(g, n), d.roomIfEmpty+c.roomIfEmpty(g, n)
 		}
 	}
 	for _, p := range prospects {
@@ -86,7 +86,7 @@ func (w *walk) domains(c *class, level string, nodes []*fleet.NodeState, prospec
 	}
 	all = slices.DeleteFunc(all, func(d *domain) bool { return d.roomIfEmpty < g.Count || len(d.prospects) == 0 })
 	for _, d := range all {
-		d.start = w.now
+		d.start = f.now
 		for i := range max(0, g.Count-d.room) {
 			d.cost = d.plus(d.prospects[i%len(d.prospects)].cost)
 		}

@@ -29,13 +29,13 @@ func (c cost) compare(other cost) int {
 		cmp.Compare(c.age, other.age), cmp.Compare(c.blockers, other.blockers))
 }
 
-func (w *walk) costOf(members []*fleet.Member) cost {
-	c := cost{start: w.now}
+func (f *finder) costOf(members []*fleet.Member) cost {
+	c := cost{start: f.now}
 	seen := make(map[fleet.Key]bool, len(members))
 	for _, m := range members {
 		if !seen[m.Owner] {
 			seen[m.Owner] = true
-			c = c.with(w.leaverOf(m))
+			c = c.with(f.leaverOf(m))
 		}
 	}
 	return c
@@ -61,26 +61,26 @@ type leaver struct {
 	end time.Time
 }
 
-func (w *walk) leaverOf(m *fleet.Member) leaver {
-	r := w.world.Reservation(m.Owner)
-	return leaver{m, max(0, w.now.Sub(cmp.Or(r.Started, r.Created))), r.End(w.now)}
+func (f *finder) leaverOf(m *fleet.Member) leaver {
+	r := f.holdings.Reservation(m.Owner)
+	return leaver{m, max(0, f.now.Sub(cmp.Or(r.Started, r.Created))), r.End(f.now)}
 }
 
 // leavers returns a node's members in the order in which they are likely to leave.
-func (w *walk) leavers(n *fleet.NodeState) []leaver {
-	if known, ok := w.leaversOf[unearmarked(n)]; ok {
+func (f *finder) leavers(n *fleet.NodeState) []leaver {
+	if known, ok := f.leaversOf[unearmarked(n)]; ok {
 		return known
 	}
 	all := make([]leaver, 0, len(n.Members))
 	for _, m := range n.Members {
 		if !isPlaceholder(m) {
-			all = append(all, w.leaverOf(m))
+			all = append(all, f.leaverOf(m))
 		}
 	}
 	slices.SortFunc(all, func(a, b leaver) int {
 		return cmp.Or(trueFirst(!a.end.IsZero(), !b.end.IsZero()), a.end.Compare(b.end), cmp.Compare(a.age, b.age), fleet.CompareMembers(a.Member, b.Member))
 	})
-	w.leaversOf[unearmarked(n)] = all
+	f.leaversOf[unearmarked(n)] = all
 	return all
 }
 
@@ -111,13 +111,13 @@ type assessment struct {
 }
 
 // assess returns nil for an earmark that is nil, or that can no longer be had.
-func (w *walk) assess(c *class, e *Earmark) *assessment {
+func (f *finder) assess(c *class, e *Earmark) *assessment {
 	if e == nil {
 		return nil
 	}
 	var inTheWay []*fleet.Member
 	for node, planned := range e.nodes {
-		n := w.mirror.Node(node)
+		n := f.fleet.Node(node)
 		if n == nil || slices.ContainsFunc(planned, func(m *fleet.Member) bool {
 			return !c.mayUse(m.Spec(), n.Node) || len(fit.Losses(emptied(n), m)) > 0
 		}) {
@@ -128,13 +128,13 @@ func (w *walk) assess(c *class, e *Earmark) *assessment {
 			return nil // A waiter ahead has taken it.
 		}
 		n = fit.Evict(n, holders...)
-		others, possible := leaveUntil(n, w.leavers(n), func(n *fleet.NodeState) bool { return hasRoomFor(n, planned) })
+		others, possible := leaveUntil(n, f.leavers(n), func(n *fleet.NodeState) bool { return hasRoomFor(n, planned) })
 		if !possible {
 			return nil
 		}
 		inTheWay = append(append(inTheWay, holders...), others...)
 	}
-	found := &assessment{Earmark: e, cost: w.costOf(inTheWay)}
+	found := &assessment{Earmark: e, cost: f.costOf(inTheWay)}
 	if found.blockers == 0 {
 		found.start = time.Time{} // It does not fit although its nodes are ready, so a rule between pods is in the way.
 	}
@@ -202,23 +202,15 @@ type clearing struct {
 }
 
 // findEarmark returns the place that will be free soonest, or nil. It keeps the current one, if any, unless that is better.
-func (w *walk) findEarmark(each *waiter, current *assessment) *assessment {
-	c, nodes := each.class, w.mirror.Snapshot().Nodes
-	w.searched += len(nodes)
-	if current == nil && c.shortfall(nodes, emptied) > 0 {
-		c.tooLarge = true
-		return nil
-	}
-	request := place.Request{Workload: c.smallest, Owner: each.Key, Unexplained: true, Budget: place.NewBudget()}
-	for _, s := range w.scopes(c, nodes, w.prospects(c, nodes)) {
+func (f *finder) findEarmark(owner fleet.Key, c *class, current *assessment) *assessment {
+	nodes := f.fleet.Snapshot().Nodes
+	request := place.Request{Workload: c.smallest, Owner: owner, Unexplained: true, Budget: place.NewBudget()}
+	for _, s := range f.scopes(c, nodes, f.prospects(c, nodes)) {
 		request.Nodes = s.nodes
 		prospects := slices.DeleteFunc(s.prospects, func(p prospect) bool { return !current.mayLoseTo(p.cost) })
-		if found := better(current, w.searchAmong(each, request, prospects, current)); found != nil {
+		if found := better(current, f.searchAmong(c, request, prospects, current)); found != nil {
 			return found
 		}
-	}
-	if current == nil {
-		c.failedSearch, c.failedBeside = searchMark{w.now, w.changes}, w.mirror.binding
 	}
 	return current
 }
@@ -226,20 +218,19 @@ func (w *walk) findEarmark(each *waiter, current *assessment) *assessment {
 // searchAmong takes some nodes' clearings, cheapest first, until the workload fits.
 // Clearings are dear to work out, so it starts with the nodes that look best by
 // their totals, and takes more only while one of those could beat what it has found.
-func (w *walk) searchAmong(each *waiter, request place.Request, prospects []prospect, current *assessment) *assessment {
-	c := each.class
+func (f *finder) searchAmong(c *class, request place.Request, prospects []prospect, current *assessment) *assessment {
 	var clearings []clearing
 	var found *assessment
-	for batch := 4*c.smallest.Size() + 32; len(prospects) > 0 && !request.Budget.Spent() && w.ctx.Err() == nil; batch *= 4 {
+	for batch := 4*c.smallest.Size() + 32; len(prospects) > 0 && !request.Budget.Spent() && f.ctx.Err() == nil; batch *= 4 {
 		batch = min(batch, len(prospects))
 		for _, p := range prospects[:batch] {
-			clearings = append(clearings, w.clearings(c, p.node)...)
+			clearings = append(clearings, f.clearings(c, p.node)...)
 		}
 		prospects = prospects[batch:]
 		clearings = slices.DeleteFunc(clearings, func(c clearing) bool { return !current.mayLoseTo(c.cost) })
 		slices.SortStableFunc(clearings, func(a, b clearing) int { return a.compare(b.cost) })
-		if members := w.placeAfterFewest(request, clearings); members != nil {
-			found = better(found, w.assess(c, newEarmark(each.Key, members)))
+		if members := f.placeAfterFewest(request, clearings); members != nil {
+			found = better(found, f.assess(c, newEarmark(request.Owner, members)))
 		}
 		if found != nil && (len(prospects) == 0 || prospects[0].start.IsZero() || !found.start.IsZero() && !prospects[0].start.Before(found.start)) {
 			break
@@ -254,16 +245,16 @@ type prospect struct {
 	cost
 }
 
-func (w *walk) prospects(c *class, nodes []*fleet.NodeState) (all []prospect) {
+func (f *finder) prospects(c *class, nodes []*fleet.NodeState) (all []prospect) {
 	for _, n := range nodes {
 		if len(unearmarked(n).Members) == 0 {
 			continue
 		}
-		order := w.leavers(n)
+		order := f.leavers(n)
 		best := prospect{n, cost{age: math.MaxInt64, blockers: math.MaxInt}}
 		for i := range c.smallest.Groups {
 			if g := &c.smallest.Groups[i]; c.mayUse(g, n.Node) {
-				if own := w.costByTotals(n, g.Shape, order); own.compare(best.cost) < 0 {
+				if own := f.costByTotals(n, g.Shape, order); own.compare(best.cost) < 0 {
 					best.cost = own
 				}
 			}
@@ -275,10 +266,10 @@ func (w *walk) prospects(c *class, nodes []*fleet.NodeState) (all []prospect) {
 	return all
 }
 
-func (w *walk) costByTotals(n *fleet.NodeState, shape *fleet.Shape, order []leaver) cost {
-	worst := cost{start: w.now}
+func (f *finder) costByTotals(n *fleet.NodeState, shape *fleet.Shape, order []leaver) cost {
+	worst := cost{start: f.now}
 	for _, amount := range shape.Peak {
-		c, free := cost{start: w.now}, n.Free(amount.Resource)
+		c, free := cost{start: f.now}, n.Free(amount.Resource)
 		for _, l := range order {
 			if free >= amount.Value || !n.Counts(amount.Resource) {
 				break
@@ -296,13 +287,13 @@ func (w *walk) costByTotals(n *fleet.NodeState, shape *fleet.Shape, order []leav
 }
 
 // clearings returns the cheapest ways to give a node room for one more member of each group, for more, and to empty it.
-func (w *walk) clearings(c *class, n *fleet.NodeState) (all []clearing) {
-	order := w.leavers(n)
+func (f *finder) clearings(c *class, n *fleet.NodeState) (all []clearing) {
+	order := f.leavers(n)
 	for i := range c.smallest.Groups {
 		g := &c.smallest.Groups[i]
 		had := c.room(g, n)
 		for more := 1; more <= g.Count && c.mayUse(g, n.Node); more += 1 + more/4 {
-			next, possible := w.cheapestClearing(n, order, func(n *fleet.NodeState) bool {
+			next, possible := f.cheapestClearing(n, order, func(n *fleet.NodeState) bool {
 				if fit.Room(n, g.Shape) < had+more {
 					return false
 				}
@@ -316,20 +307,20 @@ func (w *walk) clearings(c *class, n *fleet.NodeState) (all []clearing) {
 		}
 	}
 	everyone := unearmarked(n).Members
-	return append(all, clearing{everyone, w.costOf(everyone)})
+	return append(all, clearing{everyone, f.costOf(everyone)})
 }
 
 // cheapestClearing lets members leave in order. Without time limits that may not be the fewest, so it also tries each NUMA node's members first.
-func (w *walk) cheapestClearing(n *fleet.NodeState, order []leaver, enough func(*fleet.NodeState) bool) (clearing, bool) {
+func (f *finder) cheapestClearing(n *fleet.NodeState, order []leaver, enough func(*fleet.NodeState) bool) (clearing, bool) {
 	members, possible := leaveUntil(n, order, enough)
-	best := clearing{members, w.costOf(members)}
+	best := clearing{members, f.costOf(members)}
 	if !possible || !best.start.IsZero() || n.Machine == nil {
 		return best, possible
 	}
 	for _, numa := range n.Machine.NUMANodes {
 		local := slices.DeleteFunc(slices.Clone(order), func(l leaver) bool { return !slices.Contains(l.NUMA, numa.ID) })
 		if members, possible := leaveUntil(n, local, enough); possible {
-			if own := w.costOf(members); own.compare(best.cost) < 0 {
+			if own := f.costOf(members); own.compare(best.cost) < 0 {
 				best = clearing{members, own}
 			}
 		}
@@ -338,7 +329,7 @@ func (w *walk) cheapestClearing(n *fleet.NodeState, order []leaver, enough func(
 }
 
 // placeAfterFewest returns where a request goes after the shortest run of clearings that makes it fit, or nil.
-func (w *walk) placeAfterFewest(request place.Request, clearings []clearing) (members []*fleet.Member) {
+func (f *finder) placeAfterFewest(request place.Request, clearings []clearing) (members []*fleet.Member) {
 	fitsAfter := func(count int) bool {
 		request.Without = nil
 		gone := map[fleet.Key]bool{}
@@ -346,11 +337,11 @@ func (w *walk) placeAfterFewest(request place.Request, clearings []clearing) (me
 			for _, m := range c.members {
 				if !gone[m.Owner] {
 					gone[m.Owner] = true
-					request.Without = append(request.Without, w.world.Reservation(m.Owner).Members...)
+					request.Without = append(request.Without, f.holdings.Reservation(m.Owner).Members...)
 				}
 			}
 		}
-		answer := w.mirror.Place(w.ctx, request)
+		answer := f.fleet.Place(f.ctx, request)
 		if answer.NoFit == nil {
 			members = answer.Members
 		}

@@ -1,7 +1,10 @@
 package queue
 
 import (
+	"maps"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
@@ -12,18 +15,18 @@ import (
 // the place that this clears, or nil. current is the waiter's earmark, if it still has one.
 //
 // The evictions that it does not keep stay in w.victims, and are withdrawn when the walk ends.
-func (w *walk) evictFor(each *waiter, guaranteed bool, current *assessment) *assessment {
+func (w *walk) evictFor(each *waiter, guaranteed bool, current *assessment) (found *assessment, searching bool) {
 	if each.Workload.NeverPreempts || !each.Waiting.Preempt && !guaranteed {
-		return nil
+		return nil, false
 	}
-	rule := &evictionRule{walk: w, waiter: each, guaranteed: guaranteed, protected: map[string]map[fleet.Key]bool{}}
+	rule := evictionRule{waiter: *each, guaranteed: guaranteed, deadline: w.now.Add(-w.options.EvictionDeadline)}.on(w.world)
 	var pending, unneeded []*fleet.Reservation
 	stubborn := 0
 	for _, r := range w.victims[each.UID] {
 		switch {
 		case rule.reason(r) == "":
 			unneeded = append(unneeded, r)
-		case w.missedDeadline(r):
+		case rule.missedDeadline(r):
 			// It stays asked to leave, but is no longer counted on, and so is never chosen again.
 			stubborn++
 		default:
@@ -34,13 +37,19 @@ func (w *walk) evictFor(each *waiter, guaranteed bool, current *assessment) *ass
 	if stubborn != each.stubborn || len(unneeded) > 0 || len(pending) == 0 && (each.evicting || w.anyChanged(each.quotas)) {
 		each.victimSearch = searchMark{}
 	} else if len(pending) > 0 && current != nil {
-		return current
+		return current, false
+	}
+	var s *search
+	if w.isStale(each.victimSearch) {
+		s = w.searchFor(&each.victimSearch, rule.findVictims)
+		if s == nil {
+			return nil, true
+		}
 	}
 	each.stubborn, each.evicting = stubborn, false
-	var found *assessment
 	chosen := map[fleet.Key]bool{}
-	if w.searchDue(&each.victimSearch) {
-		found = w.chooseVictims(rule, chosen)
+	if s != nil {
+		found = w.evictVictims(each, rule, s, chosen)
 	}
 	for _, r := range pending {
 		if !chosen[r.Key] {
@@ -48,9 +57,9 @@ func (w *walk) evictFor(each *waiter, guaranteed bool, current *assessment) *ass
 		}
 	}
 	if found == nil && stubborn > 0 {
-		return current // No other victims would do, so it goes on waiting for these.
+		return current, false // No other victims would do, so it goes on waiting for these.
 	}
-	return found
+	return found, false
 }
 
 func (w *walk) anyChanged(quotas map[string]*fleet.Quota) bool {
@@ -62,35 +71,51 @@ func (w *walk) anyChanged(quotas map[string]*fleet.Quota) bool {
 	return false
 }
 
-func (w *walk) missedDeadline(r *fleet.Reservation) bool {
-	return r.Eviction != nil && w.now.Sub(r.Eviction.Since) >= w.options.EvictionDeadline
-}
-
-// chooseVictims asks the reservations to leave that cost least, notes them as chosen, and returns the place that they clear.
-func (w *walk) chooseVictims(rule *evictionRule, chosen map[fleet.Key]bool) *assessment {
-	each := rule.waiter
-	keys, plan := w.mirror.Victims(w.ctx, place.Request{
-		Workload: each.class.smallest, Owner: each.Key, Nodes: each.class.nodes,
+// findVictims names the reservations whose leaving costs least, and the place that they clear.
+func (e evictionRule) findVictims(f *finder) searchResult {
+	rule, c := e.on(f.holdings), e.waiter.class
+	keys, plan := f.fleet.Victims(f.ctx, place.Request{
+		Workload: c.smallest, Owner: e.waiter.Key, Nodes: c.nodes,
 		MayEvict: func(key fleet.Key, _ *fleet.Workload) bool {
-			r := w.world.Reservation(key)
-			return r != nil && !w.missedDeadline(r) && rule.reason(r) != ""
+			r := f.holdings.Reservation(key)
+			return r != nil && !rule.missedDeadline(r) && rule.reason(r) != ""
 		},
 	})
-	each.quotas = map[string]*fleet.Quota{each.Namespace: w.world.Account(each.Namespace).Quota}
+	result := searchResult{victims: map[fleet.Key]string{}, quotas: map[string]*fleet.Quota{e.waiter.Namespace: f.holdings.Account(e.waiter.Namespace).Quota}}
 	for namespace := range rule.protected {
-		each.quotas[namespace] = w.world.Account(namespace).Quota
+		result.quotas[namespace] = f.holdings.Account(namespace).Quota
 	}
-	if len(keys) == 0 {
+	for _, key := range keys {
+		result.victims[key] = f.holdings.Reservation(key).UID
+	}
+	if len(keys) > 0 {
+		result.earmark = newEarmark(e.waiter.Key, plan.Members)
+	}
+	return result
+}
+
+// evictVictims asks those that a search has named to leave, notes them as chosen, and returns the place that they clear.
+func (w *walk) evictVictims(each *waiter, rule evictionRule, s *search, chosen map[fleet.Key]bool) *assessment {
+	each.quotas = s.quotas
+	var victims []*fleet.Reservation
+	for _, key := range slices.SortedFunc(maps.Keys(s.victims), fleet.Key.Compare) {
+		// While the search ran, one may have left, and its name been used again.
+		if r := w.world.Reservation(key); r != nil && r.UID == s.victims[key] {
+			victims = append(victims, r)
+		}
+	}
+	found := w.finder.assess(each.class, s.earmark)
+	if slices.ContainsFunc(victims, func(r *fleet.Reservation) bool { return rule.reason(r) == "" }) {
+		each.victimSearch, w.due = searchMark{}, true
 		return nil
 	}
-	found := w.assess(each.class, newEarmark(each.Key, plan.Members))
 	if found == nil {
 		return nil
 	}
-	for _, key := range keys {
-		chosen[key] = true
+	for _, r := range victims {
+		chosen[r.Key] = true
 		// One that is leaving for another reason keeps that reason.
-		if r := w.world.Reservation(key); r.Eviction == nil {
+		if r.Eviction == nil {
 			w.world.Evict(r, &fleet.Eviction{Reason: rule.reason(r), For: each.Key, ForUID: each.UID, Since: w.now})
 			each.evicting = true
 		}
@@ -100,15 +125,28 @@ func (w *walk) chooseVictims(rule *evictionRule, chosen map[fleet.Key]bool) *ass
 
 // An evictionRule says who may be asked to leave for one waiter.
 type evictionRule struct {
-	*walk
-	waiter     *waiter
+	// waiter is a copy, since a search reads it while the line moves on.
+	waiter     waiter
 	guaranteed bool
+	// deadline is the time before which a victim that is still there must have been asked, for it to be passed over.
+	deadline time.Time
+	holdings Holdings
 	// protected has, for the namespaces looked at so far, the reservations within their guarantee.
 	protected map[string]map[fleet.Key]bool
 }
 
+// on returns the rule for some holdings.
+func (e evictionRule) on(holdings Holdings) evictionRule {
+	e.holdings, e.protected = holdings, map[string]map[fleet.Key]bool{}
+	return e
+}
+
+func (e evictionRule) missedDeadline(r *fleet.Reservation) bool {
+	return r.Eviction != nil && !r.Eviction.Since.After(e.deadline)
+}
+
 // reason returns why a reservation may be asked to leave, or nothing.
-func (e *evictionRule) reason(r *fleet.Reservation) fleet.EvictionReason {
+func (e evictionRule) reason(r *fleet.Reservation) fleet.EvictionReason {
 	// Nobody would act on an eviction of a pod that a cluster or an import has told of.
 	if r.Manager == fleet.ManagerKubernetes || r.Manager == fleet.ManagerKubelet || strings.HasPrefix(r.Manager, fleet.ManagerImport) {
 		return ""
@@ -125,18 +163,18 @@ func (e *evictionRule) reason(r *fleet.Reservation) fleet.EvictionReason {
 	return ""
 }
 
-func (e *evictionRule) isProtected(r *fleet.Reservation) bool {
+func (e evictionRule) isProtected(r *fleet.Reservation) bool {
 	protected, known := e.protected[r.Namespace]
 	if !known {
-		protected = e.world.Account(r.Namespace).Protected(e.world.ReservationsIn(r.Namespace))
+		protected = e.holdings.Account(r.Namespace).Protected(e.holdings.ReservationsIn(r.Namespace))
 		e.protected[r.Namespace] = protected
 	}
 	return protected[r.Key]
 }
 
-func (e *evictionRule) borrowsWhatIsNeeded(r *fleet.Reservation) bool {
+func (e evictionRule) borrowsWhatIsNeeded(r *fleet.Reservation) bool {
 	held := quota.Charge(r, r.Members)
-	for resource := range e.world.Account(e.waiter.Namespace).Guaranteed() {
+	for resource := range e.holdings.Account(e.waiter.Namespace).Guaranteed() {
 		if e.waiter.class.least.Get(resource) > 0 && held.Get(resource) > 0 {
 			return true
 		}
@@ -145,9 +183,9 @@ func (e *evictionRule) borrowsWhatIsNeeded(r *fleet.Reservation) bool {
 }
 
 // hasLowerPriority lets a user's priorities count in full only against their own work in the same namespace.
-func (e *evictionRule) hasLowerPriority(r *fleet.Reservation) bool {
+func (e evictionRule) hasLowerPriority(r *fleet.Reservation) bool {
 	if r.Creator == e.waiter.Creator && r.Namespace == e.waiter.Namespace {
 		return r.Workload.Priority < e.waiter.Workload.Priority
 	}
-	return e.world.Account(r.Namespace).Priority(r.Workload.Priority, r.ByUser) < e.waiter.priority
+	return e.holdings.Account(r.Namespace).Priority(r.Workload.Priority, r.ByUser) < e.waiter.priority
 }

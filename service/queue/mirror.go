@@ -79,19 +79,30 @@ func (m *Mirror) show(node string) {
 	if shown == nil {
 		return
 	}
-	var planned []*fleet.Member
-	for _, e := range m.binding {
-		planned = append(planned, e.nodes[node]...)
-	}
-	next := unearmarked(shown)
-	if len(planned) > 0 {
-		plain := next
-		next = plain.With(placeholder(plain, planned), plain.MemoryGroups)
-		next.Unearmarked = plain
-	}
-	if next != shown {
+	if next := earmarked(unearmarked(shown), m.binding); next != shown {
 		m.Put(next)
 	}
+}
+
+// earmarked returns a node with a placeholder for what some earmarks keep of it, if anything.
+func earmarked(n *fleet.NodeState, earmarks []*Earmark) *fleet.NodeState {
+	var planned []*fleet.Member
+	for _, e := range earmarks {
+		planned = append(planned, e.nodes[n.Name]...)
+	}
+	if len(planned) == 0 {
+		return n
+	}
+	next := n.With(placeholder(n, planned), n.MemoryGroups)
+	next.Unearmarked = n
+	return next
+}
+
+func unearmarked(n *fleet.NodeState) *fleet.NodeState {
+	if n == nil || n.Unearmarked == nil {
+		return n
+	}
+	return n.Unearmarked
 }
 
 // placeholderName is the owner of every placeholder. No reservation has a name with a slash.

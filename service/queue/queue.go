@@ -22,8 +22,19 @@ import (
 	"github.com/topoplace/topoplace/service/quota"
 )
 
+// Holdings is what the namespaces hold.
+type Holdings interface {
+	// Reservation returns the live reservation of a name, or nil.
+	Reservation(fleet.Key) *fleet.Reservation
+	// Reservations yields those that hold places, and ReservationsIn those of one namespace.
+	Reservations() iter.Seq[*fleet.Reservation]
+	ReservationsIn(namespace string) iter.Seq[*fleet.Reservation]
+	Account(namespace string) quota.Account
+}
+
 // World is the fleet and its reservations, as of the last call of Changes.
 type World interface {
+	Holdings
 	// Changes moves the world to the present, and returns how the fleet has changed since the last call.
 	Changes() place.Changes
 	Now() time.Time
@@ -35,11 +46,6 @@ type World interface {
 	Waiters() iter.Seq[*fleet.Reservation]
 	// Evicted yields the reservations that have been asked to leave.
 	Evicted() iter.Seq[*fleet.Reservation]
-	// Reservation returns the live reservation of a name, or nil.
-	Reservation(fleet.Key) *fleet.Reservation
-	// ReservationsIn yields those of a namespace that hold places.
-	ReservationsIn(namespace string) iter.Seq[*fleet.Reservation]
-	Account(namespace string) quota.Account
 	// NamespaceUse and CreatorUse return what is held now and of late.
 	NamespaceUse(namespace string) fleet.Resources
 	CreatorUse(creator string) fleet.Resources
@@ -47,6 +53,9 @@ type World interface {
 	// Grant starts a waiter, and reports whether it did. It first gives recheck the
 	// changes since the last call of Changes, and grants the members that recheck returns, if any.
 	Grant(waiter *fleet.Reservation, confirmBy time.Time, recheck func(place.Changes) []*fleet.Member) bool
+	// Search runs a long search on holdings that later changes leave as they
+	// are. It may return before the search has ended, and then has a pass made when it has.
+	Search(func(Holdings))
 	// HoldOtherGrants keeps requests that are not in the line from being granted, until release is called.
 	HoldOtherGrants() (release func())
 	// Lock stores a waiter's earmark, or with nil forgets it.
@@ -82,6 +91,9 @@ const reviewPeriod = 10 * time.Second
 type Line struct {
 	options Options
 	mirror  *Mirror
+	// search is the one that runs, or whose result no walk has seen yet. searchFleet is where searches are made.
+	search      *search
+	searchFleet *place.Fleet
 	// totals is the supply of the whole fleet, and members counts what is on it.
 	totals  fleet.Resources
 	members int
@@ -108,7 +120,7 @@ func New(levels []string, o Options) *Line {
 	o.Seniority = cmp.Or(o.Seniority, DefaultSeniority)
 	o.EvictionDeadline = cmp.Or(o.EvictionDeadline, DefaultEvictionDeadline)
 	return &Line{
-		options: o, mirror: NewMirror(levels), version: -1, status: &Status{},
+		options: o, mirror: NewMirror(levels), searchFleet: place.New(levels), version: -1, status: &Status{},
 		waiters: map[string]*waiter{}, classes: map[classKey]*class{}, lanes: map[laneKey]*lane{},
 	}
 }
@@ -120,7 +132,12 @@ func New(levels []string, o Options) *Line {
 func (l *Line) Pass(ctx context.Context, world World) (status *Status, again bool) {
 	l.follow(world.Changes())
 	l.readWaiters(world)
+	l.due = l.due || l.search != nil && l.search.ended.Load()
 	for _, c := range l.classes {
+		if c.gained && !c.retry && c.enoughBeside(l.mirror, c.alwaysBlockedBy) {
+			c.retry, l.due = true, true
+		}
+		c.gained = false
 		if (c.overQuota || c.refusedBy != nil) && c.quotaMayAllow(world.Account(c.workload.Namespace)) {
 			l.due = true
 		}
@@ -133,10 +150,14 @@ func (l *Line) Pass(ctx context.Context, world World) (status *Status, again boo
 			l.due = true
 		}
 	}
-	if l.status.positions == nil {
-		return nil, l.due
+	again = l.due
+	for _, c := range l.classes {
+		again = again || c.gained // The walk has followed further changes.
 	}
-	return l.status, l.due
+	if l.status.positions == nil {
+		return nil, again
+	}
+	return l.status, again
 }
 
 // assessmentPeriod is how long an earmark's estimate and lock may lag. On a large
@@ -150,7 +171,11 @@ func (l *Line) assessmentPeriod() time.Duration {
 func (l *Line) follow(changes place.Changes) {
 	if changes.Everything() {
 		l.totals, l.members, l.version = nil, 0, -1
+		for _, c := range l.classes {
+			c.counts, c.retry = nil, true
+		}
 	}
+	known := verdicts{}
 	for old, next := range changes.Nodes(l.mirror.Fleet) {
 		old = unearmarked(old)
 		freed := mayHaveFreed(old, next)
@@ -162,9 +187,9 @@ func (l *Line) follow(changes place.Changes) {
 			l.earmarksStale = l.earmarksStale || n != nil && l.status.earmarks(n.Name)
 		}
 		for _, c := range l.classes {
-			if !c.retry && (freed || c.hasPodRules()) && c.couldBeHelped(old, next) {
-				c.retry, l.due = true, true
-			}
+			wasDue := c.retry
+			c.follow(old, next, freed, known)
+			l.due = l.due || c.retry && !wasDue
 		}
 	}
 	l.mirror.Apply(changes)

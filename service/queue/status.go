@@ -67,6 +67,8 @@ type Standing struct {
 	Start time.Time
 	// Earmark is the place that is kept for it, or nil.
 	Earmark *Earmark
+	// Searching is set until a search for its earmark or its victims has ended.
+	Searching bool
 }
 
 var causeTexts = map[Cause]string{

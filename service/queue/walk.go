@@ -22,10 +22,9 @@ type walk struct {
 	// next is the status being made, and earmarked has the namespaces that have a claim in it.
 	next      *Status
 	earmarked map[string]bool
-	// searched counts the nodes that searches for earmarks have looked at.
-	searched int
-	// leaversOf keeps what leavers has worked out.
-	leaversOf map[*fleet.NodeState][]leaver
+	finder    *finder
+	// ended is the search that has ended since the last walk, until its waiter takes it.
+	ended *search
 	// victims has, by a waiter's uid, the reservations that were asked to leave for it and have not been looked at since.
 	victims map[string][]*fleet.Reservation
 	// aborted is set where a waiter's plan kept losing to other changes. Those behind it must not pass it for that.
@@ -35,7 +34,10 @@ type walk struct {
 func newWalk(ctx context.Context, l *Line, world World) *walk {
 	w := &walk{
 		Line: l, ctx: ctx, world: world, now: world.Now(), earmarked: map[string]bool{}, victims: map[string][]*fleet.Reservation{},
-		next: newStatus(len(l.waiters)), leaversOf: map[*fleet.NodeState][]leaver{},
+		next: newStatus(len(l.waiters)), finder: newFinder(ctx, l.mirror.Fleet, world, world.Now()),
+	}
+	if l.search != nil && l.search.ended.Load() {
+		w.ended, l.search = l.search, nil
 	}
 	for r := range world.Evicted() {
 		if r.Overdue() {
@@ -122,16 +124,16 @@ func (w *walk) start(each *waiter, guaranteed bool) bool {
 	if c.isBlocked(binding.Earmarks) {
 		return false
 	}
-	w.mirror.Bind(binding.Earmarks)
-	cause := w.countRoom(c, binding.Earmarks)
+	cause := w.causeByCount(c, binding.Earmarks)
 	// The solver would only explain it, which is worth its cost for those at the front.
 	behind := len(w.next.standings) >= w.options.MaxEarmarks
-	if c.missing > 0 && (cause == c.cause || behind) {
+	if c.short && (cause == c.cause || behind) {
 		if cause != c.cause {
 			c.cause, c.noFit = cause, nil
 		}
 		return false
 	}
+	w.mirror.Bind(binding.Earmarks)
 	// A plan can lose to changes that are made meanwhile, and is then repaired. One that keeps losing holds other grants back.
 	const tries, lossesBeforePrecedence = 4, 1
 	request := place.Request{Workload: c.workload, Owner: each.Key, Held: each.TTL > 0, Nodes: c.nodes, Unexplained: behind, Budget: place.NewBudget()}
@@ -153,6 +155,10 @@ func (w *walk) start(each *waiter, guaranteed bool) bool {
 		}
 		plan = w.mirror.Replan(w.ctx, plan)
 	}
+	if !c.short && !c.exact && over == nil {
+		c.exact = true
+		w.recount(c)
+	}
 	c.refusedBy = nil
 	if over != nil {
 		c.refusedBy = new(w.world.Account(each.Namespace))
@@ -166,21 +172,27 @@ func (w *walk) stillWaits(each *waiter) bool {
 	return r != nil && r.UID == each.UID && r.State == fleet.Waiting && !w.world.Paused()
 }
 
-// countRoom notes what arithmetic alone can tell about why a class does not fit, and returns the cause if it is that.
-func (w *walk) countRoom(c *class, binding []*Earmark) Cause {
-	nodes := w.mirror.Snapshot().Nodes
-	c.retry, c.blockedBy, c.missing = false, nil, c.shortfall(nodes, unearmarked)
-	if c.missing > 0 {
-		return CauseNoRoom
+// causeByCount notes what arithmetic alone can tell about why a class does not fit, and returns the cause if it is that.
+func (w *walk) causeByCount(c *class, binding []*Earmark) (cause Cause) {
+	if c.counts == nil {
+		w.recount(c)
 	}
 	c.blockedBy = binding
-	if len(binding) > 0 {
-		c.missing = c.shortfall(nodes, asShown)
+	if !c.counts.enough() {
+		cause, c.blockedBy = CauseNoRoom, nil
+	} else if !c.enoughBeside(w.mirror, binding) {
+		cause = CauseEarmarked
 	}
-	if c.missing > 0 {
-		return CauseEarmarked
+	if c.retry {
+		c.alwaysBlockedBy = binding
 	}
-	return ""
+	c.alwaysBlockedBy = slices.DeleteFunc(slices.Clone(c.alwaysBlockedBy), func(e *Earmark) bool { return !slices.Contains(c.blockedBy, e) })
+	c.retry, c.short = false, cause != ""
+	return cause
+}
+
+func (w *walk) recount(c *class) {
+	c.counts = c.countRoom(w.mirror.Snapshot().Nodes, func(g *fleet.Group, n *fleet.NodeState) int { return c.counted(g, unearmarked(n), nil) })
 }
 
 func causeOf(counted Cause, noFit *place.NoFit, over *quota.ExceededError) Cause {
@@ -237,19 +249,15 @@ func (w *walk) keepRoom(each *waiter, own rank, standing *Standing) {
 	if each.earmark == nil && !w.maySearch(each.class, ahead) {
 		return
 	}
-	// Its turn is kept for it, and its search made in the next walk, so that those who can start are not held up.
-	if each.earmark == nil && w.searched >= nodesSearchedPerWalk {
-		w.due, w.earmarked[each.Namespace] = true, true
-		return
-	}
-	if each.earmark != nil && !each.evicting && w.victims[each.UID] == nil && w.now.Sub(each.assessed) < w.assessmentPeriod() && slices.Equal(ahead, each.beside) {
+	quiet := !each.evicting && w.victims[each.UID] == nil && !w.isSearchedFor(each) && slices.Equal(ahead, each.beside)
+	if each.earmark != nil && quiet && w.now.Sub(each.assessed) < w.assessmentPeriod() {
 		w.earmarksStale = true
 		w.claim(each, own, standing)
 		return
 	}
 	each.assessed, each.beside = w.now, ahead
 	w.mirror.Bind(ahead)
-	found := w.assess(each.class, each.earmark)
+	found := w.finder.assess(each.class, each.earmark)
 	// It has lost its place or, to overdue work, its estimate.
 	if each.earmark != nil && (found == nil || found.start.IsZero() && !each.inTheWay.start.IsZero()) {
 		each.earmarkSearch, each.victimSearch = searchMark{}, searchMark{}
@@ -260,12 +268,18 @@ func (w *walk) keepRoom(each *waiter, own rank, standing *Standing) {
 	}
 	// Some of its room has come free, and it still does not fit.
 	lock := found != nil && (each.locked || found.blockers < each.inTheWay.blockers)
-	if cleared := w.evictFor(each, own.guaranteed, found); cleared != nil {
+	cleared, searching := w.evictFor(each, own.guaranteed, found)
+	if cleared != nil {
 		found, lock = cleared, true
 		found.start, standing.Cause = time.Time{}, CauseEvictions
-	} else if found == nil || w.searched < nodesSearchedPerWalk && w.isStale(each.earmarkSearch) {
-		found, each.earmarkSearch = w.findEarmark(each, found), searchMark{w.now, w.changes}
+	} else if !searching && (found == nil || w.isStale(each.earmarkSearch)) {
+		found, searching = w.searchEarmark(each, found)
 		lock = lock || each.locked
+	}
+	standing.Searching = searching
+	if found == nil && searching {
+		w.earmarked[each.Namespace] = true // Its turn is kept for it, and so is a lock that it has.
+		return
 	}
 	if found == nil {
 		w.setEarmark(each, nil, false)
@@ -282,8 +296,28 @@ func (w *walk) claim(each *waiter, own rank, standing *Standing) {
 	w.next.Claims = append(w.next.Claims, Claim{Earmark: each.earmark, rank: own, Start: each.inTheWay.start})
 }
 
-// nodesSearchedPerWalk bounds the time that one walk spends on earmarks.
-const nodesSearchedPerWalk = 4096
+// searchEarmark returns the better of a waiter's current earmark, which may be nil, and what a search finds.
+func (w *walk) searchEarmark(each *waiter, current *assessment) (found *assessment, searching bool) {
+	key, c := each.Key, each.class
+	s := w.searchFor(&each.earmarkSearch, func(f *finder) searchResult {
+		if current == nil && !c.countRoom(f.fleet.Snapshot().Nodes, c.roomIfEmpty).enough() {
+			return searchResult{tooLarge: true}
+		}
+		if found := f.findEarmark(key, c, current); found != current {
+			return searchResult{earmark: found.Earmark}
+		}
+		return searchResult{}
+	})
+	switch {
+	case s == nil:
+		return current, true
+	case s.tooLarge:
+		c.tooLarge = s.made.changes == w.changes || !c.countRoom(w.mirror.Snapshot().Nodes, c.roomIfEmpty).enough()
+	case s.earmark == nil && current == nil:
+		c.failedSearch, c.failedBeside = s.made, s.beside
+	}
+	return better(current, w.finder.assess(c, s.earmark)), false
+}
 
 // maySearch is false where no earmark could be found, and little has changed since.
 func (w *walk) maySearch(c *class, ahead []*Earmark) bool {
@@ -304,28 +338,4 @@ func (w *walk) setEarmark(each *waiter, e *Earmark, lock bool) {
 		each.earmarked = w.now
 	}
 	each.earmark, each.locked = e, lock
-}
-
-// A searchMark says when a search of the whole fleet was made. Its zero value is never.
-type searchMark struct {
-	time    time.Time
-	changes int
-}
-
-// isStale reports whether the fleet has changed enough since a search to make another worth its cost.
-// A search reads every member, so under heavy traffic it waits for changes, or for time, in proportion.
-func (w *walk) isStale(last searchMark) bool {
-	const membersPerChange, pausePerMember = 8, time.Millisecond
-	changes, period := w.changes-last.changes, max(reviewPeriod, time.Duration(w.members)*pausePerMember)
-	return last.time.IsZero() || changes > 0 && w.now.Sub(last.time) >= period || w.now.Sub(last.time) >= w.options.EvictionDeadline ||
-		changes > w.members/membersPerChange*max(1, len(w.status.Claims))
-}
-
-// searchDue is isStale, and notes that the search is being made.
-func (w *walk) searchDue(last *searchMark) bool {
-	due := w.isStale(*last)
-	if due {
-		*last = searchMark{w.now, w.changes}
-	}
-	return due
 }

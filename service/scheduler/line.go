@@ -25,8 +25,8 @@ type lineRunner struct {
 	wake   chan struct{}
 
 	mu sync.Mutex
-	// next is closed when the pass that has not yet begun has ended.
-	next chan struct{}
+	// ended is closed and replaced at the end of each pass.
+	ended chan struct{}
 	// began is when the pass that runs began, or zero.
 	began time.Time
 	// seen is the revision from which the last pass started.
@@ -41,7 +41,7 @@ type lineRunner struct {
 func (s *Scheduler) Line() *queue.Status { return s.runner.status.Load() }
 
 func (s *Scheduler) startLine() {
-	s.runner.wake, s.runner.next = make(chan struct{}, 1), make(chan struct{})
+	s.runner.wake, s.runner.ended = make(chan struct{}, 1), make(chan struct{})
 	s.runner.status.Store(&queue.Status{})
 	s.ledger.Apply(ledger.Caller{}, func(t *ledger.Txn) error {
 		s.runner.status.Store(queue.StoredStatus(t.Waiters()))
@@ -56,14 +56,14 @@ func (s *Scheduler) runLine() {
 	defer tick.Stop()
 	for lastBusy := time.Now(); ctx.Err() == nil; {
 		changed := s.ledger.Changed()
-		done := r.begin()
+		r.begin()
 		again, busy := false, !s.Line().IsEmpty() || s.lineHasWork()
 		if busy {
 			again, lastBusy = s.pass(ctx), time.Now()
 		} else if time.Since(lastBusy) > lineIdle {
 			r.line, r.world = nil, nil
 		}
-		r.end(done)
+		r.end()
 		if again {
 			continue
 		}
@@ -79,18 +79,17 @@ func (s *Scheduler) runLine() {
 	}
 }
 
-func (r *lineRunner) begin() (done chan struct{}) {
+func (r *lineRunner) begin() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	done, r.next, r.began = r.next, make(chan struct{}), time.Now()
-	return done
+	r.began = time.Now()
 }
 
-func (r *lineRunner) end(done chan struct{}) {
+func (r *lineRunner) end() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.began = time.Time{}
-	close(done)
+	close(r.ended)
+	r.began, r.ended = time.Time{}, make(chan struct{})
 }
 
 // lineHasWork reports that somebody waits, or that an eviction may have to be withdrawn.
@@ -108,20 +107,15 @@ func (s *Scheduler) lineHasWork() (has bool) {
 // pass goes over the line once, and reports whether another pass is due at once.
 func (s *Scheduler) pass(ctx context.Context) (again bool) {
 	r := &s.runner
-	// The waiter that caused a fault is stored, so a server that crashed on it would do so at every start.
-	defer func() {
-		if fault := recover(); fault != nil {
-			s.options.Logger.Error("a pass over the line failed", "panic", fault, "stack", string(debug.Stack()))
-			r.line, r.world = nil, nil
-		}
-	}()
-	if r.line == nil {
+	// A line whose world has failed would count on writes that were not made.
+	if r.line == nil || r.world.failed.Load() {
 		r.line, r.world = queue.New(s.solvers.levels, s.options.Line), &world{Holdings: ledger.NewHoldings(), shares: usage.NewShares(), scheduler: s, journal: s.ledger.Journal()}
 	}
+	defer s.recoverLine(r.world)
+	r.world.passBegan = time.Now()
 	revision := s.ledger.LatestRevision()
 	status, again := r.line.Pass(ctx, r.world)
-	if r.world.failed {
-		r.line, r.world = nil, nil // It would count on writes that were not made.
+	if r.world.failed.Load() {
 		return false
 	}
 	if status == nil {
@@ -134,15 +128,27 @@ func (s *Scheduler) pass(ctx context.Context) (again bool) {
 	return again
 }
 
-// nextPass asks for a pass, and returns a channel that is closed at its end.
-func (r *lineRunner) nextPass() <-chan struct{} {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+// recoverLine is deferred. The waiter that caused a panic is stored, so a server that crashed on it would do so at every start.
+func (s *Scheduler) recoverLine(w *world) {
+	if fault := recover(); fault != nil {
+		s.options.Logger.Error("a pass over the line failed", "panic", fault, "stack", string(debug.Stack()))
+		w.failed.Store(true)
+	}
+}
+
+// requestPass has another pass made.
+func (r *lineRunner) requestPass() {
 	select {
 	case r.wake <- struct{}{}:
 	default:
 	}
-	return r.next
+}
+
+// passEnded returns a channel that is closed when a pass next ends.
+func (r *lineRunner) passEnded() <-chan struct{} {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.ended
 }
 
 // yieldToLine lets those who wait have the first pick of any room that has come free.
@@ -150,20 +156,24 @@ func (s *Scheduler) yieldToLine(ctx context.Context) {
 	if s.Line().IsEmpty() {
 		return
 	}
-	r, patience := &s.runner, linePatience
-	r.mu.Lock()
-	seen := r.seen
-	if !r.began.IsZero() {
-		patience -= time.Since(r.began)
-	}
-	r.mu.Unlock()
-	if patience > 0 && seen < s.ledger.LatestRevision() {
-		timeout := time.NewTimer(patience)
-		defer timeout.Stop()
+	r, needed, deadline := &s.runner, s.ledger.LatestRevision(), time.Now().Add(linePatience)
+	for !s.Line().IsEmpty() {
+		r.mu.Lock()
+		seen, began, ended := r.seen, r.began, r.ended
+		r.mu.Unlock()
+		patience := time.Until(deadline)
+		if !began.IsZero() {
+			patience = min(patience, linePatience-time.Since(began))
+		}
+		if seen >= needed || patience <= 0 {
+			return
+		}
+		r.requestPass()
 		select {
-		case <-r.nextPass():
-		case <-timeout.C:
+		case <-ended:
+		case <-time.After(patience):
 		case <-ctx.Done():
+			return
 		}
 	}
 }

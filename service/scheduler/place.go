@@ -53,7 +53,7 @@ func (s *Scheduler) Place(ctx context.Context, ask PlaceRequest) (*Placement, er
 	s.yieldToLine(ctx)
 	p := &Placement{}
 	var read ledger.Outcome
-	if err := s.solvers.use(ctx, class, func(solver *solver) {
+	if err := s.solvers.use(ctx, class, func(ctx context.Context, solver *solver) {
 		var changes place.Changes
 		var account quota.Account
 		var paused error

@@ -77,7 +77,7 @@ func (s *Scheduler) run(ctx context.Context, by ledger.Caller, class requestClas
 	s.yieldToLine(ctx)
 	var outcome ledger.Outcome
 	// The solver is given back before the wait for the disk, so that many requests share one commit.
-	if err := s.solvers.use(ctx, class, func(solver *solver) {
+	if err := s.solvers.use(ctx, class, func(ctx context.Context, solver *solver) {
 		attempt := &attempt{Scheduler: s, by: by, task: work, solver: solver, large: class != small, budget: place.NewBudget()}
 		outcome = attempt.tryUntilSettled(ctx)
 	}); err != nil {

@@ -39,8 +39,11 @@ const (
 const (
 	// smallMembers is the size up to which a request is small.
 	smallMembers = 16
-	// patience is how long a request may keep the small solver before others stop waiting for it.
-	patience = 10 * time.Millisecond
+	// Others stop waiting for the small solver once a request has had it for
+	// longPatience, or for patience after it has taken searchSteps. A request that is
+	// merely short of a CPU should not send others to solvers whose caches are cold.
+	patience, longPatience = 5 * time.Millisecond, 100 * time.Millisecond
+	searchSteps            = 64
 	// refreshPeriod is how often idle solvers catch up.
 	refreshPeriod = 5 * time.Second
 )
@@ -80,7 +83,7 @@ func newSolvers(levels []string) *solvers {
 }
 
 // use lends a solver to work. If that panics the solver is dropped, since it may be left in the middle of a search.
-func (s *solvers) use(ctx context.Context, class requestClass, work func(*solver)) error {
+func (s *solvers) use(ctx context.Context, class requestClass, work func(context.Context, *solver)) error {
 	class, err := s.acquire(ctx, class)
 	if err != nil {
 		return err
@@ -88,13 +91,15 @@ func (s *solvers) use(ctx context.Context, class requestClass, work func(*solver
 	p := &s.pools[class]
 	defer func() { <-p.slots }()
 	if class == small {
-		defer s.timeSmallSolver()()
+		timed := s.timeSmallSolver(ctx)
+		defer s.stopTiming(timed)
+		ctx = timed
 	}
 	lent := p.take()
 	if lent == nil {
 		lent = &solver{Mirror: queue.NewMirror(s.levels)}
 	}
-	work(lent)
+	work(ctx, lent)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.idle = append(p.idle, lent)
@@ -124,16 +129,31 @@ func (s *solvers) acquire(ctx context.Context, class requestClass) (requestClass
 	return class, ctx.Err()
 }
 
-// timeSmallSolver closes overdue after patience, unless the function that it returns has been called by then.
-func (s *solvers) timeSmallSolver() (stop func()) {
+// A timedContext is that of the request on the small solver. A search asks it at each step whether to stop.
+type timedContext struct {
+	context.Context
+	steps int
+	timer *time.Timer
+}
+
+func (c *timedContext) Err() error {
+	c.steps++
+	if c.steps == searchSteps && c.timer.Stop() {
+		c.timer.Reset(patience)
+	}
+	return c.Context.Err()
+}
+
+func (s *solvers) timeSmallSolver(ctx context.Context) *timedContext {
 	overdue := s.overdue // Only the request on the small solver replaces it.
-	timer := time.AfterFunc(patience, func() { close(overdue) })
-	return func() {
-		if !timer.Stop() {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.overdue = make(chan struct{})
-		}
+	return &timedContext{Context: ctx, timer: time.AfterFunc(longPatience, func() { close(overdue) })}
+}
+
+func (s *solvers) stopTiming(c *timedContext) {
+	if !c.timer.Stop() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.overdue = make(chan struct{})
 	}
 }
 
@@ -168,7 +188,7 @@ func (s *Scheduler) refreshIdleSolvers() {
 	for {
 		select {
 		case <-tick.C:
-		case <-s.ledger.Closed():
+		case <-s.ledger.Lifetime().Done():
 			return
 		}
 		for _, class := range [...]requestClass{largeWrite, largeRead} {

@@ -71,13 +71,20 @@ func (s *Scheduler) checkCouldFit(ctx context.Context, waiter *fleet.Reservation
 func (s *Scheduler) awaitStanding(ctx context.Context, waiter *fleet.Reservation) (*fleet.Reservation, error) {
 	timeout := time.NewTimer(orderingTimeout)
 	defer timeout.Stop()
-	for waiter.State == fleet.Waiting && s.Line().StandingOf(waiter).Position == 0 {
+	for waiter.State == fleet.Waiting {
+		passed := s.runner.passEnded()
+		standing := s.Line().StandingOf(waiter)
+		if standing.Position == 0 {
+			s.runner.requestPass()
+		} else if !standing.Searching {
+			break
+		}
 		select {
-		case <-s.runner.nextPass():
+		case <-passed:
 		case <-timeout.C:
 			return waiter, nil
 		case <-ctx.Done():
-		case <-s.ledger.Closed():
+		case <-s.ledger.Lifetime().Done():
 		}
 		now, err := s.ledger.GetReservation(ctx, ledger.Ref{Key: waiter.Key, UID: waiter.UID})
 		if err := cmp.Or(ctx.Err(), err); err != nil {

@@ -1,12 +1,14 @@
 package scheduler
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/journal"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
+	"github.com/topoplace/topoplace/service/queue"
 	"github.com/topoplace/topoplace/service/quota"
 	"github.com/topoplace/topoplace/service/usage"
 )
@@ -24,8 +26,9 @@ type world struct {
 	// journal is the ledger's when the world was made. A reload replaces it, and uses the uids of lost waiters again.
 	journal       *journal.Journal
 	hasPrecedence bool
-	// failed is set once the ledger has been unavailable, or reloaded.
-	failed bool
+	passBegan     time.Time
+	// failed is set once the ledger has been unavailable or reloaded, or the line has panicked.
+	failed atomic.Bool
 }
 
 func (w *world) Now() time.Time { return w.now }
@@ -37,13 +40,15 @@ func (w *world) CreatorUse(name string) fleet.Resources   { return w.shares.Crea
 
 func (w *world) apply(change func(*ledger.Txn)) {
 	outcome := w.scheduler.ledger.Apply(ledger.Caller{Name: ledger.SystemActor}, func(t *ledger.Txn) error {
-		w.failed = w.failed || w.journal != w.scheduler.ledger.Journal()
-		if !w.failed {
-			change(t)
+		if w.failed.Load() || w.journal != w.scheduler.ledger.Journal() {
+			return errConflict
 		}
+		change(t)
 		return nil
 	})
-	w.failed = w.failed || outcome.Err != nil
+	if outcome.Err != nil {
+		w.failed.Store(true)
+	}
 }
 
 func (w *world) Changes() (changes place.Changes) {
@@ -78,6 +83,23 @@ func (w *world) Grant(waiter *fleet.Reservation, confirmBy time.Time, recheck fu
 		}
 	})
 	return granted
+}
+
+// searchPatience is how long one pass waits for searches in all. Most end within it, which saves a walk.
+const searchPatience = 10 * time.Millisecond
+
+func (w *world) Search(search func(queue.Holdings)) {
+	holdings, ended := w.Holdings, make(chan struct{})
+	go func() {
+		defer w.scheduler.runner.requestPass()
+		defer close(ended)
+		defer w.scheduler.recoverLine(w)
+		search(holdings)
+	}()
+	select {
+	case <-ended:
+	case <-time.After(searchPatience - time.Since(w.passBegan)):
+	}
 }
 
 func (w *world) HoldOtherGrants() (release func()) {

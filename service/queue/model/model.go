@@ -152,11 +152,20 @@ func (c *Cluster) Evicted() iter.Seq[*fleet.Reservation] {
 // Reservation is part of queue.World.
 func (c *Cluster) Reservation(key fleet.Key) *fleet.Reservation { return c.live[key] }
 
+// Reservations is part of queue.World.
+func (c *Cluster) Reservations() iter.Seq[*fleet.Reservation] {
+	return func(yield func(*fleet.Reservation) bool) {
+		for _, r := range c.live {
+			if r.Waiting == nil && !yield(r) {
+				return
+			}
+		}
+	}
+}
+
 // ReservationsIn is part of queue.World.
 func (c *Cluster) ReservationsIn(namespace string) iter.Seq[*fleet.Reservation] {
-	return slices.Values(slices.DeleteFunc(slices.Collect(maps.Values(c.live)), func(r *fleet.Reservation) bool {
-		return r.Namespace != namespace || r.Waiting != nil
-	}))
+	return slices.Values(slices.DeleteFunc(slices.Collect(c.Reservations()), func(r *fleet.Reservation) bool { return r.Namespace != namespace }))
 }
 
 // Account is part of queue.World.
@@ -182,6 +191,9 @@ func (c *Cluster) Grant(waiter *fleet.Reservation, confirmBy time.Time, recheck 
 	}
 	return len(members) > 0
 }
+
+// Search is part of queue.World. It returns when the search has ended, so that a run can be repeated.
+func (c *Cluster) Search(search func(queue.Holdings)) { search(c) }
 
 // HoldOtherGrants is part of queue.World. Nothing else runs during a pass.
 func (*Cluster) HoldOtherGrants() (release func()) { return func() {} }
