@@ -18,9 +18,9 @@ import (
 // Place says where a workload would go, and holds nothing.
 func (s *Service) Place(ctx context.Context, r *pb.PlaceRequest) (*pb.PlaceResponse, error) {
 	asked, errWorkload := readWorkload(ctx, r)
-	whatIf, errWhatIf := convert.Kubelet(r.GetWhatIfKubelet())
+	whatIf, errWhatIf := readWhatIf(r)
 	timeLimit, errTimeLimit := convert.Duration("timeLimit", r.GetTimeLimit())
-	if err := cmp.Or(errWorkload, errTimeLimit, fleet.Under("whatIfKubelet", errWhatIf), checkNodeNames("nodes", r.GetNodes()), convert.Text("name", r.GetName()),
+	if err := cmp.Or(errWorkload, errTimeLimit, errWhatIf, checkNodeNames("nodes", r.GetNodes()), convert.Text("name", r.GetName()),
 		convert.NotNegative("candidates", r.GetCandidates()), fleet.CheckLimit("candidates", int(r.GetCandidates()), MaxCandidates)); err != nil {
 		return nil, err
 	}
@@ -33,7 +33,7 @@ func (s *Service) Place(ctx context.Context, r *pb.PlaceRequest) (*pb.PlaceRespo
 			return visible(key.Namespace) && w.Priority < asked.workload.Priority
 		}
 	}
-	placement, err := s.place(ctx, whatIf, scheduler.PlaceRequest{
+	placement, outcome, err := s.place(ctx, whatIf, scheduler.PlaceRequest{
 		Request: request, Explain: r.GetExplain(), Candidates: int(r.GetCandidates()), Preempt: r.GetPreempt(),
 		TimeLimit: timeLimit, Creator: callerOf(ctx).Name, ByUser: isUser(ctx),
 	})
@@ -44,7 +44,7 @@ func (s *Service) Place(ctx context.Context, r *pb.PlaceRequest) (*pb.PlaceRespo
 		Revision: placement.Revision, Fits: new(placement.NoFit == nil), Members: convert.MembersProto(placement.Members, visible),
 		Nodes:      convert.Map(placement.Verdicts, func(v place.Verdict) *pb.NodeVerdict { return verdictProto(v, visible) }),
 		Candidates: convert.Map(placement.Candidates, func(c place.Candidate) *pb.Candidate { return candidateProto(c, visible) }),
-		Victims:    convert.Map(placement.Victims, refProto), Warnings: asked.withWarnings(placement.Warnings),
+		Victims:    convert.Map(placement.Victims, refProto), Warnings: asked.withWarnings(placement.Warnings), WhatIf: outcome,
 	}
 	if placement.NoFit != nil {
 		out.NoFit = noFitProto(placement.NoFit, visible)
@@ -53,27 +53,24 @@ func (s *Service) Place(ctx context.Context, r *pb.PlaceRequest) (*pb.PlaceRespo
 	return out, nil
 }
 
-// place answers for the fleet as it is or, given settings, for its hardware, empty, under such a kubelet.
-func (s *Service) place(ctx context.Context, whatIf *fleet.KubeletConfig, ask scheduler.PlaceRequest) (*scheduler.Placement, error) {
-	if whatIf == nil {
-		return s.backend.Place(ctx, ask)
+// place answers for the fleet as it is, or for one that a what-if describes.
+func (s *Service) place(ctx context.Context, whatIf capacity.WhatIf, ask scheduler.PlaceRequest) (*scheduler.Placement, *pb.WhatIfOutcome, error) {
+	if whatIf.IsZero() {
+		p, err := s.backend.Place(ctx, ask)
+		return p, nil, err
 	}
 	if err := s.forks.Acquire(ctx, 1); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	defer s.forks.Release(1)
-	snapshot, err := s.backend.Snapshot(ctx)
+	view, err := s.imagine(ctx, whatIf)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	imagined, warnings, err := capacity.WhatIf{Kubelet: whatIf, Nodes: ask.Nodes}.Apply(snapshot.Snapshot)
-	if err != nil {
-		return nil, fleet.Under("whatIfKubelet", err)
-	}
-	p := &scheduler.Placement{Revision: snapshot.Revision}
-	p.Solve(ctx, imagined.Fork(), ask, quota.Account{})
-	p.Warnings = append(warnings, p.Warnings...)
-	return p, ctx.Err()
+	p := &scheduler.Placement{Revision: view.real.Revision, Snapshot: view.real}
+	p.Solve(ctx, view.Fork(), ask, view.account(ask.Workload.Namespace))
+	p.Warnings = append(view.Warnings, p.Warnings...)
+	return p, view.outcome(ctx), ctx.Err()
 }
 
 func refProto(r ledger.Ref) *pb.ReservationRef {

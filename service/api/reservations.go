@@ -198,10 +198,20 @@ func (s *Service) ListReservations(ctx context.Context, r *pb.ListReservationsRe
 	if err := cmp.Or(checkNamespaceFilter(ctx, r.GetNamespace()), errSelector, errPage); err != nil {
 		return nil, err
 	}
-	page, err := s.backend.ListReservations(ctx, history.ReservationFilter{
+	filter := history.ReservationFilter{
 		Namespace: r.GetNamespace(), Selector: selector, Node: r.GetNode(), Manager: r.GetSource(), IncludeEnded: r.GetIncludeEnded(),
 		IncludeWaiting: r.GetIncludeWaiting(), OnlyWaiting: r.GetOnlyWaiting(), Visible: rightsOf(access.FromContext(ctx)).AllowsReservation,
-	}, request)
+	}
+	var page history.Page[*fleet.Reservation]
+	var err error
+	switch since := r.GetEndedSince(); {
+	case since == nil:
+		page, err = s.backend.ListReservations(ctx, filter, request)
+	case since.IsValid():
+		page, err = s.backend.ListWithEnded(ctx, filter, since.AsTime(), request)
+	default:
+		err = fleet.Invalid("endedSince", "is not a time")
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -212,7 +222,7 @@ func (s *Service) ListReservations(ctx context.Context, r *pb.ListReservationsRe
 	}
 	return &pb.ListReservationsResponse{
 		Reservations:  convert.Map(page.Items, func(r *fleet.Reservation) *pb.Reservation { return s.currentProto(ctx, r) }),
-		NextPageToken: page.NextToken, Revision: page.Revision, Epoch: page.Epoch,
+		NextPageToken: page.NextToken, Revision: page.Revision, Epoch: page.Epoch, KeptSince: timeProto(page.KeptSince),
 	}, nil
 }
 

@@ -20,6 +20,14 @@ const (
 	SeveralDomains = "(several)"
 )
 
+// DomainOf returns the value of a node's label, or NoDomain.
+func DomainOf(labels map[string]string, key string) string {
+	if value, ok := labels[key]; ok {
+		return value
+	}
+	return NoDomain
+}
+
 // Domain is the count in one node, socket or domain of a label.
 type Domain struct {
 	Name string
@@ -34,10 +42,7 @@ func (c *Count) By(key string) []Domain {
 		if key == ByNode || key == BySocket {
 			return n.Name
 		}
-		if value, ok := n.Labels[key]; ok {
-			return value
-		}
-		return NoDomain
+		return DomainOf(n.Labels, key)
 	}
 	var rows []Domain
 	inside := map[string]int{}

@@ -51,10 +51,13 @@ func (f *ReservationFilter) matches(r *fleet.Reservation) bool {
 		(f.Node == "" || r.On(f.Node)) && r.Matches(f.Selector) && (f.Visible == nil || f.Visible(r))
 }
 
+// reservationList names the list in its page tokens.
+const reservationList = "reservations"
+
 // ListReservations lists reservations by namespace, name and age. Every page reads the revision of the first.
 func (h *History) ListReservations(ctx context.Context, filter ReservationFilter, ask PageRequest) (Page[*fleet.Reservation], error) {
 	return listing[*fleet.Reservation]{
-		name:    "reservations",
+		name:    reservationList,
 		members: func(r *fleet.Reservation) int { return len(r.Members) },
 		mark: func(r *fleet.Reservation, token *pageToken) {
 			token.Namespace, token.Name, token.Created = r.Namespace, r.Name, r.CreateRevision

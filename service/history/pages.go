@@ -36,6 +36,8 @@ type Page[T any] struct {
 	NextToken string
 	Revision  int64
 	Epoch     string
+	// KeptSince is set where the list was asked to reach further back than history does.
+	KeptSince time.Time
 }
 
 // pageToken says where a list goes on.
@@ -49,6 +51,8 @@ type pageToken struct {
 	Namespace string `json:"s,omitempty"`
 	Name      string `json:"n,omitempty"`
 	Created   int64  `json:"c,omitempty"`
+	// Scanned is set once a list has gone on to the log. It is the last revision that was read there.
+	Scanned *int64 `json:"a,omitempty"`
 }
 
 func (t pageToken) String() string {

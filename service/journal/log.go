@@ -179,6 +179,13 @@ func OldestKept(logs ...*Log) (revision int64) {
 	return revision
 }
 
+// DroppedUntil returns the time of the last change that the log has dropped, or zero.
+func (g *Log) DroppedUntil() time.Time {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	return g.compacted.time
+}
+
 // CompactedError reports that some of the changes after a revision have been dropped.
 type CompactedError struct{ Asked, Oldest int64 }
 

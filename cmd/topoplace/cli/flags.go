@@ -7,17 +7,17 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"github.com/topoplace/topoplace/service/agent"
 
 	"github.com/topoplace/topoplace/cmd/topoplace/output"
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/agent"
 )
 
-// AddOutputFlag gives a command -o table|json|yaml.
+// AddOutputFlag gives a command -o table|wide|json|yaml.
 func AddOutputFlag(cmd *cobra.Command) *output.Format {
 	format := output.FormatTable
-	cmd.Flags().VarP(&format, "output", "o", "table, json or yaml")
-	CompleteFlag(cmd, "output", string(output.FormatTable), string(output.FormatJSON), string(output.FormatYAML))
+	cmd.Flags().VarP(&format, "output", "o", "table, wide, json or yaml")
+	CompleteFlag(cmd, "output", string(output.FormatTable), string(output.FormatWide), string(output.FormatJSON), string(output.FormatYAML))
 	return &format
 }
 
@@ -50,7 +50,7 @@ func AddNodeFlag(a *App, cmd *cobra.Command, node *string) {
 }
 
 // singleFlags choose what a command acts on. Given twice, one would silently lose its first value.
-var singleFlags = []string{"namespace", "selector", "node", "source", "by", "filename", "slices"}
+var singleFlags = []string{"namespace", "selector", "node", "source", "by", "filename", "slices", "without"}
 
 // singleValue is a flag's value that cannot be replaced by another.
 type singleValue struct {

@@ -3,6 +3,7 @@ package clientcmd
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/topoplace/topoplace/cmd/topoplace/cli"
 	"github.com/topoplace/topoplace/cmd/topoplace/output"
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/client"
 )
 
@@ -25,21 +27,27 @@ totals alone would promise, and the difference, which is fragmentation.
 Without one, it shows what is allocated, free and stranded. Stranded is the part
 of what is free that the fleet's recent workloads could not use.`,
 		Example: `  topoplace capacity --gpu 4 --cpu 32 --alignment single-numa-node --by rack
-  topoplace capacity
+  topoplace capacity --gpu 8 --add 20:gpu-7
+  topoplace capacity --without rack=r4
+  topoplace capacity --by rack
   topoplace capacity --by socket -l rack=r1
   topoplace capacity gpu-7`,
 		Args: cobra.MaximumNArgs(1),
 	}
 	workload := addWorkloadFlags(cmd)
-	by := cmd.Flags().String("by", "", "break down by node or socket; with a workload also by any node `label`, without one also by numa")
+	by := cmd.Flags().String("by", "", "break down by node, socket or any node `label`; without a workload also by numa")
 	cli.CompleteFlag(cmd, "by", "node", "socket", "numa", "rack")
-	format := cli.AddOutputFlag(cmd)
+	whatIfFlags, format := addWhatIfFlags(cmd), cli.AddOutputFlag(cmd)
 	cmd.RunE = a.Online(func(ctx context.Context, c *client.Client, args []string) error {
+		whatIf, kubelet, err := whatIfFlags.read(a)
+		if err != nil {
+			return err
+		}
 		// A selector alone picks nodes, and describes no workload.
 		selectorFlag := cmd.Flags().Lookup("selector")
 		selectorFlag.Changed = false
 		if !workload.given() {
-			request := &pb.GetFragmentationRequest{LabelSelector: workload.selector, Node: strings.Join(args, "")}
+			request := &pb.GetFragmentationRequest{LabelSelector: workload.selector, Node: strings.Join(args, ""), WhatIf: whatIf, WhatIfKubelet: kubelet}
 			return showFragmentation(ctx, a, c, request, *by, *format)
 		}
 		if len(args) > 0 {
@@ -49,7 +57,7 @@ of what is free that the fleet's recent workloads could not use.`,
 		if err != nil {
 			return err
 		}
-		return showSlots(ctx, a, c, &pb.GetCapacityRequest{Workload: in.Workload, Namespace: in.Namespace, By: *by}, *format)
+		return showSlots(ctx, a, c, &pb.GetCapacityRequest{Workload: in.Workload, Namespace: in.Namespace, By: *by, WhatIf: whatIf, WhatIfKubelet: kubelet}, *format)
 	})
 	return cmd
 }
@@ -73,7 +81,10 @@ func showSlots(ctx context.Context, a *cli.App, c *client.Client, request *pb.Ge
 			row(d.Name, d.GetSlots(), d.GetSlotsByTotals(), exact)
 		}
 		row("(fleet)", reply.GetSlots(), reply.GetSlotsByTotals(), exact)
-		t.Write(a.Stdout)
+		a.PrintWhatIf(request, reply.GetWhatIf(), format, func() {
+			t.Write(a.Stdout)
+			a.PrintSlotChange(reply)
+		})
 	})
 }
 
@@ -82,22 +93,31 @@ func showFragmentation(ctx context.Context, a *cli.App, c *client.Client, reques
 		by = "numa"
 	}
 	if !slices.Contains([]string{"", "node", "socket", "numa"}, by) {
-		return cli.UsageErrorf("without a workload, --by takes node, socket or numa; to see one domain, use -l %s=VALUE", by)
+		request.By = by
 	}
-	reply, err := fetchFragmentation(ctx, c, request, by != "" || format != output.FormatTable)
+	reply, err := fetchFragmentation(ctx, c, request, by != request.By || !format.ForPeople())
 	if err != nil {
 		return err
 	}
-	return a.Print(format, reply, func() {
+	a.Warn(reply.Warnings...)
+	if len(reply.Domains) == 1 && reply.Domains[0].Name == capacity.NoDomain {
+		a.Warn(fmt.Sprintf("no node has the label %q", by))
+	}
+	table := func() {
 		switch {
+		case len(reply.Domains) > 0:
+			output.DomainUseTable(reply, by).Write(a.Stdout)
 		case len(reply.Total) > 0:
 			output.FragmentationTable(reply, by).Write(a.Stdout)
+		case reply.GetWhatIf().GetRemovedNodes() > 0:
+			a.Notef("No node is left.")
 		case request.LabelSelector != "":
 			a.Notef("No node matches %s.", output.Printable(request.LabelSelector))
 		default:
 			a.Notef("No nodes found. Report one with 'topoplace agent'.")
 		}
-	})
+	}
+	return a.Print(format, reply, func() { a.PrintWhatIf(request, reply.GetWhatIf(), format, table) })
 }
 
 // fetchFragmentation returns the totals, and if asked every page of nodes.

@@ -29,7 +29,7 @@ It changes nothing. The exit status is 3 if the plan falls short.`,
 	request := &pb.PlanRepackRequest{}
 	cmd.Flags().Int32Var(&request.Slots, "slots", 1, "how many slots there should be afterwards")
 	cmd.Flags().Int32Var(&request.MaxMoves, "max-moves", 0, "the most moves (default 20)")
-	format := cli.AddOutputFlag(cmd)
+	whatIf, format := addWhatIfFlags(cmd), cli.AddOutputFlag(cmd)
 	cmd.RunE = a.Online(func(ctx context.Context, c *client.Client, _ []string) error {
 		if request.Slots < 1 {
 			return cli.UsageErrorf("--slots must be at least 1")
@@ -39,11 +39,18 @@ It changes nothing. The exit status is 3 if the plan falls short.`,
 			return err
 		}
 		request.Workload, request.Namespace = in.Workload, in.Namespace
+		request.WhatIf, request.WhatIfKubelet, err = whatIf.read(a)
+		if err != nil {
+			return err
+		}
 		plan, err := c.PlanRepack(ctx, request)
 		if err != nil {
 			return err
 		}
-		if err := a.Print(*format, plan, func() { a.PrintRepackPlan(plan, request.Slots) }); err != nil || plan.GetComplete() {
+		a.Warn(plan.GetWarnings()...)
+		if err := a.Print(*format, plan, func() {
+			a.PrintWhatIf(request, plan.GetWhatIf(), *format, func() { a.PrintRepackPlan(plan, request.Slots) })
+		}); err != nil || plan.GetComplete() {
 			return err
 		}
 		return &cli.ExitError{Status: cli.ExitNoFit}

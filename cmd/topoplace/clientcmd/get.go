@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/topoplace/topoplace/cmd/topoplace/cli"
 	"github.com/topoplace/topoplace/cmd/topoplace/output"
@@ -25,6 +26,7 @@ type getter struct {
 	withoutHeadings                     bool
 	columns                             output.LabelColumns
 	revision                            int64
+	since                               cli.PastTime
 }
 
 // flagKinds says which kinds each flag applies to. Any other use is refused, not ignored.
@@ -38,6 +40,7 @@ var flagKinds = []struct {
 	{"node", []objectKind{kindReservation}, true},
 	{"source", []objectKind{kindReservation}, true},
 	{"ended", []objectKind{kindReservation}, false},
+	{"since", []objectKind{kindReservation}, true},
 	{"waiting", []objectKind{kindReservation}, false},
 	{"revision", []objectKind{kindNode}, false},
 	{"full", []objectKind{kindNode}, false},
@@ -50,7 +53,8 @@ func Get(a *cli.App) *cobra.Command {
 		Short: "List nodes, reservations or quotas",
 		Example: `  topoplace get nodes -l 'rack in (r1,r2)' -L rack
   topoplace get node gpu-7 --revision 42 -o yaml
-  topoplace get reservations -A --node gpu-7`,
+  topoplace get reservations -A --node gpu-7
+  topoplace get reservations --ended --since 7d`,
 		ValidArgsFunction: completeKindAndNames(a, "nodes", "reservations", "quotas"),
 	}
 	g := getter{App: a, format: cli.AddOutputFlag(cmd)}
@@ -59,7 +63,8 @@ func Get(a *cli.App) *cobra.Command {
 	flags.BoolVarP(&g.allNamespaces, "all-namespaces", "A", false, "list the reservations of every namespace")
 	flags.StringVar(&g.node, "node", "", "only reservations with a member on the node of this `name`")
 	flags.StringVar(&g.source, "source", "", "only reservations that this `source` manages, such as run or slurm")
-	flags.BoolVar(&g.ended, "ended", false, "also list reservations that ended recently")
+	flags.BoolVar(&g.ended, "ended", false, "also list the reservations that have ended, as far back as history is kept")
+	flags.Var(&g.since, "since", "as --ended, but only those that ended since a `time`: 36h, 7d, 2026-11-01 or RFC 3339")
 	flags.BoolVar(&g.waiting, "waiting", false, "also list the requests that wait for room")
 	flags.Int64Var(&g.revision, "revision", 0, "read the named nodes as they were at this `revision`")
 	flags.BoolVar(&g.full, "full", false, "with -o json or yaml, list each node's hardware and members too")
@@ -137,15 +142,29 @@ func (g *getter) reservations(ctx context.Context, c *client.Client, names []str
 	}
 	if len(names) == 0 {
 		request := &pb.ListReservationsRequest{
-			Namespace: namespace, LabelSelector: g.selector, Node: g.node, Source: g.source, IncludeEnded: g.ended, IncludeWaiting: g.waiting,
+			Namespace: namespace, LabelSelector: g.selector, Node: g.node, Source: g.source, IncludeWaiting: g.waiting,
+		}
+		if g.ended || !g.since.IsZero() {
+			request.EndedSince = timestamppb.New(g.since.Time)
 		}
 		var err error
 		list, err = c.AllReservations(ctx, request)
 		if err != nil {
 			return err
 		}
+		noteKeptSince(g.App, list)
+		// The server lists those that have ended last, in the order in which they ended.
+		slices.SortStableFunc(list.Reservations, func(a, b *pb.Reservation) int {
+			return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name), cmp.Compare(a.Revision, b.Revision))
+		})
 	}
 	return cmp.Or(printFound(g, names, list, list.GetReservations(), g.columns.ReservationTable(list.GetReservations(), namespace), none), failed)
+}
+
+func noteKeptSince(a *cli.App, list *pb.ListReservationsResponse) {
+	if since := list.GetKeptSince(); since != nil {
+		a.Notef("Reservations that ended before %s are no longer kept.", output.LocalTime(since))
+	}
 }
 
 func getReservation(ctx context.Context, a *cli.App, c *client.Client, name string) (*pb.Reservation, error) {

@@ -1,5 +1,5 @@
 // Package clientcmd has the commands that people use on a fleet: they place
-// workloads, look at the ledger and change it. All but simulate call a server.
+// workloads, look at the ledger and change it. All but simulate and why call a server.
 package clientcmd
 
 import (
@@ -10,7 +10,6 @@ import (
 
 	"github.com/topoplace/topoplace/cmd/topoplace/cli"
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
-	"github.com/topoplace/topoplace/service/agent/kubeletconfig"
 	"github.com/topoplace/topoplace/service/client"
 )
 
@@ -25,6 +24,7 @@ The exit status is 0 if it fits, 3 if it does not, and 4 if the search gave up.`
 		Example: `  topoplace place --cpu 8 --memory 32Gi --gpu 2 --alignment single-numa-node
   topoplace place --cpu 16 --gpu 4 --count 8 --within rack
   topoplace place -f pod.yaml --explain
+  topoplace place -f job.yaml --add 16:gpu-7:rack=r9
   helm template ./chart | topoplace place -f -`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -36,9 +36,7 @@ The exit status is 0 if it fits, 3 if it does not, and 4 if the search gave up.`
 	flags.Int32Var(&request.Candidates, "candidates", 0, "list this `number` of the best nodes, with their scores")
 	flags.StringSliceVar(&request.Nodes, "nodes", nil, "consider only the nodes of these `names`")
 	flags.BoolVar(&request.Preempt, "preempt", false, "if nothing fits, name reservations of lower priority whose release makes room")
-	kubeletConfig := flags.String("kubelet-config", "", "answer as if every machine were empty and its kubelet had this configuration `file`")
-	kubeletVersion := flags.String("kubelet-version", "", "the `version` of the kubelet in --kubelet-config, such as 1.31 (default: each node's own)")
-	dropIns := flags.String("kubelet-config-dir", "", "a `folder` of drop-in files to lay over --kubelet-config")
+	whatIf := addWhatIfFlags(cmd)
 	cli.CompleteFlagWith(cmd, "nodes", a.CompleteNodes)
 
 	cmd.RunE = a.Online(func(ctx context.Context, c *client.Client, _ []string) error {
@@ -47,7 +45,7 @@ The exit status is 0 if it fits, 3 if it does not, and 4 if the search gave up.`
 			return err
 		}
 		request.Workload, request.Namespace, request.Name = in.Workload, in.Namespace, in.Name
-		request.WhatIfKubelet, err = readWhatIfKubelet(a, *kubeletConfig, *dropIns, *kubeletVersion)
+		request.WhatIf, request.WhatIfKubelet, err = whatIf.read(a)
 		if err != nil {
 			return err
 		}
@@ -57,28 +55,16 @@ The exit status is 0 if it fits, 3 if it does not, and 4 if the search gave up.`
 		}
 		a.Warn(answer.GetWarnings()...)
 		answer.Warnings = slices.Concat(in.Warnings, answer.GetWarnings())
-		if err := a.Print(*format, answer, func() { a.PrintPlacement(answer, request.GetPreempt()) }); err != nil || answer.GetFits() {
+		if err := a.Print(*format, answer, func() {
+			view := memberView(ctx, c, *format, in.Workload, answer.GetMembers())
+			view.LabelAdded(request.GetWhatIf(), answer.GetWhatIf())
+			a.PrintWhatIf(request, answer.GetWhatIf(), *format, func() { a.PrintPlacement(answer, request.GetPreempt(), view) })
+		}); err != nil || answer.GetFits() {
 			return err
 		}
 		return noFitExit(answer.GetNoFit())
 	})
 	return cmd
-}
-
-func readWhatIfKubelet(a *cli.App, path, dropIns, version string) (*pb.KubeletSettings, error) {
-	if path == "" && dropIns == "" && version == "" {
-		return nil, nil
-	}
-	if path == "" {
-		return nil, cli.UsageErrorf("--kubelet-config-dir and --kubelet-version need --kubelet-config")
-	}
-	settings, warnings, err := kubeletconfig.Load(kubeletconfig.Sources{File: path, DropInDir: dropIns})
-	if err != nil {
-		return nil, cli.UsageErrorf("--kubelet-config: %w", err)
-	}
-	a.Warn(warnings...)
-	settings.Version = version
-	return settings, nil
 }
 
 func noFitExit(noFit *pb.NoFit) error {

@@ -81,7 +81,7 @@ The exit status is 3 if the workload does not fit, and 4 if the search gave up.`
 		if err != nil {
 			return err
 		}
-		return a.PrintGrant(*format, reservation, warnings)
+		return a.PrintGrant(*format, reservation, warnings, memberView(ctx, c, *format, reservation.GetWorkload(), reservation.GetMembers()))
 	})
 	return cmd
 }

@@ -20,7 +20,7 @@ func Resize(a *cli.App) *cobra.Command {
 		Use:   "resize NAME",
 		Short: "Add, drop or replace members of a gang, and move no other",
 		Long: `Add, drop or replace members of a gang in one commit, under the gang's own rules.
-Every other member keeps its rank, its node and its devices.`,
+Every other member keeps its rank, its node and its devices, and is shown only with -o wide.`,
 		Example: `  topoplace resize train --count 12
   topoplace resize train --count workers=12
   topoplace resize train --replace-node gpu-7
@@ -52,13 +52,24 @@ Every other member keeps its rank, its node and its devices.`,
 		if len(request.GetReplace())+len(request.GetDrop()) > 0 && request.GetRequestId() == "" {
 			request.RequestId = rand.Text()
 		}
-		reservation, err := c.Resize(ctx, request)
-		if err != nil {
-			return err
-		}
-		return a.PrintGrant(*format, reservation, nil)
+		return resize(ctx, a, c, request, *format)
 	})
 	return cmd
+}
+
+// resize shows only the members that changed, unless the format asks for all.
+func resize(ctx context.Context, a *cli.App, c *client.Client, request *pb.ResizeRequest, format output.Format) error {
+	before, errBefore := c.GetReservation(ctx, &pb.GetReservationRequest{Namespace: request.GetNamespace(), Name: request.GetName()})
+	after, err := c.Resize(ctx, request)
+	if err != nil {
+		return err
+	}
+	if format != output.FormatTable || errBefore != nil || before.GetUid() != after.GetUid() {
+		return a.PrintGrant(format, after, nil, output.MemberView{})
+	}
+	change := output.CompareMembers(before.GetMembers(), after.GetMembers())
+	a.PrintResize(after, change, memberView(ctx, c, format, after.GetWorkload(), change.Placed))
+	return nil
 }
 
 // setCounts reads [GROUP=]COUNT words, and looks up the group where none is named.

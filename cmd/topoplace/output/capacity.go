@@ -41,6 +41,17 @@ func FragmentationTable(reply *pb.GetFragmentationResponse, by string) *Table {
 	return t.DropEmpty("NODE", "SOCKET", "NUMA", "RAN OUT FIRST")
 }
 
+// DomainUseTable lists what is allocated, free and stranded for each value of a label.
+func DomainUseTable(reply *pb.GetFragmentationResponse, key string) *Table {
+	t := NewTable(labelHeading(key), "NODES", "RESOURCE", "ALLOCATED", "FREE", "STRANDED")
+	for _, d := range reply.Domains {
+		for _, u := range d.Total {
+			t.Row(d.Name, Decimal(d.Nodes), u.Resource, roughAmount(u.Resource, u.Allocated), roughAmount(u.Resource, u.Free), roughAmount(u.Resource, u.Stranded))
+		}
+	}
+	return t
+}
+
 // roughAmount keeps one decimal of a quantity: stranded amounts are estimates.
 func roughAmount(resource, quantity string) string {
 	value, err := convert.Quantity(resource, quantity)

@@ -31,16 +31,16 @@ func (c LabelColumns) NodeTable(nodes []*pb.Node) *Table {
 
 // ReservationTable lists reservations, with the namespaces of those that are not in the given one.
 func (c LabelColumns) ReservationTable(reservations []*pb.Reservation, namespace string) *Table {
-	t := c.newTable("NAMESPACE", "NAME", "STATE", "MEMBERS", "NODES", "EXPIRES", "SOURCE", "AGE")
+	t := c.newTable("NAMESPACE", "NAME", "STATE", "MEMBERS", "NODES", "EXPIRES", "SOURCE", "AGE", "ENDED")
 	for _, r := range reservations {
 		shown := r.GetNamespace()
 		if shown == namespace {
 			shown = ""
 		}
 		c.addRow(t, reservationLabels(r), shown, r.GetName(), reservationCondition(r), Decimal(len(r.GetMembers())), nodeList(r.GetMembers()),
-			holdLeft(r), r.GetSource(), ageOf(r.GetCreateTime()))
+			holdLeft(r), r.GetSource(), ageOf(r.GetCreateTime()), LocalTime(r.GetEndTime()))
 	}
-	return t.DropEmpty("NAMESPACE", "EXPIRES", "SOURCE")
+	return t.DropEmpty("NAMESPACE", "EXPIRES", "SOURCE", "ENDED")
 }
 
 // reservationLabels are those that a selector sees: the groups', and over them the reservation's own.
@@ -53,10 +53,15 @@ func reservationLabels(r *pb.Reservation) map[string]string {
 	return labels
 }
 
+// labelHeading is a label's key without its domain.
+func labelHeading(key string) string {
+	return Printable(strings.ToUpper(key[strings.LastIndex(key, "/")+1:]))
+}
+
 // newTable adds the label columns that were asked for.
 func (c LabelColumns) newTable(headings ...string) *Table {
 	for _, key := range c.Keys {
-		headings = append(headings, Printable(strings.ToUpper(key[strings.LastIndex(key, "/")+1:])))
+		headings = append(headings, labelHeading(key))
 	}
 	if c.All {
 		headings = append(headings, "LABELS")

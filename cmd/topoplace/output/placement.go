@@ -12,17 +12,19 @@ import (
 // This file prints the solver's answers: where members go, or why they do not.
 
 // printMembers lists members, and below them whatever does not fit on one line.
-func (p *Printer) printMembers(members []*pb.Member) {
-	if len(members) == 0 {
+func (p *Printer) printMembers(members []*pb.Member, view MemberView) {
+	switch {
+	case len(members) == 0:
 		return
+	case view.Labels != nil:
+		view.domainTable(members).Write(p.Stdout)
+		nodes := distinct(members, (*pb.Member).GetNode)
+		p.Printf("\n%s on %s. -o wide lists each with its CPUs and devices.\n", Counted(len(members), "member"), Counted(len(nodes), "node"))
+	default:
+		view.memberTable(members).Write(p.Stdout)
+		p.printSection("Containers", containerTable(members))
+		p.printSection("Device pairs", pairTable(members))
 	}
-	t := NewTable("MEMBER", "NODE", "NUMA", "CPUS", "MEMORY", "DEVICES", "ALIGNMENT", "CERTAINTY")
-	for _, m := range members {
-		t.Row(memberName(m), m.GetNode(), idList(m.GetNuma()), memberCPUs(m), memberMemory(m), memberDevices(m), m.GetAlignment(), m.GetCertainty())
-	}
-	t.DropEmpty("NUMA", "MEMORY", "DEVICES").Write(p.Stdout)
-	p.printSection("Containers", containerTable(members))
-	p.printSection("Device pairs", pairTable(members))
 	p.printRemarks("Caveats", members, (*pb.Member).GetCaveats)
 	p.printRemarks("Degraded", members, (*pb.Member).GetDegraded)
 }
@@ -100,7 +102,7 @@ func (p *Printer) printRemarks(title string, members []*pb.Member, remarksOf fun
 		p.Printf("\n%s:\n", title)
 	}
 	for _, remark := range order {
-		who := "member " + JoinEach(about[remark], ", ", memberName) + ": "
+		who := "member " + rankRanges(about[remark]) + ": "
 		if len(about[remark]) == len(members) {
 			who = ""
 		}
@@ -160,12 +162,12 @@ func scoreHeading(score *pb.Score) string {
 }
 
 // PrintPlacement says where a workload would go, or why it would not.
-func (p *Printer) PrintPlacement(answer *pb.PlaceResponse, preempt bool) {
+func (p *Printer) PrintPlacement(answer *pb.PlaceResponse, preempt bool, view MemberView) {
 	switch {
 	case answer.GetFits() && len(answer.GetMembers()) == 0:
 		p.Printf("The workload has no members, so it needs no room.\n")
 	case answer.GetFits():
-		p.printMembers(answer.GetMembers())
+		p.printMembers(answer.GetMembers(), view)
 	default:
 		p.Printf("The workload %s\n", NoFitSentence(answer.GetNoFit()))
 	}

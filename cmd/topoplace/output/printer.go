@@ -31,11 +31,16 @@ type Format string
 // The formats.
 const (
 	FormatTable Format = "table"
-	FormatJSON  Format = "json"
-	FormatYAML  Format = "yaml"
+	// FormatWide is a table that lists every member of a gang.
+	FormatWide Format = "wide"
+	FormatJSON Format = "json"
+	FormatYAML Format = "yaml"
 )
 
 func (f *Format) String() string { return string(*f) }
+
+// ForPeople reports whether the format is a table.
+func (f Format) ForPeople() bool { return f == FormatTable || f == FormatWide }
 
 // Type names the flag's value in --help.
 func (f *Format) Type() string { return "format" }
@@ -43,20 +48,17 @@ func (f *Format) Type() string { return "format" }
 // Set reads the flag.
 func (f *Format) Set(text string) error {
 	switch format := Format(text); format {
-	case FormatTable, FormatJSON, FormatYAML:
+	case FormatTable, FormatWide, FormatJSON, FormatYAML:
 		*f = format
-	case "wide":
-		// kubectl's users type this. Tables always have every column.
-		*f = FormatTable
 	default:
-		return errors.New("choose table, json or yaml")
+		return errors.New("choose table, wide, json or yaml")
 	}
 	return nil
 }
 
 // Print writes a message as the REST API spells it, or calls forPeople for the table format.
 func (p *Printer) Print(format Format, message proto.Message, forPeople func()) error {
-	if format == FormatTable {
+	if format.ForPeople() {
 		forPeople()
 		return nil
 	}

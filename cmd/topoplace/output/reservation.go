@@ -36,7 +36,7 @@ func (p *Printer) PrintReservation(r *pb.Reservation, events []*pb.Event) error 
 	}
 	if len(r.GetMembers()) > 0 {
 		p.Printf("\n")
-		p.printMembers(r.GetMembers())
+		p.printMembers(r.GetMembers(), MemberView{})
 	}
 	// The name's earlier owners have events too.
 	p.printSection("Events", EventTable(slices.DeleteFunc(events, func(e *pb.Event) bool {
@@ -67,16 +67,16 @@ func EventTable(events []*pb.Event) *Table {
 	return t.DropEmpty("BY")
 }
 
-// PrintGrant prints a reservation that has just been made or resized.
+// PrintGrant prints a reservation that has just been made.
 // earlier are warnings that have been printed, but that the server did not see.
-func (p *Printer) PrintGrant(format Format, r *pb.Reservation, earlier []string) error {
+func (p *Printer) PrintGrant(format Format, r *pb.Reservation, earlier []string, view MemberView) error {
 	p.Warn(r.GetWarnings()...)
 	r.Warnings = slices.Concat(earlier, r.GetWarnings())
 	return p.Print(format, r, func() {
 		p.PrintState(r)
 		if len(r.GetMembers()) > 0 {
 			p.Printf("\n")
-			p.printMembers(r.GetMembers())
+			p.printMembers(r.GetMembers(), view)
 		}
 	})
 }

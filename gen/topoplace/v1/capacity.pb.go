@@ -34,6 +34,10 @@ type GetCapacityRequest struct {
 	By string `protobuf:"bytes,4,opt,name=by,proto3" json:"by,omitempty"`
 	// Counts only nodes that match this selector, in kubectl's syntax.
 	LabelSelector string `protobuf:"bytes,5,opt,name=label_selector,json=labelSelector,proto3" json:"label_selector,omitempty"`
+	// Answers for a fleet with nodes added or taken away.
+	WhatIf *WhatIf `protobuf:"bytes,20,opt,name=what_if,json=whatIf,proto3" json:"what_if,omitempty"`
+	// Answers as if every machine were empty and ran a kubelet with these settings.
+	WhatIfKubelet *KubeletSettings `protobuf:"bytes,21,opt,name=what_if_kubelet,json=whatIfKubelet,proto3" json:"what_if_kubelet,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -103,6 +107,20 @@ func (x *GetCapacityRequest) GetLabelSelector() string {
 	return ""
 }
 
+func (x *GetCapacityRequest) GetWhatIf() *WhatIf {
+	if x != nil {
+		return x.WhatIf
+	}
+	return nil
+}
+
+func (x *GetCapacityRequest) GetWhatIfKubelet() *KubeletSettings {
+	if x != nil {
+		return x.WhatIfKubelet
+	}
+	return nil
+}
+
 // How many more of a workload fit now, holds included.
 type GetCapacityResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -119,9 +137,15 @@ type GetCapacityResponse struct {
 	// The breakdown that was asked for, by name.
 	Domains []*DomainCapacity `protobuf:"bytes,6,rep,name=domains,proto3" json:"domains,omitempty"`
 	// Why a count is not exact, and likely mistakes in the request.
-	Warnings      []string `protobuf:"bytes,7,rep,name=warnings,proto3" json:"warnings,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Warnings []string `protobuf:"bytes,7,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// What the request's what_if changed.
+	WhatIf *WhatIfOutcome `protobuf:"bytes,20,opt,name=what_if,json=whatIf,proto3" json:"what_if,omitempty"`
+	// With a what-if: the slots of the real fleet.
+	SlotsUnchanged *int32 `protobuf:"varint,21,opt,name=slots_unchanged,json=slotsUnchanged,proto3,oneof" json:"slots_unchanged,omitempty"`
+	// With a what-if that displaces work: the slots that are left once that work has its new places.
+	SlotsAfterRelocation *int32 `protobuf:"varint,22,opt,name=slots_after_relocation,json=slotsAfterRelocation,proto3,oneof" json:"slots_after_relocation,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *GetCapacityResponse) Reset() {
@@ -203,6 +227,27 @@ func (x *GetCapacityResponse) GetWarnings() []string {
 	return nil
 }
 
+func (x *GetCapacityResponse) GetWhatIf() *WhatIfOutcome {
+	if x != nil {
+		return x.WhatIf
+	}
+	return nil
+}
+
+func (x *GetCapacityResponse) GetSlotsUnchanged() int32 {
+	if x != nil && x.SlotsUnchanged != nil {
+		return *x.SlotsUnchanged
+	}
+	return 0
+}
+
+func (x *GetCapacityResponse) GetSlotsAfterRelocation() int32 {
+	if x != nil && x.SlotsAfterRelocation != nil {
+		return *x.SlotsAfterRelocation
+	}
+	return 0
+}
+
 // Slots in one node, socket or domain.
 type DomainCapacity struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -277,7 +322,13 @@ type GetFragmentationRequest struct {
 	// The most nodes on a page. Zero is the server's default.
 	PageSize int32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The previous page's token.
-	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Also sums the nodes by the values of this label.
+	By string `protobuf:"bytes,5,opt,name=by,proto3" json:"by,omitempty"`
+	// Answers for a fleet with nodes added or taken away.
+	WhatIf *WhatIf `protobuf:"bytes,20,opt,name=what_if,json=whatIf,proto3" json:"what_if,omitempty"`
+	// Answers as if every machine were empty and ran a kubelet with these settings.
+	WhatIfKubelet *KubeletSettings `protobuf:"bytes,21,opt,name=what_if_kubelet,json=whatIfKubelet,proto3" json:"what_if_kubelet,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -340,6 +391,27 @@ func (x *GetFragmentationRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *GetFragmentationRequest) GetBy() string {
+	if x != nil {
+		return x.By
+	}
+	return ""
+}
+
+func (x *GetFragmentationRequest) GetWhatIf() *WhatIf {
+	if x != nil {
+		return x.WhatIf
+	}
+	return nil
+}
+
+func (x *GetFragmentationRequest) GetWhatIfKubelet() *KubeletSettings {
+	if x != nil {
+		return x.WhatIfKubelet
+	}
+	return nil
+}
+
 // What is allocated, free and stranded.
 type GetFragmentationResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -351,6 +423,12 @@ type GetFragmentationResponse struct {
 	Nodes []*NodeFragmentation `protobuf:"bytes,3,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	// Fetches the next page. Empty on the last.
 	NextPageToken string `protobuf:"bytes,4,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// On the first page, the sums that were asked for, by name.
+	Domains []*DomainFragmentation `protobuf:"bytes,5,rep,name=domains,proto3" json:"domains,omitempty"`
+	// Nodes that a what-if left out, and likely mistakes in the request.
+	Warnings []string `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// On the first page, what the request's what_if changed.
+	WhatIf        *WhatIfOutcome `protobuf:"bytes,20,opt,name=what_if,json=whatIf,proto3" json:"what_if,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -413,6 +491,91 @@ func (x *GetFragmentationResponse) GetNextPageToken() string {
 	return ""
 }
 
+func (x *GetFragmentationResponse) GetDomains() []*DomainFragmentation {
+	if x != nil {
+		return x.Domains
+	}
+	return nil
+}
+
+func (x *GetFragmentationResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+func (x *GetFragmentationResponse) GetWhatIf() *WhatIfOutcome {
+	if x != nil {
+		return x.WhatIf
+	}
+	return nil
+}
+
+// The use of the nodes that share a label's value.
+type DomainFragmentation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The value, or "(none)" for the nodes without the label.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The number of nodes.
+	Nodes int32 `protobuf:"varint,2,opt,name=nodes,proto3" json:"nodes,omitempty"`
+	// Their sums.
+	Total         []*ResourceUse `protobuf:"bytes,3,rep,name=total,proto3" json:"total,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DomainFragmentation) Reset() {
+	*x = DomainFragmentation{}
+	mi := &file_topoplace_v1_capacity_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DomainFragmentation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DomainFragmentation) ProtoMessage() {}
+
+func (x *DomainFragmentation) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_v1_capacity_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DomainFragmentation.ProtoReflect.Descriptor instead.
+func (*DomainFragmentation) Descriptor() ([]byte, []int) {
+	return file_topoplace_v1_capacity_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *DomainFragmentation) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *DomainFragmentation) GetNodes() int32 {
+	if x != nil {
+		return x.Nodes
+	}
+	return 0
+}
+
+func (x *DomainFragmentation) GetTotal() []*ResourceUse {
+	if x != nil {
+		return x.Total
+	}
+	return nil
+}
+
 // One node's use.
 type NodeFragmentation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -430,7 +593,7 @@ type NodeFragmentation struct {
 
 func (x *NodeFragmentation) Reset() {
 	*x = NodeFragmentation{}
-	mi := &file_topoplace_v1_capacity_proto_msgTypes[5]
+	mi := &file_topoplace_v1_capacity_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -442,7 +605,7 @@ func (x *NodeFragmentation) String() string {
 func (*NodeFragmentation) ProtoMessage() {}
 
 func (x *NodeFragmentation) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_capacity_proto_msgTypes[5]
+	mi := &file_topoplace_v1_capacity_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -455,7 +618,7 @@ func (x *NodeFragmentation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeFragmentation.ProtoReflect.Descriptor instead.
 func (*NodeFragmentation) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_capacity_proto_rawDescGZIP(), []int{5}
+	return file_topoplace_v1_capacity_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *NodeFragmentation) GetName() string {
@@ -501,7 +664,7 @@ type PartFragmentation struct {
 
 func (x *PartFragmentation) Reset() {
 	*x = PartFragmentation{}
-	mi := &file_topoplace_v1_capacity_proto_msgTypes[6]
+	mi := &file_topoplace_v1_capacity_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -513,7 +676,7 @@ func (x *PartFragmentation) String() string {
 func (*PartFragmentation) ProtoMessage() {}
 
 func (x *PartFragmentation) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_capacity_proto_msgTypes[6]
+	mi := &file_topoplace_v1_capacity_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -526,7 +689,7 @@ func (x *PartFragmentation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartFragmentation.ProtoReflect.Descriptor instead.
 func (*PartFragmentation) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_capacity_proto_rawDescGZIP(), []int{6}
+	return file_topoplace_v1_capacity_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *PartFragmentation) GetId() int32 {
@@ -567,7 +730,7 @@ type ResourceUse struct {
 
 func (x *ResourceUse) Reset() {
 	*x = ResourceUse{}
-	mi := &file_topoplace_v1_capacity_proto_msgTypes[7]
+	mi := &file_topoplace_v1_capacity_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -579,7 +742,7 @@ func (x *ResourceUse) String() string {
 func (*ResourceUse) ProtoMessage() {}
 
 func (x *ResourceUse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_capacity_proto_msgTypes[7]
+	mi := &file_topoplace_v1_capacity_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -592,7 +755,7 @@ func (x *ResourceUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceUse.ProtoReflect.Descriptor instead.
 func (*ResourceUse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_capacity_proto_rawDescGZIP(), []int{7}
+	return file_topoplace_v1_capacity_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ResourceUse) GetResource() string {
@@ -635,14 +798,18 @@ type PlanRepackRequest struct {
 	// How many slots there should be afterwards. The default is 1.
 	Slots int32 `protobuf:"varint,4,opt,name=slots,proto3" json:"slots,omitempty"`
 	// The most moves. Zero is the server's default.
-	MaxMoves      int32 `protobuf:"varint,5,opt,name=max_moves,json=maxMoves,proto3" json:"max_moves,omitempty"`
+	MaxMoves int32 `protobuf:"varint,5,opt,name=max_moves,json=maxMoves,proto3" json:"max_moves,omitempty"`
+	// Answers for a fleet with nodes added or taken away.
+	WhatIf *WhatIf `protobuf:"bytes,20,opt,name=what_if,json=whatIf,proto3" json:"what_if,omitempty"`
+	// Answers as if every machine were empty and ran a kubelet with these settings.
+	WhatIfKubelet *KubeletSettings `protobuf:"bytes,21,opt,name=what_if_kubelet,json=whatIfKubelet,proto3" json:"what_if_kubelet,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PlanRepackRequest) Reset() {
 	*x = PlanRepackRequest{}
-	mi := &file_topoplace_v1_capacity_proto_msgTypes[8]
+	mi := &file_topoplace_v1_capacity_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -654,7 +821,7 @@ func (x *PlanRepackRequest) String() string {
 func (*PlanRepackRequest) ProtoMessage() {}
 
 func (x *PlanRepackRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_capacity_proto_msgTypes[8]
+	mi := &file_topoplace_v1_capacity_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -667,7 +834,7 @@ func (x *PlanRepackRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanRepackRequest.ProtoReflect.Descriptor instead.
 func (*PlanRepackRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_capacity_proto_rawDescGZIP(), []int{8}
+	return file_topoplace_v1_capacity_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *PlanRepackRequest) GetWorkload() *Workload {
@@ -705,6 +872,20 @@ func (x *PlanRepackRequest) GetMaxMoves() int32 {
 	return 0
 }
 
+func (x *PlanRepackRequest) GetWhatIf() *WhatIf {
+	if x != nil {
+		return x.WhatIf
+	}
+	return nil
+}
+
+func (x *PlanRepackRequest) GetWhatIfKubelet() *KubeletSettings {
+	if x != nil {
+		return x.WhatIfKubelet
+	}
+	return nil
+}
+
 // An ordered list of moves, checked by replaying it. Nothing has been changed.
 type PlanRepackResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -719,14 +900,18 @@ type PlanRepackResponse struct {
 	// Whether the plan reaches the slots asked for.
 	Complete *bool `protobuf:"varint,5,opt,name=complete,proto3,oneof" json:"complete,omitempty"`
 	// Why it does not.
-	Message       string `protobuf:"bytes,6,opt,name=message,proto3" json:"message,omitempty"`
+	Message string `protobuf:"bytes,6,opt,name=message,proto3" json:"message,omitempty"`
+	// What the request's what_if changed.
+	WhatIf *WhatIfOutcome `protobuf:"bytes,20,opt,name=what_if,json=whatIf,proto3" json:"what_if,omitempty"`
+	// Nodes that a what-if left out, and likely mistakes in the request.
+	Warnings      []string `protobuf:"bytes,21,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PlanRepackResponse) Reset() {
 	*x = PlanRepackResponse{}
-	mi := &file_topoplace_v1_capacity_proto_msgTypes[9]
+	mi := &file_topoplace_v1_capacity_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -738,7 +923,7 @@ func (x *PlanRepackResponse) String() string {
 func (*PlanRepackResponse) ProtoMessage() {}
 
 func (x *PlanRepackResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_capacity_proto_msgTypes[9]
+	mi := &file_topoplace_v1_capacity_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -751,7 +936,7 @@ func (x *PlanRepackResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanRepackResponse.ProtoReflect.Descriptor instead.
 func (*PlanRepackResponse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_capacity_proto_rawDescGZIP(), []int{9}
+	return file_topoplace_v1_capacity_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PlanRepackResponse) GetRevision() int64 {
@@ -796,6 +981,20 @@ func (x *PlanRepackResponse) GetMessage() string {
 	return ""
 }
 
+func (x *PlanRepackResponse) GetWhatIf() *WhatIfOutcome {
+	if x != nil {
+		return x.WhatIf
+	}
+	return nil
+}
+
+func (x *PlanRepackResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
 // Moves one member.
 type Move struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -811,7 +1010,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_topoplace_v1_capacity_proto_msgTypes[10]
+	mi := &file_topoplace_v1_capacity_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -823,7 +1022,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_capacity_proto_msgTypes[10]
+	mi := &file_topoplace_v1_capacity_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -836,7 +1035,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_capacity_proto_rawDescGZIP(), []int{10}
+	return file_topoplace_v1_capacity_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Move) GetReservation() *ReservationRef {
@@ -864,13 +1063,15 @@ var File_topoplace_v1_capacity_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_capacity_proto_rawDesc = "" +
 	"\n" +
-	"\x1btopoplace/v1/capacity.proto\x12\ftopoplace.v1\x1a\x19topoplace/v1/member.proto\x1a\x18topoplace/v1/place.proto\x1a\x1btopoplace/v1/workload.proto\"\xb9\x01\n" +
+	"\x1btopoplace/v1/capacity.proto\x12\ftopoplace.v1\x1a\x1atopoplace/v1/kubelet.proto\x1a\x19topoplace/v1/member.proto\x1a\x18topoplace/v1/place.proto\x1a\x1btopoplace/v1/workload.proto\"\xaf\x02\n" +
 	"\x12GetCapacityRequest\x122\n" +
 	"\bworkload\x18\x01 \x01(\v2\x16.topoplace.v1.WorkloadR\bworkload\x12\x1a\n" +
 	"\bmanifest\x18\x02 \x01(\tR\bmanifest\x12\x1c\n" +
 	"\tnamespace\x18\x03 \x01(\tR\tnamespace\x12\x0e\n" +
 	"\x02by\x18\x04 \x01(\tR\x02by\x12%\n" +
-	"\x0elabel_selector\x18\x05 \x01(\tR\rlabelSelector\"\xc4\x02\n" +
+	"\x0elabel_selector\x18\x05 \x01(\tR\rlabelSelector\x12-\n" +
+	"\awhat_if\x18\x14 \x01(\v2\x14.topoplace.v1.WhatIfR\x06whatIf\x12E\n" +
+	"\x0fwhat_if_kubelet\x18\x15 \x01(\v2\x1d.topoplace.v1.KubeletSettingsR\rwhatIfKubelet\"\x92\x04\n" +
 	"\x13GetCapacityResponse\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x19\n" +
 	"\x05slots\x18\x02 \x01(\x05H\x00R\x05slots\x88\x01\x01\x12\x19\n" +
@@ -880,28 +1081,43 @@ const file_topoplace_v1_capacity_proto_rawDesc = "" +
 	"fragmented\x18\x05 \x01(\x05H\x03R\n" +
 	"fragmented\x88\x01\x01\x126\n" +
 	"\adomains\x18\x06 \x03(\v2\x1c.topoplace.v1.DomainCapacityR\adomains\x12\x1a\n" +
-	"\bwarnings\x18\a \x03(\tR\bwarningsB\b\n" +
+	"\bwarnings\x18\a \x03(\tR\bwarnings\x124\n" +
+	"\awhat_if\x18\x14 \x01(\v2\x1b.topoplace.v1.WhatIfOutcomeR\x06whatIf\x12,\n" +
+	"\x0fslots_unchanged\x18\x15 \x01(\x05H\x04R\x0eslotsUnchanged\x88\x01\x01\x129\n" +
+	"\x16slots_after_relocation\x18\x16 \x01(\x05H\x05R\x14slotsAfterRelocation\x88\x01\x01B\b\n" +
 	"\x06_slotsB\b\n" +
 	"\x06_exactB\x12\n" +
 	"\x10_slots_by_totalsB\r\n" +
-	"\v_fragmented\"\x8a\x01\n" +
+	"\v_fragmentedB\x12\n" +
+	"\x10_slots_unchangedB\x19\n" +
+	"\x17_slots_after_relocation\"\x8a\x01\n" +
 	"\x0eDomainCapacity\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
 	"\x05slots\x18\x02 \x01(\x05H\x00R\x05slots\x88\x01\x01\x12+\n" +
 	"\x0fslots_by_totals\x18\x03 \x01(\x05H\x01R\rslotsByTotals\x88\x01\x01B\b\n" +
 	"\x06_slotsB\x12\n" +
-	"\x10_slots_by_totals\"\x90\x01\n" +
+	"\x10_slots_by_totals\"\x96\x02\n" +
 	"\x17GetFragmentationRequest\x12%\n" +
 	"\x0elabel_selector\x18\x01 \x01(\tR\rlabelSelector\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x1b\n" +
 	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x04 \x01(\tR\tpageToken\"\xc6\x01\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\x12\x0e\n" +
+	"\x02by\x18\x05 \x01(\tR\x02by\x12-\n" +
+	"\awhat_if\x18\x14 \x01(\v2\x14.topoplace.v1.WhatIfR\x06whatIf\x12E\n" +
+	"\x0fwhat_if_kubelet\x18\x15 \x01(\v2\x1d.topoplace.v1.KubeletSettingsR\rwhatIfKubelet\"\xd5\x02\n" +
 	"\x18GetFragmentationResponse\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12/\n" +
 	"\x05total\x18\x02 \x03(\v2\x19.topoplace.v1.ResourceUseR\x05total\x125\n" +
 	"\x05nodes\x18\x03 \x03(\v2\x1f.topoplace.v1.NodeFragmentationR\x05nodes\x12&\n" +
-	"\x0fnext_page_token\x18\x04 \x01(\tR\rnextPageToken\"\xd3\x01\n" +
+	"\x0fnext_page_token\x18\x04 \x01(\tR\rnextPageToken\x12;\n" +
+	"\adomains\x18\x05 \x03(\v2!.topoplace.v1.DomainFragmentationR\adomains\x12\x1a\n" +
+	"\bwarnings\x18\x06 \x03(\tR\bwarnings\x124\n" +
+	"\awhat_if\x18\x14 \x01(\v2\x1b.topoplace.v1.WhatIfOutcomeR\x06whatIf\"p\n" +
+	"\x13DomainFragmentation\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05nodes\x18\x02 \x01(\x05R\x05nodes\x12/\n" +
+	"\x05total\x18\x03 \x03(\v2\x19.topoplace.v1.ResourceUseR\x05total\"\xd3\x01\n" +
 	"\x11NodeFragmentation\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12/\n" +
 	"\x05total\x18\x02 \x03(\v2\x19.topoplace.v1.ResourceUseR\x05total\x129\n" +
@@ -918,13 +1134,15 @@ const file_topoplace_v1_capacity_proto_rawDesc = "" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x1c\n" +
 	"\tallocated\x18\x02 \x01(\tR\tallocated\x12\x12\n" +
 	"\x04free\x18\x03 \x01(\tR\x04free\x12\x1a\n" +
-	"\bstranded\x18\x04 \x01(\tR\bstranded\"\xb4\x01\n" +
+	"\bstranded\x18\x04 \x01(\tR\bstranded\"\xaa\x02\n" +
 	"\x11PlanRepackRequest\x122\n" +
 	"\bworkload\x18\x01 \x01(\v2\x16.topoplace.v1.WorkloadR\bworkload\x12\x1a\n" +
 	"\bmanifest\x18\x02 \x01(\tR\bmanifest\x12\x1c\n" +
 	"\tnamespace\x18\x03 \x01(\tR\tnamespace\x12\x14\n" +
 	"\x05slots\x18\x04 \x01(\x05R\x05slots\x12\x1b\n" +
-	"\tmax_moves\x18\x05 \x01(\x05R\bmaxMoves\"\x91\x02\n" +
+	"\tmax_moves\x18\x05 \x01(\x05R\bmaxMoves\x12-\n" +
+	"\awhat_if\x18\x14 \x01(\v2\x14.topoplace.v1.WhatIfR\x06whatIf\x12E\n" +
+	"\x0fwhat_if_kubelet\x18\x15 \x01(\v2\x1d.topoplace.v1.KubeletSettingsR\rwhatIfKubelet\"\xe3\x02\n" +
 	"\x12PlanRepackResponse\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12(\n" +
 	"\x05moves\x18\x02 \x03(\v2\x12.topoplace.v1.MoveR\x05moves\x12&\n" +
@@ -932,7 +1150,9 @@ const file_topoplace_v1_capacity_proto_rawDesc = "" +
 	"\vslots_after\x18\x04 \x01(\x05H\x01R\n" +
 	"slotsAfter\x88\x01\x01\x12\x1f\n" +
 	"\bcomplete\x18\x05 \x01(\bH\x02R\bcomplete\x88\x01\x01\x12\x18\n" +
-	"\amessage\x18\x06 \x01(\tR\amessageB\x0f\n" +
+	"\amessage\x18\x06 \x01(\tR\amessage\x124\n" +
+	"\awhat_if\x18\x14 \x01(\v2\x1b.topoplace.v1.WhatIfOutcomeR\x06whatIf\x12\x1a\n" +
+	"\bwarnings\x18\x15 \x03(\tR\bwarningsB\x0f\n" +
 	"\r_slots_beforeB\x0e\n" +
 	"\f_slots_afterB\v\n" +
 	"\t_complete\"\x96\x01\n" +
@@ -953,42 +1173,57 @@ func file_topoplace_v1_capacity_proto_rawDescGZIP() []byte {
 	return file_topoplace_v1_capacity_proto_rawDescData
 }
 
-var file_topoplace_v1_capacity_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_topoplace_v1_capacity_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_topoplace_v1_capacity_proto_goTypes = []any{
 	(*GetCapacityRequest)(nil),       // 0: topoplace.v1.GetCapacityRequest
 	(*GetCapacityResponse)(nil),      // 1: topoplace.v1.GetCapacityResponse
 	(*DomainCapacity)(nil),           // 2: topoplace.v1.DomainCapacity
 	(*GetFragmentationRequest)(nil),  // 3: topoplace.v1.GetFragmentationRequest
 	(*GetFragmentationResponse)(nil), // 4: topoplace.v1.GetFragmentationResponse
-	(*NodeFragmentation)(nil),        // 5: topoplace.v1.NodeFragmentation
-	(*PartFragmentation)(nil),        // 6: topoplace.v1.PartFragmentation
-	(*ResourceUse)(nil),              // 7: topoplace.v1.ResourceUse
-	(*PlanRepackRequest)(nil),        // 8: topoplace.v1.PlanRepackRequest
-	(*PlanRepackResponse)(nil),       // 9: topoplace.v1.PlanRepackResponse
-	(*Move)(nil),                     // 10: topoplace.v1.Move
-	(*Workload)(nil),                 // 11: topoplace.v1.Workload
-	(*ReservationRef)(nil),           // 12: topoplace.v1.ReservationRef
-	(*Member)(nil),                   // 13: topoplace.v1.Member
+	(*DomainFragmentation)(nil),      // 5: topoplace.v1.DomainFragmentation
+	(*NodeFragmentation)(nil),        // 6: topoplace.v1.NodeFragmentation
+	(*PartFragmentation)(nil),        // 7: topoplace.v1.PartFragmentation
+	(*ResourceUse)(nil),              // 8: topoplace.v1.ResourceUse
+	(*PlanRepackRequest)(nil),        // 9: topoplace.v1.PlanRepackRequest
+	(*PlanRepackResponse)(nil),       // 10: topoplace.v1.PlanRepackResponse
+	(*Move)(nil),                     // 11: topoplace.v1.Move
+	(*Workload)(nil),                 // 12: topoplace.v1.Workload
+	(*WhatIf)(nil),                   // 13: topoplace.v1.WhatIf
+	(*KubeletSettings)(nil),          // 14: topoplace.v1.KubeletSettings
+	(*WhatIfOutcome)(nil),            // 15: topoplace.v1.WhatIfOutcome
+	(*ReservationRef)(nil),           // 16: topoplace.v1.ReservationRef
+	(*Member)(nil),                   // 17: topoplace.v1.Member
 }
 var file_topoplace_v1_capacity_proto_depIdxs = []int32{
-	11, // 0: topoplace.v1.GetCapacityRequest.workload:type_name -> topoplace.v1.Workload
-	2,  // 1: topoplace.v1.GetCapacityResponse.domains:type_name -> topoplace.v1.DomainCapacity
-	7,  // 2: topoplace.v1.GetFragmentationResponse.total:type_name -> topoplace.v1.ResourceUse
-	5,  // 3: topoplace.v1.GetFragmentationResponse.nodes:type_name -> topoplace.v1.NodeFragmentation
-	7,  // 4: topoplace.v1.NodeFragmentation.total:type_name -> topoplace.v1.ResourceUse
-	6,  // 5: topoplace.v1.NodeFragmentation.sockets:type_name -> topoplace.v1.PartFragmentation
-	6,  // 6: topoplace.v1.NodeFragmentation.numa_nodes:type_name -> topoplace.v1.PartFragmentation
-	7,  // 7: topoplace.v1.PartFragmentation.resources:type_name -> topoplace.v1.ResourceUse
-	11, // 8: topoplace.v1.PlanRepackRequest.workload:type_name -> topoplace.v1.Workload
-	10, // 9: topoplace.v1.PlanRepackResponse.moves:type_name -> topoplace.v1.Move
-	12, // 10: topoplace.v1.Move.reservation:type_name -> topoplace.v1.ReservationRef
-	13, // 11: topoplace.v1.Move.from:type_name -> topoplace.v1.Member
-	13, // 12: topoplace.v1.Move.to:type_name -> topoplace.v1.Member
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	12, // 0: topoplace.v1.GetCapacityRequest.workload:type_name -> topoplace.v1.Workload
+	13, // 1: topoplace.v1.GetCapacityRequest.what_if:type_name -> topoplace.v1.WhatIf
+	14, // 2: topoplace.v1.GetCapacityRequest.what_if_kubelet:type_name -> topoplace.v1.KubeletSettings
+	2,  // 3: topoplace.v1.GetCapacityResponse.domains:type_name -> topoplace.v1.DomainCapacity
+	15, // 4: topoplace.v1.GetCapacityResponse.what_if:type_name -> topoplace.v1.WhatIfOutcome
+	13, // 5: topoplace.v1.GetFragmentationRequest.what_if:type_name -> topoplace.v1.WhatIf
+	14, // 6: topoplace.v1.GetFragmentationRequest.what_if_kubelet:type_name -> topoplace.v1.KubeletSettings
+	8,  // 7: topoplace.v1.GetFragmentationResponse.total:type_name -> topoplace.v1.ResourceUse
+	6,  // 8: topoplace.v1.GetFragmentationResponse.nodes:type_name -> topoplace.v1.NodeFragmentation
+	5,  // 9: topoplace.v1.GetFragmentationResponse.domains:type_name -> topoplace.v1.DomainFragmentation
+	15, // 10: topoplace.v1.GetFragmentationResponse.what_if:type_name -> topoplace.v1.WhatIfOutcome
+	8,  // 11: topoplace.v1.DomainFragmentation.total:type_name -> topoplace.v1.ResourceUse
+	8,  // 12: topoplace.v1.NodeFragmentation.total:type_name -> topoplace.v1.ResourceUse
+	7,  // 13: topoplace.v1.NodeFragmentation.sockets:type_name -> topoplace.v1.PartFragmentation
+	7,  // 14: topoplace.v1.NodeFragmentation.numa_nodes:type_name -> topoplace.v1.PartFragmentation
+	8,  // 15: topoplace.v1.PartFragmentation.resources:type_name -> topoplace.v1.ResourceUse
+	12, // 16: topoplace.v1.PlanRepackRequest.workload:type_name -> topoplace.v1.Workload
+	13, // 17: topoplace.v1.PlanRepackRequest.what_if:type_name -> topoplace.v1.WhatIf
+	14, // 18: topoplace.v1.PlanRepackRequest.what_if_kubelet:type_name -> topoplace.v1.KubeletSettings
+	11, // 19: topoplace.v1.PlanRepackResponse.moves:type_name -> topoplace.v1.Move
+	15, // 20: topoplace.v1.PlanRepackResponse.what_if:type_name -> topoplace.v1.WhatIfOutcome
+	16, // 21: topoplace.v1.Move.reservation:type_name -> topoplace.v1.ReservationRef
+	17, // 22: topoplace.v1.Move.from:type_name -> topoplace.v1.Member
+	17, // 23: topoplace.v1.Move.to:type_name -> topoplace.v1.Member
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_v1_capacity_proto_init() }
@@ -996,20 +1231,21 @@ func file_topoplace_v1_capacity_proto_init() {
 	if File_topoplace_v1_capacity_proto != nil {
 		return
 	}
+	file_topoplace_v1_kubelet_proto_init()
 	file_topoplace_v1_member_proto_init()
 	file_topoplace_v1_place_proto_init()
 	file_topoplace_v1_workload_proto_init()
 	file_topoplace_v1_capacity_proto_msgTypes[1].OneofWrappers = []any{}
 	file_topoplace_v1_capacity_proto_msgTypes[2].OneofWrappers = []any{}
-	file_topoplace_v1_capacity_proto_msgTypes[6].OneofWrappers = []any{}
-	file_topoplace_v1_capacity_proto_msgTypes[9].OneofWrappers = []any{}
+	file_topoplace_v1_capacity_proto_msgTypes[7].OneofWrappers = []any{}
+	file_topoplace_v1_capacity_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_topoplace_v1_capacity_proto_rawDesc), len(file_topoplace_v1_capacity_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

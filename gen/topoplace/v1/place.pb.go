@@ -44,7 +44,9 @@ type PlaceRequest struct {
 	// As in Reserve. Short work may use room that is kept for a waiting request.
 	TimeLimit *durationpb.Duration `protobuf:"bytes,10,opt,name=time_limit,json=timeLimit,proto3" json:"time_limit,omitempty"`
 	// The pod's name, by default the manifest's. Room that a cluster keeps for a nominated pod of this name counts as free.
-	Name          string `protobuf:"bytes,9,opt,name=name,proto3" json:"name,omitempty"`
+	Name string `protobuf:"bytes,9,opt,name=name,proto3" json:"name,omitempty"`
+	// Answers for a fleet with nodes added or taken away. Room that is kept for waiting requests counts as free there.
+	WhatIf        *WhatIf `protobuf:"bytes,20,opt,name=what_if,json=whatIf,proto3" json:"what_if,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -149,6 +151,287 @@ func (x *PlaceRequest) GetName() string {
 	return ""
 }
 
+func (x *PlaceRequest) GetWhatIf() *WhatIf {
+	if x != nil {
+		return x.WhatIf
+	}
+	return nil
+}
+
+// Nodes to imagine added or gone. Nothing is changed.
+type WhatIf struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Nodes to add.
+	Add []*NodeAddition `protobuf:"bytes,1,rep,name=add,proto3" json:"add,omitempty"`
+	// Takes away the real nodes that match this selector, in kubectl's syntax, with their work.
+	Without       string `protobuf:"bytes,2,opt,name=without,proto3" json:"without,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WhatIf) Reset() {
+	*x = WhatIf{}
+	mi := &file_topoplace_v1_place_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WhatIf) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WhatIf) ProtoMessage() {}
+
+func (x *WhatIf) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_v1_place_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WhatIf.ProtoReflect.Descriptor instead.
+func (*WhatIf) Descriptor() ([]byte, []int) {
+	return file_topoplace_v1_place_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *WhatIf) GetAdd() []*NodeAddition {
+	if x != nil {
+		return x.Add
+	}
+	return nil
+}
+
+func (x *WhatIf) GetWithout() string {
+	if x != nil {
+		return x.Without
+	}
+	return ""
+}
+
+// Copies of a node: empty, healthy and in service.
+type NodeAddition struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node whose hardware, settings, labels and taints they have.
+	Like string `protobuf:"bytes,1,opt,name=like,proto3" json:"like,omitempty"`
+	// How many. The default is 1.
+	Count int32 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	// Labels to lay over that node's, such as another rack.
+	Labels        map[string]string `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeAddition) Reset() {
+	*x = NodeAddition{}
+	mi := &file_topoplace_v1_place_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeAddition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeAddition) ProtoMessage() {}
+
+func (x *NodeAddition) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_v1_place_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeAddition.ProtoReflect.Descriptor instead.
+func (*NodeAddition) Descriptor() ([]byte, []int) {
+	return file_topoplace_v1_place_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *NodeAddition) GetLike() string {
+	if x != nil {
+		return x.Like
+	}
+	return ""
+}
+
+func (x *NodeAddition) GetCount() int32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *NodeAddition) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+// How an imagined fleet differs from the real one.
+type WhatIfOutcome struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The names that the added nodes were given, in the order asked for.
+	AddedNodes []string `protobuf:"bytes,1,rep,name=added_nodes,json=addedNodes,proto3" json:"added_nodes,omitempty"`
+	// How many nodes were taken away.
+	RemovedNodes int32 `protobuf:"varint,2,opt,name=removed_nodes,json=removedNodes,proto3" json:"removed_nodes,omitempty"`
+	// The work on those nodes that the caller may read, in the order in which it was given new places.
+	Displaced     []*Relocation `protobuf:"bytes,3,rep,name=displaced,proto3" json:"displaced,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WhatIfOutcome) Reset() {
+	*x = WhatIfOutcome{}
+	mi := &file_topoplace_v1_place_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WhatIfOutcome) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WhatIfOutcome) ProtoMessage() {}
+
+func (x *WhatIfOutcome) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_v1_place_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WhatIfOutcome.ProtoReflect.Descriptor instead.
+func (*WhatIfOutcome) Descriptor() ([]byte, []int) {
+	return file_topoplace_v1_place_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *WhatIfOutcome) GetAddedNodes() []string {
+	if x != nil {
+		return x.AddedNodes
+	}
+	return nil
+}
+
+func (x *WhatIfOutcome) GetRemovedNodes() int32 {
+	if x != nil {
+		return x.RemovedNodes
+	}
+	return 0
+}
+
+func (x *WhatIfOutcome) GetDisplaced() []*Relocation {
+	if x != nil {
+		return x.Displaced
+	}
+	return nil
+}
+
+// Where a reservation could go if it had to leave some nodes.
+type Relocation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The reservation.
+	Reservation *ReservationRef `protobuf:"bytes,1,opt,name=reservation,proto3" json:"reservation,omitempty"`
+	// The node of each member that has to leave.
+	FromNodes []string `protobuf:"bytes,2,rep,name=from_nodes,json=fromNodes,proto3" json:"from_nodes,omitempty"`
+	// The node of each member that gets a new place. Empty where there is none.
+	ToNodes []string `protobuf:"bytes,3,rep,name=to_nodes,json=toNodes,proto3" json:"to_nodes,omitempty"`
+	// The gang fits only if its other members move too.
+	Whole bool `protobuf:"varint,4,opt,name=whole,proto3" json:"whole,omitempty"`
+	// It belongs to its node, as a DaemonSet's pod does, so no place was sought.
+	Pinned bool `protobuf:"varint,5,opt,name=pinned,proto3" json:"pinned,omitempty"`
+	// Why there is no other place.
+	NoFit         *NoFit `protobuf:"bytes,6,opt,name=no_fit,json=noFit,proto3" json:"no_fit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Relocation) Reset() {
+	*x = Relocation{}
+	mi := &file_topoplace_v1_place_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Relocation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Relocation) ProtoMessage() {}
+
+func (x *Relocation) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_v1_place_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Relocation.ProtoReflect.Descriptor instead.
+func (*Relocation) Descriptor() ([]byte, []int) {
+	return file_topoplace_v1_place_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Relocation) GetReservation() *ReservationRef {
+	if x != nil {
+		return x.Reservation
+	}
+	return nil
+}
+
+func (x *Relocation) GetFromNodes() []string {
+	if x != nil {
+		return x.FromNodes
+	}
+	return nil
+}
+
+func (x *Relocation) GetToNodes() []string {
+	if x != nil {
+		return x.ToNodes
+	}
+	return nil
+}
+
+func (x *Relocation) GetWhole() bool {
+	if x != nil {
+		return x.Whole
+	}
+	return false
+}
+
+func (x *Relocation) GetPinned() bool {
+	if x != nil {
+		return x.Pinned
+	}
+	return false
+}
+
+func (x *Relocation) GetNoFit() *NoFit {
+	if x != nil {
+		return x.NoFit
+	}
+	return nil
+}
+
 // Where a workload would go, or why it would not. Nothing is held.
 type PlaceResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -167,14 +450,16 @@ type PlaceResponse struct {
 	// Likely mistakes in the request, and what was skipped or not checked.
 	Warnings []string `protobuf:"bytes,7,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// A minimal set of reservations whose release makes the workload fit, if asked for.
-	Victims       []*ReservationRef `protobuf:"bytes,8,rep,name=victims,proto3" json:"victims,omitempty"`
+	Victims []*ReservationRef `protobuf:"bytes,8,rep,name=victims,proto3" json:"victims,omitempty"`
+	// What the request's what_if changed.
+	WhatIf        *WhatIfOutcome `protobuf:"bytes,20,opt,name=what_if,json=whatIf,proto3" json:"what_if,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PlaceResponse) Reset() {
 	*x = PlaceResponse{}
-	mi := &file_topoplace_v1_place_proto_msgTypes[1]
+	mi := &file_topoplace_v1_place_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -186,7 +471,7 @@ func (x *PlaceResponse) String() string {
 func (*PlaceResponse) ProtoMessage() {}
 
 func (x *PlaceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_place_proto_msgTypes[1]
+	mi := &file_topoplace_v1_place_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -199,7 +484,7 @@ func (x *PlaceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlaceResponse.ProtoReflect.Descriptor instead.
 func (*PlaceResponse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_place_proto_rawDescGZIP(), []int{1}
+	return file_topoplace_v1_place_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *PlaceResponse) GetRevision() int64 {
@@ -258,6 +543,13 @@ func (x *PlaceResponse) GetVictims() []*ReservationRef {
 	return nil
 }
 
+func (x *PlaceResponse) GetWhatIf() *WhatIfOutcome {
+	if x != nil {
+		return x.WhatIf
+	}
+	return nil
+}
+
 // Why a workload does not fit. A refused Reserve carries it among its error's details.
 type NoFit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -285,7 +577,7 @@ type NoFit struct {
 
 func (x *NoFit) Reset() {
 	*x = NoFit{}
-	mi := &file_topoplace_v1_place_proto_msgTypes[2]
+	mi := &file_topoplace_v1_place_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -297,7 +589,7 @@ func (x *NoFit) String() string {
 func (*NoFit) ProtoMessage() {}
 
 func (x *NoFit) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_place_proto_msgTypes[2]
+	mi := &file_topoplace_v1_place_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -310,7 +602,7 @@ func (x *NoFit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NoFit.ProtoReflect.Descriptor instead.
 func (*NoFit) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_place_proto_rawDescGZIP(), []int{2}
+	return file_topoplace_v1_place_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *NoFit) GetMessage() string {
@@ -391,7 +683,7 @@ type CauseCount struct {
 
 func (x *CauseCount) Reset() {
 	*x = CauseCount{}
-	mi := &file_topoplace_v1_place_proto_msgTypes[3]
+	mi := &file_topoplace_v1_place_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -403,7 +695,7 @@ func (x *CauseCount) String() string {
 func (*CauseCount) ProtoMessage() {}
 
 func (x *CauseCount) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_place_proto_msgTypes[3]
+	mi := &file_topoplace_v1_place_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -416,7 +708,7 @@ func (x *CauseCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CauseCount.ProtoReflect.Descriptor instead.
 func (*CauseCount) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_place_proto_rawDescGZIP(), []int{3}
+	return file_topoplace_v1_place_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *CauseCount) GetReason() string {
@@ -465,7 +757,7 @@ type NodeVerdict struct {
 
 func (x *NodeVerdict) Reset() {
 	*x = NodeVerdict{}
-	mi := &file_topoplace_v1_place_proto_msgTypes[4]
+	mi := &file_topoplace_v1_place_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -477,7 +769,7 @@ func (x *NodeVerdict) String() string {
 func (*NodeVerdict) ProtoMessage() {}
 
 func (x *NodeVerdict) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_place_proto_msgTypes[4]
+	mi := &file_topoplace_v1_place_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -490,7 +782,7 @@ func (x *NodeVerdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeVerdict.ProtoReflect.Descriptor instead.
 func (*NodeVerdict) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_place_proto_rawDescGZIP(), []int{4}
+	return file_topoplace_v1_place_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *NodeVerdict) GetName() string {
@@ -566,7 +858,7 @@ type DomainMiss struct {
 
 func (x *DomainMiss) Reset() {
 	*x = DomainMiss{}
-	mi := &file_topoplace_v1_place_proto_msgTypes[5]
+	mi := &file_topoplace_v1_place_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -578,7 +870,7 @@ func (x *DomainMiss) String() string {
 func (*DomainMiss) ProtoMessage() {}
 
 func (x *DomainMiss) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_place_proto_msgTypes[5]
+	mi := &file_topoplace_v1_place_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -591,7 +883,7 @@ func (x *DomainMiss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DomainMiss.ProtoReflect.Descriptor instead.
 func (*DomainMiss) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_place_proto_rawDescGZIP(), []int{5}
+	return file_topoplace_v1_place_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DomainMiss) GetTopologyKey() string {
@@ -637,7 +929,7 @@ type Candidate struct {
 
 func (x *Candidate) Reset() {
 	*x = Candidate{}
-	mi := &file_topoplace_v1_place_proto_msgTypes[6]
+	mi := &file_topoplace_v1_place_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -649,7 +941,7 @@ func (x *Candidate) String() string {
 func (*Candidate) ProtoMessage() {}
 
 func (x *Candidate) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_place_proto_msgTypes[6]
+	mi := &file_topoplace_v1_place_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -662,7 +954,7 @@ func (x *Candidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Candidate.ProtoReflect.Descriptor instead.
 func (*Candidate) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_place_proto_rawDescGZIP(), []int{6}
+	return file_topoplace_v1_place_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Candidate) GetMember() *Member {
@@ -701,7 +993,7 @@ type Score struct {
 
 func (x *Score) Reset() {
 	*x = Score{}
-	mi := &file_topoplace_v1_place_proto_msgTypes[7]
+	mi := &file_topoplace_v1_place_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -713,7 +1005,7 @@ func (x *Score) String() string {
 func (*Score) ProtoMessage() {}
 
 func (x *Score) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_place_proto_msgTypes[7]
+	mi := &file_topoplace_v1_place_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -726,7 +1018,7 @@ func (x *Score) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Score.ProtoReflect.Descriptor instead.
 func (*Score) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_place_proto_rawDescGZIP(), []int{7}
+	return file_topoplace_v1_place_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Score) GetName() string {
@@ -765,7 +1057,7 @@ type ReservationRef struct {
 
 func (x *ReservationRef) Reset() {
 	*x = ReservationRef{}
-	mi := &file_topoplace_v1_place_proto_msgTypes[8]
+	mi := &file_topoplace_v1_place_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -777,7 +1069,7 @@ func (x *ReservationRef) String() string {
 func (*ReservationRef) ProtoMessage() {}
 
 func (x *ReservationRef) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_place_proto_msgTypes[8]
+	mi := &file_topoplace_v1_place_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -790,7 +1082,7 @@ func (x *ReservationRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservationRef.ProtoReflect.Descriptor instead.
 func (*ReservationRef) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_place_proto_rawDescGZIP(), []int{8}
+	return file_topoplace_v1_place_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReservationRef) GetNamespace() string {
@@ -818,7 +1110,7 @@ var File_topoplace_v1_place_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_place_proto_rawDesc = "" +
 	"\n" +
-	"\x18topoplace/v1/place.proto\x12\ftopoplace.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1atopoplace/v1/kubelet.proto\x1a\x19topoplace/v1/member.proto\x1a\x1btopoplace/v1/workload.proto\"\xfb\x02\n" +
+	"\x18topoplace/v1/place.proto\x12\ftopoplace.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1atopoplace/v1/kubelet.proto\x1a\x19topoplace/v1/member.proto\x1a\x1btopoplace/v1/workload.proto\"\xaa\x03\n" +
 	"\fPlaceRequest\x122\n" +
 	"\bworkload\x18\x01 \x01(\v2\x16.topoplace.v1.WorkloadR\bworkload\x12\x1a\n" +
 	"\bmanifest\x18\x02 \x01(\tR\bmanifest\x12\x1c\n" +
@@ -833,7 +1125,32 @@ const file_topoplace_v1_place_proto_rawDesc = "" +
 	"\n" +
 	"time_limit\x18\n" +
 	" \x01(\v2\x19.google.protobuf.DurationR\ttimeLimit\x12\x12\n" +
-	"\x04name\x18\t \x01(\tR\x04name\"\xe7\x02\n" +
+	"\x04name\x18\t \x01(\tR\x04name\x12-\n" +
+	"\awhat_if\x18\x14 \x01(\v2\x14.topoplace.v1.WhatIfR\x06whatIf\"P\n" +
+	"\x06WhatIf\x12,\n" +
+	"\x03add\x18\x01 \x03(\v2\x1a.topoplace.v1.NodeAdditionR\x03add\x12\x18\n" +
+	"\awithout\x18\x02 \x01(\tR\awithout\"\xb3\x01\n" +
+	"\fNodeAddition\x12\x12\n" +
+	"\x04like\x18\x01 \x01(\tR\x04like\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x05R\x05count\x12>\n" +
+	"\x06labels\x18\x03 \x03(\v2&.topoplace.v1.NodeAddition.LabelsEntryR\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8d\x01\n" +
+	"\rWhatIfOutcome\x12\x1f\n" +
+	"\vadded_nodes\x18\x01 \x03(\tR\n" +
+	"addedNodes\x12#\n" +
+	"\rremoved_nodes\x18\x02 \x01(\x05R\fremovedNodes\x126\n" +
+	"\tdisplaced\x18\x03 \x03(\v2\x18.topoplace.v1.RelocationR\tdisplaced\"\xe0\x01\n" +
+	"\n" +
+	"Relocation\x12>\n" +
+	"\vreservation\x18\x01 \x01(\v2\x1c.topoplace.v1.ReservationRefR\vreservation\x12\x1d\n" +
+	"\n" +
+	"from_nodes\x18\x02 \x03(\tR\tfromNodes\x12\x19\n" +
+	"\bto_nodes\x18\x03 \x03(\tR\atoNodes\x12\x14\n" +
+	"\x05whole\x18\x04 \x01(\bR\x05whole\x12\x16\n" +
+	"\x06pinned\x18\x05 \x01(\bR\x06pinned\x12*\n" +
+	"\x06no_fit\x18\x06 \x01(\v2\x13.topoplace.v1.NoFitR\x05noFit\"\x9d\x03\n" +
 	"\rPlaceResponse\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x17\n" +
 	"\x04fits\x18\x02 \x01(\bH\x00R\x04fits\x88\x01\x01\x12.\n" +
@@ -844,7 +1161,8 @@ const file_topoplace_v1_place_proto_rawDesc = "" +
 	"candidates\x18\x06 \x03(\v2\x17.topoplace.v1.CandidateR\n" +
 	"candidates\x12\x1a\n" +
 	"\bwarnings\x18\a \x03(\tR\bwarnings\x126\n" +
-	"\avictims\x18\b \x03(\v2\x1c.topoplace.v1.ReservationRefR\avictimsB\a\n" +
+	"\avictims\x18\b \x03(\v2\x1c.topoplace.v1.ReservationRefR\avictims\x124\n" +
+	"\awhat_if\x18\x14 \x01(\v2\x1b.topoplace.v1.WhatIfOutcomeR\x06whatIfB\a\n" +
 	"\x05_fits\"\xf1\x02\n" +
 	"\x05NoFit\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\tR\amessage\x12\x14\n" +
@@ -910,41 +1228,53 @@ func file_topoplace_v1_place_proto_rawDescGZIP() []byte {
 	return file_topoplace_v1_place_proto_rawDescData
 }
 
-var file_topoplace_v1_place_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_topoplace_v1_place_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_topoplace_v1_place_proto_goTypes = []any{
 	(*PlaceRequest)(nil),        // 0: topoplace.v1.PlaceRequest
-	(*PlaceResponse)(nil),       // 1: topoplace.v1.PlaceResponse
-	(*NoFit)(nil),               // 2: topoplace.v1.NoFit
-	(*CauseCount)(nil),          // 3: topoplace.v1.CauseCount
-	(*NodeVerdict)(nil),         // 4: topoplace.v1.NodeVerdict
-	(*DomainMiss)(nil),          // 5: topoplace.v1.DomainMiss
-	(*Candidate)(nil),           // 6: topoplace.v1.Candidate
-	(*Score)(nil),               // 7: topoplace.v1.Score
-	(*ReservationRef)(nil),      // 8: topoplace.v1.ReservationRef
-	(*Workload)(nil),            // 9: topoplace.v1.Workload
-	(*KubeletSettings)(nil),     // 10: topoplace.v1.KubeletSettings
-	(*durationpb.Duration)(nil), // 11: google.protobuf.Duration
-	(*Member)(nil),              // 12: topoplace.v1.Member
+	(*WhatIf)(nil),              // 1: topoplace.v1.WhatIf
+	(*NodeAddition)(nil),        // 2: topoplace.v1.NodeAddition
+	(*WhatIfOutcome)(nil),       // 3: topoplace.v1.WhatIfOutcome
+	(*Relocation)(nil),          // 4: topoplace.v1.Relocation
+	(*PlaceResponse)(nil),       // 5: topoplace.v1.PlaceResponse
+	(*NoFit)(nil),               // 6: topoplace.v1.NoFit
+	(*CauseCount)(nil),          // 7: topoplace.v1.CauseCount
+	(*NodeVerdict)(nil),         // 8: topoplace.v1.NodeVerdict
+	(*DomainMiss)(nil),          // 9: topoplace.v1.DomainMiss
+	(*Candidate)(nil),           // 10: topoplace.v1.Candidate
+	(*Score)(nil),               // 11: topoplace.v1.Score
+	(*ReservationRef)(nil),      // 12: topoplace.v1.ReservationRef
+	nil,                         // 13: topoplace.v1.NodeAddition.LabelsEntry
+	(*Workload)(nil),            // 14: topoplace.v1.Workload
+	(*KubeletSettings)(nil),     // 15: topoplace.v1.KubeletSettings
+	(*durationpb.Duration)(nil), // 16: google.protobuf.Duration
+	(*Member)(nil),              // 17: topoplace.v1.Member
 }
 var file_topoplace_v1_place_proto_depIdxs = []int32{
-	9,  // 0: topoplace.v1.PlaceRequest.workload:type_name -> topoplace.v1.Workload
-	10, // 1: topoplace.v1.PlaceRequest.what_if_kubelet:type_name -> topoplace.v1.KubeletSettings
-	11, // 2: topoplace.v1.PlaceRequest.time_limit:type_name -> google.protobuf.Duration
-	12, // 3: topoplace.v1.PlaceResponse.members:type_name -> topoplace.v1.Member
-	2,  // 4: topoplace.v1.PlaceResponse.no_fit:type_name -> topoplace.v1.NoFit
-	4,  // 5: topoplace.v1.PlaceResponse.nodes:type_name -> topoplace.v1.NodeVerdict
-	6,  // 6: topoplace.v1.PlaceResponse.candidates:type_name -> topoplace.v1.Candidate
-	8,  // 7: topoplace.v1.PlaceResponse.victims:type_name -> topoplace.v1.ReservationRef
-	3,  // 8: topoplace.v1.NoFit.causes:type_name -> topoplace.v1.CauseCount
-	4,  // 9: topoplace.v1.NoFit.nearest:type_name -> topoplace.v1.NodeVerdict
-	5,  // 10: topoplace.v1.NoFit.domain:type_name -> topoplace.v1.DomainMiss
-	12, // 11: topoplace.v1.Candidate.member:type_name -> topoplace.v1.Member
-	7,  // 12: topoplace.v1.Candidate.scores:type_name -> topoplace.v1.Score
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	14, // 0: topoplace.v1.PlaceRequest.workload:type_name -> topoplace.v1.Workload
+	15, // 1: topoplace.v1.PlaceRequest.what_if_kubelet:type_name -> topoplace.v1.KubeletSettings
+	16, // 2: topoplace.v1.PlaceRequest.time_limit:type_name -> google.protobuf.Duration
+	1,  // 3: topoplace.v1.PlaceRequest.what_if:type_name -> topoplace.v1.WhatIf
+	2,  // 4: topoplace.v1.WhatIf.add:type_name -> topoplace.v1.NodeAddition
+	13, // 5: topoplace.v1.NodeAddition.labels:type_name -> topoplace.v1.NodeAddition.LabelsEntry
+	4,  // 6: topoplace.v1.WhatIfOutcome.displaced:type_name -> topoplace.v1.Relocation
+	12, // 7: topoplace.v1.Relocation.reservation:type_name -> topoplace.v1.ReservationRef
+	6,  // 8: topoplace.v1.Relocation.no_fit:type_name -> topoplace.v1.NoFit
+	17, // 9: topoplace.v1.PlaceResponse.members:type_name -> topoplace.v1.Member
+	6,  // 10: topoplace.v1.PlaceResponse.no_fit:type_name -> topoplace.v1.NoFit
+	8,  // 11: topoplace.v1.PlaceResponse.nodes:type_name -> topoplace.v1.NodeVerdict
+	10, // 12: topoplace.v1.PlaceResponse.candidates:type_name -> topoplace.v1.Candidate
+	12, // 13: topoplace.v1.PlaceResponse.victims:type_name -> topoplace.v1.ReservationRef
+	3,  // 14: topoplace.v1.PlaceResponse.what_if:type_name -> topoplace.v1.WhatIfOutcome
+	7,  // 15: topoplace.v1.NoFit.causes:type_name -> topoplace.v1.CauseCount
+	8,  // 16: topoplace.v1.NoFit.nearest:type_name -> topoplace.v1.NodeVerdict
+	9,  // 17: topoplace.v1.NoFit.domain:type_name -> topoplace.v1.DomainMiss
+	17, // 18: topoplace.v1.Candidate.member:type_name -> topoplace.v1.Member
+	11, // 19: topoplace.v1.Candidate.scores:type_name -> topoplace.v1.Score
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_v1_place_proto_init() }
@@ -955,19 +1285,19 @@ func file_topoplace_v1_place_proto_init() {
 	file_topoplace_v1_kubelet_proto_init()
 	file_topoplace_v1_member_proto_init()
 	file_topoplace_v1_workload_proto_init()
-	file_topoplace_v1_place_proto_msgTypes[1].OneofWrappers = []any{}
-	file_topoplace_v1_place_proto_msgTypes[2].OneofWrappers = []any{}
-	file_topoplace_v1_place_proto_msgTypes[4].OneofWrappers = []any{}
 	file_topoplace_v1_place_proto_msgTypes[5].OneofWrappers = []any{}
 	file_topoplace_v1_place_proto_msgTypes[6].OneofWrappers = []any{}
-	file_topoplace_v1_place_proto_msgTypes[7].OneofWrappers = []any{}
+	file_topoplace_v1_place_proto_msgTypes[8].OneofWrappers = []any{}
+	file_topoplace_v1_place_proto_msgTypes[9].OneofWrappers = []any{}
+	file_topoplace_v1_place_proto_msgTypes[10].OneofWrappers = []any{}
+	file_topoplace_v1_place_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_topoplace_v1_place_proto_rawDesc), len(file_topoplace_v1_place_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1080,7 +1080,7 @@ type ListReservationsRequest struct {
 	Node string `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
 	// Only reservations with this source.
 	Source string `protobuf:"bytes,4,opt,name=source,proto3" json:"source,omitempty"`
-	// Also lists those that ended recently.
+	// Also lists those that ended in the last 4,096 revisions. ended_since reaches further back.
 	IncludeEnded bool `protobuf:"varint,5,opt,name=include_ended,json=includeEnded,proto3" json:"include_ended,omitempty"`
 	// The most reservations on a page. Zero is the server's default.
 	PageSize int32 `protobuf:"varint,6,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
@@ -1089,7 +1089,10 @@ type ListReservationsRequest struct {
 	// Also lists the requests that wait.
 	IncludeWaiting bool `protobuf:"varint,8,opt,name=include_waiting,json=includeWaiting,proto3" json:"include_waiting,omitempty"`
 	// Lists only those.
-	OnlyWaiting   bool `protobuf:"varint,9,opt,name=only_waiting,json=onlyWaiting,proto3" json:"only_waiting,omitempty"`
+	OnlyWaiting bool `protobuf:"varint,9,opt,name=only_waiting,json=onlyWaiting,proto3" json:"only_waiting,omitempty"`
+	// After the live ones, lists all that ended at or after this time and are still kept, in the order
+	// in which they ended. A page may then be short, or empty, without being the last.
+	EndedSince    *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=ended_since,json=endedSince,proto3" json:"ended_since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1187,6 +1190,13 @@ func (x *ListReservationsRequest) GetOnlyWaiting() bool {
 	return false
 }
 
+func (x *ListReservationsRequest) GetEndedSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EndedSince
+	}
+	return nil
+}
+
 // One page of reservations.
 type ListReservationsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1197,7 +1207,9 @@ type ListReservationsResponse struct {
 	// The revision that every page of this list reads.
 	Revision int64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	// Changes when the store is restored from a backup.
-	Epoch         string `protobuf:"bytes,4,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Epoch string `protobuf:"bytes,4,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// With ended_since: set where history reaches back only to this later time.
+	KeptSince     *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=kept_since,json=keptSince,proto3" json:"kept_since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1258,6 +1270,13 @@ func (x *ListReservationsResponse) GetEpoch() string {
 		return x.Epoch
 	}
 	return ""
+}
+
+func (x *ListReservationsResponse) GetKeptSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.KeptSince
+	}
+	return nil
 }
 
 var File_topoplace_v1_reservation_proto protoreflect.FileDescriptor
@@ -1379,7 +1398,7 @@ const file_topoplace_v1_reservation_proto_rawDesc = "" +
 	"\x03uid\x18\x03 \x01(\tR\x03uid\"I\n" +
 	"\x15GetReservationRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
-	"\tnamespace\x18\x02 \x01(\tR\tnamespace\"\xb7\x02\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\"\xf4\x02\n" +
 	"\x17ListReservationsRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12%\n" +
 	"\x0elabel_selector\x18\x02 \x01(\tR\rlabelSelector\x12\x12\n" +
@@ -1390,12 +1409,17 @@ const file_topoplace_v1_reservation_proto_rawDesc = "" +
 	"\n" +
 	"page_token\x18\a \x01(\tR\tpageToken\x12'\n" +
 	"\x0finclude_waiting\x18\b \x01(\bR\x0eincludeWaiting\x12!\n" +
-	"\fonly_waiting\x18\t \x01(\bR\vonlyWaiting\"\xb3\x01\n" +
+	"\fonly_waiting\x18\t \x01(\bR\vonlyWaiting\x12;\n" +
+	"\vended_since\x18\n" +
+	" \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"endedSince\"\xee\x01\n" +
 	"\x18ListReservationsResponse\x12=\n" +
 	"\freservations\x18\x01 \x03(\v2\x19.topoplace.v1.ReservationR\freservations\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x03R\brevision\x12\x14\n" +
-	"\x05epoch\x18\x04 \x01(\tR\x05epochB=Z;github.com/topoplace/topoplace/gen/topoplace/v1;topoplacev1b\x06proto3"
+	"\x05epoch\x18\x04 \x01(\tR\x05epoch\x129\n" +
+	"\n" +
+	"kept_since\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tkeptSinceB=Z;github.com/topoplace/topoplace/gen/topoplace/v1;topoplacev1b\x06proto3"
 
 var (
 	file_topoplace_v1_reservation_proto_rawDescOnce sync.Once
@@ -1470,12 +1494,14 @@ var file_topoplace_v1_reservation_proto_depIdxs = []int32{
 	25, // 28: topoplace.v1.ObserveRequest.assignments:type_name -> topoplace.v1.Assignment
 	17, // 29: topoplace.v1.ObserveRequest.labels:type_name -> topoplace.v1.ObserveRequest.LabelsEntry
 	18, // 30: topoplace.v1.ObserveRequest.annotations:type_name -> topoplace.v1.ObserveRequest.AnnotationsEntry
-	0,  // 31: topoplace.v1.ListReservationsResponse.reservations:type_name -> topoplace.v1.Reservation
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	21, // 31: topoplace.v1.ListReservationsRequest.ended_since:type_name -> google.protobuf.Timestamp
+	0,  // 32: topoplace.v1.ListReservationsResponse.reservations:type_name -> topoplace.v1.Reservation
+	21, // 33: topoplace.v1.ListReservationsResponse.kept_since:type_name -> google.protobuf.Timestamp
+	34, // [34:34] is the sub-list for method output_type
+	34, // [34:34] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_v1_reservation_proto_init() }
