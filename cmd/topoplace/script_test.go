@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
+	"google.golang.org/protobuf/encoding/protojson"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/api/convert"
@@ -25,6 +26,7 @@ import (
 //	topoplace ARG... [< FILE]       run the command, which must succeed
 //	exits STATUS ARG... [< FILE]    run it, and it must end with STATUS
 //	node NAME HARDWARE [LABELS]     report a node, in fleettest's words
+//	heartbeat NAME USE              send a node's measured use, as JSON
 //	pods FILE NODE COUNT            append that many small pods to a dump
 //
 // $HTTP is the server's HTTP address, and $NOBODY one at which nothing listens.
@@ -50,8 +52,9 @@ func TestScripts(t *testing.T) {
 			"exits": func(ts *testscript.TestScript, _ bool, args []string) {
 				scriptRun(ts, scriptNumber(ts, args[0]), args[1:])
 			},
-			"node": scriptNode,
-			"pods": scriptPods,
+			"node":      scriptNode,
+			"pods":      scriptPods,
+			"heartbeat": scriptHeartbeat,
 		},
 	})
 }
@@ -82,6 +85,16 @@ func scriptNode(ts *testscript.TestScript, _ bool, args []string) {
 	request := &pb.ReportNodeRequest{Name: args[0], Machine: convert.MachineProto(&hardware), Labels: fleettest.Labels(strings.Join(args[2:], " "))}
 	_, err := ts.Value(scriptServer{}).(*servertest.Server).Client.ReportNode(context.Background(), request)
 	ts.Check(err)
+}
+
+func scriptHeartbeat(ts *testscript.TestScript, refused bool, args []string) {
+	request := &pb.HeartbeatRequest{Name: args[0], Use: &pb.MeasuredUse{}}
+	ts.Check(protojson.Unmarshal([]byte(args[1]), request.GetUse()))
+	answer, err := ts.Value(scriptServer{}).(*servertest.Server).Client.Heartbeat(context.Background(), request)
+	fmt.Fprintln(ts.Stdout(), answer.GetLendable(), err)
+	if refused != (err != nil) {
+		ts.Fatalf("the heartbeat's error is %v", err)
+	}
 }
 
 func scriptPods(ts *testscript.TestScript, _ bool, args []string) {

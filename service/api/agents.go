@@ -8,6 +8,7 @@ import (
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/kube/pods"
+	"github.com/topoplace/topoplace/service/ledger"
 )
 
 // MaxObservedPods bounds the pods in one node's observation.
@@ -26,13 +27,22 @@ func (s *Service) ReportNode(ctx context.Context, r *pb.ReportNodeRequest) (*pb.
 	return &pb.ReportNodeResponse{Revision: revision, Changed: &changed}, err
 }
 
-// Heartbeat keeps a node from going stale.
+// Heartbeat keeps a node from going stale, and takes its measured use.
 func (s *Service) Heartbeat(ctx context.Context, r *pb.HeartbeatRequest) (*pb.HeartbeatResponse, error) {
 	if err := checkNode(ctx, r.GetName()); err != nil {
 		return nil, err
 	}
+	// A faulty measurement is refused only after the heartbeat has counted.
 	needed, err := s.backend.Heartbeat(ctx, callerOf(ctx), r.GetName(), r.GetBootId())
-	return &pb.HeartbeatResponse{ReportNeeded: needed}, err
+	if err != nil || needed || r.GetUse() == nil {
+		return &pb.HeartbeatResponse{ReportNeeded: needed}, err
+	}
+	window, loads, err := convert.MeasuredUse(r.GetUse())
+	if err != nil {
+		return nil, fleet.Under("use", err)
+	}
+	lendable, err := s.backend.Measure(ctx, r.GetName(), ledger.MeasuredUse{Window: window, Loads: loads})
+	return &pb.HeartbeatResponse{Lendable: convert.AmountsProto(lendable)}, err
 }
 
 // ReportAllocations replaces predictions with what the agent sees in use.

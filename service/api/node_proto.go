@@ -57,7 +57,9 @@ func nodeProto(ctx context.Context, n ledger.Node) *pb.Node {
 	for _, total := range n.Supply.Totals {
 		out.Free[total.Resource] = fleet.FormatQuantity(total.Resource, n.Free(total.Resource))
 	}
-	for cell, part := range capacity.NodeUseOf(n.NodeState, nil).NUMANodes {
+	nodeUse := capacity.NodeUseOf(n.NodeState, nil)
+	addLending(out, n.NodeState, nodeUse)
+	for cell, part := range nodeUse.NUMANodes {
 		status := &pb.NUMAStatus{Id: count(part.ID), Allocatable: map[string]string{}, Free: map[string]string{}}
 		for _, use := range part.Uses {
 			status.Allocatable[use.Resource] = fleet.FormatQuantity(use.Resource, use.Total())
@@ -88,7 +90,9 @@ func fullNodeProto(ctx context.Context, n ledger.Node) *pb.Node {
 	out.Machine = machineProto(n)
 	for _, m := range slices.SortedFunc(slices.Values(n.Members), fleet.CompareMembers) {
 		if access.FromContext(ctx).InNamespace(m.Owner.Namespace) {
-			out.Members = append(out.Members, &pb.NodeMember{Namespace: m.Owner.Namespace, Name: m.Owner.Name, Member: convert.MemberProto(m, visibleTo(ctx)), Held: m.Held})
+			out.Members = append(out.Members, &pb.NodeMember{
+				Namespace: m.Owner.Namespace, Name: m.Owner.Name, Member: convert.MemberProto(m, visibleTo(ctx)), Held: m.Held, Reclaimable: m.Shape().Reclaimable,
+			})
 		}
 	}
 	return out

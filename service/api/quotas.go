@@ -45,6 +45,9 @@ func quotaOf(r *pb.SetQuotaRequest) (*fleet.Quota, error) {
 		return nil, fleet.Invalid("hard", "needs at least one resource, unless guaranteed, weight or maxPriority is set; delete the quota to lift every cap")
 	}
 	for _, resource := range slices.Sorted(maps.Keys(guaranteed)) {
+		if fleet.IsReclaimable(resource) {
+			return nil, fleet.Invalid("guaranteed", "cannot name %s, which a node may take back at any time", resource)
+		}
 		if most, capped := hard[resource]; capped && guaranteed[resource] > most {
 			return nil, fleet.Invalid("guaranteed", "has more of %s than hard allows", resource)
 		}
@@ -118,6 +121,12 @@ func accountProto(a quota.Account) *pb.Quota {
 	out, resources := quotaProto(a.Quota), quota.Named(a.Quota)
 	if len(resources) == 0 {
 		resources = convert.Map(a.Held.Max(a.Waiting), func(amount fleet.Amount) string { return amount.Resource })
+	}
+	// A cap on CPU or memory also applies to what is lent of it.
+	for _, amount := range a.Held.Max(a.Waiting) {
+		if _, capped := a.Cap(amount.Resource); capped && !slices.Contains(resources, amount.Resource) {
+			resources = append(resources, amount.Resource)
+		}
 	}
 	out.Used, out.Waiting, out.Borrowed = map[string]string{}, map[string]string{}, convert.AmountsProto(a.Borrowed())
 	for _, resource := range resources {

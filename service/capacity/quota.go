@@ -51,7 +51,7 @@ func (c *Count) applyQuota(ctx context.Context, snap *place.Snapshot, q Query) {
 // chargeVaries reports whether a copy can count for more against a quota than the least that it asks for.
 func chargeVaries(w *fleet.Workload) bool {
 	return slices.ContainsFunc(w.Groups, func(g fleet.Group) bool {
-		return g.Least() < g.Count || g.Shape.WholeCores || g.Shape.WholeL3 || len(g.Shape.DeviceMemory) > 0
+		return g.Least() < g.Count || g.Shape.WholeCores || g.Shape.WholeL3 || g.Shape.CacheWays > 0 || len(g.Shape.DeviceMemory) > 0
 	})
 }
 
@@ -60,7 +60,8 @@ func chargeVaries(w *fleet.Workload) bool {
 func Unknown(snap *place.Snapshot, resources []string) []string {
 	return slices.DeleteFunc(slices.Clone(resources), func(resource string) bool {
 		return len(snap.Nodes) == 0 || slices.ContainsFunc(snap.Nodes, func(n *fleet.NodeState) bool {
-			return n.Supply.Totals.Get(resource) > 0 || !n.Counts(resource) || n.Machine != nil && n.Machine.Pool(resource) != nil
+			return n.Supply.Totals.Get(fleet.Ordinary(resource)) > 0 || !n.Counts(resource) || n.Machine != nil && n.Machine.Pool(resource) != nil ||
+				resource == fleet.ResourceCacheWays && n.GrantsWays()
 		})
 	})
 }

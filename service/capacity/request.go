@@ -30,7 +30,9 @@ func newRequest(node fit.Summary, s *fleet.Shape) (request, bool) {
 }
 
 func tooSmall(n *fleet.Node, s *fleet.Shape) bool {
-	return slices.ContainsFunc(s.Peak, func(a fleet.Amount) bool { return a.Value > n.Supply.Totals.Get(a.Resource) && n.Counts(a.Resource) })
+	return slices.ContainsFunc(s.Peak, func(a fleet.Amount) bool {
+		return a.Value > n.Supply.Totals.Get(fleet.Ordinary(a.Resource)) && n.Counts(a.Resource)
+	})
 }
 
 // noShortage is the column of no resource.

@@ -72,6 +72,9 @@ type NodeUse struct {
 func (u *NodeUse) Unpinned() fleet.Resources {
 	var sum fleet.Resources
 	for _, m := range u.Node.Members {
+		if m.Shape().Reclaimable {
+			continue
+		}
 		rest := m.Shape().Peak.Minus(fleet.NewResources(map[string]int64{fleet.ResourceCPU: int64(m.CPUs.Len()) * fleet.Whole}))
 		for _, use := range m.Booked {
 			rest = rest.Minus(use.Resources.With(fleet.ResourceCPU, 0))

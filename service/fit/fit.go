@@ -47,6 +47,9 @@ func Member(n *fleet.NodeState, s *fleet.Shape, p Preference) (fleet.Allocation,
 	if refusal := checkAnyKind(n, s); refusal != nil {
 		return fleet.Allocation{}, refusal
 	}
+	if s.Reclaimable {
+		return lend(n, s, ^fleet.CellMask(0))
+	}
 	return kindOf(n.Node).fit(n, s, p)
 }
 
@@ -59,11 +62,19 @@ func Assign(n *fleet.NodeState, s *fleet.Shape, a fleet.Assignment) (fleet.Alloc
 	if refusal := checkAnyKind(n, s); refusal != nil {
 		return fleet.Allocation{}, refusal
 	}
+	if s.Reclaimable {
+		return assignLent(n, s, a)
+	}
 	return kindOf(n.Node).assign(n, s, a)
 }
 
 // Advice warns of usual mistakes in a shape, for the node that it is placed on.
-func Advice(n *fleet.Node, s *fleet.Shape) []string { return kindOf(n).advice(n, s) }
+func Advice(n *fleet.Node, s *fleet.Shape) []string {
+	if s.Reclaimable {
+		return nil
+	}
+	return kindOf(n).advice(n, s)
+}
 
 // checkAnyKind makes the checks that do not depend on who chooses.
 func checkAnyKind(n *fleet.NodeState, s *fleet.Shape) *fleet.Refusal {
@@ -72,6 +83,11 @@ func checkAnyKind(n *fleet.NodeState, s *fleet.Shape) *fleet.Refusal {
 	}
 	if port, taken := takenPort(n, s); taken {
 		return &fleet.Refusal{Cause: fleet.CauseHostPort, Message: fmt.Sprintf("host port %d/%s is taken", port.Port, port.Protocol)}
+	}
+	if s.CacheWays > 0 {
+		if refusal := direct.CheckCacheControl(n, s); refusal != nil {
+			return refusal
+		}
 	}
 	return checkDeviceRules(n, s)
 }

@@ -64,7 +64,7 @@ func (directKind) followsTotals(n *fleet.NodeState, s *fleet.Shape) bool {
 func (directKind) dependsOnOrder(n *fleet.NodeState, s *fleet.Shape) bool {
 	m := n.Machine
 	switch {
-	case slices.ContainsFunc(s.Pairings, func(p fleet.Pairing) bool { return p.Required }), s.WholeL3 && differInSize(m.L3Groups):
+	case slices.ContainsFunc(s.Pairings, func(p fleet.Pairing) bool { return p.Required }), s.WholeL3 && differInSize(m.L3Groups), s.CacheWays > 0:
 		return true
 	case slices.ContainsFunc(s.LinkedDevices, func(resource string) bool { return m.PoolOf(resource).PartlyLinked && m.PoolOf(resource).MostPeers > 1 }):
 		return true

@@ -38,7 +38,7 @@ func Remove(n *fleet.NodeState, members ...*fleet.Member) *fleet.NodeState {
 		if len(left) == len(n.Members) {
 			return n
 		}
-		return fleet.NewNodeState(n.Node, left, nil)
+		return n.WithMembers(left, nil)
 	}
 	for _, m := range members {
 		if slices.Contains(n.Members, m) {

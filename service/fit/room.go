@@ -48,13 +48,16 @@ func roomByDeviceMemory(n *fleet.NodeState, s *fleet.Shape, need fleet.Amount) i
 // FollowsTotals reports whether a node that takes one member of a shape takes
 // as many as RoomByTotals says, which spares solving each of them.
 func FollowsTotals(n *fleet.NodeState, s *fleet.Shape) bool {
+	if s.Reclaimable {
+		return !s.Alignment.Strict()
+	}
 	return kindOf(n.Node).followsTotals(n, s)
 }
 
 // DependsOnOrder reports whether the number of members of a shape that a node
 // takes can depend on where each of them is steered.
 func DependsOnOrder(n *fleet.NodeState, s *fleet.Shape) bool {
-	return kindOf(n.Node).dependsOnOrder(n, s)
+	return !s.Reclaimable && kindOf(n.Node).dependsOnOrder(n, s)
 }
 
 // asksOnlyAmounts reports whether a shape takes any CPU and any memory, and nothing else that has a place.
@@ -71,8 +74,16 @@ func Room(n *fleet.NodeState, s *fleet.Shape) int {
 	switch {
 	case room == 0, n.Machine == nil && n.Zones == nil && s.Alignment.Strict():
 		return 0
-	case n.Machine == nil:
+	case n.Machine == nil, s.Reclaimable && !s.Alignment.Strict():
 		return int(room)
+	case s.Reclaimable:
+		var inCells int64
+		for cell := range n.Machine.Cells {
+			inCells += lendingRoomIn(n, s, cell)
+		}
+		return int(min(room, inCells))
+	case s.CacheWays > 0:
+		room = min(room, int64(n.FreeCacheClasses()))
 	}
 	room = min(room, roomIn(n, s, n.Machine.AllCells()))
 	var inParts int64

@@ -77,6 +77,8 @@ type Allocation struct {
 	CPUs    CPUSet
 	Devices []DeviceGrant
 	Booked  []NUMAUse
+	// CacheWays has an entry for each L3 cache of CPUs, where the shape asks for ways.
+	CacheWays []CacheGrant
 
 	// NUMA lists the ids of the NUMA nodes that the member is tied to.
 	NUMA []int

@@ -30,6 +30,9 @@ func (s *NodeState) FreePods() int { return max(0, s.Supply.MaxPods-len(s.Member
 // A steerable node counts what is really held, so that idle sibling threads and
 // lost devices come out right. Other nodes count requests, as Kubernetes does.
 func (s *NodeState) Free(resource string) int64 {
+	if IsReclaimable(resource) {
+		return max(0, s.Lendable(Ordinary(resource))-s.Used.Requested.Get(resource))
+	}
 	total := s.Supply.Totals.Get(resource)
 	if s.Steerable && resource == ResourceCPU {
 		held := int64(s.Supply.CPUs.Overlap(s.Used.CPUs)) * Whole
@@ -166,7 +169,7 @@ func (s *NodeState) CheckTotals(shape *Shape) *Refusal {
 			amount.Value = max(amount.Value, int64(shape.ExclusiveCPUs)*Whole)
 		}
 		if free := s.Free(amount.Resource); amount.Value > free && s.Counts(amount.Resource) {
-			return Insufficient(amount.Resource, amount.Value, free, s.Supply.Totals.Get(amount.Resource))
+			return Insufficient(amount.Resource, amount.Value, free, s.Supply.Totals.Get(Ordinary(amount.Resource)))
 		}
 	}
 	return nil

@@ -16,6 +16,8 @@ type Hardware struct {
 	NUMANodes []NUMANode
 	Devices   []Device
 	Links     []Link
+	// CacheControl is nil without resctrl.
+	CacheControl *CacheControl
 }
 
 // NoL3 is the L3 of a CPU that has no such cache.

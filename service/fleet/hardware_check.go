@@ -23,7 +23,7 @@ func (h *Hardware) check() error {
 		}
 		numaIDs[node.ID] = true
 	}
-	return cmp.Or(h.checkCPUs(numaIDs), h.checkDevices(numaIDs))
+	return cmp.Or(h.checkCPUs(numaIDs), h.checkDevices(numaIDs), Under("cacheControl", h.checkCacheControl()))
 }
 
 func (n *NUMANode) check(seen map[int]bool) error {

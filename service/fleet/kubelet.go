@@ -1,5 +1,9 @@
 package fleet
 
+import (
+	"slices"
+)
+
 // The names of the kubelet's policies and scopes.
 const (
 	TopologyNone           = "none"
@@ -97,4 +101,11 @@ type MemoryGroup struct {
 	Group       []int
 	Assignments int
 	Used        Resources
+}
+
+// Equal reports whether two Memory Managers are in the same state.
+func (g MemoryGroups) Equal(other MemoryGroups) bool {
+	return slices.EqualFunc(g, other, func(a, b MemoryGroup) bool {
+		return a.NUMA == b.NUMA && a.Assignments == b.Assignments && slices.Equal(a.Group, b.Group) && slices.Equal(a.Used, b.Used)
+	})
 }

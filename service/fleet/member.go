@@ -52,7 +52,7 @@ func (m *Member) Spec() *Group { return &m.Workload.Groups[m.Group] }
 func (m *Member) Shape() *Shape { return m.Spec().Shape }
 
 // Holds returns what the member keeps from others. That is what it asked for,
-// or more where it was granted CPUs to keep idle, or its share was sized by device memory.
+// or more where it was granted cache ways or CPUs to keep idle, or its share was sized by device memory.
 func (m *Member) Holds() Resources {
 	held := m.Shape().Peak
 	if idle := m.CPUs.Len() - m.Shape().ExclusiveCPUs; idle > 0 && m.Origin == Granted {
@@ -66,6 +66,9 @@ func (m *Member) Holds() Resources {
 			}
 		}
 		held = held.Max(Resources{{sized.Resource, milli}})
+	}
+	for _, grant := range m.CacheWays {
+		held = held.Plus(Resources{{ResourceCacheWays, int64(grant.Ways.Len()) * Whole}})
 	}
 	return held
 }

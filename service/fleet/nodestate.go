@@ -14,6 +14,8 @@ type NodeState struct {
 	// MemoryGroups is nil until a kubelet's Static Memory Manager has pinned something.
 	MemoryGroups MemoryGroups
 	Used         Usage
+	// Measured is nil without a fresh measurement.
+	Measured *Measurement
 	// Unearmarked is set on a state that has a placeholder for earmarked room among its members. It is the state without that.
 	Unearmarked *NodeState
 }
@@ -31,6 +33,8 @@ type Usage struct {
 	// DeviceMilli is parallel to Machine.Devices. Observed use can exceed Whole.
 	DeviceMilli []int64
 	HostPorts   []HostPort
+	// Reclaimable counts the members that are.
+	Reclaimable int
 }
 
 // NewNodeState derives the state of a node with these members.
@@ -46,17 +50,30 @@ func NewNodeState(n *Node, members []*Member, groups MemoryGroups) *NodeState {
 	return s
 }
 
+// WithMembers returns the state of the same node, as it was measured, with other members.
+func (s *NodeState) WithMembers(members []*Member, groups MemoryGroups) *NodeState {
+	next := NewNodeState(s.Node, members, groups)
+	next.Measured = s.Measured
+	return next
+}
+
 // With returns the state with one more member and the given memory groups.
 func (s *NodeState) With(m *Member, groups MemoryGroups) *NodeState {
-	next := s.successor(append(append(make([]*Member, 0, len(s.Members)+1), s.Members...), m), groups)
-	next.hold(m)
-	return next
+	return s.appendTo(append(make([]*Member, 0, len(s.Members)+1), s.Members...), m, groups)
 }
 
 // Append is With, but shares the list of members with s as the built-in append does.
 func (s *NodeState) Append(m *Member, groups MemoryGroups) *NodeState {
-	next := s.successor(append(s.Members, m), groups)
+	return s.appendTo(s.Members, m, groups)
+}
+
+func (s *NodeState) appendTo(members []*Member, m *Member, groups MemoryGroups) *NodeState {
+	next := s.successor(append(members, m), groups)
 	next.hold(m)
+	// What is lent is worked out without the placeholder, for a gang's next member too.
+	if s.Unearmarked != nil && m.Shape().Reclaimable {
+		next.Unearmarked = s.Unearmarked.With(m, groups)
+	}
 	return next
 }
 
@@ -86,7 +103,7 @@ func (s *NodeState) Without(m *Member, groups MemoryGroups) *NodeState {
 }
 
 func (s *NodeState) successor(members []*Member, groups MemoryGroups) *NodeState {
-	next := &NodeState{Node: s.Node, Members: members, MemoryGroups: groups, Used: s.Used}
+	next := &NodeState{Node: s.Node, Members: members, MemoryGroups: groups, Used: s.Used, Measured: s.Measured}
 	next.Used.Booked = slices.Clone(s.Used.Booked)
 	next.Used.DeviceMilli = slices.Clone(s.Used.DeviceMilli)
 	return next
@@ -108,6 +125,9 @@ func (s *NodeState) count(m *Member, sign int64) {
 	}
 	shape := m.Shape()
 	s.Used.Requested = apply(s.Used.Requested, shape.Peak)
+	if shape.Reclaimable {
+		s.Used.Reclaimable += int(sign)
+	}
 	if m.CPUs.IsEmpty() {
 		s.Used.SharedMilliCPU += sign * shape.Peak.Get(ResourceCPU)
 	} else {

@@ -23,6 +23,7 @@ const (
 	ReasonMemoryShrunk     ReasonCode = "MEMORY_SHRUNK"
 	ReasonCPUConflict      ReasonCode = "CPU_CONFLICT"
 	ReasonDeviceConflict   ReasonCode = "DEVICE_CONFLICT"
+	ReasonCacheWaysGone    ReasonCode = "CACHE_WAYS_GONE"
 )
 
 // Caveats on an allocation.
@@ -75,6 +76,7 @@ var sentences = map[ReasonCode]string{
 	ReasonMemoryShrunk:     "NUMA node {0} has {1}, less than is pinned there",
 	ReasonCPUConflict:      "CPUs {0} are also held by {other}",
 	ReasonDeviceConflict:   "device {0} is also held by {other}",
+	ReasonCacheWaysGone:    "its ways of L3 cache {0} can no longer be kept for it",
 
 	ReasonKubeletRejects:        "the kubelet is expected to reject it: {0}, {1}{obstacle}",
 	ReasonGangArrivalOrder:      "the prediction holds if the gang's pods reach this kubelet in the order {0}",

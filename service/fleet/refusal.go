@@ -28,6 +28,8 @@ const (
 	CauseAntiAffinity   Cause = "POD_ANTI_AFFINITY"
 	CauseSpread         Cause = "TOPOLOGY_SPREAD"
 	CauseDomain         Cause = "DOMAIN"
+	// CauseCacheWays means that the node has no resctrl, or too few ways free.
+	CauseCacheWays Cause = "CACHE_WAYS"
 	// CauseEarmarked means that the member would fit, but for room that is kept for a waiting request.
 	CauseEarmarked Cause = "EARMARKED"
 	// CauseSearchLimit means that the search gave up, so the member may yet fit.

@@ -27,7 +27,7 @@ func IsMemory(resource string) bool { return resource == ResourceMemory || IsHug
 // InBytes reports whether the resource is counted in bytes. Every other one is
 // counted in thousandths.
 func InBytes(resource string) bool {
-	return IsMemory(resource) || resource == ResourceEphemeralStorage
+	return IsMemory(resource) || resource == ResourceEphemeralStorage || resource == ResourceReclaimableMemory
 }
 
 // Unit returns how many of what a resource is counted in make one CPU, byte or device.
@@ -40,7 +40,9 @@ func Unit(resource string) float64 {
 
 // IsExtended reports whether the resource is a device or another counted
 // thing, rather than CPU, memory or storage.
-func IsExtended(resource string) bool { return resource != ResourceCPU && !InBytes(resource) }
+func IsExtended(resource string) bool {
+	return resource != ResourceCPU && resource != ResourceReclaimableCPU && !InBytes(resource)
+}
 
 // HugepagesResource names the resource for pages of a size: "hugepages-2Mi".
 func HugepagesResource(pageBytes int64) string { return HugepagesPrefix + FormatBytes(pageBytes) }
@@ -184,6 +186,10 @@ func Describe(resource string, value int64) string {
 		return "1 CPU"
 	case resource == ResourceCPU:
 		return number + " CPUs"
+	case resource == ResourceReclaimableCPU && value == Whole:
+		return "1 reclaimable CPU"
+	case resource == ResourceReclaimableCPU:
+		return number + " reclaimable CPUs"
 	case InBytes(resource):
 		return number + " of " + resource
 	default:

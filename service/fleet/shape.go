@@ -118,6 +118,10 @@ type ShapeSpec struct {
 	DeviceMemory    Resources
 	DeviceSelectors []DeviceSelector
 	Pairings        []Pairing
+	// CacheWays are held in each L3 cache that the exclusive CPUs lie in.
+	CacheWays int
+	// Reclaimable borrows the containers' CPU and memory. Only the overhead is reserved as usual.
+	Reclaimable bool
 	// Unmodelled names features of the pod that a prediction does not cover.
 	Unmodelled []string
 }
@@ -149,6 +153,9 @@ func NewShape(spec ShapeSpec) *Shape {
 	if spec.Guaranteed {
 		s.QoS = Guaranteed
 	}
+	if spec.Reclaimable {
+		s.QoS = BestEffort
+	}
 	var running, starting Resources
 	for i := range spec.Containers {
 		if c := &spec.Containers[i]; c.Role == RoleInit {
@@ -160,6 +167,9 @@ func NewShape(spec ShapeSpec) *Shape {
 	s.Peak = running.Max(starting)
 	for _, amount := range spec.PodRequests {
 		s.Peak = s.Peak.With(amount.Resource, amount.Value)
+	}
+	if spec.Reclaimable {
+		s.Peak = s.Peak.Renamed(Reclaimable)
 	}
 	s.Peak = s.Peak.Plus(spec.Overhead)
 	s.ExclusiveCPUs = int(s.PeakOf(func(c *Container) int64 { return int64(s.ExclusiveCPUsOf(c)) }))
@@ -191,14 +201,14 @@ func (s *Shape) ExclusiveCPUsOf(c *Container) int {
 }
 
 // Pinned reports whether a direct node ties the shape's CPUs and memory to
-// NUMA nodes. Otherwise they count only against the node's totals.
+// NUMA nodes. Otherwise they count only against the node's totals, or are lent.
 func (s *Shape) Pinned() bool {
-	return s.ExclusiveCPUs > 0 || s.Alignment.Strict() || s.MemoryKind != ""
+	return s.ExclusiveCPUs > 0 || s.Alignment.Strict() && !s.Reclaimable || s.MemoryKind != ""
 }
 
 // NamesHardware reports whether the shape asks more of its CPUs, memory or devices than amounts and an alignment.
 func (s *Shape) NamesHardware() bool {
-	return s.WholeCores || s.WholeL3 || s.CPUKind != "" || s.MemoryKind != "" ||
+	return s.WholeCores || s.WholeL3 || s.CPUKind != "" || s.MemoryKind != "" || s.CacheWays > 0 ||
 		len(s.DeviceSelectors)+len(s.Pairings)+len(s.LinkedDevices)+len(s.DeviceMemory) > 0
 }
 
@@ -256,5 +266,7 @@ func (s *ShapeSpec) identity() string {
 		k.Bool(p.Required)
 	}
 	k.Text(s.Unmodelled...)
+	k.Int(int64(s.CacheWays))
+	k.Bool(s.Reclaimable)
 	return string(k)
 }

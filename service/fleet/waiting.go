@@ -23,6 +23,8 @@ const (
 	EvictionReclaimed EvictionReason = "reclaimed"
 	// EvictionOverdue says that the time limit has passed.
 	EvictionOverdue EvictionReason = "overdue"
+	// EvictionPressure says that a node can no longer lend what reclaimable work has.
+	EvictionPressure EvictionReason = "pressure"
 )
 
 // Eviction asks a reservation's owner to release it. It frees nothing by itself.
@@ -32,6 +34,11 @@ type Eviction struct {
 	For    Key
 	ForUID string
 	Since  time.Time
+}
+
+// ForLine reports whether the line made the eviction, and so is the one to withdraw it.
+func (e *Eviction) ForLine() bool {
+	return e.Reason == EvictionPreempted || e.Reason == EvictionReclaimed
 }
 
 // Overdue reports whether the reservation has been told that its time limit has passed.

@@ -128,6 +128,13 @@ func (f *facts) addMachine(m *fleet.Machine) {
 	for _, group := range m.L3Groups {
 		f.add(fmt.Sprintf("L3 group %d CPUs", group.ID), group.CPUs.String())
 	}
+	if c := m.CacheControl; c != nil {
+		f.count("resctrl classes", c.Classes)
+		f.count("least bandwidth in percent", c.MinBandwidthPercent)
+		for _, cache := range c.Caches {
+			f.count(fmt.Sprintf("L3 group %d ways", cache.L3), cache.Ways)
+		}
+	}
 	for cell, numa := range m.NUMANodes {
 		prefix := fmt.Sprintf("NUMA node %d ", numa.ID)
 		f.add(prefix+"kind", string(cmp.Or(numa.Kind, fleet.MemoryDRAM)))

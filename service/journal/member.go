@@ -23,6 +23,9 @@ func encodeMember(m *fleet.Member) *stored.Member {
 		Booked: convert.Map(m.Booked, func(u fleet.NUMAUse) *stored.Booking {
 			return &stored.Booking{Numa: int32(u.NUMA), Resources: encodeAmounts(u.Resources)}
 		}),
+		CacheWays: convert.Map(m.CacheWays, func(g fleet.CacheGrant) *stored.CacheGrant {
+			return &stored.CacheGrant{L3: int32(g.L3), Ways: uint64(g.Ways)}
+		}),
 		Numa: encodeIDs(m.NUMA), Reached: string(m.Reached),
 		Pairs: convert.Map(m.Pairs, func(p fleet.DevicePair) *stored.Pair {
 			return &stored.Pair{Device: encodeDevice(p.Device), With: encodeDevice(p.With), Reached: int32(p.Reached)}
@@ -49,6 +52,9 @@ func decodeMember(r *fleet.Reservation, in *stored.Member) (*fleet.Member, error
 			}),
 			Pairs: convert.Map(in.GetPairs(), func(p *stored.Pair) fleet.DevicePair {
 				return fleet.DevicePair{Device: decodeDevice(p.GetDevice()), With: decodeDevice(p.GetWith()), Reached: fleet.Closeness(p.GetReached())}
+			}),
+			CacheWays: convert.Map(in.GetCacheWays(), func(g *stored.CacheGrant) fleet.CacheGrant {
+				return fleet.CacheGrant{L3: int(g.GetL3()), Ways: fleet.WayMask(g.GetWays())}
 			}),
 			Reached: fleet.Alignment(in.GetReached()), Origin: fleet.Origin(in.GetOrigin()),
 			Certainty: fleet.Certainty(in.GetCertainty()), Caveats: convert.Map(in.GetCaveatCodes(), decodeReason),

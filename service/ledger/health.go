@@ -20,6 +20,8 @@ const MissedHeartbeats = 3
 type nodeTimers struct {
 	// silence fires when the node goes stale, and toleration when the next of its members' tolerations runs out.
 	silence, toleration timer
+	// measurement fires when the measured use is no longer fresh.
+	measurement timer
 	// taintedAt gives the time at which each NoExecute taint was first seen.
 	taintedAt map[fleet.Taint]time.Duration
 }
@@ -66,6 +68,7 @@ func (t *Txn) timeTaints(n *fleet.Node) {
 		timers = &nodeTimers{}
 		timers.toleration.fire = func(t *Txn) { t.MarkNodeDirty(name) }
 		timers.silence.fire = func(t *Txn) { t.setStale(name, true, journal.CauseStale) }
+		timers.measurement.fire = func(t *Txn) { t.setMeasurement(name, nil) }
 		t.nodeTimers[name] = timers
 	}
 	maps.DeleteFunc(timers.taintedAt, func(taint fleet.Taint, _ time.Duration) bool { return !slices.Contains(n.Taints, taint) })
@@ -82,6 +85,7 @@ func (t *Txn) timeTaints(n *fleet.Node) {
 func (t *Txn) stopNodeTimers(name string) {
 	t.timers.set(&t.nodeTimers[name].silence, never)
 	t.timers.set(&t.nodeTimers[name].toleration, never)
+	t.timers.set(&t.nodeTimers[name].measurement, never)
 	delete(t.nodeTimers, name)
 }
 

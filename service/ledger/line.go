@@ -34,6 +34,7 @@ func (t *Txn) Evict(r *fleet.Reservation, eviction *fleet.Eviction) {
 	next.Eviction = eviction
 	if eviction == nil {
 		t.Save(r, next, journal.CauseWithdrawn)
+		t.markBorrowers(r.Members)
 	} else {
 		t.Save(r, next, journal.CauseEvicted)
 	}

@@ -124,6 +124,9 @@ func (s *State) startTimers() {
 	for n := range ascend(s.nodes) {
 		t.timeTaints(n.Node)
 		t.expectHeartbeat(n.Node)
+		if s.Node(n.Name).Overdrawn() {
+			t.expectMeasurement(n.Node)
+		}
 		if timers := t.nodeTimers[n.Name]; len(timers.taintedAt) > 0 {
 			t.timers.set(&timers.toleration, 0)
 		}

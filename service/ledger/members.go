@@ -65,6 +65,10 @@ func (t *Txn) moveOnNode(node string, moves []move) {
 	if n == nil {
 		t.setNodeless(node, slices.Concat(without(t.nodeless[node], slices.Concat(leaving, swappedOut)...), swappedIn, arriving))
 	} else {
+		if n.Measured != nil && len(leaving) > 0 {
+			// Otherwise what they left idle would be credited to the next to arrive.
+			n = n.WithMeasurement(n.Measured.Cover(n.Node, leaving, -1))
+		}
 		t.putNodeState(fit.Add(fit.ReplaceAll(fit.Remove(n, leaving...), swappedOut, swappedIn), arriving...))
 	}
 	// A conflict marks both sides, so only a degraded member's leaving can end one, and only a fact's arrival start one.
@@ -87,7 +91,7 @@ func (t *Txn) setNodeless(node string, members []*fleet.Member) {
 // SetMemoryGroups replaces the memory groups of a known node with those that its kubelet was seen to have.
 func (t *Txn) SetMemoryGroups(node string, groups fleet.MemoryGroups) {
 	next := *t.Node(node)
-	if !sameGroups(next.MemoryGroups, groups) {
+	if !next.MemoryGroups.Equal(groups) {
 		next.MemoryGroups = groups
 		t.putNodeState(&next)
 		t.snapshot = nil
@@ -96,6 +100,8 @@ func (t *Txn) SetMemoryGroups(node string, groups fleet.MemoryGroups) {
 
 func (t *Txn) putNodeState(next *fleet.NodeState) {
 	t.noteMemoryGroups(next.Name, next.MemoryGroups)
+	t.markOverdrawn(t.Node(next.Name))
+	t.markOverdrawn(next)
 	t.fleet.Put(next)
 }
 
@@ -118,7 +124,7 @@ func (t *Txn) saveMemoryGroups() {
 	}
 	for _, node := range slices.Sorted(maps.Keys(t.groupsBefore)) {
 		groups := t.memoryGroups(node)
-		if sameGroups(t.groupsBefore[node], groups) {
+		if t.groupsBefore[node].Equal(groups) {
 			continue
 		}
 		if len(t.changes) == 0 {
@@ -135,12 +141,6 @@ func (s *State) memoryGroups(node string) fleet.MemoryGroups {
 		return n.MemoryGroups
 	}
 	return nil
-}
-
-func sameGroups(a, b fleet.MemoryGroups) bool {
-	return slices.EqualFunc(a, b, func(a, b fleet.MemoryGroup) bool {
-		return a.NUMA == b.NUMA && a.Assignments == b.Assignments && slices.Equal(a.Group, b.Group) && slices.Equal(a.Used, b.Used)
-	})
 }
 
 // without returns a copy of list that lacks the unwanted items.

@@ -89,7 +89,9 @@ func (t *Txn) putNode(layers fleet.Layers, hardware fleet.Digest, cause journal.
 	}
 	t.forgetDeparted(name, c)
 	t.nodes.ReplaceOrInsert(next)
-	t.putNodeState(carryOver(t.Node(name), merged, t.MembersOn(name)))
+	state := carryOver(t.Node(name), merged, t.MembersOn(name))
+	state.Measured = keptMeasurement(t.Node(name), merged)
+	t.putNodeState(state)
 	delete(t.nodeless, name)
 	t.timeTaints(merged)
 	t.MarkNodeDirty(name)
@@ -163,6 +165,7 @@ func (t *Txn) deleteNode(name string, cause journal.Cause) *journal.Change {
 	c := t.log(&journal.Change{Cause: cause, Record: n, Deleted: true})
 	t.setNodeless(name, t.Node(name).Members)
 	t.noteMemoryGroups(name, nil)
+	t.markOverdrawn(t.Node(name))
 	t.fleet.Delete(name)
 	t.nodes.Delete(n)
 	t.stopNodeTimers(name)

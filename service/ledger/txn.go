@@ -39,6 +39,8 @@ type Txn struct {
 	changes []*journal.Change
 	// dirtyNodes names the nodes whose members may have become degraded, or recovered.
 	dirtyNodes []string
+	// borrowers names the reclaimable reservations that may have to leave, or may stay after all.
+	borrowers map[fleet.Key]struct{}
 	// groupsBefore has the memory groups that nodes had before the turn changed them.
 	groupsBefore map[string]fleet.MemoryGroups
 }
@@ -56,6 +58,7 @@ func (t *Txn) log(c *journal.Change) *journal.Change {
 // Finish makes the changes that follow from the turn's own, and returns the last revision. Every turn ends with it.
 func (t *Txn) Finish() int64 {
 	t.updateDegraded()
+	t.updatePressure()
 	t.saveMemoryGroups()
 	t.saveUsage()
 	return t.revision

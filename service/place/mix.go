@@ -41,6 +41,9 @@ type DemandDelta struct {
 // Learn counts a granted workload toward the mix. The mix is frozen at grants
 // 1, 2, 4 and so on, and from then on once in every window.
 func (f *Fleet) Learn(w *fleet.Workload) DemandDelta {
+	if w.Reclaimable() {
+		return DemandDelta{Grants: f.learning.Grants} // It must not change where ordinary work is packed.
+	}
 	f.learning.Grants++
 	delta := DemandDelta{Grants: f.learning.Grants}
 	for group := range w.Groups {

@@ -28,7 +28,10 @@ func (f *Fleet) Victims(ctx context.Context, request Request) ([]fleet.Key, Answ
 	}
 	mayEvict := request.MayEvict
 	if mayEvict == nil {
-		mayEvict = func(_ fleet.Key, w *fleet.Workload) bool { return w.Priority < request.Workload.Priority }
+		mayEvict = func(_ fleet.Key, w *fleet.Workload) bool {
+			// Ordinary work never leaves for reclaimable work.
+			return w.Priority < request.Workload.Priority && (w.Reclaimable() || !request.Workload.Reclaimable())
+		}
 	}
 	gone := f.without(request.Without)
 	found := preempt.Victims(ctx, f.index, f.problem(&request, nil), mayEvict)

@@ -156,7 +156,7 @@ func hasRoomFor(n *fleet.NodeState, planned []*fleet.Member) bool {
 		return true
 	}
 	for _, m := range planned {
-		if fit.RoomByTotals(n, m.Shape()) == 0 {
+		if fit.RoomByTotals(n, m.Shape()) == 0 || len(m.CacheWays) > 0 && n.FreeCacheClasses() == 0 {
 			return false
 		}
 		for _, use := range m.Booked {

@@ -129,6 +129,7 @@ func placeholder(n *fleet.NodeState, planned []*fleet.Member) *fleet.Member {
 	for _, each := range planned {
 		add(each, +1)
 		m.CPUs, m.Devices = m.CPUs.Union(each.CPUs), append(m.Devices, each.Devices...)
+		m.CacheWays = append(m.CacheWays, each.CacheWays...)
 		shape.SharedMilliCPU += sharedMilliCPU(each)
 		shape.HostPorts = append(shape.HostPorts, each.Shape().HostPorts...)
 		group.PodRules.AntiAffinity = append(group.PodRules.AntiAffinity, each.Spec().PodRules.AntiAffinity...)
@@ -162,7 +163,7 @@ func sharedMilliCPU(m *fleet.Member) int64 {
 
 func positive(amounts fleet.Resources) fleet.Resources { return amounts.Max(nil) }
 
-// overlapping returns the members of a node that have CPUs, devices or host ports which planned ones need.
+// overlapping returns the members of a node that have CPUs, cache ways, devices or host ports which planned ones need.
 func overlapping(n *fleet.NodeState, planned []*fleet.Member) []*fleet.Member {
 	if !n.Steerable {
 		return nil
@@ -182,6 +183,7 @@ func overlapping(n *fleet.NodeState, planned []*fleet.Member) []*fleet.Member {
 	}
 	conflicts := func(port fleet.HostPort) bool { return slices.ContainsFunc(ports, port.Conflicts) }
 	return slices.DeleteFunc(slices.Clone(n.Members), func(m *fleet.Member) bool {
-		return m.CPUs.Overlap(cpus) == 0 && !slices.ContainsFunc(m.Devices, contested) && !slices.ContainsFunc(m.Shape().HostPorts, conflicts)
+		sharesWays := slices.ContainsFunc(planned, func(p *fleet.Member) bool { return p.SharesWays(&m.Allocation) })
+		return m.CPUs.Overlap(cpus) == 0 && !sharesWays && !slices.ContainsFunc(m.Devices, contested) && !slices.ContainsFunc(m.Shape().HostPorts, conflicts)
 	})
 }

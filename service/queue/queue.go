@@ -178,26 +178,36 @@ func (l *Line) follow(changes place.Changes) {
 	known := verdicts{}
 	for old, next := range changes.Nodes(l.mirror.Fleet) {
 		old = unearmarked(old)
-		freed := mayHaveFreed(old, next)
+		remeasured := onlyRemeasured(old, next)
+		freed := !remeasured && mayHaveFreed(old, next)
 		if freed {
 			l.changes++
 		}
 		l.count(old, next)
 		for _, n := range [...]*fleet.NodeState{old, next} {
-			l.earmarksStale = l.earmarksStale || n != nil && l.status.earmarks(n.Name)
+			l.earmarksStale = l.earmarksStale || n != nil && !remeasured && l.status.earmarks(n.Name)
 		}
 		for _, c := range l.classes {
+			if remeasured && !c.workload.Reclaimable() {
+				continue
+			}
 			wasDue := c.retry
-			c.follow(old, next, freed, known)
+			c.follow(old, next, freed || remeasured, known)
 			l.due = l.due || c.retry && !wasDue
 		}
 	}
 	l.mirror.Apply(changes)
 }
 
+// onlyRemeasured reports a change that matters only to reclaimable work.
+func onlyRemeasured(old, next *fleet.NodeState) bool {
+	return old != nil && next != nil && old.Measured != next.Measured && old.Node == next.Node && slices.Equal(old.Members, next.Members) &&
+		old.MemoryGroups.Equal(next.MemoryGroups)
+}
+
 // mayHaveFreed is false where members have only been added to a node.
 func mayHaveFreed(old, next *fleet.NodeState) bool {
-	return old == nil || next == nil || old.Node != next.Node || len(next.Members) <= len(old.Members) ||
+	return old == nil || next == nil || old.Node != next.Node || len(next.Members) <= len(old.Members) || old.Measured != next.Measured ||
 		!slices.Equal(old.Members, next.Members[:len(old.Members)])
 }
 

@@ -42,7 +42,7 @@ func newWalk(ctx context.Context, l *Line, world World) *walk {
 	for r := range world.Evicted() {
 		if r.Overdue() {
 			w.next.overdue[r.Creator] = true
-		} else {
+		} else if r.Eviction.ForLine() {
 			w.victims[r.Eviction.ForUID] = append(w.victims[r.Eviction.ForUID], r)
 		}
 	}
@@ -95,7 +95,7 @@ func (w *walk) visit(each *waiter, guaranteed bool) turn {
 	default:
 		standing.Cause, standing.NoFit = c.cause, c.noFit
 	}
-	switch hasTurn := !w.earmarked[each.Namespace] && len(w.next.Claims) < w.options.MaxEarmarks; {
+	switch hasTurn := w.mayKeepRoom(each); {
 	case w.aborted:
 	case standing.Cause == CausePaused:
 		delete(w.victims, each.UID) // Nothing is decided until the store is resumed.
@@ -112,6 +112,12 @@ func (w *walk) visit(each *waiter, guaranteed bool) turn {
 	}
 	w.next.standings = append(w.next.standings, standing)
 	return waits
+}
+
+// mayKeepRoom reports whether it is a waiter's turn for an earmark. Nothing is kept
+// for reclaimable work, and nobody leaves for it, since that would hold up ordinary work.
+func (w *walk) mayKeepRoom(each *waiter) bool {
+	return !w.earmarked[each.Namespace] && len(w.next.Claims) < w.options.MaxEarmarks && !each.Workload.Reclaimable()
 }
 
 // start grants a waiter if it fits beside the earmarks ahead of it.

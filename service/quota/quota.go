@@ -91,6 +91,19 @@ func (e *ExceededError) Error() string {
 // Capped reports whether the namespace has a cap on any resource.
 func (a Account) Capped() bool { return a.Quota != nil && len(a.Quota.Hard) > 0 }
 
+// Cap returns the most of a resource that the namespace may hold, if there is a limit. A cap on CPU or memory
+// applies once more to what is lent of it, unless that has its own, so that borrowing is no way around a quota.
+func (a Account) Cap(resource string) (hard int64, capped bool) {
+	if !a.Capped() {
+		return 0, false
+	}
+	hard, capped = a.Quota.Hard[resource]
+	if !capped {
+		hard, capped = a.Quota.Hard[fleet.Ordinary(resource)]
+	}
+	return hard, capped
+}
+
 // Check refuses to add more than the caps leave. An amount that does not grow
 // passes, even in a namespace that is over its cap.
 func (a Account) Check(more fleet.Resources) *ExceededError {
@@ -98,7 +111,7 @@ func (a Account) Check(more fleet.Resources) *ExceededError {
 		return nil
 	}
 	for _, amount := range more {
-		hard, capped := a.Quota.Hard[amount.Resource]
+		hard, capped := a.Cap(amount.Resource)
 		if used := a.Held.Get(amount.Resource); capped && amount.Value > max(0, hard-used) {
 			return &ExceededError{Namespace: a.Namespace, Resource: amount.Resource, Need: amount.Value, Used: used, Hard: hard}
 		}
@@ -112,6 +125,11 @@ func (a Account) Balance() map[string]int64 {
 		return nil
 	}
 	balance := maps.Clone(a.Quota.Hard)
+	for _, resource := range fleet.LentResources {
+		if hard, capped := a.Cap(fleet.Reclaimable(resource)); capped {
+			balance[fleet.Reclaimable(resource)] = hard
+		}
+	}
 	for resource := range balance {
 		balance[resource] -= a.Held.Get(resource)
 	}

@@ -97,7 +97,7 @@ func (s *Scheduler) lineHasWork() (has bool) {
 	s.ledger.Apply(ledger.Caller{}, func(t *ledger.Txn) error {
 		has = t.WaiterCount() > 0
 		for r := range t.Evicted() {
-			has = has || !r.Overdue()
+			has = has || r.Eviction.ForLine()
 		}
 		return nil
 	})

@@ -47,6 +47,7 @@ func (*fleetCollector) Describe(out chan<- *prometheus.Desc) {
 	for _, d := range []*prometheus.Desc{
 		revisionMetric, pausedMetric, nodesMetric, reservationsMetric, degradedMetric, allocatedMetric, freeMetric, strandedMetric, predictionsMetric,
 		backupsMetric, waitersMetric, oldestWaitMetric, namespaceWaitersMetric, namespaceHeldMetric, namespaceWaitingMetric, namespaceGuaranteedMetric,
+		usedMetric, lendableMetric, lentMetric, measuredMetric,
 	} {
 		out <- d
 	}
@@ -78,6 +79,7 @@ func (c *fleetCollector) Collect(out chan<- prometheus.Metric) {
 	g.nodes(snapshot.Nodes)
 	g.reservations(snapshot)
 	g.line(snapshot)
+	g.lending(snapshot.Nodes)
 	uses := mainResources(c.analyzer.FleetUse(snapshot.Snapshot).Total)
 	g.resources(uses)
 	g.namespaces(slices.Collect(snapshot.Accounts()), uses)

@@ -95,7 +95,7 @@ func (s *site) failf(format string, args ...any) {
 func (s *site) addNodes(g generator) {
 	ctx := s.t.Context()
 	for i, name := range nodeNames[:5] {
-		hardware := fleettest.Hardware("2x cpu=8 threads=2 l3=4 memory=16Gi hugepages-1Gi=2Gi gpu=2 nic=1 switches=1 model=a")
+		hardware := fleettest.Hardware("2x cpu=8 threads=2 l3=4 ways=11 memory=16Gi hugepages-1Gi=2Gi gpu=2 nic=1 switches=1 model=a")
 		if !g.oneIn(3) {
 			hardware = fleettest.RandomHardware(g.Rand).Hardware
 		}

@@ -39,6 +39,18 @@ func (g generator) workload() *pb.Workload {
 	for i := range fleettest.OneOf(g.Rand, 1, 1, 1, 1, 2) {
 		w.Groups = append(w.Groups, g.group(fmt.Sprint("g", i)))
 	}
+	switch {
+	case g.oneIn(8):
+		w.Reclaimable = true
+		for i, group := range w.GetGroups() {
+			w.Groups[i] = &pb.Group{
+				Name: group.GetName(), Count: group.Count, MinCount: group.MinCount, Within: group.GetWithin(), Tolerations: group.GetTolerations(),
+				Resources: map[string]string{"cpu": g.pick("1500m", "3", "6"), "memory": g.pick("1Gi", "6Gi")}, Alignment: g.pick("", "single-numa-node"),
+			}
+		}
+	case g.oneIn(8) && w.GetGroups()[0].GetResources() != nil:
+		w.Groups[0].Resources["cpu"], w.Groups[0].CacheWays = g.pick("2", "4", "6"), fleettest.OneOf(g.Rand, int32(2), 3)
+	}
 	return w
 }
 

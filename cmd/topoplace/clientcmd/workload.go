@@ -29,6 +29,8 @@ type workloadFlags struct {
 	count, minCount, priority      int32
 	alignment, strategy            string
 	wholeCores, wholeL3, unmovable bool
+	reclaimable                    bool
+	cacheWays                      int32
 	cpuKind, memoryKind            string
 	linked, deviceMemory           []string
 	within, pairs, deviceFilters   []string
@@ -64,6 +66,7 @@ func addWorkloadFlags(cmd *cobra.Command) *workloadFlags {
 	f.StringVar(&w.alignment, "alignment", "", "none, best-effort (the default), restricted, single-socket or single-numa-node")
 	f.BoolVar(&w.wholeCores, "whole-cores", false, "share no physical core with another workload")
 	f.BoolVar(&w.wholeL3, "whole-l3", false, "share no L3 cache with another workload")
+	f.Int32Var(&w.cacheWays, "cache-ways", 0, "the `number` of L3 cache ways to hold; the node needs resctrl")
 	f.StringVar(&w.cpuKind, "cpu-kind", "", "the `kind` of the exclusive CPUs: performance, efficiency or isolated")
 	f.StringVar(&w.memoryKind, "memory-kind", "", "the `kind` of memory: dram or expansion (default: DRAM first)")
 	f.StringSliceVar(&w.linked, "linked-devices", nil, "a `resource`, such as gpu, whose devices must be joined by NVLink or XGMI")
@@ -78,6 +81,7 @@ func addWorkloadFlags(cmd *cobra.Command) *workloadFlags {
 	f.StringVar(&w.strategy, "strategy", "", "pack (the default) or spread")
 	f.Int32Var(&w.priority, "priority", 0, "only reservations of a lower `priority` can be preempted for this one")
 	f.BoolVar(&w.unmovable, "unmovable", false, "keep the workload out of repacking plans")
+	f.BoolVar(&w.reclaimable, "reclaimable", false, "borrow idle shared CPU and memory, and be evicted when the node needs them back")
 	cmd.Flags().AddFlagSet(f)
 	cmd.Flags().SortFlags = false
 	cli.CompleteFlag(cmd, "alignment", "none", "best-effort", "restricted", "single-socket", "single-numa-node")
@@ -152,6 +156,7 @@ func (w *workloadFlags) resourceName(word string) string {
 func (w *workloadFlags) applyRules(workload *pb.Workload) error {
 	workload.Strategy = cmp.Or(w.strategy, workload.Strategy)
 	workload.Unmovable = workload.Unmovable || w.unmovable
+	workload.Reclaimable = workload.Reclaimable || w.reclaimable
 	if w.flags.Changed("priority") {
 		workload.Priority = w.priority
 	}
@@ -187,6 +192,7 @@ func (w *workloadFlags) applyShape(group *pb.Group) {
 	group.Alignment = cmp.Or(w.alignment, group.Alignment)
 	group.WholeCores = group.WholeCores || w.wholeCores
 	group.WholeL3 = group.WholeL3 || w.wholeL3
+	group.CacheWays = cmp.Or(w.cacheWays, group.CacheWays)
 	group.CpuKind = cmp.Or(w.cpuKind, group.CpuKind)
 	group.MemoryKind = cmp.Or(w.memoryKind, group.MemoryKind)
 	for _, resource := range w.linked {

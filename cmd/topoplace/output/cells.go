@@ -166,6 +166,9 @@ func nodeCondition(n *pb.Node) string {
 
 func reservationCondition(r *pb.Reservation) string {
 	condition := r.GetState()
+	if r.GetWorkload().GetReclaimable() {
+		condition += ",reclaimable"
+	}
 	if r.GetDegraded() {
 		condition += ",degraded"
 	}

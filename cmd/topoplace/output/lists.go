@@ -16,7 +16,7 @@ type LabelColumns struct {
 
 // NodeTable lists nodes with what they have free.
 func (c LabelColumns) NodeTable(nodes []*pb.Node) *Table {
-	t := c.newTable("NAME", "STATUS", "KIND", "CPU-FREE", "MEMORY-FREE", "DEVICES-FREE", "NUMA", "MEMBERS", "TAINTS")
+	t := c.newTable("NAME", "STATUS", "KIND", "CPU-FREE", "MEMORY-FREE", "DEVICES-FREE", "CPU-LENT", "MEMORY-LENT", "NUMA", "MEMBERS", "TAINTS")
 	for _, n := range nodes {
 		free, all := n.GetFree(), n.GetAllocatable()
 		numa := ""
@@ -24,9 +24,10 @@ func (c LabelColumns) NodeTable(nodes []*pb.Node) *Table {
 			numa = Decimal(len(n.GetNuma()))
 		}
 		c.addRow(t, n.GetLabels(), n.GetName(), nodeCondition(n), n.GetKind(), outOf(fleet.ResourceCPU, free, all), outOf(fleet.ResourceMemory, free, all),
-			extendedOutOf(free, all), numa, Decimal(n.GetMemberCount()), JoinEach(n.GetTaints(), ",", taintWord))
+			extendedOutOf(free, all), lentSummary(n, fleet.ResourceCPU), lentSummary(n, fleet.ResourceMemory),
+			numa, Decimal(n.GetMemberCount()), JoinEach(n.GetTaints(), ",", taintWord))
 	}
-	return t.DropEmpty("DEVICES-FREE", "NUMA", "TAINTS")
+	return t.DropEmpty("DEVICES-FREE", "CPU-LENT", "MEMORY-LENT", "NUMA", "TAINTS")
 }
 
 // ReservationTable lists reservations, with the namespaces of those that are not in the given one.

@@ -39,11 +39,12 @@ func (v MemberView) LabelAdded(asked *pb.WhatIf, outcome *pb.WhatIfOutcome) {
 func (v MemberView) movedFrom(m *pb.Member) string { return v.from[memberName(m)] }
 
 func (v MemberView) memberTable(members []*pb.Member) *Table {
-	t := NewTable("MEMBER", "NODE", "FROM", "NUMA", "CPUS", "MEMORY", "DEVICES", "ALIGNMENT", "CERTAINTY")
+	t := NewTable("MEMBER", "NODE", "FROM", "NUMA", "CPUS", "MEMORY", "WAYS", "DEVICES", "ALIGNMENT", "CERTAINTY")
 	for _, m := range members {
-		t.Row(memberName(m), m.GetNode(), v.movedFrom(m), idList(m.GetNuma()), memberCPUs(m), memberMemory(m), memberDevices(m), m.GetAlignment(), m.GetCertainty())
+		t.Row(memberName(m), m.GetNode(), v.movedFrom(m), idList(m.GetNuma()), memberCPUs(m), memberMemory(m), memberWays(m), memberDevices(m),
+			m.GetAlignment(), m.GetCertainty())
 	}
-	return t.DropEmpty("FROM", "NUMA", "MEMORY", "DEVICES")
+	return t.DropEmpty("FROM", "NUMA", "MEMORY", "WAYS", "DEVICES")
 }
 
 // domainTable has a row for each narrowest domain, in the order of the ranks.

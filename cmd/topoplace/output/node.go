@@ -36,6 +36,9 @@ func (p *Printer) PrintNode(n *pb.Node) {
 	if interval := n.GetReportInterval(); interval != nil {
 		p.PrintField("Heartbeat", "every "+interval.AsDuration().String())
 	}
+	if percent := n.GetReclaimableBandwidthPercent(); percent > 0 {
+		p.PrintField("Bandwidth", Decimal(percent)+"% for reclaimable work")
+	}
 	p.PrintField("Warnings", n.GetWarnings()...)
 
 	resources := NewTable("RESOURCE", "FREE", "ALLOCATABLE")
@@ -44,6 +47,8 @@ func (p *Printer) PrintNode(n *pb.Node) {
 	}
 	p.printSection("Resources", resources)
 	p.printSection("NUMA nodes", numaTable(n))
+	p.printSection("Lending", lendingTable(n))
+	p.printSection("Cache ways", cacheTable(n))
 	p.printSection("Devices", nodeDeviceTable(n))
 	p.printSection("Members", nodeMemberTable(n))
 }
@@ -122,14 +127,17 @@ func deviceUsers(n *pb.Node) map[deviceKey][]string {
 }
 
 func nodeMemberTable(n *pb.Node) *Table {
-	t := NewTable("RESERVATION", "MEMBER", "STATE", "NUMA", "CPUS", "MEMORY", "DEVICES", "DEGRADED")
+	t := NewTable("RESERVATION", "MEMBER", "STATE", "NUMA", "CPUS", "MEMORY", "WAYS", "DEVICES", "DEGRADED")
 	for _, owner := range n.GetMembers() {
 		m, state := owner.GetMember(), "active"
 		if owner.GetHeld() {
 			state = "held"
 		}
+		if owner.GetReclaimable() {
+			state += ",reclaimable"
+		}
 		t.Row(owner.GetNamespace()+"/"+owner.GetName(), memberName(m), state, idList(m.GetNuma()), memberCPUs(m), memberMemory(m),
-			memberDevices(m), strings.Join(m.GetDegraded(), "; "))
+			memberWays(m), memberDevices(m), strings.Join(m.GetDegraded(), "; "))
 	}
-	return t.DropEmpty("NUMA", "MEMORY", "DEVICES", "DEGRADED")
+	return t.DropEmpty("NUMA", "MEMORY", "WAYS", "DEVICES", "DEGRADED")
 }

@@ -37,7 +37,9 @@ type Machine struct {
 	// CPUs that the kernel keeps out of load balancing, in its list syntax.
 	IsolatedCpus string `protobuf:"bytes,6,opt,name=isolated_cpus,json=isolatedCpus,proto3" json:"isolated_cpus,omitempty"`
 	// The processor's model name.
-	CpuModel      string `protobuf:"bytes,7,opt,name=cpu_model,json=cpuModel,proto3" json:"cpu_model,omitempty"`
+	CpuModel string `protobuf:"bytes,7,opt,name=cpu_model,json=cpuModel,proto3" json:"cpu_model,omitempty"`
+	// What the kernel's resctrl can partition. Absent without it.
+	CacheControl  *CacheControl `protobuf:"bytes,8,opt,name=cache_control,json=cacheControl,proto3" json:"cache_control,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -121,6 +123,168 @@ func (x *Machine) GetCpuModel() string {
 	return ""
 }
 
+func (x *Machine) GetCacheControl() *CacheControl {
+	if x != nil {
+		return x.CacheControl
+	}
+	return nil
+}
+
+// Control of L3 caches and memory bandwidth.
+type CacheControl struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The L3 caches. Empty where only bandwidth can be controlled.
+	Caches []*L3Cache `protobuf:"bytes,1,rep,name=caches,proto3" json:"caches,omitempty"`
+	// How many resctrl groups there can be, the default one included.
+	Classes int32 `protobuf:"varint,2,opt,name=classes,proto3" json:"classes,omitempty"`
+	// The smallest share of memory bandwidth that a group can be limited to. Zero without bandwidth control.
+	MinBandwidthPercent int32 `protobuf:"varint,3,opt,name=min_bandwidth_percent,json=minBandwidthPercent,proto3" json:"min_bandwidth_percent,omitempty"`
+	// The step between shares of bandwidth.
+	BandwidthStepPercent int32 `protobuf:"varint,4,opt,name=bandwidth_step_percent,json=bandwidthStepPercent,proto3" json:"bandwidth_step_percent,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
+}
+
+func (x *CacheControl) Reset() {
+	*x = CacheControl{}
+	mi := &file_topoplace_v1_machine_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CacheControl) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CacheControl) ProtoMessage() {}
+
+func (x *CacheControl) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_v1_machine_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CacheControl.ProtoReflect.Descriptor instead.
+func (*CacheControl) Descriptor() ([]byte, []int) {
+	return file_topoplace_v1_machine_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *CacheControl) GetCaches() []*L3Cache {
+	if x != nil {
+		return x.Caches
+	}
+	return nil
+}
+
+func (x *CacheControl) GetClasses() int32 {
+	if x != nil {
+		return x.Classes
+	}
+	return 0
+}
+
+func (x *CacheControl) GetMinBandwidthPercent() int32 {
+	if x != nil {
+		return x.MinBandwidthPercent
+	}
+	return 0
+}
+
+func (x *CacheControl) GetBandwidthStepPercent() int32 {
+	if x != nil {
+		return x.BandwidthStepPercent
+	}
+	return 0
+}
+
+// One L3 cache whose ways can be allocated.
+type L3Cache struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The l3 of its CPUs.
+	L3 *int32 `protobuf:"varint,1,opt,name=l3,proto3,oneof" json:"l3,omitempty"`
+	// Its id in resctrl's schemata.
+	Domain *int32 `protobuf:"varint,2,opt,name=domain,proto3,oneof" json:"domain,omitempty"`
+	// The number of bits in its masks.
+	Ways int32 `protobuf:"varint,3,opt,name=ways,proto3" json:"ways,omitempty"`
+	// The fewest ways that a mask may have.
+	MinWays int32 `protobuf:"varint,4,opt,name=min_ways,json=minWays,proto3" json:"min_ways,omitempty"`
+	// The ways that devices also write to, as a hexadecimal mask. They are never held.
+	IoWays        string `protobuf:"bytes,5,opt,name=io_ways,json=ioWays,proto3" json:"io_ways,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *L3Cache) Reset() {
+	*x = L3Cache{}
+	mi := &file_topoplace_v1_machine_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *L3Cache) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*L3Cache) ProtoMessage() {}
+
+func (x *L3Cache) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_v1_machine_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use L3Cache.ProtoReflect.Descriptor instead.
+func (*L3Cache) Descriptor() ([]byte, []int) {
+	return file_topoplace_v1_machine_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *L3Cache) GetL3() int32 {
+	if x != nil && x.L3 != nil {
+		return *x.L3
+	}
+	return 0
+}
+
+func (x *L3Cache) GetDomain() int32 {
+	if x != nil && x.Domain != nil {
+		return *x.Domain
+	}
+	return 0
+}
+
+func (x *L3Cache) GetWays() int32 {
+	if x != nil {
+		return x.Ways
+	}
+	return 0
+}
+
+func (x *L3Cache) GetMinWays() int32 {
+	if x != nil {
+		return x.MinWays
+	}
+	return 0
+}
+
+func (x *L3Cache) GetIoWays() string {
+	if x != nil {
+		return x.IoWays
+	}
+	return ""
+}
+
 // One hardware thread.
 type CPU struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -142,7 +306,7 @@ type CPU struct {
 
 func (x *CPU) Reset() {
 	*x = CPU{}
-	mi := &file_topoplace_v1_machine_proto_msgTypes[1]
+	mi := &file_topoplace_v1_machine_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -154,7 +318,7 @@ func (x *CPU) String() string {
 func (*CPU) ProtoMessage() {}
 
 func (x *CPU) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_machine_proto_msgTypes[1]
+	mi := &file_topoplace_v1_machine_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -167,7 +331,7 @@ func (x *CPU) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CPU.ProtoReflect.Descriptor instead.
 func (*CPU) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_machine_proto_rawDescGZIP(), []int{1}
+	return file_topoplace_v1_machine_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *CPU) GetId() int32 {
@@ -231,7 +395,7 @@ type NUMANode struct {
 
 func (x *NUMANode) Reset() {
 	*x = NUMANode{}
-	mi := &file_topoplace_v1_machine_proto_msgTypes[2]
+	mi := &file_topoplace_v1_machine_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -243,7 +407,7 @@ func (x *NUMANode) String() string {
 func (*NUMANode) ProtoMessage() {}
 
 func (x *NUMANode) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_machine_proto_msgTypes[2]
+	mi := &file_topoplace_v1_machine_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -256,7 +420,7 @@ func (x *NUMANode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NUMANode.ProtoReflect.Descriptor instead.
 func (*NUMANode) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_machine_proto_rawDescGZIP(), []int{2}
+	return file_topoplace_v1_machine_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *NUMANode) GetId() int32 {
@@ -321,7 +485,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_topoplace_v1_machine_proto_msgTypes[3]
+	mi := &file_topoplace_v1_machine_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -333,7 +497,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_machine_proto_msgTypes[3]
+	mi := &file_topoplace_v1_machine_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -346,7 +510,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_machine_proto_rawDescGZIP(), []int{3}
+	return file_topoplace_v1_machine_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Device) GetResource() string {
@@ -425,7 +589,7 @@ type DeviceRef struct {
 
 func (x *DeviceRef) Reset() {
 	*x = DeviceRef{}
-	mi := &file_topoplace_v1_machine_proto_msgTypes[4]
+	mi := &file_topoplace_v1_machine_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -437,7 +601,7 @@ func (x *DeviceRef) String() string {
 func (*DeviceRef) ProtoMessage() {}
 
 func (x *DeviceRef) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_machine_proto_msgTypes[4]
+	mi := &file_topoplace_v1_machine_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -450,7 +614,7 @@ func (x *DeviceRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeviceRef.ProtoReflect.Descriptor instead.
 func (*DeviceRef) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_machine_proto_rawDescGZIP(), []int{4}
+	return file_topoplace_v1_machine_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *DeviceRef) GetResource() string {
@@ -486,7 +650,7 @@ type DeviceLink struct {
 
 func (x *DeviceLink) Reset() {
 	*x = DeviceLink{}
-	mi := &file_topoplace_v1_machine_proto_msgTypes[5]
+	mi := &file_topoplace_v1_machine_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -498,7 +662,7 @@ func (x *DeviceLink) String() string {
 func (*DeviceLink) ProtoMessage() {}
 
 func (x *DeviceLink) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_machine_proto_msgTypes[5]
+	mi := &file_topoplace_v1_machine_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -511,7 +675,7 @@ func (x *DeviceLink) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeviceLink.ProtoReflect.Descriptor instead.
 func (*DeviceLink) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_machine_proto_rawDescGZIP(), []int{5}
+	return file_topoplace_v1_machine_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *DeviceLink) GetA() *DeviceRef {
@@ -553,7 +717,7 @@ var File_topoplace_v1_machine_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_machine_proto_rawDesc = "" +
 	"\n" +
-	"\x1atopoplace/v1/machine.proto\x12\ftopoplace.v1\"\xac\x02\n" +
+	"\x1atopoplace/v1/machine.proto\x12\ftopoplace.v1\"\xed\x02\n" +
 	"\aMachine\x12%\n" +
 	"\x04cpus\x18\x01 \x03(\v2\x11.topoplace.v1.CPUR\x04cpus\x125\n" +
 	"\n" +
@@ -562,7 +726,21 @@ const file_topoplace_v1_machine_proto_rawDesc = "" +
 	"\x05links\x18\x04 \x03(\v2\x18.topoplace.v1.DeviceLinkR\x05links\x12!\n" +
 	"\foffline_cpus\x18\x05 \x01(\tR\vofflineCpus\x12#\n" +
 	"\risolated_cpus\x18\x06 \x01(\tR\fisolatedCpus\x12\x1b\n" +
-	"\tcpu_model\x18\a \x01(\tR\bcpuModel\"\xbd\x01\n" +
+	"\tcpu_model\x18\a \x01(\tR\bcpuModel\x12?\n" +
+	"\rcache_control\x18\b \x01(\v2\x1a.topoplace.v1.CacheControlR\fcacheControl\"\xc1\x01\n" +
+	"\fCacheControl\x12-\n" +
+	"\x06caches\x18\x01 \x03(\v2\x15.topoplace.v1.L3CacheR\x06caches\x12\x18\n" +
+	"\aclasses\x18\x02 \x01(\x05R\aclasses\x122\n" +
+	"\x15min_bandwidth_percent\x18\x03 \x01(\x05R\x13minBandwidthPercent\x124\n" +
+	"\x16bandwidth_step_percent\x18\x04 \x01(\x05R\x14bandwidthStepPercent\"\x95\x01\n" +
+	"\aL3Cache\x12\x13\n" +
+	"\x02l3\x18\x01 \x01(\x05H\x00R\x02l3\x88\x01\x01\x12\x1b\n" +
+	"\x06domain\x18\x02 \x01(\x05H\x01R\x06domain\x88\x01\x01\x12\x12\n" +
+	"\x04ways\x18\x03 \x01(\x05R\x04ways\x12\x19\n" +
+	"\bmin_ways\x18\x04 \x01(\x05R\aminWays\x12\x17\n" +
+	"\aio_ways\x18\x05 \x01(\tR\x06ioWaysB\x05\n" +
+	"\x03_l3B\t\n" +
+	"\a_domain\"\xbd\x01\n" +
 	"\x03CPU\x12\x13\n" +
 	"\x02id\x18\x01 \x01(\x05H\x00R\x02id\x88\x01\x01\x12\x17\n" +
 	"\x04core\x18\x02 \x01(\x05H\x01R\x04core\x88\x01\x01\x12\x1b\n" +
@@ -627,33 +805,37 @@ func file_topoplace_v1_machine_proto_rawDescGZIP() []byte {
 	return file_topoplace_v1_machine_proto_rawDescData
 }
 
-var file_topoplace_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_topoplace_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_topoplace_v1_machine_proto_goTypes = []any{
-	(*Machine)(nil),    // 0: topoplace.v1.Machine
-	(*CPU)(nil),        // 1: topoplace.v1.CPU
-	(*NUMANode)(nil),   // 2: topoplace.v1.NUMANode
-	(*Device)(nil),     // 3: topoplace.v1.Device
-	(*DeviceRef)(nil),  // 4: topoplace.v1.DeviceRef
-	(*DeviceLink)(nil), // 5: topoplace.v1.DeviceLink
-	nil,                // 6: topoplace.v1.NUMANode.HugepagesEntry
-	nil,                // 7: topoplace.v1.NUMANode.DistancesEntry
-	nil,                // 8: topoplace.v1.Device.AttributesEntry
+	(*Machine)(nil),      // 0: topoplace.v1.Machine
+	(*CacheControl)(nil), // 1: topoplace.v1.CacheControl
+	(*L3Cache)(nil),      // 2: topoplace.v1.L3Cache
+	(*CPU)(nil),          // 3: topoplace.v1.CPU
+	(*NUMANode)(nil),     // 4: topoplace.v1.NUMANode
+	(*Device)(nil),       // 5: topoplace.v1.Device
+	(*DeviceRef)(nil),    // 6: topoplace.v1.DeviceRef
+	(*DeviceLink)(nil),   // 7: topoplace.v1.DeviceLink
+	nil,                  // 8: topoplace.v1.NUMANode.HugepagesEntry
+	nil,                  // 9: topoplace.v1.NUMANode.DistancesEntry
+	nil,                  // 10: topoplace.v1.Device.AttributesEntry
 }
 var file_topoplace_v1_machine_proto_depIdxs = []int32{
-	1, // 0: topoplace.v1.Machine.cpus:type_name -> topoplace.v1.CPU
-	2, // 1: topoplace.v1.Machine.numa_nodes:type_name -> topoplace.v1.NUMANode
-	3, // 2: topoplace.v1.Machine.devices:type_name -> topoplace.v1.Device
-	5, // 3: topoplace.v1.Machine.links:type_name -> topoplace.v1.DeviceLink
-	6, // 4: topoplace.v1.NUMANode.hugepages:type_name -> topoplace.v1.NUMANode.HugepagesEntry
-	7, // 5: topoplace.v1.NUMANode.distances:type_name -> topoplace.v1.NUMANode.DistancesEntry
-	8, // 6: topoplace.v1.Device.attributes:type_name -> topoplace.v1.Device.AttributesEntry
-	4, // 7: topoplace.v1.DeviceLink.a:type_name -> topoplace.v1.DeviceRef
-	4, // 8: topoplace.v1.DeviceLink.b:type_name -> topoplace.v1.DeviceRef
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	3,  // 0: topoplace.v1.Machine.cpus:type_name -> topoplace.v1.CPU
+	4,  // 1: topoplace.v1.Machine.numa_nodes:type_name -> topoplace.v1.NUMANode
+	5,  // 2: topoplace.v1.Machine.devices:type_name -> topoplace.v1.Device
+	7,  // 3: topoplace.v1.Machine.links:type_name -> topoplace.v1.DeviceLink
+	1,  // 4: topoplace.v1.Machine.cache_control:type_name -> topoplace.v1.CacheControl
+	2,  // 5: topoplace.v1.CacheControl.caches:type_name -> topoplace.v1.L3Cache
+	8,  // 6: topoplace.v1.NUMANode.hugepages:type_name -> topoplace.v1.NUMANode.HugepagesEntry
+	9,  // 7: topoplace.v1.NUMANode.distances:type_name -> topoplace.v1.NUMANode.DistancesEntry
+	10, // 8: topoplace.v1.Device.attributes:type_name -> topoplace.v1.Device.AttributesEntry
+	6,  // 9: topoplace.v1.DeviceLink.a:type_name -> topoplace.v1.DeviceRef
+	6,  // 10: topoplace.v1.DeviceLink.b:type_name -> topoplace.v1.DeviceRef
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_v1_machine_proto_init() }
@@ -661,15 +843,16 @@ func file_topoplace_v1_machine_proto_init() {
 	if File_topoplace_v1_machine_proto != nil {
 		return
 	}
-	file_topoplace_v1_machine_proto_msgTypes[1].OneofWrappers = []any{}
 	file_topoplace_v1_machine_proto_msgTypes[2].OneofWrappers = []any{}
+	file_topoplace_v1_machine_proto_msgTypes[3].OneofWrappers = []any{}
+	file_topoplace_v1_machine_proto_msgTypes[4].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_topoplace_v1_machine_proto_rawDesc), len(file_topoplace_v1_machine_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -51,7 +51,9 @@ type Member struct {
 	// Any doubt, in words.
 	Caveats []string `protobuf:"bytes,12,rep,name=caveats,proto3" json:"caveats,omitempty"`
 	// Why the member may no longer have what it was given. Empty when all is well.
-	Degraded      []string `protobuf:"bytes,13,rep,name=degraded,proto3" json:"degraded,omitempty"`
+	Degraded []string `protobuf:"bytes,13,rep,name=degraded,proto3" json:"degraded,omitempty"`
+	// The cache ways that the member holds.
+	CacheWays     []*CacheGrant `protobuf:"bytes,20,rep,name=cache_ways,json=cacheWays,proto3" json:"cache_ways,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -177,6 +179,68 @@ func (x *Member) GetDegraded() []string {
 	return nil
 }
 
+func (x *Member) GetCacheWays() []*CacheGrant {
+	if x != nil {
+		return x.CacheWays
+	}
+	return nil
+}
+
+// Consecutive ways of one L3 cache.
+type CacheGrant struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The l3 of the cache's CPUs.
+	L3 *int32 `protobuf:"varint,1,opt,name=l3,proto3,oneof" json:"l3,omitempty"`
+	// The ways, as a hexadecimal mask such as "1c0".
+	Ways          string `protobuf:"bytes,2,opt,name=ways,proto3" json:"ways,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CacheGrant) Reset() {
+	*x = CacheGrant{}
+	mi := &file_topoplace_v1_member_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CacheGrant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CacheGrant) ProtoMessage() {}
+
+func (x *CacheGrant) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_v1_member_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CacheGrant.ProtoReflect.Descriptor instead.
+func (*CacheGrant) Descriptor() ([]byte, []int) {
+	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *CacheGrant) GetL3() int32 {
+	if x != nil && x.L3 != nil {
+		return *x.L3
+	}
+	return 0
+}
+
+func (x *CacheGrant) GetWays() string {
+	if x != nil {
+		return x.Ways
+	}
+	return ""
+}
+
 // What one container gets.
 type ContainerAllocation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -194,7 +258,7 @@ type ContainerAllocation struct {
 
 func (x *ContainerAllocation) Reset() {
 	*x = ContainerAllocation{}
-	mi := &file_topoplace_v1_member_proto_msgTypes[1]
+	mi := &file_topoplace_v1_member_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -206,7 +270,7 @@ func (x *ContainerAllocation) String() string {
 func (*ContainerAllocation) ProtoMessage() {}
 
 func (x *ContainerAllocation) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_member_proto_msgTypes[1]
+	mi := &file_topoplace_v1_member_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -219,7 +283,7 @@ func (x *ContainerAllocation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerAllocation.ProtoReflect.Descriptor instead.
 func (*ContainerAllocation) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{1}
+	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ContainerAllocation) GetName() string {
@@ -265,7 +329,7 @@ type DeviceGrant struct {
 
 func (x *DeviceGrant) Reset() {
 	*x = DeviceGrant{}
-	mi := &file_topoplace_v1_member_proto_msgTypes[2]
+	mi := &file_topoplace_v1_member_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -277,7 +341,7 @@ func (x *DeviceGrant) String() string {
 func (*DeviceGrant) ProtoMessage() {}
 
 func (x *DeviceGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_member_proto_msgTypes[2]
+	mi := &file_topoplace_v1_member_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -290,7 +354,7 @@ func (x *DeviceGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeviceGrant.ProtoReflect.Descriptor instead.
 func (*DeviceGrant) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{2}
+	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *DeviceGrant) GetResource() string {
@@ -327,7 +391,7 @@ type NUMAUse struct {
 
 func (x *NUMAUse) Reset() {
 	*x = NUMAUse{}
-	mi := &file_topoplace_v1_member_proto_msgTypes[3]
+	mi := &file_topoplace_v1_member_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -339,7 +403,7 @@ func (x *NUMAUse) String() string {
 func (*NUMAUse) ProtoMessage() {}
 
 func (x *NUMAUse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_member_proto_msgTypes[3]
+	mi := &file_topoplace_v1_member_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -352,7 +416,7 @@ func (x *NUMAUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NUMAUse.ProtoReflect.Descriptor instead.
 func (*NUMAUse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{3}
+	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *NUMAUse) GetNuma() int32 {
@@ -384,7 +448,7 @@ type DevicePair struct {
 
 func (x *DevicePair) Reset() {
 	*x = DevicePair{}
-	mi := &file_topoplace_v1_member_proto_msgTypes[4]
+	mi := &file_topoplace_v1_member_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -396,7 +460,7 @@ func (x *DevicePair) String() string {
 func (*DevicePair) ProtoMessage() {}
 
 func (x *DevicePair) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_member_proto_msgTypes[4]
+	mi := &file_topoplace_v1_member_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -409,7 +473,7 @@ func (x *DevicePair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DevicePair.ProtoReflect.Descriptor instead.
 func (*DevicePair) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{4}
+	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *DevicePair) GetDevice() *DeviceGrant {
@@ -454,7 +518,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_topoplace_v1_member_proto_msgTypes[5]
+	mi := &file_topoplace_v1_member_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -466,7 +530,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_member_proto_msgTypes[5]
+	mi := &file_topoplace_v1_member_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -479,7 +543,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{5}
+	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Assignment) GetGroup() string {
@@ -537,7 +601,7 @@ type MemberRef struct {
 
 func (x *MemberRef) Reset() {
 	*x = MemberRef{}
-	mi := &file_topoplace_v1_member_proto_msgTypes[6]
+	mi := &file_topoplace_v1_member_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -549,7 +613,7 @@ func (x *MemberRef) String() string {
 func (*MemberRef) ProtoMessage() {}
 
 func (x *MemberRef) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_member_proto_msgTypes[6]
+	mi := &file_topoplace_v1_member_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -562,7 +626,7 @@ func (x *MemberRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberRef.ProtoReflect.Descriptor instead.
 func (*MemberRef) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{6}
+	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *MemberRef) GetGroup() string {
@@ -583,7 +647,7 @@ var File_topoplace_v1_member_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_member_proto_rawDesc = "" +
 	"\n" +
-	"\x19topoplace/v1/member.proto\x12\ftopoplace.v1\"\xab\x03\n" +
+	"\x19topoplace/v1/member.proto\x12\ftopoplace.v1\"\xe4\x03\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12A\n" +
 	"\n" +
@@ -600,8 +664,15 @@ const file_topoplace_v1_member_proto_rawDesc = "" +
 	" \x01(\tR\x06origin\x12\x1c\n" +
 	"\tcertainty\x18\v \x01(\tR\tcertainty\x12\x18\n" +
 	"\acaveats\x18\f \x03(\tR\acaveats\x12\x1a\n" +
-	"\bdegraded\x18\r \x03(\tR\bdegradedB\b\n" +
-	"\x06_index\"\x93\x01\n" +
+	"\bdegraded\x18\r \x03(\tR\bdegraded\x127\n" +
+	"\n" +
+	"cache_ways\x18\x14 \x03(\v2\x18.topoplace.v1.CacheGrantR\tcacheWaysB\b\n" +
+	"\x06_index\"<\n" +
+	"\n" +
+	"CacheGrant\x12\x13\n" +
+	"\x02l3\x18\x01 \x01(\x05H\x00R\x02l3\x88\x01\x01\x12\x12\n" +
+	"\x04ways\x18\x02 \x01(\tR\x04waysB\x05\n" +
+	"\x03_l3\"\x93\x01\n" +
 	"\x13ContainerAllocation\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\tR\x04cpus\x12\x1f\n" +
@@ -651,31 +722,33 @@ func file_topoplace_v1_member_proto_rawDescGZIP() []byte {
 	return file_topoplace_v1_member_proto_rawDescData
 }
 
-var file_topoplace_v1_member_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_topoplace_v1_member_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_topoplace_v1_member_proto_goTypes = []any{
 	(*Member)(nil),              // 0: topoplace.v1.Member
-	(*ContainerAllocation)(nil), // 1: topoplace.v1.ContainerAllocation
-	(*DeviceGrant)(nil),         // 2: topoplace.v1.DeviceGrant
-	(*NUMAUse)(nil),             // 3: topoplace.v1.NUMAUse
-	(*DevicePair)(nil),          // 4: topoplace.v1.DevicePair
-	(*Assignment)(nil),          // 5: topoplace.v1.Assignment
-	(*MemberRef)(nil),           // 6: topoplace.v1.MemberRef
-	nil,                         // 7: topoplace.v1.NUMAUse.ResourcesEntry
+	(*CacheGrant)(nil),          // 1: topoplace.v1.CacheGrant
+	(*ContainerAllocation)(nil), // 2: topoplace.v1.ContainerAllocation
+	(*DeviceGrant)(nil),         // 3: topoplace.v1.DeviceGrant
+	(*NUMAUse)(nil),             // 4: topoplace.v1.NUMAUse
+	(*DevicePair)(nil),          // 5: topoplace.v1.DevicePair
+	(*Assignment)(nil),          // 6: topoplace.v1.Assignment
+	(*MemberRef)(nil),           // 7: topoplace.v1.MemberRef
+	nil,                         // 8: topoplace.v1.NUMAUse.ResourcesEntry
 }
 var file_topoplace_v1_member_proto_depIdxs = []int32{
-	1, // 0: topoplace.v1.Member.containers:type_name -> topoplace.v1.ContainerAllocation
-	3, // 1: topoplace.v1.Member.booked:type_name -> topoplace.v1.NUMAUse
-	4, // 2: topoplace.v1.Member.pairs:type_name -> topoplace.v1.DevicePair
-	2, // 3: topoplace.v1.ContainerAllocation.devices:type_name -> topoplace.v1.DeviceGrant
-	7, // 4: topoplace.v1.NUMAUse.resources:type_name -> topoplace.v1.NUMAUse.ResourcesEntry
-	2, // 5: topoplace.v1.DevicePair.device:type_name -> topoplace.v1.DeviceGrant
-	2, // 6: topoplace.v1.DevicePair.with:type_name -> topoplace.v1.DeviceGrant
-	2, // 7: topoplace.v1.Assignment.devices:type_name -> topoplace.v1.DeviceGrant
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	2, // 0: topoplace.v1.Member.containers:type_name -> topoplace.v1.ContainerAllocation
+	4, // 1: topoplace.v1.Member.booked:type_name -> topoplace.v1.NUMAUse
+	5, // 2: topoplace.v1.Member.pairs:type_name -> topoplace.v1.DevicePair
+	1, // 3: topoplace.v1.Member.cache_ways:type_name -> topoplace.v1.CacheGrant
+	3, // 4: topoplace.v1.ContainerAllocation.devices:type_name -> topoplace.v1.DeviceGrant
+	8, // 5: topoplace.v1.NUMAUse.resources:type_name -> topoplace.v1.NUMAUse.ResourcesEntry
+	3, // 6: topoplace.v1.DevicePair.device:type_name -> topoplace.v1.DeviceGrant
+	3, // 7: topoplace.v1.DevicePair.with:type_name -> topoplace.v1.DeviceGrant
+	3, // 8: topoplace.v1.Assignment.devices:type_name -> topoplace.v1.DeviceGrant
+	9, // [9:9] is the sub-list for method output_type
+	9, // [9:9] is the sub-list for method input_type
+	9, // [9:9] is the sub-list for extension type_name
+	9, // [9:9] is the sub-list for extension extendee
+	0, // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_v1_member_proto_init() }
@@ -684,16 +757,17 @@ func file_topoplace_v1_member_proto_init() {
 		return
 	}
 	file_topoplace_v1_member_proto_msgTypes[0].OneofWrappers = []any{}
-	file_topoplace_v1_member_proto_msgTypes[3].OneofWrappers = []any{}
-	file_topoplace_v1_member_proto_msgTypes[5].OneofWrappers = []any{}
+	file_topoplace_v1_member_proto_msgTypes[1].OneofWrappers = []any{}
+	file_topoplace_v1_member_proto_msgTypes[4].OneofWrappers = []any{}
 	file_topoplace_v1_member_proto_msgTypes[6].OneofWrappers = []any{}
+	file_topoplace_v1_member_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_topoplace_v1_member_proto_rawDesc), len(file_topoplace_v1_member_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

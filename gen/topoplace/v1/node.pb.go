@@ -71,9 +71,15 @@ type Node struct {
 	// The most members that the node takes. Zero is no limit.
 	MaxPods int32 `protobuf:"varint,22,opt,name=max_pods,json=maxPods,proto3" json:"max_pods,omitempty"`
 	// Kubernetes reports the node as not ready or unreachable. It takes only work that tolerates that taint.
-	NotReady      bool `protobuf:"varint,23,opt,name=not_ready,json=notReady,proto3" json:"not_ready,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	NotReady bool `protobuf:"varint,23,opt,name=not_ready,json=notReady,proto3" json:"not_ready,omitempty"`
+	// What the node lends to reclaimable work. Past versions have no measurement.
+	Lending *Lending `protobuf:"bytes,30,opt,name=lending,proto3" json:"lending,omitempty"`
+	// How the ways of each L3 cache are divided, on a direct node with resctrl.
+	Caches []*CacheStatus `protobuf:"bytes,31,rep,name=caches,proto3" json:"caches,omitempty"`
+	// The share of memory bandwidth that reclaimable work is limited to. Zero without bandwidth control.
+	ReclaimableBandwidthPercent int32 `protobuf:"varint,32,opt,name=reclaimable_bandwidth_percent,json=reclaimableBandwidthPercent,proto3" json:"reclaimable_bandwidth_percent,omitempty"`
+	unknownFields               protoimpl.UnknownFields
+	sizeCache                   protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
@@ -267,6 +273,200 @@ func (x *Node) GetNotReady() bool {
 	return false
 }
 
+func (x *Node) GetLending() *Lending {
+	if x != nil {
+		return x.Lending
+	}
+	return nil
+}
+
+func (x *Node) GetCaches() []*CacheStatus {
+	if x != nil {
+		return x.Caches
+	}
+	return nil
+}
+
+func (x *Node) GetReclaimableBandwidthPercent() int32 {
+	if x != nil {
+		return x.ReclaimableBandwidthPercent
+	}
+	return 0
+}
+
+// The CPU and memory that are reserved, used and lent on a node or on one socket.
+type Lending struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The socket's id. Absent for the whole node.
+	Socket *int32 `protobuf:"varint,1,opt,name=socket,proto3,oneof" json:"socket,omitempty"`
+	// What ordinary work has reserved.
+	Reserved map[string]string `protobuf:"bytes,2,rep,name=reserved,proto3" json:"reserved,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The most that ordinary work has used of late. Empty without a fresh measurement.
+	Used map[string]string `protobuf:"bytes,3,rep,name=used,proto3" json:"used,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// What reclaimable work may hold in all.
+	Lendable map[string]string `protobuf:"bytes,4,rep,name=lendable,proto3" json:"lendable,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// What reclaimable work holds.
+	Lent map[string]string `protobuf:"bytes,5,rep,name=lent,proto3" json:"lent,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The same for each of a node's sockets.
+	Sockets       []*Lending `protobuf:"bytes,6,rep,name=sockets,proto3" json:"sockets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lending) Reset() {
+	*x = Lending{}
+	mi := &file_topoplace_v1_node_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lending) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lending) ProtoMessage() {}
+
+func (x *Lending) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_v1_node_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lending.ProtoReflect.Descriptor instead.
+func (*Lending) Descriptor() ([]byte, []int) {
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Lending) GetSocket() int32 {
+	if x != nil && x.Socket != nil {
+		return *x.Socket
+	}
+	return 0
+}
+
+func (x *Lending) GetReserved() map[string]string {
+	if x != nil {
+		return x.Reserved
+	}
+	return nil
+}
+
+func (x *Lending) GetUsed() map[string]string {
+	if x != nil {
+		return x.Used
+	}
+	return nil
+}
+
+func (x *Lending) GetLendable() map[string]string {
+	if x != nil {
+		return x.Lendable
+	}
+	return nil
+}
+
+func (x *Lending) GetLent() map[string]string {
+	if x != nil {
+		return x.Lent
+	}
+	return nil
+}
+
+func (x *Lending) GetSockets() []*Lending {
+	if x != nil {
+		return x.Sockets
+	}
+	return nil
+}
+
+// How the ways of one L3 cache are divided. Each set is a hexadecimal mask.
+type CacheStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The l3 of the cache's CPUs.
+	L3 *int32 `protobuf:"varint,1,opt,name=l3,proto3,oneof" json:"l3,omitempty"`
+	// The ways that members hold.
+	HeldWays string `protobuf:"bytes,2,opt,name=held_ways,json=heldWays,proto3" json:"held_ways,omitempty"`
+	// The ways that can still be granted.
+	FreeWays string `protobuf:"bytes,3,opt,name=free_ways,json=freeWays,proto3" json:"free_ways,omitempty"`
+	// The ways of all work that holds none.
+	SharedWays string `protobuf:"bytes,4,opt,name=shared_ways,json=sharedWays,proto3" json:"shared_ways,omitempty"`
+	// Those of the shared ways that reclaimable work is confined to.
+	ReclaimableWays string `protobuf:"bytes,5,opt,name=reclaimable_ways,json=reclaimableWays,proto3" json:"reclaimable_ways,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *CacheStatus) Reset() {
+	*x = CacheStatus{}
+	mi := &file_topoplace_v1_node_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CacheStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CacheStatus) ProtoMessage() {}
+
+func (x *CacheStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_v1_node_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CacheStatus.ProtoReflect.Descriptor instead.
+func (*CacheStatus) Descriptor() ([]byte, []int) {
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *CacheStatus) GetL3() int32 {
+	if x != nil && x.L3 != nil {
+		return *x.L3
+	}
+	return 0
+}
+
+func (x *CacheStatus) GetHeldWays() string {
+	if x != nil {
+		return x.HeldWays
+	}
+	return ""
+}
+
+func (x *CacheStatus) GetFreeWays() string {
+	if x != nil {
+		return x.FreeWays
+	}
+	return ""
+}
+
+func (x *CacheStatus) GetSharedWays() string {
+	if x != nil {
+		return x.SharedWays
+	}
+	return ""
+}
+
+func (x *CacheStatus) GetReclaimableWays() string {
+	if x != nil {
+		return x.ReclaimableWays
+	}
+	return ""
+}
+
 // What a direct node keeps from workloads.
 type SystemReserve struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -282,7 +482,7 @@ type SystemReserve struct {
 
 func (x *SystemReserve) Reset() {
 	*x = SystemReserve{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[1]
+	mi := &file_topoplace_v1_node_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -294,7 +494,7 @@ func (x *SystemReserve) String() string {
 func (*SystemReserve) ProtoMessage() {}
 
 func (x *SystemReserve) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[1]
+	mi := &file_topoplace_v1_node_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -307,7 +507,7 @@ func (x *SystemReserve) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemReserve.ProtoReflect.Descriptor instead.
 func (*SystemReserve) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{1}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SystemReserve) GetCpus() string {
@@ -350,7 +550,7 @@ type NUMAStatus struct {
 
 func (x *NUMAStatus) Reset() {
 	*x = NUMAStatus{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[2]
+	mi := &file_topoplace_v1_node_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -362,7 +562,7 @@ func (x *NUMAStatus) String() string {
 func (*NUMAStatus) ProtoMessage() {}
 
 func (x *NUMAStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[2]
+	mi := &file_topoplace_v1_node_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -375,7 +575,7 @@ func (x *NUMAStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NUMAStatus.ProtoReflect.Descriptor instead.
 func (*NUMAStatus) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{2}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *NUMAStatus) GetId() int32 {
@@ -423,14 +623,16 @@ type NodeMember struct {
 	// What the member has.
 	Member *Member `protobuf:"bytes,3,opt,name=member,proto3" json:"member,omitempty"`
 	// Whether the reservation is still a hold.
-	Held          bool `protobuf:"varint,4,opt,name=held,proto3" json:"held,omitempty"`
+	Held bool `protobuf:"varint,4,opt,name=held,proto3" json:"held,omitempty"`
+	// Whether it borrows what it has.
+	Reclaimable   bool `protobuf:"varint,10,opt,name=reclaimable,proto3" json:"reclaimable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NodeMember) Reset() {
 	*x = NodeMember{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[3]
+	mi := &file_topoplace_v1_node_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -442,7 +644,7 @@ func (x *NodeMember) String() string {
 func (*NodeMember) ProtoMessage() {}
 
 func (x *NodeMember) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[3]
+	mi := &file_topoplace_v1_node_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -455,7 +657,7 @@ func (x *NodeMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeMember.ProtoReflect.Descriptor instead.
 func (*NodeMember) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{3}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *NodeMember) GetNamespace() string {
@@ -486,6 +688,13 @@ func (x *NodeMember) GetHeld() bool {
 	return false
 }
 
+func (x *NodeMember) GetReclaimable() bool {
+	if x != nil {
+		return x.Reclaimable
+	}
+	return false
+}
+
 // A process on a device that no reservation gave it.
 type ForeignUse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -503,7 +712,7 @@ type ForeignUse struct {
 
 func (x *ForeignUse) Reset() {
 	*x = ForeignUse{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[4]
+	mi := &file_topoplace_v1_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -515,7 +724,7 @@ func (x *ForeignUse) String() string {
 func (*ForeignUse) ProtoMessage() {}
 
 func (x *ForeignUse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[4]
+	mi := &file_topoplace_v1_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -528,7 +737,7 @@ func (x *ForeignUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForeignUse.ProtoReflect.Descriptor instead.
 func (*ForeignUse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{4}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ForeignUse) GetDevice() *DeviceRef {
@@ -592,7 +801,7 @@ type ReportNodeRequest struct {
 
 func (x *ReportNodeRequest) Reset() {
 	*x = ReportNodeRequest{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[5]
+	mi := &file_topoplace_v1_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -604,7 +813,7 @@ func (x *ReportNodeRequest) String() string {
 func (*ReportNodeRequest) ProtoMessage() {}
 
 func (x *ReportNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[5]
+	mi := &file_topoplace_v1_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -617,7 +826,7 @@ func (x *ReportNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportNodeRequest.ProtoReflect.Descriptor instead.
 func (*ReportNodeRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{5}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ReportNodeRequest) GetName() string {
@@ -719,7 +928,7 @@ type ReportNodeResponse struct {
 
 func (x *ReportNodeResponse) Reset() {
 	*x = ReportNodeResponse{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[6]
+	mi := &file_topoplace_v1_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -731,7 +940,7 @@ func (x *ReportNodeResponse) String() string {
 func (*ReportNodeResponse) ProtoMessage() {}
 
 func (x *ReportNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[6]
+	mi := &file_topoplace_v1_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -744,7 +953,7 @@ func (x *ReportNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportNodeResponse.ProtoReflect.Descriptor instead.
 func (*ReportNodeResponse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{6}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ReportNodeResponse) GetRevision() int64 {
@@ -774,14 +983,16 @@ type HeartbeatRequest struct {
 	// The node's name.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The kernel's boot id.
-	BootId        string `protobuf:"bytes,2,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
+	BootId string `protobuf:"bytes,2,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
+	// What ordinary work really uses. It is not stored. Without a fresh one the node lends only what is unreserved.
+	Use           *MeasuredUse `protobuf:"bytes,3,opt,name=use,proto3" json:"use,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HeartbeatRequest) Reset() {
 	*x = HeartbeatRequest{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[7]
+	mi := &file_topoplace_v1_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -793,7 +1004,7 @@ func (x *HeartbeatRequest) String() string {
 func (*HeartbeatRequest) ProtoMessage() {}
 
 func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[7]
+	mi := &file_topoplace_v1_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -806,7 +1017,7 @@ func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatRequest.ProtoReflect.Descriptor instead.
 func (*HeartbeatRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *HeartbeatRequest) GetName() string {
@@ -823,18 +1034,155 @@ func (x *HeartbeatRequest) GetBootId() string {
 	return ""
 }
 
+func (x *HeartbeatRequest) GetUse() *MeasuredUse {
+	if x != nil {
+		return x.Use
+	}
+	return nil
+}
+
+// The most that all but reclaimable work has used of late.
+type MeasuredUse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How far back the figures go. Only work that has been active for all of that time lends what it leaves idle.
+	Window *durationpb.Duration `protobuf:"bytes,1,opt,name=window,proto3" json:"window,omitempty"`
+	// One for each NUMA node. One that is left out is idle.
+	Numa          []*NUMALoad `protobuf:"bytes,2,rep,name=numa,proto3" json:"numa,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MeasuredUse) Reset() {
+	*x = MeasuredUse{}
+	mi := &file_topoplace_v1_node_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MeasuredUse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MeasuredUse) ProtoMessage() {}
+
+func (x *MeasuredUse) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_v1_node_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MeasuredUse.ProtoReflect.Descriptor instead.
+func (*MeasuredUse) Descriptor() ([]byte, []int) {
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *MeasuredUse) GetWindow() *durationpb.Duration {
+	if x != nil {
+		return x.Window
+	}
+	return nil
+}
+
+func (x *MeasuredUse) GetNuma() []*NUMALoad {
+	if x != nil {
+		return x.Numa
+	}
+	return nil
+}
+
+// The highest use of one NUMA node.
+type NUMALoad struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The id of the NUMA node.
+	Numa *int32 `protobuf:"varint,1,opt,name=numa,proto3,oneof" json:"numa,omitempty"`
+	// Thousandths of a CPU, on the CPUs that no member holds.
+	SharedMilliCpu int64 `protobuf:"varint,2,opt,name=shared_milli_cpu,json=sharedMilliCpu,proto3" json:"shared_milli_cpu,omitempty"`
+	// Thousandths of a CPU, on those that members hold.
+	ExclusiveMilliCpu int64 `protobuf:"varint,3,opt,name=exclusive_milli_cpu,json=exclusiveMilliCpu,proto3" json:"exclusive_milli_cpu,omitempty"`
+	// Memory that the kernel cannot simply drop, without huge pages.
+	MemoryBytes   int64 `protobuf:"varint,4,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NUMALoad) Reset() {
+	*x = NUMALoad{}
+	mi := &file_topoplace_v1_node_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NUMALoad) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NUMALoad) ProtoMessage() {}
+
+func (x *NUMALoad) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_v1_node_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NUMALoad.ProtoReflect.Descriptor instead.
+func (*NUMALoad) Descriptor() ([]byte, []int) {
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *NUMALoad) GetNuma() int32 {
+	if x != nil && x.Numa != nil {
+		return *x.Numa
+	}
+	return 0
+}
+
+func (x *NUMALoad) GetSharedMilliCpu() int64 {
+	if x != nil {
+		return x.SharedMilliCpu
+	}
+	return 0
+}
+
+func (x *NUMALoad) GetExclusiveMilliCpu() int64 {
+	if x != nil {
+		return x.ExclusiveMilliCpu
+	}
+	return 0
+}
+
+func (x *NUMALoad) GetMemoryBytes() int64 {
+	if x != nil {
+		return x.MemoryBytes
+	}
+	return 0
+}
+
 // The answer to a heartbeat.
 type HeartbeatResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The server has no report from this boot: send one.
-	ReportNeeded  bool `protobuf:"varint,1,opt,name=report_needed,json=reportNeeded,proto3" json:"report_needed,omitempty"`
+	ReportNeeded bool `protobuf:"varint,1,opt,name=report_needed,json=reportNeeded,proto3" json:"report_needed,omitempty"`
+	// The "cpu" and "memory" that reclaimable work may hold on the node in all. Only a heartbeat with use is told.
+	Lendable      map[string]string `protobuf:"bytes,2,rep,name=lendable,proto3" json:"lendable,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HeartbeatResponse) Reset() {
 	*x = HeartbeatResponse{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[8]
+	mi := &file_topoplace_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -846,7 +1194,7 @@ func (x *HeartbeatResponse) String() string {
 func (*HeartbeatResponse) ProtoMessage() {}
 
 func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[8]
+	mi := &file_topoplace_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -859,7 +1207,7 @@ func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatResponse.ProtoReflect.Descriptor instead.
 func (*HeartbeatResponse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{8}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *HeartbeatResponse) GetReportNeeded() bool {
@@ -867,6 +1215,13 @@ func (x *HeartbeatResponse) GetReportNeeded() bool {
 		return x.ReportNeeded
 	}
 	return false
+}
+
+func (x *HeartbeatResponse) GetLendable() map[string]string {
+	if x != nil {
+		return x.Lendable
+	}
+	return nil
 }
 
 // What an agent sees in use on its node. Each report replaces the last.
@@ -890,7 +1245,7 @@ type ReportAllocationsRequest struct {
 
 func (x *ReportAllocationsRequest) Reset() {
 	*x = ReportAllocationsRequest{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[9]
+	mi := &file_topoplace_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -902,7 +1257,7 @@ func (x *ReportAllocationsRequest) String() string {
 func (*ReportAllocationsRequest) ProtoMessage() {}
 
 func (x *ReportAllocationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[9]
+	mi := &file_topoplace_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -915,7 +1270,7 @@ func (x *ReportAllocationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportAllocationsRequest.ProtoReflect.Descriptor instead.
 func (*ReportAllocationsRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ReportAllocationsRequest) GetName() string {
@@ -977,7 +1332,7 @@ type ObservedPod struct {
 
 func (x *ObservedPod) Reset() {
 	*x = ObservedPod{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[10]
+	mi := &file_topoplace_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -989,7 +1344,7 @@ func (x *ObservedPod) String() string {
 func (*ObservedPod) ProtoMessage() {}
 
 func (x *ObservedPod) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[10]
+	mi := &file_topoplace_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1002,7 +1357,7 @@ func (x *ObservedPod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObservedPod.ProtoReflect.Descriptor instead.
 func (*ObservedPod) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ObservedPod) GetNamespace() string {
@@ -1046,7 +1401,7 @@ type ReportAllocationsResponse struct {
 
 func (x *ReportAllocationsResponse) Reset() {
 	*x = ReportAllocationsResponse{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[11]
+	mi := &file_topoplace_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1058,7 +1413,7 @@ func (x *ReportAllocationsResponse) String() string {
 func (*ReportAllocationsResponse) ProtoMessage() {}
 
 func (x *ReportAllocationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[11]
+	mi := &file_topoplace_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1071,7 +1426,7 @@ func (x *ReportAllocationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportAllocationsResponse.ProtoReflect.Descriptor instead.
 func (*ReportAllocationsResponse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ReportAllocationsResponse) GetRevision() int64 {
@@ -1115,7 +1470,7 @@ type UpdateNodeRequest struct {
 
 func (x *UpdateNodeRequest) Reset() {
 	*x = UpdateNodeRequest{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[12]
+	mi := &file_topoplace_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1127,7 +1482,7 @@ func (x *UpdateNodeRequest) String() string {
 func (*UpdateNodeRequest) ProtoMessage() {}
 
 func (x *UpdateNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[12]
+	mi := &file_topoplace_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1140,7 +1495,7 @@ func (x *UpdateNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateNodeRequest.ProtoReflect.Descriptor instead.
 func (*UpdateNodeRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *UpdateNodeRequest) GetName() string {
@@ -1219,7 +1574,7 @@ type GetNodeRequest struct {
 
 func (x *GetNodeRequest) Reset() {
 	*x = GetNodeRequest{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[13]
+	mi := &file_topoplace_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1231,7 +1586,7 @@ func (x *GetNodeRequest) String() string {
 func (*GetNodeRequest) ProtoMessage() {}
 
 func (x *GetNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[13]
+	mi := &file_topoplace_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1244,7 +1599,7 @@ func (x *GetNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNodeRequest.ProtoReflect.Descriptor instead.
 func (*GetNodeRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetNodeRequest) GetName() string {
@@ -1278,7 +1633,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[14]
+	mi := &file_topoplace_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1290,7 +1645,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[14]
+	mi := &file_topoplace_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1303,7 +1658,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListNodesRequest) GetLabelSelector() string {
@@ -1351,7 +1706,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[15]
+	mi := &file_topoplace_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1363,7 +1718,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[15]
+	mi := &file_topoplace_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1376,7 +1731,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -1420,7 +1775,7 @@ type DeleteNodeRequest struct {
 
 func (x *DeleteNodeRequest) Reset() {
 	*x = DeleteNodeRequest{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[16]
+	mi := &file_topoplace_v1_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1432,7 +1787,7 @@ func (x *DeleteNodeRequest) String() string {
 func (*DeleteNodeRequest) ProtoMessage() {}
 
 func (x *DeleteNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[16]
+	mi := &file_topoplace_v1_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1445,7 +1800,7 @@ func (x *DeleteNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNodeRequest.ProtoReflect.Descriptor instead.
 func (*DeleteNodeRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{16}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DeleteNodeRequest) GetName() string {
@@ -1473,7 +1828,7 @@ type DeleteNodeResponse struct {
 
 func (x *DeleteNodeResponse) Reset() {
 	*x = DeleteNodeResponse{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[17]
+	mi := &file_topoplace_v1_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1485,7 +1840,7 @@ func (x *DeleteNodeResponse) String() string {
 func (*DeleteNodeResponse) ProtoMessage() {}
 
 func (x *DeleteNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[17]
+	mi := &file_topoplace_v1_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1498,7 +1853,7 @@ func (x *DeleteNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNodeResponse.ProtoReflect.Descriptor instead.
 func (*DeleteNodeResponse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{17}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DeleteNodeResponse) GetRevision() int64 {
@@ -1523,7 +1878,7 @@ type ListNodeVersionsRequest struct {
 
 func (x *ListNodeVersionsRequest) Reset() {
 	*x = ListNodeVersionsRequest{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[18]
+	mi := &file_topoplace_v1_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1535,7 +1890,7 @@ func (x *ListNodeVersionsRequest) String() string {
 func (*ListNodeVersionsRequest) ProtoMessage() {}
 
 func (x *ListNodeVersionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[18]
+	mi := &file_topoplace_v1_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1548,7 +1903,7 @@ func (x *ListNodeVersionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodeVersionsRequest.ProtoReflect.Descriptor instead.
 func (*ListNodeVersionsRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{18}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ListNodeVersionsRequest) GetName() string {
@@ -1585,7 +1940,7 @@ type ListNodeVersionsResponse struct {
 
 func (x *ListNodeVersionsResponse) Reset() {
 	*x = ListNodeVersionsResponse{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[19]
+	mi := &file_topoplace_v1_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1597,7 +1952,7 @@ func (x *ListNodeVersionsResponse) String() string {
 func (*ListNodeVersionsResponse) ProtoMessage() {}
 
 func (x *ListNodeVersionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[19]
+	mi := &file_topoplace_v1_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1610,7 +1965,7 @@ func (x *ListNodeVersionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodeVersionsResponse.ProtoReflect.Descriptor instead.
 func (*ListNodeVersionsResponse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{19}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListNodeVersionsResponse) GetVersions() []*NodeVersion {
@@ -1646,7 +2001,7 @@ type NodeVersion struct {
 
 func (x *NodeVersion) Reset() {
 	*x = NodeVersion{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[20]
+	mi := &file_topoplace_v1_node_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1658,7 +2013,7 @@ func (x *NodeVersion) String() string {
 func (*NodeVersion) ProtoMessage() {}
 
 func (x *NodeVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[20]
+	mi := &file_topoplace_v1_node_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1671,7 +2026,7 @@ func (x *NodeVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeVersion.ProtoReflect.Descriptor instead.
 func (*NodeVersion) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{20}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *NodeVersion) GetRevision() int64 {
@@ -1724,7 +2079,7 @@ type NodeChange struct {
 
 func (x *NodeChange) Reset() {
 	*x = NodeChange{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[21]
+	mi := &file_topoplace_v1_node_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1736,7 +2091,7 @@ func (x *NodeChange) String() string {
 func (*NodeChange) ProtoMessage() {}
 
 func (x *NodeChange) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[21]
+	mi := &file_topoplace_v1_node_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1749,7 +2104,7 @@ func (x *NodeChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeChange.ProtoReflect.Descriptor instead.
 func (*NodeChange) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{21}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *NodeChange) GetSubject() string {
@@ -1788,7 +2143,7 @@ type CompareNodeVersionsRequest struct {
 
 func (x *CompareNodeVersionsRequest) Reset() {
 	*x = CompareNodeVersionsRequest{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[22]
+	mi := &file_topoplace_v1_node_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1800,7 +2155,7 @@ func (x *CompareNodeVersionsRequest) String() string {
 func (*CompareNodeVersionsRequest) ProtoMessage() {}
 
 func (x *CompareNodeVersionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[22]
+	mi := &file_topoplace_v1_node_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1813,7 +2168,7 @@ func (x *CompareNodeVersionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompareNodeVersionsRequest.ProtoReflect.Descriptor instead.
 func (*CompareNodeVersionsRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{22}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CompareNodeVersionsRequest) GetName() string {
@@ -1848,7 +2203,7 @@ type CompareNodeVersionsResponse struct {
 
 func (x *CompareNodeVersionsResponse) Reset() {
 	*x = CompareNodeVersionsResponse{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[23]
+	mi := &file_topoplace_v1_node_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1860,7 +2215,7 @@ func (x *CompareNodeVersionsResponse) String() string {
 func (*CompareNodeVersionsResponse) ProtoMessage() {}
 
 func (x *CompareNodeVersionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[23]
+	mi := &file_topoplace_v1_node_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1873,7 +2228,7 @@ func (x *CompareNodeVersionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompareNodeVersionsResponse.ProtoReflect.Descriptor instead.
 func (*CompareNodeVersionsResponse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{23}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CompareNodeVersionsResponse) GetChanges() []*NodeChange {
@@ -1887,7 +2242,8 @@ var File_topoplace_v1_node_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x17topoplace/v1/node.proto\x12\ftopoplace.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atopoplace/v1/kubelet.proto\x1a\x1atopoplace/v1/machine.proto\x1a\x19topoplace/v1/member.proto\x1a\x18topoplace/v1/rules.proto\"\xa3\t\n" +
+	"\x17topoplace/v1/node.proto\x12\ftopoplace.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atopoplace/v1/kubelet.proto\x1a\x1atopoplace/v1/machine.proto\x1a\x19topoplace/v1/member.proto\x1a\x18topoplace/v1/rules.proto\"\xcb\n" +
+	"\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x12\n" +
@@ -1912,7 +2268,10 @@ const file_topoplace_v1_node_proto_rawDesc = "" +
 	"\fforeign_uses\x18\x14 \x03(\v2\x18.topoplace.v1.ForeignUseR\vforeignUses\x12\x16\n" +
 	"\x06source\x18\x15 \x01(\tR\x06source\x12\x19\n" +
 	"\bmax_pods\x18\x16 \x01(\x05R\amaxPods\x12\x1b\n" +
-	"\tnot_ready\x18\x17 \x01(\bR\bnotReady\x1a9\n" +
+	"\tnot_ready\x18\x17 \x01(\bR\bnotReady\x12/\n" +
+	"\alending\x18\x1e \x01(\v2\x15.topoplace.v1.LendingR\alending\x121\n" +
+	"\x06caches\x18\x1f \x03(\v2\x19.topoplace.v1.CacheStatusR\x06caches\x12B\n" +
+	"\x1dreclaimable_bandwidth_percent\x18  \x01(\x05R\x1breclaimableBandwidthPercent\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
@@ -1922,7 +2281,35 @@ const file_topoplace_v1_node_proto_rawDesc = "" +
 	"\tFreeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x0f\n" +
-	"\r_member_count\"k\n" +
+	"\r_member_count\"\xba\x04\n" +
+	"\aLending\x12\x1b\n" +
+	"\x06socket\x18\x01 \x01(\x05H\x00R\x06socket\x88\x01\x01\x12?\n" +
+	"\breserved\x18\x02 \x03(\v2#.topoplace.v1.Lending.ReservedEntryR\breserved\x123\n" +
+	"\x04used\x18\x03 \x03(\v2\x1f.topoplace.v1.Lending.UsedEntryR\x04used\x12?\n" +
+	"\blendable\x18\x04 \x03(\v2#.topoplace.v1.Lending.LendableEntryR\blendable\x123\n" +
+	"\x04lent\x18\x05 \x03(\v2\x1f.topoplace.v1.Lending.LentEntryR\x04lent\x12/\n" +
+	"\asockets\x18\x06 \x03(\v2\x15.topoplace.v1.LendingR\asockets\x1a;\n" +
+	"\rReservedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a7\n" +
+	"\tUsedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
+	"\rLendableEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a7\n" +
+	"\tLentEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\t\n" +
+	"\a_socket\"\xaf\x01\n" +
+	"\vCacheStatus\x12\x13\n" +
+	"\x02l3\x18\x01 \x01(\x05H\x00R\x02l3\x88\x01\x01\x12\x1b\n" +
+	"\theld_ways\x18\x02 \x01(\tR\bheldWays\x12\x1b\n" +
+	"\tfree_ways\x18\x03 \x01(\tR\bfreeWays\x12\x1f\n" +
+	"\vshared_ways\x18\x04 \x01(\tR\n" +
+	"sharedWays\x12)\n" +
+	"\x10reclaimable_ways\x18\x05 \x01(\tR\x0freclaimableWaysB\x05\n" +
+	"\x03_l3\"k\n" +
 	"\rSystemReserve\x12\x12\n" +
 	"\x04cpus\x18\x01 \x01(\tR\x04cpus\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\tR\x06memory\x12.\n" +
@@ -1940,13 +2327,15 @@ const file_topoplace_v1_node_proto_rawDesc = "" +
 	"\tFreeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x05\n" +
-	"\x03_id\"\x80\x01\n" +
+	"\x03_id\"\xa2\x01\n" +
 	"\n" +
 	"NodeMember\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12,\n" +
 	"\x06member\x18\x03 \x01(\v2\x14.topoplace.v1.MemberR\x06member\x12\x12\n" +
-	"\x04held\x18\x04 \x01(\bR\x04held\"}\n" +
+	"\x04held\x18\x04 \x01(\bR\x04held\x12 \n" +
+	"\vreclaimable\x18\n" +
+	" \x01(\bR\vreclaimable\"}\n" +
 	"\n" +
 	"ForeignUse\x12/\n" +
 	"\x06device\x18\x01 \x01(\v2\x17.topoplace.v1.DeviceRefR\x06device\x12\x12\n" +
@@ -1975,12 +2364,26 @@ const file_topoplace_v1_node_proto_rawDesc = "" +
 	"\achanged\x18\x02 \x01(\bH\x00R\achanged\x88\x01\x01\x12\x1a\n" +
 	"\bwarnings\x18\x03 \x03(\tR\bwarningsB\n" +
 	"\n" +
-	"\b_changed\"?\n" +
+	"\b_changed\"l\n" +
 	"\x10HeartbeatRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x17\n" +
-	"\aboot_id\x18\x02 \x01(\tR\x06bootId\"8\n" +
+	"\aboot_id\x18\x02 \x01(\tR\x06bootId\x12+\n" +
+	"\x03use\x18\x03 \x01(\v2\x19.topoplace.v1.MeasuredUseR\x03use\"l\n" +
+	"\vMeasuredUse\x121\n" +
+	"\x06window\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x06window\x12*\n" +
+	"\x04numa\x18\x02 \x03(\v2\x16.topoplace.v1.NUMALoadR\x04numa\"\xa9\x01\n" +
+	"\bNUMALoad\x12\x17\n" +
+	"\x04numa\x18\x01 \x01(\x05H\x00R\x04numa\x88\x01\x01\x12(\n" +
+	"\x10shared_milli_cpu\x18\x02 \x01(\x03R\x0esharedMilliCpu\x12.\n" +
+	"\x13exclusive_milli_cpu\x18\x03 \x01(\x03R\x11exclusiveMilliCpu\x12!\n" +
+	"\fmemory_bytes\x18\x04 \x01(\x03R\vmemoryBytesB\a\n" +
+	"\x05_numa\"\xc0\x01\n" +
 	"\x11HeartbeatResponse\x12#\n" +
-	"\rreport_needed\x18\x01 \x01(\bR\freportNeeded\"\x98\x02\n" +
+	"\rreport_needed\x18\x01 \x01(\bR\freportNeeded\x12I\n" +
+	"\blendable\x18\x02 \x03(\v2-.topoplace.v1.HeartbeatResponse.LendableEntryR\blendable\x1a;\n" +
+	"\rLendableEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x98\x02\n" +
 	"\x18ReportAllocationsRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x17\n" +
 	"\aboot_id\x18\x02 \x01(\tR\x06bootId\x12-\n" +
@@ -2074,91 +2477,111 @@ func file_topoplace_v1_node_proto_rawDescGZIP() []byte {
 	return file_topoplace_v1_node_proto_rawDescData
 }
 
-var file_topoplace_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_topoplace_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_topoplace_v1_node_proto_goTypes = []any{
 	(*Node)(nil),                        // 0: topoplace.v1.Node
-	(*SystemReserve)(nil),               // 1: topoplace.v1.SystemReserve
-	(*NUMAStatus)(nil),                  // 2: topoplace.v1.NUMAStatus
-	(*NodeMember)(nil),                  // 3: topoplace.v1.NodeMember
-	(*ForeignUse)(nil),                  // 4: topoplace.v1.ForeignUse
-	(*ReportNodeRequest)(nil),           // 5: topoplace.v1.ReportNodeRequest
-	(*ReportNodeResponse)(nil),          // 6: topoplace.v1.ReportNodeResponse
-	(*HeartbeatRequest)(nil),            // 7: topoplace.v1.HeartbeatRequest
-	(*HeartbeatResponse)(nil),           // 8: topoplace.v1.HeartbeatResponse
-	(*ReportAllocationsRequest)(nil),    // 9: topoplace.v1.ReportAllocationsRequest
-	(*ObservedPod)(nil),                 // 10: topoplace.v1.ObservedPod
-	(*ReportAllocationsResponse)(nil),   // 11: topoplace.v1.ReportAllocationsResponse
-	(*UpdateNodeRequest)(nil),           // 12: topoplace.v1.UpdateNodeRequest
-	(*GetNodeRequest)(nil),              // 13: topoplace.v1.GetNodeRequest
-	(*ListNodesRequest)(nil),            // 14: topoplace.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),           // 15: topoplace.v1.ListNodesResponse
-	(*DeleteNodeRequest)(nil),           // 16: topoplace.v1.DeleteNodeRequest
-	(*DeleteNodeResponse)(nil),          // 17: topoplace.v1.DeleteNodeResponse
-	(*ListNodeVersionsRequest)(nil),     // 18: topoplace.v1.ListNodeVersionsRequest
-	(*ListNodeVersionsResponse)(nil),    // 19: topoplace.v1.ListNodeVersionsResponse
-	(*NodeVersion)(nil),                 // 20: topoplace.v1.NodeVersion
-	(*NodeChange)(nil),                  // 21: topoplace.v1.NodeChange
-	(*CompareNodeVersionsRequest)(nil),  // 22: topoplace.v1.CompareNodeVersionsRequest
-	(*CompareNodeVersionsResponse)(nil), // 23: topoplace.v1.CompareNodeVersionsResponse
-	nil,                                 // 24: topoplace.v1.Node.LabelsEntry
-	nil,                                 // 25: topoplace.v1.Node.AllocatableEntry
-	nil,                                 // 26: topoplace.v1.Node.FreeEntry
-	nil,                                 // 27: topoplace.v1.NUMAStatus.AllocatableEntry
-	nil,                                 // 28: topoplace.v1.NUMAStatus.FreeEntry
-	nil,                                 // 29: topoplace.v1.ReportNodeRequest.LabelsEntry
-	nil,                                 // 30: topoplace.v1.UpdateNodeRequest.SetLabelsEntry
-	(*Taint)(nil),                       // 31: topoplace.v1.Taint
-	(*Machine)(nil),                     // 32: topoplace.v1.Machine
-	(*KubeletSettings)(nil),             // 33: topoplace.v1.KubeletSettings
-	(*durationpb.Duration)(nil),         // 34: google.protobuf.Duration
-	(*DeviceRef)(nil),                   // 35: topoplace.v1.DeviceRef
-	(*Member)(nil),                      // 36: topoplace.v1.Member
-	(*MemoryGroup)(nil),                 // 37: topoplace.v1.MemoryGroup
-	(*ContainerAllocation)(nil),         // 38: topoplace.v1.ContainerAllocation
-	(*timestamppb.Timestamp)(nil),       // 39: google.protobuf.Timestamp
+	(*Lending)(nil),                     // 1: topoplace.v1.Lending
+	(*CacheStatus)(nil),                 // 2: topoplace.v1.CacheStatus
+	(*SystemReserve)(nil),               // 3: topoplace.v1.SystemReserve
+	(*NUMAStatus)(nil),                  // 4: topoplace.v1.NUMAStatus
+	(*NodeMember)(nil),                  // 5: topoplace.v1.NodeMember
+	(*ForeignUse)(nil),                  // 6: topoplace.v1.ForeignUse
+	(*ReportNodeRequest)(nil),           // 7: topoplace.v1.ReportNodeRequest
+	(*ReportNodeResponse)(nil),          // 8: topoplace.v1.ReportNodeResponse
+	(*HeartbeatRequest)(nil),            // 9: topoplace.v1.HeartbeatRequest
+	(*MeasuredUse)(nil),                 // 10: topoplace.v1.MeasuredUse
+	(*NUMALoad)(nil),                    // 11: topoplace.v1.NUMALoad
+	(*HeartbeatResponse)(nil),           // 12: topoplace.v1.HeartbeatResponse
+	(*ReportAllocationsRequest)(nil),    // 13: topoplace.v1.ReportAllocationsRequest
+	(*ObservedPod)(nil),                 // 14: topoplace.v1.ObservedPod
+	(*ReportAllocationsResponse)(nil),   // 15: topoplace.v1.ReportAllocationsResponse
+	(*UpdateNodeRequest)(nil),           // 16: topoplace.v1.UpdateNodeRequest
+	(*GetNodeRequest)(nil),              // 17: topoplace.v1.GetNodeRequest
+	(*ListNodesRequest)(nil),            // 18: topoplace.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),           // 19: topoplace.v1.ListNodesResponse
+	(*DeleteNodeRequest)(nil),           // 20: topoplace.v1.DeleteNodeRequest
+	(*DeleteNodeResponse)(nil),          // 21: topoplace.v1.DeleteNodeResponse
+	(*ListNodeVersionsRequest)(nil),     // 22: topoplace.v1.ListNodeVersionsRequest
+	(*ListNodeVersionsResponse)(nil),    // 23: topoplace.v1.ListNodeVersionsResponse
+	(*NodeVersion)(nil),                 // 24: topoplace.v1.NodeVersion
+	(*NodeChange)(nil),                  // 25: topoplace.v1.NodeChange
+	(*CompareNodeVersionsRequest)(nil),  // 26: topoplace.v1.CompareNodeVersionsRequest
+	(*CompareNodeVersionsResponse)(nil), // 27: topoplace.v1.CompareNodeVersionsResponse
+	nil,                                 // 28: topoplace.v1.Node.LabelsEntry
+	nil,                                 // 29: topoplace.v1.Node.AllocatableEntry
+	nil,                                 // 30: topoplace.v1.Node.FreeEntry
+	nil,                                 // 31: topoplace.v1.Lending.ReservedEntry
+	nil,                                 // 32: topoplace.v1.Lending.UsedEntry
+	nil,                                 // 33: topoplace.v1.Lending.LendableEntry
+	nil,                                 // 34: topoplace.v1.Lending.LentEntry
+	nil,                                 // 35: topoplace.v1.NUMAStatus.AllocatableEntry
+	nil,                                 // 36: topoplace.v1.NUMAStatus.FreeEntry
+	nil,                                 // 37: topoplace.v1.ReportNodeRequest.LabelsEntry
+	nil,                                 // 38: topoplace.v1.HeartbeatResponse.LendableEntry
+	nil,                                 // 39: topoplace.v1.UpdateNodeRequest.SetLabelsEntry
+	(*Taint)(nil),                       // 40: topoplace.v1.Taint
+	(*Machine)(nil),                     // 41: topoplace.v1.Machine
+	(*KubeletSettings)(nil),             // 42: topoplace.v1.KubeletSettings
+	(*durationpb.Duration)(nil),         // 43: google.protobuf.Duration
+	(*DeviceRef)(nil),                   // 44: topoplace.v1.DeviceRef
+	(*Member)(nil),                      // 45: topoplace.v1.Member
+	(*MemoryGroup)(nil),                 // 46: topoplace.v1.MemoryGroup
+	(*ContainerAllocation)(nil),         // 47: topoplace.v1.ContainerAllocation
+	(*timestamppb.Timestamp)(nil),       // 48: google.protobuf.Timestamp
 }
 var file_topoplace_v1_node_proto_depIdxs = []int32{
-	24, // 0: topoplace.v1.Node.labels:type_name -> topoplace.v1.Node.LabelsEntry
-	31, // 1: topoplace.v1.Node.taints:type_name -> topoplace.v1.Taint
-	32, // 2: topoplace.v1.Node.machine:type_name -> topoplace.v1.Machine
-	33, // 3: topoplace.v1.Node.kubelet:type_name -> topoplace.v1.KubeletSettings
-	1,  // 4: topoplace.v1.Node.system_reserve:type_name -> topoplace.v1.SystemReserve
-	25, // 5: topoplace.v1.Node.allocatable:type_name -> topoplace.v1.Node.AllocatableEntry
-	26, // 6: topoplace.v1.Node.free:type_name -> topoplace.v1.Node.FreeEntry
-	2,  // 7: topoplace.v1.Node.numa:type_name -> topoplace.v1.NUMAStatus
-	3,  // 8: topoplace.v1.Node.members:type_name -> topoplace.v1.NodeMember
-	34, // 9: topoplace.v1.Node.report_interval:type_name -> google.protobuf.Duration
-	35, // 10: topoplace.v1.Node.unhealthy_devices:type_name -> topoplace.v1.DeviceRef
-	4,  // 11: topoplace.v1.Node.foreign_uses:type_name -> topoplace.v1.ForeignUse
-	27, // 12: topoplace.v1.NUMAStatus.allocatable:type_name -> topoplace.v1.NUMAStatus.AllocatableEntry
-	28, // 13: topoplace.v1.NUMAStatus.free:type_name -> topoplace.v1.NUMAStatus.FreeEntry
-	36, // 14: topoplace.v1.NodeMember.member:type_name -> topoplace.v1.Member
-	35, // 15: topoplace.v1.ForeignUse.device:type_name -> topoplace.v1.DeviceRef
-	29, // 16: topoplace.v1.ReportNodeRequest.labels:type_name -> topoplace.v1.ReportNodeRequest.LabelsEntry
-	31, // 17: topoplace.v1.ReportNodeRequest.taints:type_name -> topoplace.v1.Taint
-	32, // 18: topoplace.v1.ReportNodeRequest.machine:type_name -> topoplace.v1.Machine
-	33, // 19: topoplace.v1.ReportNodeRequest.kubelet:type_name -> topoplace.v1.KubeletSettings
-	1,  // 20: topoplace.v1.ReportNodeRequest.system_reserve:type_name -> topoplace.v1.SystemReserve
-	34, // 21: topoplace.v1.ReportNodeRequest.report_interval:type_name -> google.protobuf.Duration
-	10, // 22: topoplace.v1.ReportAllocationsRequest.pods:type_name -> topoplace.v1.ObservedPod
-	37, // 23: topoplace.v1.ReportAllocationsRequest.memory_groups:type_name -> topoplace.v1.MemoryGroup
-	4,  // 24: topoplace.v1.ReportAllocationsRequest.foreign_uses:type_name -> topoplace.v1.ForeignUse
-	38, // 25: topoplace.v1.ObservedPod.containers:type_name -> topoplace.v1.ContainerAllocation
-	30, // 26: topoplace.v1.UpdateNodeRequest.set_labels:type_name -> topoplace.v1.UpdateNodeRequest.SetLabelsEntry
-	31, // 27: topoplace.v1.UpdateNodeRequest.set_taints:type_name -> topoplace.v1.Taint
-	31, // 28: topoplace.v1.UpdateNodeRequest.remove_taints:type_name -> topoplace.v1.Taint
-	35, // 29: topoplace.v1.UpdateNodeRequest.set_unhealthy:type_name -> topoplace.v1.DeviceRef
-	35, // 30: topoplace.v1.UpdateNodeRequest.remove_unhealthy:type_name -> topoplace.v1.DeviceRef
-	0,  // 31: topoplace.v1.ListNodesResponse.nodes:type_name -> topoplace.v1.Node
-	20, // 32: topoplace.v1.ListNodeVersionsResponse.versions:type_name -> topoplace.v1.NodeVersion
-	39, // 33: topoplace.v1.NodeVersion.time:type_name -> google.protobuf.Timestamp
-	21, // 34: topoplace.v1.NodeVersion.changes:type_name -> topoplace.v1.NodeChange
-	21, // 35: topoplace.v1.CompareNodeVersionsResponse.changes:type_name -> topoplace.v1.NodeChange
-	36, // [36:36] is the sub-list for method output_type
-	36, // [36:36] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	28, // 0: topoplace.v1.Node.labels:type_name -> topoplace.v1.Node.LabelsEntry
+	40, // 1: topoplace.v1.Node.taints:type_name -> topoplace.v1.Taint
+	41, // 2: topoplace.v1.Node.machine:type_name -> topoplace.v1.Machine
+	42, // 3: topoplace.v1.Node.kubelet:type_name -> topoplace.v1.KubeletSettings
+	3,  // 4: topoplace.v1.Node.system_reserve:type_name -> topoplace.v1.SystemReserve
+	29, // 5: topoplace.v1.Node.allocatable:type_name -> topoplace.v1.Node.AllocatableEntry
+	30, // 6: topoplace.v1.Node.free:type_name -> topoplace.v1.Node.FreeEntry
+	4,  // 7: topoplace.v1.Node.numa:type_name -> topoplace.v1.NUMAStatus
+	5,  // 8: topoplace.v1.Node.members:type_name -> topoplace.v1.NodeMember
+	43, // 9: topoplace.v1.Node.report_interval:type_name -> google.protobuf.Duration
+	44, // 10: topoplace.v1.Node.unhealthy_devices:type_name -> topoplace.v1.DeviceRef
+	6,  // 11: topoplace.v1.Node.foreign_uses:type_name -> topoplace.v1.ForeignUse
+	1,  // 12: topoplace.v1.Node.lending:type_name -> topoplace.v1.Lending
+	2,  // 13: topoplace.v1.Node.caches:type_name -> topoplace.v1.CacheStatus
+	31, // 14: topoplace.v1.Lending.reserved:type_name -> topoplace.v1.Lending.ReservedEntry
+	32, // 15: topoplace.v1.Lending.used:type_name -> topoplace.v1.Lending.UsedEntry
+	33, // 16: topoplace.v1.Lending.lendable:type_name -> topoplace.v1.Lending.LendableEntry
+	34, // 17: topoplace.v1.Lending.lent:type_name -> topoplace.v1.Lending.LentEntry
+	1,  // 18: topoplace.v1.Lending.sockets:type_name -> topoplace.v1.Lending
+	35, // 19: topoplace.v1.NUMAStatus.allocatable:type_name -> topoplace.v1.NUMAStatus.AllocatableEntry
+	36, // 20: topoplace.v1.NUMAStatus.free:type_name -> topoplace.v1.NUMAStatus.FreeEntry
+	45, // 21: topoplace.v1.NodeMember.member:type_name -> topoplace.v1.Member
+	44, // 22: topoplace.v1.ForeignUse.device:type_name -> topoplace.v1.DeviceRef
+	37, // 23: topoplace.v1.ReportNodeRequest.labels:type_name -> topoplace.v1.ReportNodeRequest.LabelsEntry
+	40, // 24: topoplace.v1.ReportNodeRequest.taints:type_name -> topoplace.v1.Taint
+	41, // 25: topoplace.v1.ReportNodeRequest.machine:type_name -> topoplace.v1.Machine
+	42, // 26: topoplace.v1.ReportNodeRequest.kubelet:type_name -> topoplace.v1.KubeletSettings
+	3,  // 27: topoplace.v1.ReportNodeRequest.system_reserve:type_name -> topoplace.v1.SystemReserve
+	43, // 28: topoplace.v1.ReportNodeRequest.report_interval:type_name -> google.protobuf.Duration
+	10, // 29: topoplace.v1.HeartbeatRequest.use:type_name -> topoplace.v1.MeasuredUse
+	43, // 30: topoplace.v1.MeasuredUse.window:type_name -> google.protobuf.Duration
+	11, // 31: topoplace.v1.MeasuredUse.numa:type_name -> topoplace.v1.NUMALoad
+	38, // 32: topoplace.v1.HeartbeatResponse.lendable:type_name -> topoplace.v1.HeartbeatResponse.LendableEntry
+	14, // 33: topoplace.v1.ReportAllocationsRequest.pods:type_name -> topoplace.v1.ObservedPod
+	46, // 34: topoplace.v1.ReportAllocationsRequest.memory_groups:type_name -> topoplace.v1.MemoryGroup
+	6,  // 35: topoplace.v1.ReportAllocationsRequest.foreign_uses:type_name -> topoplace.v1.ForeignUse
+	47, // 36: topoplace.v1.ObservedPod.containers:type_name -> topoplace.v1.ContainerAllocation
+	39, // 37: topoplace.v1.UpdateNodeRequest.set_labels:type_name -> topoplace.v1.UpdateNodeRequest.SetLabelsEntry
+	40, // 38: topoplace.v1.UpdateNodeRequest.set_taints:type_name -> topoplace.v1.Taint
+	40, // 39: topoplace.v1.UpdateNodeRequest.remove_taints:type_name -> topoplace.v1.Taint
+	44, // 40: topoplace.v1.UpdateNodeRequest.set_unhealthy:type_name -> topoplace.v1.DeviceRef
+	44, // 41: topoplace.v1.UpdateNodeRequest.remove_unhealthy:type_name -> topoplace.v1.DeviceRef
+	0,  // 42: topoplace.v1.ListNodesResponse.nodes:type_name -> topoplace.v1.Node
+	24, // 43: topoplace.v1.ListNodeVersionsResponse.versions:type_name -> topoplace.v1.NodeVersion
+	48, // 44: topoplace.v1.NodeVersion.time:type_name -> google.protobuf.Timestamp
+	25, // 45: topoplace.v1.NodeVersion.changes:type_name -> topoplace.v1.NodeChange
+	25, // 46: topoplace.v1.CompareNodeVersionsResponse.changes:type_name -> topoplace.v1.NodeChange
+	47, // [47:47] is the sub-list for method output_type
+	47, // [47:47] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_v1_node_proto_init() }
@@ -2171,16 +2594,19 @@ func file_topoplace_v1_node_proto_init() {
 	file_topoplace_v1_member_proto_init()
 	file_topoplace_v1_rules_proto_init()
 	file_topoplace_v1_node_proto_msgTypes[0].OneofWrappers = []any{}
+	file_topoplace_v1_node_proto_msgTypes[1].OneofWrappers = []any{}
 	file_topoplace_v1_node_proto_msgTypes[2].OneofWrappers = []any{}
-	file_topoplace_v1_node_proto_msgTypes[6].OneofWrappers = []any{}
-	file_topoplace_v1_node_proto_msgTypes[12].OneofWrappers = []any{}
+	file_topoplace_v1_node_proto_msgTypes[4].OneofWrappers = []any{}
+	file_topoplace_v1_node_proto_msgTypes[8].OneofWrappers = []any{}
+	file_topoplace_v1_node_proto_msgTypes[11].OneofWrappers = []any{}
+	file_topoplace_v1_node_proto_msgTypes[16].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_topoplace_v1_node_proto_rawDesc), len(file_topoplace_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   31,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -343,7 +343,7 @@ func (x *Waiting) GetPreempt() bool {
 // A request that the owner of a reservation stop its work and release it.
 type Eviction struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "preempted", "reclaimed" or "overdue".
+	// "preempted", "reclaimed", "overdue" or "pressure".
 	Reason string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The members that are to leave.
 	Members []*MemberRef `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`

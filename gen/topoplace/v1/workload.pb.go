@@ -36,8 +36,11 @@ type Workload struct {
 	Unmovable bool `protobuf:"varint,5,opt,name=unmovable,proto3" json:"unmovable,omitempty"`
 	// "PreemptLowerPriority" (the default), or "Never": no victims are named for it, whatever its priority.
 	PreemptionPolicy string `protobuf:"bytes,6,opt,name=preemption_policy,json=preemptionPolicy,proto3" json:"preemption_policy,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Borrows shared CPU and memory that ordinary work leaves idle, and is evicted when the node needs them back.
+	// It counts as "reclaimable-cpu" and "reclaimable-memory", and ordinary work is placed as if it were not there.
+	Reclaimable   bool `protobuf:"varint,7,opt,name=reclaimable,proto3" json:"reclaimable,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Workload) Reset() {
@@ -112,6 +115,13 @@ func (x *Workload) GetPreemptionPolicy() string {
 	return ""
 }
 
+func (x *Workload) GetReclaimable() bool {
+	if x != nil {
+		return x.Reclaimable
+	}
+	return false
+}
+
 // A number of equal members. Most fields are a pod's own.
 type Group struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -167,7 +177,9 @@ type Group struct {
 	LinkedDevices []string `protobuf:"bytes,25,rep,name=linked_devices,json=linkedDevices,proto3" json:"linked_devices,omitempty"`
 	// By resource, a quantity of a device's own memory, such as "20Gi". The member gets a share of one device,
 	// sized by that device's memory attribute. If it requests the resource too, each device or share has at least this much.
-	DeviceMemory  map[string]string `protobuf:"bytes,26,rep,name=device_memory,json=deviceMemory,proto3" json:"device_memory,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	DeviceMemory map[string]string `protobuf:"bytes,26,rep,name=device_memory,json=deviceMemory,proto3" json:"device_memory,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Ways that the member holds for itself in each L3 cache that its exclusive CPUs lie in. The node needs resctrl.
+	CacheWays     int32 `protobuf:"varint,30,opt,name=cache_ways,json=cacheWays,proto3" json:"cache_ways,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -382,6 +394,13 @@ func (x *Group) GetDeviceMemory() map[string]string {
 		return x.DeviceMemory
 	}
 	return nil
+}
+
+func (x *Group) GetCacheWays() int32 {
+	if x != nil {
+		return x.CacheWays
+	}
+	return 0
 }
 
 // One container.
@@ -845,14 +864,15 @@ var File_topoplace_v1_workload_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_workload_proto_rawDesc = "" +
 	"\n" +
-	"\x1btopoplace/v1/workload.proto\x12\ftopoplace.v1\x1a\x18topoplace/v1/rules.proto\"\xe8\x01\n" +
+	"\x1btopoplace/v1/workload.proto\x12\ftopoplace.v1\x1a\x18topoplace/v1/rules.proto\"\x8a\x02\n" +
 	"\bWorkload\x12+\n" +
 	"\x06groups\x18\x01 \x03(\v2\x13.topoplace.v1.GroupR\x06groups\x12,\n" +
 	"\x06within\x18\x02 \x03(\v2\x14.topoplace.v1.WithinR\x06within\x12\x1a\n" +
 	"\bstrategy\x18\x03 \x01(\tR\bstrategy\x12\x1a\n" +
 	"\bpriority\x18\x04 \x01(\x05R\bpriority\x12\x1c\n" +
 	"\tunmovable\x18\x05 \x01(\bR\tunmovable\x12+\n" +
-	"\x11preemption_policy\x18\x06 \x01(\tR\x10preemptionPolicy\"\xbb\r\n" +
+	"\x11preemption_policy\x18\x06 \x01(\tR\x10preemptionPolicy\x12 \n" +
+	"\vreclaimable\x18\a \x01(\bR\vreclaimable\"\xda\r\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
 	"\x05count\x18\x02 \x01(\x05H\x00R\x05count\x88\x01\x01\x12 \n" +
@@ -886,7 +906,9 @@ const file_topoplace_v1_workload_proto_rawDesc = "" +
 	"\vmemory_kind\x18\x18 \x01(\tR\n" +
 	"memoryKind\x12%\n" +
 	"\x0elinked_devices\x18\x19 \x03(\tR\rlinkedDevices\x12J\n" +
-	"\rdevice_memory\x18\x1a \x03(\v2%.topoplace.v1.Group.DeviceMemoryEntryR\fdeviceMemory\x1a<\n" +
+	"\rdevice_memory\x18\x1a \x03(\v2%.topoplace.v1.Group.DeviceMemoryEntryR\fdeviceMemory\x12\x1d\n" +
+	"\n" +
+	"cache_ways\x18\x1e \x01(\x05R\tcacheWays\x1a<\n" +
 	"\x0eResourcesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +

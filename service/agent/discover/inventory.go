@@ -36,6 +36,7 @@ type inventory struct {
 	cpus              []fleet.CPU
 	offline, isolated fleet.CPUSet
 	nodes             []fleet.NUMANode
+	cacheControl      *fleet.CacheControl
 	// units holds every PCI function, since the configuration may make a resource of any.
 	units    []*unit
 	links    []link

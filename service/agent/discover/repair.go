@@ -22,7 +22,7 @@ func (inv *inventory) finish() (*Result, error) {
 	devices, offered := inv.devices()
 	machine, err := fleet.NewMachine(fleet.Hardware{
 		CPUModel: inv.cpuModel, CPUs: inv.cpus, Offline: inv.offline, Isolated: inv.isolated,
-		NUMANodes: inv.nodes, Devices: devices, Links: inv.linksAmong(offered),
+		NUMANodes: inv.nodes, Devices: devices, Links: inv.linksAmong(offered), CacheControl: inv.cacheControl,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("the discovered hardware is inconsistent: %w", err)

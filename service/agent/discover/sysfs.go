@@ -37,6 +37,7 @@ func readSysfs(files fs.FS) (*inventory, error) {
 	}
 	s.readNodes()
 	s.readPCI()
+	s.readResctrl()
 	return s.inventory, nil
 }
 

@@ -58,6 +58,7 @@ func checkMachine(m *pb.Machine) error {
 		}),
 		checkEach("numaNodes", m.GetNumaNodes(), fleet.MaxNUMANodes, checkNUMANode),
 		checkEach("devices", m.GetDevices(), fleet.MaxDevices, checkDevice),
+		checkEach("cacheControl.caches", m.GetCacheControl().GetCaches(), fleet.MaxCPUID+1, checkL3Cache),
 		errorOf(CPUSet("offlineCpus", m.GetOfflineCpus())),
 		errorOf(CPUSet("isolatedCpus", m.GetIsolatedCpus())),
 		Text("cpuModel", m.GetCpuModel()),

@@ -35,6 +35,9 @@ func normalizeWorkload(w *pb.Workload) error {
 			return fleet.Invalid("name", "%s is used twice", quoted(g.GetName()))
 		}
 		err := cmp.Or(Name("name", g.GetName()), normalizeCounts(g), normalizeShape(g), Labels("labels", g.GetLabels()), normalizeRules(g), checkWithin(g.GetWithin()))
+		if err == nil && w.GetReclaimable() {
+			err = checkReclaimable(g)
+		}
 		members += int(g.GetCount())
 		return err
 	})
@@ -93,7 +96,7 @@ func normalizeShape(g *pb.Group) error {
 	if err != nil {
 		return err
 	}
-	return checkDevicesAreRequested(g)
+	return cmp.Or(checkDevicesAreRequested(g), checkCacheWays(g))
 }
 
 func normalizeHardware(g *pb.Group) error {
@@ -258,7 +261,7 @@ func checkDevicesAreRequested(g *pb.Group) error {
 	if len(g.GetDeviceSelectors())+len(g.GetDevicePairings())+len(g.GetLinkedDevices()) == 0 {
 		return nil
 	}
-	peak := shapeOf(g).Peak
+	peak := shapeOf(g, false).Peak
 	requested := func(field, resource string) error {
 		if peak.Get(resource) == 0 {
 			return fleet.Invalid(field, "the member asks for no %s", resource)

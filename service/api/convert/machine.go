@@ -22,7 +22,7 @@ func DecodeMachine(m *pb.Machine) *fleet.Machine { return fleet.IndexMachine(har
 func hardwareOf(m *pb.Machine) fleet.Hardware {
 	return fleet.Hardware{
 		CPUModel: m.GetCpuModel(), CPUs: Map(m.GetCpus(), cpuOf), NUMANodes: Map(m.GetNumaNodes(), numaNodeOf),
-		Devices: Map(m.GetDevices(), deviceOf), Links: Map(m.GetLinks(), linkOf),
+		Devices: Map(m.GetDevices(), deviceOf), Links: Map(m.GetLinks(), linkOf), CacheControl: cacheControlOf(m.GetCacheControl()),
 		Offline: valueOf(fleet.ParseCPUSet(m.GetOfflineCpus())), Isolated: valueOf(fleet.ParseCPUSet(m.GetIsolatedCpus())),
 	}
 }
@@ -95,7 +95,7 @@ func DeviceRefProto(r fleet.DeviceRef) *pb.DeviceRef {
 func MachineProto(h *fleet.Hardware) *pb.Machine {
 	return &pb.Machine{
 		CpuModel: h.CPUModel, OfflineCpus: h.Offline.String(), IsolatedCpus: h.Isolated.String(),
-		Cpus: Map(h.CPUs, cpuProto), NumaNodes: Map(h.NUMANodes, numaNodeProto),
+		Cpus: Map(h.CPUs, cpuProto), NumaNodes: Map(h.NUMANodes, numaNodeProto), CacheControl: cacheControlProto(h.CacheControl),
 		Devices: Map(h.Devices, func(d fleet.Device) *pb.Device {
 			return &pb.Device{
 				Resource: d.Resource, Id: d.ID, Kind: string(d.Kind), Numa: int32s(d.NUMA), PciAddress: d.PCIAddress,

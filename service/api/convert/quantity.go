@@ -81,9 +81,14 @@ func Resources(quantities map[string]string) (fleet.Resources, error) {
 	return fleet.NewResources(amounts), err
 }
 
-// Amounts reads quantities of resources that a workload can ask for, and keeps zeros.
+// Amounts reads quantities of resources that a namespace can hold, and keeps zeros.
 func Amounts(quantities map[string]string) (map[string]int64, error) {
-	return readAmounts(quantities, func(name string, _ int64) error { return checkResourceName(name) })
+	return readAmounts(quantities, func(name string, _ int64) error {
+		if name == fleet.ResourceCacheWays {
+			return nil
+		}
+		return checkResourceName(name)
+	})
 }
 
 func readAmounts(quantities map[string]string, check func(name string, value int64) error) (map[string]int64, error) {
@@ -161,6 +166,9 @@ func containerAmounts(quantities map[string]string) (map[string]int64, error) {
 			if bytes, err := pageSize(size); err == nil && value%bytes != 0 {
 				return fleet.Invalid("", "%s is not a whole number of %s pages", fleet.FormatBytes(value), size)
 			}
+		}
+		if fleet.IsReclaimable(name) {
+			return fleet.Invalid("", "cannot be asked for by name; ask for %s, and make the workload reclaimable", fleet.Ordinary(name))
 		}
 		// The API server lets resources of Kubernetes' own domain be fractional.
 		device := strings.Contains(name, "/") && !strings.Contains(name, "kubernetes.io/")

@@ -16,13 +16,14 @@ const (
 )
 
 // shapeOf builds what a member of a normalized group needs from its node.
-func shapeOf(g *pb.Group) *fleet.Shape {
+func shapeOf(g *pb.Group, reclaimable bool) *fleet.Shape {
 	spec := fleet.ShapeSpec{
 		Alignment: fleet.Alignment(g.GetAlignment()), WholeCores: g.GetWholeCores(), Unmodelled: g.GetUnmodelled(),
 		Overhead: resourcesOf(g.GetOverhead()), PodRequests: resourcesOf(g.GetPodRequests()),
 		DeviceSelectors: Map(g.GetDeviceSelectors(), deviceSelectorOf), Pairings: Map(g.GetDevicePairings(), pairingOf),
 		WholeL3: g.GetWholeL3(), CPUKind: fleet.CPUKind(g.GetCpuKind()), MemoryKind: fleet.MemoryKind(g.GetMemoryKind()),
 		LinkedDevices: g.GetLinkedDevices(), DeviceMemory: deviceMemoryOf(g.GetDeviceMemory()),
+		CacheWays: int(g.GetCacheWays()), Reclaimable: reclaimable,
 	}
 	if shorthand := resourcesOf(g.GetResources()); len(shorthand) > 0 {
 		spec.Containers = []fleet.Container{{Name: mainContainer, Requests: shorthand, Limits: shorthand}}

@@ -74,14 +74,14 @@ func compile(key workloadKey, normalized *pb.Workload) compiled {
 		Strategy:      cmp.Or(fleet.Strategy(normalized.GetStrategy()), fleet.StrategyPack),
 		NeverPreempts: normalized.GetPreemptionPolicy() == fleet.PreemptNever,
 		Within:        Map(normalized.GetWithin(), withinOf),
-		Groups:        Map(normalized.GetGroups(), func(g *pb.Group) fleet.Group { return groupOf(key.namespace, g) }),
+		Groups:        Map(normalized.GetGroups(), func(g *pb.Group) fleet.Group { return groupOf(key.namespace, g, normalized.GetReclaimable()) }),
 	}})
 }
 
-func groupOf(namespace string, g *pb.Group) fleet.Group {
+func groupOf(namespace string, g *pb.Group, reclaimable bool) fleet.Group {
 	return fleet.Group{
 		Name: g.GetName(), Count: int(g.GetCount()), MinCount: int(g.GetMinCount()), Labels: g.GetLabels(),
-		Shape: shapeOf(g), NodeRules: nodeRulesOf(g), PodRules: podRulesOf(namespace, g), Within: Map(g.GetWithin(), withinOf),
+		Shape: shapeOf(g, reclaimable), NodeRules: nodeRulesOf(g), PodRules: podRulesOf(namespace, g), Within: Map(g.GetWithin(), withinOf),
 		Slices: fleet.Slices{Size: int(g.GetSlices().GetSize()), TopologyKey: g.GetSlices().GetTopologyKey()},
 	}
 }

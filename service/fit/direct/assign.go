@@ -68,6 +68,10 @@ func Assign(n *fleet.NodeState, shape *fleet.Shape, a fleet.Assignment) (fleet.A
 		}
 		p.named.held = p.named.held.Union(groups)
 	}
+	if shape.CacheWays > 0 && !a.CPUs.IsSubsetOf(p.cpusWithWays()) {
+		return fleet.Allocation{}, &fleet.Refusal{Cause: fleet.CauseCacheWays,
+			Message: fmt.Sprintf("needs cacheWays %d, but the L3 caches of the CPUs named do not all have so many in a row free", shape.CacheWays)}
+	}
 	allocation, refusal := p.solve()
 	if refusal != nil {
 		return allocation, refusal

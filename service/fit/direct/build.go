@@ -22,6 +22,9 @@ func (s *solver) build(set fleet.CellMask) fleet.Allocation {
 		weights, deviceCells = s.deviceWeights(set, a.Devices)
 	}
 	running := s.grantCPUs(set, &weights, deviceCells, &a)
+	if s.shape.CacheWays > 0 {
+		a.CacheWays = s.grantWays(running)
+	}
 	tied, located := s.tieToDevices(set, s.book(set, running, &weights, deviceCells, &a))
 	if !located {
 		a.Caveats = append(a.Caveats, fleet.NewReason(fleet.ReasonDeviceNUMAUnknown))

@@ -102,6 +102,9 @@ func (s *solver) measureExclusive() {
 	if s.shape.CPUKind != "" {
 		s.usableCPUs = s.usableCPUs.Intersection(s.machine.CPUsOfKind(s.shape.CPUKind))
 	}
+	if s.shape.CacheWays > 0 {
+		s.usableCPUs = s.usableCPUs.Intersection(s.cpusWithWays())
+	}
 	switch {
 	case !s.named.held.IsEmpty() && s.shape.WholeL3:
 		// The idle rest of an L3 group may lie on other cells than the member is tied to.

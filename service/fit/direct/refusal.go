@@ -33,6 +33,8 @@ func (s *solver) checkSupply() *fleet.Refusal {
 		free := d.sum(all)
 		switch {
 		case free >= d.need || d.kind == deviceMilli || !s.socket.IsEmpty():
+		case d.kind == exclusiveCPU && s.lacksWays():
+			return shortage(fleet.CauseCacheWays, d.resource, d.need, free, fmt.Sprint("with cacheWays ", s.shape.CacheWays), "the L3 caches with so many ways in a row free have")
 		case d.kind == exclusiveCPU && s.shape.CPUKind != "":
 			return s.shortOfKind(d.need, free)
 		case d.kind == exclusiveCPU && s.shape.WholeL3:

@@ -28,6 +28,7 @@ func Machine(spec string) *fleet.Machine { return must(fleet.NewMachine(Hardware
 //	2x                 this many equal NUMA nodes
 //	cpu=32 threads=2   CPUs, and threads per core; siblings have adjacent ids
 //	l3=8               CPUs per L3 group
+//	ways=11 classes=4  resctrl, with so many ways in each L3 group; the default is 16 classes
 //	efficiency=4       the last CPUs are efficiency cores, and the others performance cores
 //	memory=64Gi        ordinary memory; hugepages-1Gi=16Gi comes on top
 //	kind=gpu           the kind of memory
@@ -76,6 +77,13 @@ func addCPUs(h *fleet.Hardware, w *words, numa, socket int) {
 		}
 		if l3 > 0 {
 			cpu.L3 = first + i - i%l3
+		}
+		if w.flag("ways") && cpu.L3 == cpu.ID {
+			if h.CacheControl == nil {
+				h.CacheControl = &fleet.CacheControl{Classes: w.number("classes", 16), MinBandwidthPercent: 10, BandwidthStepPercent: 10}
+			}
+			caches := &h.CacheControl.Caches
+			*caches = append(*caches, fleet.L3Cache{L3: cpu.L3, Domain: len(*caches), Ways: w.number("ways", 0), MinWays: 1})
 		}
 		h.CPUs = append(h.CPUs, cpu)
 	}

@@ -22,6 +22,7 @@ import (
 //	single-numa-node            or another alignment
 //	whole-cores  port=80  model=a100
 //	whole-l3  cpu-kind=performance  memory-kind=dram  linked  gpu-memory=20Gi
+//	ways=2  reclaimable
 //	pair=pcie-switch            a NIC for each GPU; "pcie-switch?" only prefers it
 func Shape(spec string) *fleet.Shape {
 	shape, parts := parseShape(spec)
@@ -76,6 +77,8 @@ func readShapeWords(w *words, spec *fleet.ShapeSpec) {
 	spec.WholeL3 = w.flag("whole-l3") || spec.WholeL3
 	spec.CPUKind = cmp.Or(spec.CPUKind, fleet.CPUKind(w.text("cpu-kind")))
 	spec.MemoryKind = cmp.Or(spec.MemoryKind, fleet.MemoryKind(w.text("memory-kind")))
+	spec.CacheWays = w.number("ways", spec.CacheWays)
+	spec.Reclaimable = w.flag("reclaimable") || spec.Reclaimable
 	if w.flag("linked") {
 		spec.LinkedDevices = []string{GPU}
 	}

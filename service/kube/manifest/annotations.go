@@ -37,6 +37,7 @@ const (
 var (
 	ownAnnotations = []string{
 		wholeCoresAnnotation, wholeL3Annotation, cpuKindAnnotation, memoryKindAnnotation, linkedDevicesAnnotation, deviceMemoryAnnotation,
+		reclaimableAnnotation, cacheWaysAnnotation,
 		AlignmentAnnotation, UnmovableAnnotation, WithinAnnotation, SlicesAnnotation, MinCountAnnotation,
 		GangAnnotation, GangSizeAnnotation, SkipAnnotation, SkipClaimsAnnotation,
 	}

@@ -79,11 +79,12 @@ func TrimNode(node *corev1.Node) {
 	}
 }
 
-// amounts leaves out the pod count and volume limits, which no container asks for.
+// amounts leaves out the pod count and volume limits, which no container asks for,
+// and what is lent, which follows from the ledger and must not be stored in it.
 func amounts(list corev1.ResourceList) fleet.Resources {
 	values := make(map[string]int64, len(list))
 	for name, quantity := range list {
-		if name != corev1.ResourcePods && !strings.HasPrefix(string(name), corev1.ResourceAttachableVolumesPrefix) {
+		if name != corev1.ResourcePods && !isLent(name) && !strings.HasPrefix(string(name), corev1.ResourceAttachableVolumesPrefix) {
 			values[string(name)] = amount(string(name), quantity)
 		}
 	}

@@ -20,6 +20,15 @@ import (
 // defaults. It never fails and does not change the pod: what it cannot express
 // is named in the group's Unmodelled.
 func PodWorkload(pod *corev1.Pod) *pb.Workload {
+	workload := plainWorkload(pod)
+	if err := readColocation(pod, workload); err != nil {
+		workload.Groups[0].Unmodelled = append(workload.Groups[0].Unmodelled, err.Error())
+	}
+	return workload
+}
+
+// plainWorkload is PodWorkload before readColocation.
+func plainWorkload(pod *corev1.Pod) *pb.Workload {
 	spec := &pod.Spec
 	group := &pb.Group{
 		Overhead:     quantities(spec.Overhead),

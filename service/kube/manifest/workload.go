@@ -206,7 +206,10 @@ func (p *Parsed) addGroup(sets []podSet, i int, within []*pb.Within) error {
 	if err := cmp.Or(err, readHardware(set.pod, &pb.Group{}), checkClaims(set.pod)); err != nil {
 		return err
 	}
-	one := PodWorkload(set.pod)
+	one := plainWorkload(set.pod)
+	if err := cmp.Or(readColocation(set.pod, one), p.joinReclaimable(one)); err != nil {
+		return err
+	}
 	group := one.Groups[0]
 	group.Name, group.Count, group.Within = groupName(sets, i), new(set.count), within
 	p.Workload.Groups = append(p.Workload.Groups, group)

@@ -28,6 +28,7 @@ var commands = map[string]func(*call) (string, error){
 
 	"node":      (*call).reportNodes,
 	"heartbeat": (*call).heartbeat,
+	"measure":   (*call).measure,
 	"update":    (*call).updateNode,
 	"delete": func(c *call) (string, error) {
 		return "", ErrorOf(c.DeleteNode(c.Ctx, c.caller(), c.name(), c.has("force")))
@@ -77,6 +78,16 @@ func (c *call) heartbeat() (string, error) {
 		return "report needed", err
 	}
 	return "", err
+}
+
+// measure is "measure NODE | USE OF NUMA NODE 0; OF 1 | window=1h", and answers with what the node can lend.
+func (c *call) measure() (string, error) {
+	use := ledger.MeasuredUse{Window: c.duration("window"), Loads: map[int]fleet.Load{}}
+	for numa, used := range strings.Split(c.spec, ";") {
+		use.Loads[numa] = fleet.Load{Used: fleettest.Resources(used)}
+	}
+	lendable, err := c.Measure(c.Ctx, c.name(), use)
+	return fleet.NewResources(lendable).String(), err
 }
 
 func (c *call) updateNode() (string, error) {
@@ -130,8 +141,10 @@ func (c *call) showNode() (string, error) {
 	facts := map[string]string{
 		"kind": string(n.Kind), "labels": fmt.Sprint(n.Labels), "taints": fmt.Sprint(n.Taints), "cordoned": fmt.Sprint(n.Cordoned),
 		"stale": fmt.Sprint(n.Status.Stale), "cpus": n.Used.CPUs.String(), "groups": fmt.Sprint(n.MemoryGroups),
-		"members": joined(members, " ", func(m *fleet.Member) string { return m.Owner.Name }),
-		"marks":   joined(members, " ", func(m *fleet.Member) string { return fmt.Sprint(fleet.ReasonTexts(m.Degraded, nil)) }),
+		"lendable": fleet.RoundQuantity(fleet.ResourceCPU, n.Lendable(fleet.ResourceCPU)),
+		"ways":     joined(members, " ", func(m *fleet.Member) string { return fmt.Sprint(m.CacheWays) }),
+		"members":  joined(members, " ", func(m *fleet.Member) string { return m.Owner.Name }),
+		"marks":    joined(members, " ", func(m *fleet.Member) string { return fmt.Sprint(fleet.ReasonTexts(m.Degraded, nil)) }),
 	}
 	return joined(c.subjects[1:], " ", func(fact string) string { return facts[fact] }), nil
 }
@@ -143,9 +156,11 @@ func (c *call) setQuota() (string, error) {
 	}
 	hard := map[string]int64{}
 	for word := range strings.FieldsSeq(c.spec) {
-		name, _, _ := strings.Cut(word, "=")
-		resource := fleettest.Resources(name + "=1")[0].Resource
-		hard[resource] = fleettest.Resources(word).Get(resource)
+		resource, quantity, _ := strings.Cut(word, "=")
+		if resource == "gpu" {
+			resource = fleettest.GPU
+		}
+		hard[resource] = Must(convert.Quantity(resource, quantity))
 	}
 	q := &fleet.Quota{Namespace: c.name(), Hard: hard}
 	if c.has("guaranteed") {

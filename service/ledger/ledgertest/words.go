@@ -62,6 +62,10 @@ func readGroupWord(w *pb.Workload, g *pb.Group, word string) {
 		g.Alignment = value
 	case "wholeCores":
 		g.WholeCores = true
+	case "ways":
+		g.CacheWays = number(value)
+	case "reclaimable":
+		w.Reclaimable = true
 	case "app":
 		g.Labels = map[string]string{name: value}
 	case "apart":

@@ -39,6 +39,9 @@ func (r *summary) estimate(n *need, s ruleScore) estimate {
 	if refusal != 0 {
 		return estimate{key: refusal}
 	}
+	if n.shape.Reclaimable {
+		return estimate{key: fitKey(int(s), r.lendingOrder())}
+	}
 	taken, ok := r.takeDevices(main, &r.space, everyCell)
 	if !ok {
 		return estimate{key: refusalKey(stageLayout, codeDeviceShare, main.at, 0)}
@@ -90,6 +93,8 @@ func (r *summary) checkTotals(n *need) (main *otherNeed, refusal key) {
 		switch {
 		case o.name == r.main:
 			main, free = o, r.deviceMilli
+		case o.lent:
+			free = r.state.Free(o.name.Value())
 		case !o.extended && !fleet.IsHugepages(o.name.Value()):
 			continue // Not every kind of node knows its storage; the solver decides.
 		case r.resources&o.bit != 0:

@@ -52,6 +52,7 @@ var causes = [...]fleet.Cause{
 	fleet.CauseNodeAffinity, fleet.CauseHostPort, fleet.CauseWholeCores, fleet.CauseDeviceSelector, fleet.CausePairing,
 	fleet.CauseMemoryGroup, fleet.CauseHoldOrder, fleet.CauseTaken, fleet.CausePodAffinity, fleet.CauseAntiAffinity,
 	fleet.CauseSpread, fleet.CauseDomain, fleet.CauseSearchLimit, fleet.CauseAssignment, fleet.CauseEarmarked,
+	fleet.CauseCacheWays,
 }
 
 // The numbers of the causes that estimates give, known without a search.

@@ -37,6 +37,7 @@ type otherNeed struct {
 	bit      uint64
 	at       int
 	extended bool
+	lent     bool
 	amount   int64
 	// whole devices, or a share of one. Both are zero where containers mix the two.
 	whole, share int64
@@ -82,7 +83,7 @@ func newNeed(s *fleet.Shape, strategy fleet.Strategy) *need {
 	}
 	n.aligns = s.Alignment != fleet.AlignNone && (n.pinned || wantsDevices)
 	n.plain = !s.NamesHardware() && len(s.Containers) == 1
-	if len(n.others) == 0 && !n.spread {
+	if len(n.others) == 0 && !n.spread && !s.Reclaimable {
 		n.totals = new(newFreeTotals(n.milliCPU, n.memory))
 	}
 	n.findLocals()
@@ -92,7 +93,7 @@ func newNeed(s *fleet.Shape, strategy fleet.Strategy) *need {
 func newOtherNeed(s *fleet.Shape, amount fleet.Amount, at int) otherNeed {
 	o := otherNeed{
 		name: unique.Make(amount.Resource), bit: resourceBit(amount.Resource), at: at,
-		extended: fleet.IsExtended(amount.Resource), amount: amount.Value,
+		extended: fleet.IsExtended(amount.Resource), lent: fleet.IsReclaimable(amount.Resource), amount: amount.Value,
 	}
 	askers, sharers := 0, 0
 	for i := range s.Containers {

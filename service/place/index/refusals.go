@@ -125,6 +125,7 @@ var causePhrases = map[fleet.Cause]string{
 	fleet.CauseSpread:         "ruled out by topology spread",
 	fleet.CauseDomain:         "outside the required domain",
 	fleet.CauseEarmarked:      "earmarked for a waiting request",
+	fleet.CauseCacheWays:      "unable to give the cache ways",
 	fleet.CauseSearchLimit:    "where the search gave up",
 }
 

@@ -174,6 +174,13 @@ func packingOrder(loss, deviceMilliLeft, milliCPULeft, memoryLeft int64) uint64 
 	return order<<memoryLeftBits | field(memoryLeft>>memoryLeftShift, memoryLeftBits)
 }
 
+// lendingOrder prefers the node with most to spare, whatever the strategy. Ordinary
+// work is packed on the others, so that is where reclaimable work is left alone longest.
+func (r *summary) lendingOrder() uint64 {
+	const mostMilliCPU, mostMemory = 1 << (cpuLeftBits + cpuLeftShift), 1 << (memoryLeftBits + memoryLeftShift)
+	return packingOrder(0, 0, mostMilliCPU-r.state.Free(fleet.ResourceReclaimableCPU), mostMemory-r.state.Free(fleet.ResourceReclaimableMemory))
+}
+
 func packingLoss(k key) int64 {
 	return int64(k.order() >> (devicesLeftBits + cpuLeftBits + memoryLeftBits))
 }

@@ -94,7 +94,7 @@ func (r *summary) fill(s *fleet.NodeState, m *models) {
 	if r.layout == nil || r.layout.node != s.Node || r.layout.models != m {
 		r.setNode(s.Node, m)
 	}
-	r.state, r.members, r.full = s, int32(len(s.Members)), s.FreePods() == 0
+	r.state, r.members, r.full = s, int32(len(s.Members)-s.Used.Reclaimable), s.FreePods() == 0
 	r.space = space{milliCPU: s.Free(fleet.ResourceCPU), memory: s.Free(fleet.ResourceMemory)}
 	for cell := range r.cells {
 		r.cells[cell] = space{milliCPU: s.FreeMilliCPU(cell), memory: s.FreeMemory(cell, fleet.ResourceMemory)}

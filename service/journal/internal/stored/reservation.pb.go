@@ -597,7 +597,9 @@ type Member struct {
 	// Why it may not have what it was given.
 	DegradedCodes []*Reason `protobuf:"bytes,18,rep,name=degraded_codes,json=degradedCodes,proto3" json:"degraded_codes,omitempty"`
 	// The pod that it stands for, if any.
-	Pod           *Pod `protobuf:"bytes,19,opt,name=pod,proto3" json:"pod,omitempty"`
+	Pod *Pod `protobuf:"bytes,19,opt,name=pod,proto3" json:"pod,omitempty"`
+	// The cache ways that it holds.
+	CacheWays     []*CacheGrant `protobuf:"bytes,30,rep,name=cache_ways,json=cacheWays,proto3" json:"cache_ways,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -765,6 +767,68 @@ func (x *Member) GetPod() *Pod {
 	return nil
 }
 
+func (x *Member) GetCacheWays() []*CacheGrant {
+	if x != nil {
+		return x.CacheWays
+	}
+	return nil
+}
+
+// Ways of one L3 cache.
+type CacheGrant struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The cache.
+	L3 int32 `protobuf:"varint,1,opt,name=l3,proto3" json:"l3,omitempty"`
+	// A bit for each way.
+	Ways          uint64 `protobuf:"varint,2,opt,name=ways,proto3" json:"ways,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CacheGrant) Reset() {
+	*x = CacheGrant{}
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CacheGrant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CacheGrant) ProtoMessage() {}
+
+func (x *CacheGrant) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CacheGrant.ProtoReflect.Descriptor instead.
+func (*CacheGrant) Descriptor() ([]byte, []int) {
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *CacheGrant) GetL3() int32 {
+	if x != nil {
+		return x.L3
+	}
+	return 0
+}
+
+func (x *CacheGrant) GetWays() uint64 {
+	if x != nil {
+		return x.Ways
+	}
+	return 0
+}
+
 // A caveat, or why a member is degraded.
 type Reason struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -782,7 +846,7 @@ type Reason struct {
 
 func (x *Reason) Reset() {
 	*x = Reason{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[6]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -794,7 +858,7 @@ func (x *Reason) String() string {
 func (*Reason) ProtoMessage() {}
 
 func (x *Reason) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[6]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -807,7 +871,7 @@ func (x *Reason) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reason.ProtoReflect.Descriptor instead.
 func (*Reason) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{6}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Reason) GetCode() string {
@@ -855,7 +919,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[7]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -867,7 +931,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[7]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -880,7 +944,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{7}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Container) GetName() string {
@@ -924,7 +988,7 @@ type Booking struct {
 
 func (x *Booking) Reset() {
 	*x = Booking{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[8]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -936,7 +1000,7 @@ func (x *Booking) String() string {
 func (*Booking) ProtoMessage() {}
 
 func (x *Booking) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[8]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -949,7 +1013,7 @@ func (x *Booking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Booking.ProtoReflect.Descriptor instead.
 func (*Booking) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{8}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Booking) GetNuma() int32 {
@@ -981,7 +1045,7 @@ type Pair struct {
 
 func (x *Pair) Reset() {
 	*x = Pair{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[9]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -993,7 +1057,7 @@ func (x *Pair) String() string {
 func (*Pair) ProtoMessage() {}
 
 func (x *Pair) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[9]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1006,7 +1070,7 @@ func (x *Pair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pair.ProtoReflect.Descriptor instead.
 func (*Pair) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{9}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Pair) GetDevice() *Device {
@@ -1045,7 +1109,7 @@ type Namespace struct {
 
 func (x *Namespace) Reset() {
 	*x = Namespace{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[10]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1057,7 +1121,7 @@ func (x *Namespace) String() string {
 func (*Namespace) ProtoMessage() {}
 
 func (x *Namespace) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[10]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1070,7 +1134,7 @@ func (x *Namespace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Namespace.ProtoReflect.Descriptor instead.
 func (*Namespace) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{10}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Namespace) GetName() string {
@@ -1113,7 +1177,7 @@ type Quota struct {
 
 func (x *Quota) Reset() {
 	*x = Quota{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[11]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1125,7 +1189,7 @@ func (x *Quota) String() string {
 func (*Quota) ProtoMessage() {}
 
 func (x *Quota) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[11]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1138,7 +1202,7 @@ func (x *Quota) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Quota.ProtoReflect.Descriptor instead.
 func (*Quota) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{11}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Quota) GetNamespace() string {
@@ -1191,7 +1255,7 @@ type Demand struct {
 
 func (x *Demand) Reset() {
 	*x = Demand{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[12]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1203,7 +1267,7 @@ func (x *Demand) String() string {
 func (*Demand) ProtoMessage() {}
 
 func (x *Demand) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[12]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1216,7 +1280,7 @@ func (x *Demand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Demand.ProtoReflect.Descriptor instead.
 func (*Demand) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{12}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Demand) GetGrants() int64 {
@@ -1257,7 +1321,7 @@ type Lesson struct {
 
 func (x *Lesson) Reset() {
 	*x = Lesson{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[13]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1269,7 +1333,7 @@ func (x *Lesson) String() string {
 func (*Lesson) ProtoMessage() {}
 
 func (x *Lesson) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[13]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1282,7 +1346,7 @@ func (x *Lesson) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lesson.ProtoReflect.Descriptor instead.
 func (*Lesson) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{13}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Lesson) GetGrants() int64 {
@@ -1332,7 +1396,7 @@ type DemandKind struct {
 
 func (x *DemandKind) Reset() {
 	*x = DemandKind{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[14]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1344,7 +1408,7 @@ func (x *DemandKind) String() string {
 func (*DemandKind) ProtoMessage() {}
 
 func (x *DemandKind) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[14]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1357,7 +1421,7 @@ func (x *DemandKind) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DemandKind.ProtoReflect.Descriptor instead.
 func (*DemandKind) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{14}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DemandKind) GetNamespace() string {
@@ -1453,7 +1517,7 @@ const file_topoplace_stored_v1_reservation_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x1d\n" +
 	"\n" +
-	"static_uid\x18\x03 \x01(\tR\tstaticUid\"\xba\x05\n" +
+	"static_uid\x18\x03 \x01(\tR\tstaticUid\"\xfa\x05\n" +
 	"\x06Member\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\x05R\x05group\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x05R\x05index\x12\x12\n" +
@@ -1476,7 +1540,13 @@ const file_topoplace_stored_v1_reservation_proto_rawDesc = "" +
 	"\bdegraded\x18\x10 \x03(\tR\bdegraded\x12>\n" +
 	"\fcaveat_codes\x18\x11 \x03(\v2\x1b.topoplace.stored.v1.ReasonR\vcaveatCodes\x12B\n" +
 	"\x0edegraded_codes\x18\x12 \x03(\v2\x1b.topoplace.stored.v1.ReasonR\rdegradedCodes\x12*\n" +
-	"\x03pod\x18\x13 \x01(\v2\x18.topoplace.stored.v1.PodR\x03pod\"x\n" +
+	"\x03pod\x18\x13 \x01(\v2\x18.topoplace.stored.v1.PodR\x03pod\x12>\n" +
+	"\n" +
+	"cache_ways\x18\x1e \x03(\v2\x1f.topoplace.stored.v1.CacheGrantR\tcacheWays\"0\n" +
+	"\n" +
+	"CacheGrant\x12\x0e\n" +
+	"\x02l3\x18\x01 \x01(\x05R\x02l3\x12\x12\n" +
+	"\x04ways\x18\x02 \x01(\x04R\x04ways\"x\n" +
 	"\x06Reason\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x12\n" +
 	"\x04args\x18\x02 \x03(\tR\x04args\x12'\n" +
@@ -1546,7 +1616,7 @@ func file_topoplace_stored_v1_reservation_proto_rawDescGZIP() []byte {
 	return file_topoplace_stored_v1_reservation_proto_rawDescData
 }
 
-var file_topoplace_stored_v1_reservation_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_topoplace_stored_v1_reservation_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_topoplace_stored_v1_reservation_proto_goTypes = []any{
 	(*Reservation)(nil), // 0: topoplace.stored.v1.Reservation
 	(*Waiting)(nil),     // 1: topoplace.stored.v1.Waiting
@@ -1554,54 +1624,56 @@ var file_topoplace_stored_v1_reservation_proto_goTypes = []any{
 	(*GroupSize)(nil),   // 3: topoplace.stored.v1.GroupSize
 	(*Pod)(nil),         // 4: topoplace.stored.v1.Pod
 	(*Member)(nil),      // 5: topoplace.stored.v1.Member
-	(*Reason)(nil),      // 6: topoplace.stored.v1.Reason
-	(*Container)(nil),   // 7: topoplace.stored.v1.Container
-	(*Booking)(nil),     // 8: topoplace.stored.v1.Booking
-	(*Pair)(nil),        // 9: topoplace.stored.v1.Pair
-	(*Namespace)(nil),   // 10: topoplace.stored.v1.Namespace
-	(*Quota)(nil),       // 11: topoplace.stored.v1.Quota
-	(*Demand)(nil),      // 12: topoplace.stored.v1.Demand
-	(*Lesson)(nil),      // 13: topoplace.stored.v1.Lesson
-	(*DemandKind)(nil),  // 14: topoplace.stored.v1.DemandKind
-	nil,                 // 15: topoplace.stored.v1.Reservation.LabelsEntry
-	nil,                 // 16: topoplace.stored.v1.Reservation.AnnotationsEntry
-	nil,                 // 17: topoplace.stored.v1.Namespace.LabelsEntry
-	nil,                 // 18: topoplace.stored.v1.Quota.HardEntry
-	nil,                 // 19: topoplace.stored.v1.Quota.GuaranteedEntry
-	(*Device)(nil),      // 20: topoplace.stored.v1.Device
-	(*Amount)(nil),      // 21: topoplace.stored.v1.Amount
+	(*CacheGrant)(nil),  // 6: topoplace.stored.v1.CacheGrant
+	(*Reason)(nil),      // 7: topoplace.stored.v1.Reason
+	(*Container)(nil),   // 8: topoplace.stored.v1.Container
+	(*Booking)(nil),     // 9: topoplace.stored.v1.Booking
+	(*Pair)(nil),        // 10: topoplace.stored.v1.Pair
+	(*Namespace)(nil),   // 11: topoplace.stored.v1.Namespace
+	(*Quota)(nil),       // 12: topoplace.stored.v1.Quota
+	(*Demand)(nil),      // 13: topoplace.stored.v1.Demand
+	(*Lesson)(nil),      // 14: topoplace.stored.v1.Lesson
+	(*DemandKind)(nil),  // 15: topoplace.stored.v1.DemandKind
+	nil,                 // 16: topoplace.stored.v1.Reservation.LabelsEntry
+	nil,                 // 17: topoplace.stored.v1.Reservation.AnnotationsEntry
+	nil,                 // 18: topoplace.stored.v1.Namespace.LabelsEntry
+	nil,                 // 19: topoplace.stored.v1.Quota.HardEntry
+	nil,                 // 20: topoplace.stored.v1.Quota.GuaranteedEntry
+	(*Device)(nil),      // 21: topoplace.stored.v1.Device
+	(*Amount)(nil),      // 22: topoplace.stored.v1.Amount
 }
 var file_topoplace_stored_v1_reservation_proto_depIdxs = []int32{
 	5,  // 0: topoplace.stored.v1.Reservation.members:type_name -> topoplace.stored.v1.Member
-	15, // 1: topoplace.stored.v1.Reservation.labels:type_name -> topoplace.stored.v1.Reservation.LabelsEntry
-	16, // 2: topoplace.stored.v1.Reservation.annotations:type_name -> topoplace.stored.v1.Reservation.AnnotationsEntry
+	16, // 1: topoplace.stored.v1.Reservation.labels:type_name -> topoplace.stored.v1.Reservation.LabelsEntry
+	17, // 2: topoplace.stored.v1.Reservation.annotations:type_name -> topoplace.stored.v1.Reservation.AnnotationsEntry
 	3,  // 3: topoplace.stored.v1.Reservation.sizes:type_name -> topoplace.stored.v1.GroupSize
 	1,  // 4: topoplace.stored.v1.Reservation.waiting:type_name -> topoplace.stored.v1.Waiting
 	2,  // 5: topoplace.stored.v1.Reservation.eviction:type_name -> topoplace.stored.v1.Eviction
 	5,  // 6: topoplace.stored.v1.Waiting.earmark:type_name -> topoplace.stored.v1.Member
-	7,  // 7: topoplace.stored.v1.Member.containers:type_name -> topoplace.stored.v1.Container
-	20, // 8: topoplace.stored.v1.Member.devices:type_name -> topoplace.stored.v1.Device
-	8,  // 9: topoplace.stored.v1.Member.booked:type_name -> topoplace.stored.v1.Booking
-	9,  // 10: topoplace.stored.v1.Member.pairs:type_name -> topoplace.stored.v1.Pair
-	6,  // 11: topoplace.stored.v1.Member.caveat_codes:type_name -> topoplace.stored.v1.Reason
-	6,  // 12: topoplace.stored.v1.Member.degraded_codes:type_name -> topoplace.stored.v1.Reason
+	8,  // 7: topoplace.stored.v1.Member.containers:type_name -> topoplace.stored.v1.Container
+	21, // 8: topoplace.stored.v1.Member.devices:type_name -> topoplace.stored.v1.Device
+	9,  // 9: topoplace.stored.v1.Member.booked:type_name -> topoplace.stored.v1.Booking
+	10, // 10: topoplace.stored.v1.Member.pairs:type_name -> topoplace.stored.v1.Pair
+	7,  // 11: topoplace.stored.v1.Member.caveat_codes:type_name -> topoplace.stored.v1.Reason
+	7,  // 12: topoplace.stored.v1.Member.degraded_codes:type_name -> topoplace.stored.v1.Reason
 	4,  // 13: topoplace.stored.v1.Member.pod:type_name -> topoplace.stored.v1.Pod
-	20, // 14: topoplace.stored.v1.Container.devices:type_name -> topoplace.stored.v1.Device
-	21, // 15: topoplace.stored.v1.Booking.resources:type_name -> topoplace.stored.v1.Amount
-	20, // 16: topoplace.stored.v1.Pair.device:type_name -> topoplace.stored.v1.Device
-	20, // 17: topoplace.stored.v1.Pair.with:type_name -> topoplace.stored.v1.Device
-	17, // 18: topoplace.stored.v1.Namespace.labels:type_name -> topoplace.stored.v1.Namespace.LabelsEntry
-	18, // 19: topoplace.stored.v1.Quota.hard:type_name -> topoplace.stored.v1.Quota.HardEntry
-	19, // 20: topoplace.stored.v1.Quota.guaranteed:type_name -> topoplace.stored.v1.Quota.GuaranteedEntry
-	14, // 21: topoplace.stored.v1.Demand.tally:type_name -> topoplace.stored.v1.DemandKind
-	14, // 22: topoplace.stored.v1.Demand.mix:type_name -> topoplace.stored.v1.DemandKind
-	14, // 23: topoplace.stored.v1.Lesson.tallied:type_name -> topoplace.stored.v1.DemandKind
-	14, // 24: topoplace.stored.v1.Lesson.mix:type_name -> topoplace.stored.v1.DemandKind
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	6,  // 14: topoplace.stored.v1.Member.cache_ways:type_name -> topoplace.stored.v1.CacheGrant
+	21, // 15: topoplace.stored.v1.Container.devices:type_name -> topoplace.stored.v1.Device
+	22, // 16: topoplace.stored.v1.Booking.resources:type_name -> topoplace.stored.v1.Amount
+	21, // 17: topoplace.stored.v1.Pair.device:type_name -> topoplace.stored.v1.Device
+	21, // 18: topoplace.stored.v1.Pair.with:type_name -> topoplace.stored.v1.Device
+	18, // 19: topoplace.stored.v1.Namespace.labels:type_name -> topoplace.stored.v1.Namespace.LabelsEntry
+	19, // 20: topoplace.stored.v1.Quota.hard:type_name -> topoplace.stored.v1.Quota.HardEntry
+	20, // 21: topoplace.stored.v1.Quota.guaranteed:type_name -> topoplace.stored.v1.Quota.GuaranteedEntry
+	15, // 22: topoplace.stored.v1.Demand.tally:type_name -> topoplace.stored.v1.DemandKind
+	15, // 23: topoplace.stored.v1.Demand.mix:type_name -> topoplace.stored.v1.DemandKind
+	15, // 24: topoplace.stored.v1.Lesson.tallied:type_name -> topoplace.stored.v1.DemandKind
+	15, // 25: topoplace.stored.v1.Lesson.mix:type_name -> topoplace.stored.v1.DemandKind
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_stored_v1_reservation_proto_init() }
@@ -1616,7 +1688,7 @@ func file_topoplace_stored_v1_reservation_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_topoplace_stored_v1_reservation_proto_rawDesc), len(file_topoplace_stored_v1_reservation_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
