@@ -30,8 +30,12 @@ var (
 // ConfigOptions shape the generated configuration.
 type ConfigOptions struct {
 	// Switches are the labels whose values form the network's tree, widest first.
-	// One that no node has is left out.
+	// One that no node has is tried without its domain, as "zone", and is then left out.
 	Switches []string
+	// Blocks asks for topology/block in place of topology/tree. It is the label whose values are the blocks.
+	Blocks string
+	// BlockSizes are Slurm's. The default is the size of the smallest block.
+	BlockSizes []int
 	// Features are the labels to offer to --constraint, as KEY-VALUE.
 	Features []string
 	// DeviceDir holds the GPUs' device files. The default is /dev.
@@ -74,12 +78,25 @@ func NewConfig(nodes []*pb.Node, o ConfigOptions) (Config, error) {
 	if len(c.Nodes) == 0 {
 		return c, errors.New("there is no node to describe; start 'topoplace agent' on the compute nodes")
 	}
-	levels := slices.DeleteFunc(slices.Clone(o.Switches), func(key string) bool { return !c.HasLabel(key) })
-	c.Files = []File{
-		newFile("nodes.conf", nodeLines), newFile("gres.conf", gresLines),
-		newFile("topology.conf", switchLines(rootSwitch, "", c.Nodes, levels)),
+	topology, err := c.topologyLines(o)
+	c.Files = []File{newFile("nodes.conf", nodeLines), newFile("gres.conf", gresLines), newFile("topology.conf", topology)}
+	return c, err
+}
+
+func (c *Config) topologyLines(o ConfigOptions) ([]string, error) {
+	var levels []string
+	for _, key := range o.Switches {
+		if !c.HasLabel(key) {
+			key = path.Base(key)
+		}
+		if c.HasLabel(key) && !slices.Contains(levels, key) {
+			levels = append(levels, key)
+		}
 	}
-	return c, nil
+	if o.Blocks != "" {
+		return c.blockLines(o, levels)
+	}
+	return switchLines(rootSwitch, "", c.Nodes, levels), nil
 }
 
 // HasLabel reports whether any of the described nodes has a label.

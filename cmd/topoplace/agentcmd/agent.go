@@ -141,6 +141,11 @@ func (o *agentFlags) describe(ctx context.Context, sources discover.Sources, rep
 		return nil, cli.UsageErrorf("%w", err)
 	}
 	report.Machine, report.Warnings = found.Machine, found.Warnings
+	if found.NVLinkDomain != "" {
+		labels := map[string]string{discover.NVLinkDomainLabel: found.NVLinkDomain}
+		maps.Copy(labels, report.Labels)
+		report.Labels = labels
+	}
 	if !o.kubelet.given() {
 		return &report, nil
 	}

@@ -24,7 +24,8 @@ func newSlurmConfigCommand(a *cli.App) *cobra.Command {
 		Use:   "config",
 		Short: "Write Slurm's node lines, gres.conf and topology.conf from the inventory",
 		Example: `  topoplace slurm config
-  topoplace slurm config --dir /etc/slurm -l pool=hpc --switches block,rack --features rack`,
+  topoplace slurm config --dir /etc/slurm -l pool=hpc --switches block,rack --features rack
+  topoplace slurm config --blocks nvidia.com/gpu.clique --block-sizes 16,64`,
 		Args: cobra.NoArgs,
 	}
 	var options slurm.ConfigOptions
@@ -32,10 +33,23 @@ func newSlurmConfigCommand(a *cli.App) *cobra.Command {
 	dir := f.String("dir", "", "write nodes.conf, gres.conf and topology.conf in this `folder` instead of printing them")
 	force := f.Bool("force", false, "also replace files that this command did not write")
 	selector := f.StringP("selector", "l", "", "describe only nodes that match this label `selector`")
-	f.StringSliceVar(&options.Switches, "switches", []string{"zone", "rack"}, "the label `keys` that form the tree of switches, widest first")
+	f.StringSliceVar(&options.Switches, "switches", nil, "the label `keys` that form the tree of switches, widest first (default: the server's topology levels)")
+	f.StringVar(&options.Blocks, "blocks", "", "write topology/block in place of topology/tree, with a block for each value of this label `key`")
+	f.IntSliceVar(&options.BlockSizes, "block-sizes", nil, "with --blocks, Slurm's BlockSizes as `numbers` of nodes (default: the smallest block's)")
+	f.Lookup("block-sizes").DefValue = ""
 	f.StringSliceVar(&options.Features, "features", nil, "label `keys` to offer to sbatch --constraint, as KEY-VALUE")
 	f.StringVar(&options.DeviceDir, "device-dir", "/dev", "the `folder` of the GPUs' device files on the nodes")
 	cmd.RunE = a.Online(func(ctx context.Context, c *client.Client, _ []string) error {
+		if len(options.BlockSizes) > 0 && options.Blocks == "" {
+			return cli.UsageErrorf("--block-sizes needs --blocks")
+		}
+		if !f.Changed("switches") {
+			status, err := c.GetStatus(ctx, &pb.GetStatusRequest{})
+			if err != nil {
+				return err
+			}
+			options.Switches = status.GetTopologyLevels()
+		}
 		list, err := c.AllNodes(ctx, &pb.ListNodesRequest{LabelSelector: *selector, Full: true})
 		if err != nil {
 			return err
@@ -53,6 +67,9 @@ func newSlurmConfigCommand(a *cli.App) *cobra.Command {
 			if !config.HasLabel(key) {
 				a.Warn(fmt.Sprintf("no node has the label %q", key))
 			}
+		}
+		if options.Blocks != "" {
+			a.Notef("This topology.conf needs TopologyPlugin=topology/block in slurm.conf.")
 		}
 		if *dir != "" {
 			return writeSlurmConfig(a, *dir, config, *force)

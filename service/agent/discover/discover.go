@@ -34,8 +34,10 @@ type Sources struct {
 
 // Result is a machine and what was wrong with its description.
 type Result struct {
-	Machine  *fleet.Machine
-	Warnings []string
+	Machine *fleet.Machine
+	// NVLinkDomain is the value for NVLinkDomainLabel. It is empty where NVLink does not reach other machines.
+	NVLinkDomain string
+	Warnings     []string
 }
 
 // Local discovers the machine that the program runs on.
@@ -50,13 +52,19 @@ func Read(ctx context.Context, s Sources) (*Result, error) {
 		return nil, err
 	}
 	inv.classify()
-	if err := s.addNvidia(ctx, inv); err != nil {
+	domain, err := s.addNvidia(ctx, inv)
+	if err != nil {
 		return nil, err
 	}
 	if err := withFile(s.Config, inv.configure); err != nil {
 		return nil, err
 	}
-	return inv.finish()
+	result, err := inv.finish()
+	if err != nil {
+		return nil, err
+	}
+	result.NVLinkDomain = domain
+	return result, nil
 }
 
 func (s Sources) readBase() (*inventory, error) {
@@ -77,18 +85,21 @@ func (s Sources) readBase() (*inventory, error) {
 	return inv, nil
 }
 
-func (s Sources) addNvidia(ctx context.Context, inv *inventory) error {
+func (s Sources) addNvidia(ctx context.Context, inv *inventory) (nvlinkDomain string, err error) {
 	if s.SMI != nil && s.SavedQuery == "" && s.SavedTopo == "" && s.SavedList == "" {
 		s.SMI.describe(ctx, inv)
-		return nil
+		return inv.nvlinkDomain(s.SMI.domain), nil
 	}
-	if err := withFile(s.SavedQuery, inv.addQuery); err != nil {
-		return err
+	if err := withFile(s.SavedQuery, func(text string) error {
+		nvlinkDomain = inv.nvlinkDomain(text)
+		return inv.addQuery(text)
+	}); err != nil {
+		return "", err
 	}
-	if err := withFile(s.SavedTopo, inv.addTopo); err != nil {
-		return err
+	if err := withFile(s.SavedTopo, inv.addSavedTopo); err != nil {
+		return "", err
 	}
-	return withFile(s.SavedList, inv.addList)
+	return nvlinkDomain, withFile(s.SavedList, inv.addList)
 }
 
 // maxFileBytes is far above the hwloc XML of the largest machines.

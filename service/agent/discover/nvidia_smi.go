@@ -16,8 +16,8 @@ import (
 // run does not strip the GPUs of their identity and links. One goroutine at a
 // time may pass it to Read; Processes is safe beside that.
 type SMI struct {
-	path              string
-	query, topo, list string
+	path                      string
+	query, topo, list, domain string
 }
 
 // NewSMI checks that a program, given by name or path, can be run.
@@ -72,6 +72,7 @@ func (s *SMI) describe(ctx context.Context, inv *inventory) {
 		}
 	}
 	s.ask(ctx, inv, &s.topo, inv.addTopo, "topo", "-m")
+	s.askDomain(ctx)
 	if slices.ContainsFunc(inv.units, func(u *unit) bool { return u.migEnabled }) {
 		s.ask(ctx, inv, &s.list, inv.addList, "-L")
 	}

@@ -99,6 +99,18 @@ func (r *topoRow) readAffinity(cells, titles []string) error {
 	return nil
 }
 
+// addSavedTopo is addTopo for a file, which may have been saved on another machine or before NUMA settings changed.
+func (inv *inventory) addSavedTopo(text string) error {
+	rows, _ := parseTopo(text) // addTopo reports what does not parse.
+	for _, row := range rows {
+		ids := row.numa.List()
+		if gpuNamePattern.MatchString(row.name) && len(ids) > 0 && !slices.ContainsFunc(ids, func(id int) bool { return inv.node(id) != nil }) {
+			return fmt.Errorf("the matrix puts %.20s on NUMA node %s, which this machine does not have; is the output from another one?", row.name, row.numa)
+		}
+	}
+	return inv.addTopo(text)
+}
+
 // addTopo adds the output of nvidia-smi topo -m. On an error it changes nothing.
 func (inv *inventory) addTopo(text string) error {
 	rows, err := parseTopo(text)

@@ -64,6 +64,8 @@ func TestSavedNvidiaOutput(t *testing.T) {
 		{"blank affinities", query, strings.NewReplacer("0-1\t4", "\t", "\t5", "\t").Replace(topo), both},
 		{"another machine's query", strings.Replace(query, ":11:", ":12:", 1), "", "error|no NVIDIA GPU at 0000:12:00.0"},
 		{"another machine's matrix", "", "GPU0 CPU Affinity\nGPU0 X 0-3", "error|has 1 GPUs but this machine has 2"},
+		{"another machine's NUMA nodes", "", strings.Replace(topo, "\t5", "\t6-7", 1), "error|GPU1 on NUMA node 6-7"},
+		{"some of a GPU's NUMA nodes exist", query, strings.Replace(topo, "\t5", "\t5,10-17", 1), both},
 		{"an unreadable size", strings.Replace(query, "81559 MiB", "lots", 1), "", "error|memory.total"},
 		{"an error message", "Failed to initialize NVML: Driver/library version mismatch", "", "error|line 1|Failed to initialize"},
 		{"an unknown connection", "", strings.ReplaceAll(topo, "SYS", "WARP"), `error|unknown connection "WARP"`},
