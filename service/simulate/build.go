@@ -17,11 +17,16 @@ const (
 	systemMemory = 1 << 30
 )
 
-// buildNodes turns the listed machines into empty nodes.
-func (s *Scenario) buildNodes() ([]*fleet.Node, error) {
-	machines := map[Node]*fleet.Machine{}
-	nodes := make([]*fleet.Node, len(s.Nodes))
-	for i, n := range s.Nodes {
+// anyTaint lets a file's work, which can name no toleration, use every node of a real fleet.
+var anyTaint = []fleet.Toleration{{AnyValue: true}}
+
+// emptyFleet returns the scenario's Fleet, or else builds one of the listed machines.
+func (s *Scenario) emptyFleet() (*place.Snapshot, error) {
+	if s.Fleet != nil {
+		return s.Fleet, nil
+	}
+	machines, f := map[Node]*fleet.Machine{}, place.New(nil)
+	for _, n := range s.Nodes {
 		size := Node{CPUs: n.CPUs, MemoryMiB: n.MemoryMiB, GPUs: n.GPUs}
 		var err error
 		if machines[size] == nil {
@@ -34,12 +39,13 @@ func (s *Scenario) buildNodes() ([]*fleet.Node, error) {
 		if n.Rack != "" {
 			report.Labels[rackLabel] = n.Rack
 		}
-		nodes[i], err = fit.NewNode(fleet.Layers{Name: n.Name, Report: report})
+		node, err := fit.NewNode(fleet.Layers{Name: n.Name, Report: report})
 		if err != nil {
 			return nil, fmt.Errorf("node %s: %w", n.Name, err)
 		}
+		f.Put(fleet.NewNodeState(node, nil, nil))
 	}
-	return nodes, nil
+	return f.Snapshot(), nil
 }
 
 // hardware divides a machine evenly over sockets of one NUMA node each.
@@ -74,27 +80,19 @@ func (s *Scenario) kubelet() *fleet.KubeletConfig {
 	}
 }
 
-func newFleet(nodes []*fleet.Node) *place.Fleet {
-	f := place.New(nil)
-	for _, n := range nodes {
-		f.Put(fleet.NewNodeState(n, nil, nil))
-	}
-	return f
-}
-
 // totalsOnly returns the nodes as a scheduler sees them that knows nothing of
 // their insides. Totals are whole numbers, so to count shares of a GPU it lists
 // each thousandth as a unit.
-func totalsOnly(nodes []*fleet.Node) ([]*fleet.Node, error) {
-	flat := make([]*fleet.Node, len(nodes))
-	for i, n := range nodes {
+func totalsOnly(empty *place.Snapshot) (*place.Fleet, error) {
+	flat := place.New(empty.Levels)
+	for _, n := range empty.Nodes {
 		totals := n.Supply.Totals.With(gpuResource, n.Supply.Totals.Get(gpuResource)*fleet.Whole)
 		cluster := &fleet.ClusterNode{Labels: n.Labels, Allocatable: totals, MaxPods: n.Supply.MaxPods}
-		var err error
-		flat[i], err = fit.NewNode(fleet.Layers{Name: n.Name, Cluster: cluster})
+		node, err := fit.NewNode(fleet.Layers{Name: n.Name, Cluster: cluster})
 		if err != nil {
 			return nil, err
 		}
+		flat.Put(fleet.NewNodeState(node, nil, nil))
 	}
 	return flat, nil
 }
@@ -109,6 +107,7 @@ func (s *Scenario) workload(p Pod, strategy fleet.Strategy) *fleet.Workload {
 		container.Limits = container.Requests
 	}
 	group := fleet.Group{Count: 1, Shape: fleet.NewShape(fleet.ShapeSpec{Containers: []fleet.Container{container}})}
+	group.NodeRules.Tolerations = anyTaint
 	if p.Models != "" {
 		group.NodeRules.Selector.Requirements = []fleet.Requirement{
 			{Key: modelLabel, Operator: fleet.OpIn, Values: strings.Split(p.Models, "|")},

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/place"
 )
 
 // Job is one arrival of a trace whose jobs wait until they can start.
@@ -15,6 +16,11 @@ type Job struct {
 	Duration time.Duration
 	GPUs     int
 	Team     string
+
+	// The rest is known only of a job that a server has recorded.
+	Workload          *fleet.Workload
+	Creator           string
+	TimeLimit, Waited time.Duration
 }
 
 // ReadJobs reads a job list in the columns of the Philly trace, and sorts it by arrival. cluster, the team, may be left out.
@@ -43,12 +49,29 @@ func (r *row) time(column string) time.Time {
 	return time.Time{}
 }
 
-// jobWorkload returns a job's request. One that fits a socket must be on one. A larger one takes whole nodes in one rack.
-func jobWorkload(namespace string, gpus int, node Node, sockets int) *fleet.Workload {
-	group, each, alignment := fleet.Group{Name: "0", Count: 1}, gpus, fleet.AlignSingleSocket
-	if gpus > node.GPUs/sockets {
-		group.Count, each, alignment = (gpus+node.GPUs-1)/node.GPUs, node.GPUs, fleet.AlignNone
-		group.Within = []fleet.Within{{TopologyKey: rackLabel, Required: true}}
+// jobWorkload returns a job's request. One that fits a socket must be on one. A larger one takes whole nodes
+// in one domain of the narrowest level. Sockets and nodes are those of the machine with the most GPUs.
+func jobWorkload(namespace string, gpus int, empty *place.Snapshot) *fleet.Workload {
+	perNode, sockets := 1, 0
+	for _, n := range empty.Nodes {
+		if has := int(n.Supply.Totals.Get(gpuResource) / fleet.Whole); has > perNode {
+			perNode, sockets = has, 0
+			if n.Machine != nil {
+				sockets = len(n.Machine.Sockets)
+			}
+		}
+	}
+	group, each, alignment := fleet.Group{Name: "0", Count: 1, NodeRules: fleet.NodeRules{Tolerations: anyTaint}}, gpus, fleet.AlignSingleSocket
+	switch {
+	case gpus > perNode/max(1, sockets):
+		group.Count, each, alignment = (gpus+perNode-1)/perNode, perNode, fleet.AlignNone
+		for _, level := range empty.Levels {
+			if slices.ContainsFunc(empty.Nodes, func(n *fleet.NodeState) bool { return n.Labels[level] != "" }) {
+				group.Within = []fleet.Within{{TopologyKey: level, Required: true}}
+			}
+		}
+	case sockets == 0:
+		alignment = fleet.AlignNone
 	}
 	// The trace has no CPUs or memory, so a job takes too little of them to matter.
 	amounts := map[string]int64{gpuResource: int64(each) * fleet.Whole, fleet.ResourceCPU: int64(each) * fleet.Whole}

@@ -52,17 +52,17 @@ const (
 	rejected
 )
 
-func newScheduler(s *Scenario, nodes []*fleet.Node, policy Policy) (*scheduler, error) {
-	sched := &scheduler{scenario: s, policy: policy, real: newFleet(nodes), workloads: map[Pod]*fleet.Workload{}}
+func newScheduler(s *Scenario, empty *place.Snapshot, policy Policy) (*scheduler, error) {
+	sched := &scheduler{scenario: s, policy: policy, real: empty.Fork(), workloads: map[Pod]*fleet.Workload{}}
 	switch policy {
 	case Pack, BestFit, Spread:
 		sched.seen = sched.real
 	case Totals:
-		flat, err := totalsOnly(nodes)
+		flat, err := totalsOnly(empty)
 		if err != nil {
 			return nil, err
 		}
-		sched.seen = newFleet(flat)
+		sched.seen = flat
 	default:
 		return nil, fmt.Errorf("there is no policy %q; choose from %v", policy, Policies)
 	}

@@ -7,10 +7,13 @@ import (
 	"slices"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/place"
 )
 
 // Scenario is a fleet and the pods to offer it. A pod that does not start is dropped.
 type Scenario struct {
+	// Fleet, which must be empty, takes the place of Nodes, Sockets and TopologyPolicy.
+	Fleet *place.Snapshot
 	Nodes []Node
 	// Sockets divides every machine evenly.
 	Sockets int
@@ -33,6 +36,7 @@ const curvePoints = 130
 // Result is one policy's outcome, as the mean over the seeds.
 type Result struct {
 	Policy Policy
+	Nodes  int
 	// Allocated is the share of GPUs in use: at the end, or with departures the mean over time.
 	Allocated float64
 	// Lowest and Highest are the range of Allocated over the seeds.
@@ -52,25 +56,29 @@ type Result struct {
 // Run replays the scenario under each policy, for seeds from 1. It calls
 // progress now and then with the share of the work done.
 func (s *Scenario) Run(ctx context.Context, policies []Policy, seeds int, progress func(done float64)) ([]Result, error) {
-	nodes, err := s.buildNodes()
+	empty, err := s.emptyFleet()
 	if err != nil {
 		return nil, err
 	}
+	var capacity int64
+	for _, n := range empty.Nodes {
+		capacity += n.Supply.Totals.Get(gpuResource)
+	}
 	results := make([]Result, len(policies))
 	for i, policy := range policies {
-		results[i] = Result{Policy: policy, Lowest: 1, StartedByGPUs: map[int]float64{}, OfferedByGPUs: map[int]float64{}}
+		results[i] = Result{Policy: policy, Nodes: len(empty.Nodes), Lowest: 1, StartedByGPUs: map[int]float64{}, OfferedByGPUs: map[int]float64{}}
 	}
 	for seed := range seeds {
-		pods, err := s.arrivals(seed + 1)
+		pods, err := s.arrivals(seed+1, capacity)
 		if err != nil {
 			return nil, err
 		}
 		for i, policy := range policies {
-			sched, err := newScheduler(s, nodes, policy)
+			sched, err := newScheduler(s, empty, policy)
 			if err != nil {
 				return nil, err
 			}
-			r := replay{scheduler: sched, result: &results[i], weight: 1 / float64(seeds), capacity: float64(gpuCapacity(s.Nodes))}
+			r := replay{scheduler: sched, result: &results[i], weight: 1 / float64(seeds), capacity: float64(capacity)}
 			r.run(ctx, pods, func(done float64) {
 				progress((float64(seed*len(policies)+i) + done) / float64(seeds*len(policies)))
 			})
@@ -82,8 +90,8 @@ func (s *Scenario) Run(ctx context.Context, policies []Policy, seeds int, progre
 	return results, nil
 }
 
-func (s *Scenario) arrivals(seed int) ([]Pod, error) {
-	pods, capacity := s.Pods(seed), gpuCapacity(s.Nodes)
+func (s *Scenario) arrivals(seed int, capacity int64) ([]Pod, error) {
+	pods := s.Pods(seed)
 	switch {
 	case capacity == 0:
 		return nil, errors.New("no node has a GPU, and results are shares of the fleet's GPUs")

@@ -3,6 +3,7 @@ package clientcmd
 import (
 	"cmp"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -24,6 +25,7 @@ type simulateFlags struct {
 	departures                   bool
 	policies                     []string
 	jobs                         jobFlags
+	live                         liveFlags
 }
 
 // Simulate returns the command "topoplace simulate".
@@ -32,17 +34,21 @@ func Simulate(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "simulate",
 		Short: "Replay a trace through the solver and compare policies",
-		Long: `Replay a trace on a fleet through the real solver, and compare policies. It needs no server.
+		Long: `Replay a trace on a fleet through the real solver, and compare policies. Without --live it needs no server.
 
 Pods and nodes are generated unless read from files in the columns of Alibaba's
 2023 GPU trace. Without --departures the pods are shuffled, none leaves, and they
 arrive until they ask for --load of the fleet's GPUs. A pod that does not start is dropped.
 
 With --jobs, a file in the columns of the Philly trace, jobs wait instead, and the
-line is compared with plain retrying. A job larger than a socket takes whole nodes in one rack.`,
+line is compared with plain retrying. A job larger than a socket takes whole nodes in one rack.
+
+With --live the fleet is the server's, and so is the trace unless a file is given: every
+reservation that it has kept arrives again, and waits. --add and --without change that fleet.`,
 		Example: `  topoplace simulate --departures --topology-policy single-numa-node
   topoplace simulate --pods pods.csv --nodes nodes.csv --seeds 10 --chart allocation.svg
-  topoplace simulate --jobs philly.csv --node-count 80 --teams`,
+  topoplace simulate --jobs philly.csv --node-count 80 --teams
+  topoplace simulate --live --since 7d --add 20:gpu-7`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd, a) },
 	}
@@ -60,22 +66,30 @@ line is compared with plain retrying. A job larger than a socket takes whole nod
 	flags.StringSliceVar(&f.policies, "policies", policyNames, "policies to compare")
 	flags.StringVar(&f.chartFile, "chart", "", "write an SVG chart to this `file`")
 	f.jobs.add(cmd)
+	f.live.add(cmd)
 	cli.CompleteFlag(cmd, "policies", policyNames...)
 	cli.CompleteFlag(cmd, "topology-policy", fleet.TopologyNone, fleet.TopologyBestEffort, fleet.TopologyRestricted, fleet.TopologySingleNUMANode)
 	return cmd
 }
 
 func (f *simulateFlags) run(cmd *cobra.Command, a *cli.App) error {
-	if err := cmp.Or(f.check(), f.jobs.check(cmd)); err != nil {
+	if err := cmp.Or(f.checkCombination(cmd), f.check(), f.jobs.check()); err != nil {
 		return err
 	}
-	if f.jobs.file != "" {
-		return f.runJobs(cmd, a)
+	asIs, changed, err := f.live.fleets(cmd.Context(), a)
+	switch {
+	case err != nil:
+		return err
+	case f.jobs.file != "":
+		return f.runJobs(cmd.Context(), a, changed)
+	case f.live.given && f.podFile == "":
+		return f.runHistory(cmd.Context(), a, asIs, changed)
 	}
 	scenario, err := f.scenario(a)
 	if err != nil {
 		return err
 	}
+	scenario.Fleet = changed
 	policies := convert.Map(f.policies, func(name string) simulate.Policy { return simulate.Policy(name) })
 	progress := output.NewProgress(a.Stderr)
 	results, err := scenario.Run(cmd.Context(), policies, f.seeds, func(done float64) {
@@ -93,6 +107,30 @@ func (f *simulateFlags) run(cmd *cobra.Command, a *cli.App) error {
 		return nil
 	}
 	return os.WriteFile(f.chartFile, []byte(scenario.Chart(results)), 0o644)
+}
+
+// checkCombination refuses a flag that the chosen kind of replay would ignore.
+func (f *simulateFlags) checkCombination(cmd *cobra.Command) error {
+	jobs, live := f.jobs.file != "", f.live.given
+	history := live && !jobs && f.podFile == ""
+	for _, rule := range []struct {
+		broken bool
+		flags  []string
+		why    string
+	}{
+		{jobs, []string{"pods", "nodes", "pod-count", "topology-policy", "departures", "load", "seeds", "policies"}, "does not go with --jobs"},
+		{!jobs, []string{"rack-size", "limit-factors"}, "needs --jobs"},
+		{!jobs && !history, []string{"teams"}, "needs --jobs, or --live without --pods"},
+		{live, []string{"nodes", "node-count", "pod-count", "sockets", "rack-size", "topology-policy"}, "does not go with --live"},
+		{history, []string{"departures", "load", "seeds", "policies"}, "needs --pods where --live is given"},
+		{!history, []string{"since"}, "needs --live, without --pods or --jobs"},
+		{!live, []string{"add", "without", "kubelet-config", "kubelet-config-dir", "kubelet-version"}, "needs --live"},
+	} {
+		if at := slices.IndexFunc(rule.flags, cmd.Flags().Changed); rule.broken && at >= 0 {
+			return cli.UsageErrorf("--%s %s", rule.flags[at], rule.why)
+		}
+	}
+	return nil
 }
 
 func (f *simulateFlags) check() error {

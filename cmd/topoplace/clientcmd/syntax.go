@@ -16,7 +16,7 @@ import (
 // This file reads the short forms that flags and arguments use. It checks only
 // their shape: the server judges the values.
 
-func parseEach[T any](texts []string, parse func(string) (T, error)) ([]T, error) {
+func parseEach[Text, T any](texts []Text, parse func(Text) (T, error)) ([]T, error) {
 	var parsed []T
 	for _, text := range texts {
 		value, err := parse(text)

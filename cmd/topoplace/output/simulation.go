@@ -15,7 +15,7 @@ func (p *Printer) PrintSimulation(s *simulate.Scenario, results []simulate.Resul
 	if s.Departures {
 		when = "on average over time"
 	}
-	p.Printf("%d nodes, %.0f pods, seeds 1 to %d. GPUs allocated %s:\n\n", len(s.Nodes), results[0].Offered, seeds, when)
+	p.Printf("%d nodes, %.0f pods, seeds 1 to %d. GPUs allocated %s:\n\n", results[0].Nodes, results[0].Offered, seeds, when)
 	sizes := slices.Sorted(maps.Keys(results[0].OfferedByGPUs))
 	headings := []string{"POLICY", "ALLOCATED", "RANGE", "STARTED", "REFUSED", "REJECTED"}
 	for _, gpus := range sizes {
@@ -47,7 +47,8 @@ func (p *Printer) PrintSimulation(s *simulate.Scenario, results []simulate.Resul
 // PrintWaits compares the waits under several policies with those under the first.
 func (p *Printer) PrintWaits(s *simulate.WaitingScenario, results []simulate.WaitingResult) {
 	first := results[0]
-	p.Printf("%d nodes, %d jobs, of which %d have %d GPUs or more. Waits in hours:\n\n", len(s.Nodes), first.All.Jobs, first.Large.Jobs, simulate.LargeGPUs)
+	unit, spell := waitUnit(results)
+	p.Printf("%d nodes, %d jobs, of which %d have %d GPUs or more. Waits in %s:\n\n", first.Nodes, first.All.Jobs, first.Large.Jobs, simulate.LargeGPUs, unit)
 	ratio := func(own, base simulate.Waits) string {
 		if base.Hours == 0 {
 			return ""
@@ -56,20 +57,36 @@ func (p *Printer) PrintWaits(s *simulate.WaitingScenario, results []simulate.Wai
 	}
 	t := NewTable("POLICY", "MEAN", "OF-RETRY", "MEAN-LARGE", "OF-RETRY", "LONGEST")
 	for _, r := range results {
-		t.Row(r.Policy.String(), hours(r.All.Mean()), ratio(r.All, first.All), hours(r.Large.Mean()), ratio(r.Large, first.Large), hours(r.All.Longest))
+		t.Row(r.Policy.String(), spell(r.All.Mean()), ratio(r.All, first.All), spell(r.Large.Mean()), ratio(r.Large, first.Large), spell(r.All.Longest))
 	}
 	t.Write(p.Stdout)
 	if s.Teams {
-		p.printWaitsByTeam(results)
+		p.printWaitsByTeam(results, spell)
 	}
 	if first.TooLarge > 0 {
-		p.Printf("\nLeft out: %s that would not fit the empty fleet.\n", Counted(first.TooLarge, "job"))
+		p.Printf("\nLeft out: %s that would not fit the empty fleet or their quota.\n", Counted(first.TooLarge, "job"))
+	}
+	if last := results[len(results)-1]; last.Policy.WhatIf {
+		p.Printf("\nThe changed fleet has %s, and leaves out %s.\n", Counted(last.Nodes, "node"), Counted(last.TooLarge, "job"))
 	}
 }
 
-func hours(h float64) string { return fmt.Sprintf("%.2f", h) }
+// waitUnit chooses a unit in which the longest wait is at least 1.
+func waitUnit(results []simulate.WaitingResult) (name string, spell func(hours float64) string) {
+	longest := 0.0
+	for _, r := range results {
+		longest = max(longest, r.All.Longest)
+	}
+	name, perHour := "hours", 1.0
+	for _, smaller := range []string{"minutes", "seconds"} {
+		if longest*perHour < 1 {
+			name, perHour = smaller, perHour*60
+		}
+	}
+	return name, func(hours float64) string { return fmt.Sprintf("%.2f", hours*perHour) }
+}
 
-func (p *Printer) printWaitsByTeam(results []simulate.WaitingResult) {
+func (p *Printer) printWaitsByTeam(results []simulate.WaitingResult, spell func(hours float64) string) {
 	headings := []string{"TEAM", "JOBS"}
 	for _, r := range results {
 		headings = append(headings, strings.ToUpper(r.Policy.String()))
@@ -78,7 +95,7 @@ func (p *Printer) printWaitsByTeam(results []simulate.WaitingResult) {
 	for _, team := range slices.Sorted(maps.Keys(results[0].ByTeam)) {
 		row := []string{team, Decimal(results[0].ByTeam[team].Jobs)}
 		for _, r := range results {
-			row = append(row, hours(r.ByTeam[team].Mean()))
+			row = append(row, spell(r.ByTeam[team].Mean()))
 		}
 		t.Row(row...)
 	}
