@@ -16,6 +16,8 @@ http:
       body: "*"
     - selector: topoplace.v1.PlacementService.GetNode
       get: "/v1/nodes/{name}"
+    - selector: topoplace.v1.PlacementService.WatchNode
+      get: "/v1/nodes/{name}/watch"
     - selector: topoplace.v1.PlacementService.ListNodes
       get: "/v1/nodes"
     - selector: topoplace.v1.PlacementService.DeleteNode

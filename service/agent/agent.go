@@ -2,25 +2,28 @@
 //
 // It reports the hardware when it changes, and otherwise sends heartbeats. On a
 // kubelet node it adds what the kubelet has handed out. On a direct node it
-// names GPUs in use outside any reservation, and releases the reservations of
-// wrapped commands whose processes are gone. It keeps no state of its own, so
-// either side may restart at any time.
+// runs package enforce, and adds what that finds: how much ordinary work uses, GPUs
+// in use outside any reservation, and containers that ran unpinned. Either side may
+// restart at any time.
 package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math"
 	"math/rand/v2"
 	"os"
 	"strings"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/agent/enforce"
 	"github.com/topoplace/topoplace/service/agent/enforce/job"
 	"github.com/topoplace/topoplace/service/agent/observe"
@@ -28,7 +31,7 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// Agent reports one node. Every field but Observer and GPUs is required.
+// Agent reports one node. Observer, GPUs, Containers, Meter and Caches may be nil.
 type Agent struct {
 	Client  *client.Client
 	Node    string
@@ -42,8 +45,26 @@ type Agent struct {
 	Observer Observer
 	// GPUs, on a direct node, is asked for the processes on GPUs.
 	GPUs enforce.GPUs
-	Log  *slog.Logger
+	// Containers, on an NRI node, is the runtime's plugin. Meter and Caches serve any direct node's reconciler.
+	Containers Containers
+	Meter      *enforce.Meter
+	Caches     enforce.Caches
+	Probes     Probes
+	Log        *slog.Logger
 }
+
+// Containers places the containers of an NRI node.
+type Containers interface {
+	enforce.Containers
+	// Run stays connected to the runtime until the context ends, and Pods fails while it is not.
+	Run(context.Context)
+	Pods() ([]*pb.PinnedPod, error)
+}
+
+// UnfitError is returned by Describe for a node that the agent would harm. It ends the agent at any time.
+type UnfitError struct{ Reason string }
+
+func (e *UnfitError) Error() string { return e.Reason }
 
 // Observer reads what a kubelet has to give and has given.
 type Observer interface {
@@ -59,9 +80,11 @@ func Hostname() string {
 }
 
 // Run reports until ctx ends, and then returns nil. It fails only if the node
-// cannot be described at the start, or the server refuses its first report for
-// a reason that waiting will not cure.
+// cannot be described at the start or turns out to be unfit, or the server refuses
+// its first report for a reason that waiting will not cure.
 func (a *Agent) Run(ctx context.Context) error {
+	var enforcers sync.WaitGroup
+	defer enforcers.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	report, err := a.Describe(ctx)
@@ -69,6 +92,14 @@ func (a *Agent) Run(ctx context.Context) error {
 		return err
 	}
 	s := &session{Agent: a, report: report}
+	// These start before the server is reached, since containers must be placed while it is away.
+	if report.Kubelet == nil {
+		s.reconciler = a.newReconciler()
+		enforcers.Go(func() { s.reconciler.Run(ctx, nil) })
+	}
+	if a.Containers != nil {
+		enforcers.Go(func() { a.Containers.Run(ctx) })
+	}
 	// Discovery and nvidia-smi can take many seconds, which must not delay a heartbeat.
 	reports := poll(ctx, a.Log, "discovery", a.DiscoverInterval, a.DiscoverInterval, a.Describe)
 	var changes <-chan struct{}
@@ -84,6 +115,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	retryDelay, failing := backoff.DelayFunc(), false
 	failures := failureLog{log: a.Log, what: "reporting"}
 	for {
+		a.Probes.turned("reporting", a.Interval)
 		due := false
 		select {
 		case <-ctx.Done():
@@ -105,7 +137,11 @@ func (a *Agent) Run(ctx context.Context) error {
 		if !s.accepted && isPermanent(err) {
 			return fmt.Errorf("reporting node %s: %w", a.Node, err)
 		}
+		if _, unfit := errors.AsType[*UnfitError](err); unfit {
+			return err
+		}
 		failures.record(err)
+		a.Probes.recordReport(err)
 		switch {
 		case err != nil:
 			failing = true
@@ -116,10 +152,23 @@ func (a *Agent) Run(ctx context.Context) error {
 			timer.Reset(a.Interval - rand.N(a.Interval/10+1))
 		}
 		if foreign == nil && s.accepted && report.Kubelet == nil {
-			reconciler := &enforce.Reconciler{Client: a.Client, Node: a.Node, Processes: job.Processes(), GPUs: a.GPUs, Log: a.Log}
-			foreign = poll(ctx, a.Log, "checking commands and GPUs", 0, a.Interval, reconciler.Reconcile)
+			sweeper := &enforce.Sweeper{Client: a.Client, Node: a.Node, Processes: job.Processes(), GPUs: a.GPUs, Log: a.Log}
+			foreign = poll(ctx, a.Log, "checking commands and GPUs", 0, a.Interval, sweeper.Sweep)
 		}
 	}
+}
+
+func (a *Agent) newReconciler() *enforce.Reconciler {
+	interval := min(time.Second, a.Interval)
+	watches, rounds := failureLog{log: a.Log, what: "following the node's plan"}, failureLog{log: a.Log, what: "enforcing"}
+	r := &enforce.Reconciler{
+		Client: a.Client, Node: a.Node, Interval: interval, Containers: a.Containers, Meter: a.Meter, Caches: a.Caches, Watched: watches.record,
+	}
+	r.Applied = func(err error) {
+		rounds.record(err)
+		a.Probes.turned("enforcing", interval)
+	}
+	return r
 }
 
 // isPermanent reports whether the server would refuse the same call again.

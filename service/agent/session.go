@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/agent/enforce"
 	"github.com/topoplace/topoplace/service/agent/observe"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
@@ -26,13 +28,16 @@ type session struct {
 	report       *fleet.Report
 	foreign      []fleet.ForeignUse
 	foreignKnown bool
+	// reconciler is nil on a kubelet node.
+	reconciler *enforce.Reconciler
+	pinned     []*pb.PinnedPod
 
 	// sentNode and sentAllocations are nil where the server may not have them.
 	sentNode        *pb.ReportNodeRequest
 	sentAllocations *pb.ReportAllocationsRequest
 	// accepted is set once the server has taken a report.
 	accepted bool
-	// kubeletDown is set while the kubelet cannot be read.
+	// kubeletDown is set while the kubelet cannot be read, or on an NRI node the runtime.
 	kubeletDown bool
 	// connection is the one to the kubelet during which the report was last described.
 	connection int
@@ -40,7 +45,7 @@ type session struct {
 }
 
 // sync sends what has changed. When a heartbeat is due it is sent too, unless
-// the kubelet cannot be read: a node whose allocations are unknown should go stale.
+// the kubelet cannot be read or containers cannot be placed: such a node should go stale.
 func (s *session) sync(ctx context.Context, due bool) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -54,6 +59,18 @@ func (s *session) sync(ctx context.Context, due bool) error {
 		}
 		if err := s.describeAfterRestart(ctx, state); err != nil {
 			return err
+		}
+	}
+	if s.Containers != nil {
+		var err error
+		s.pinned, err = s.Containers.Pods()
+		s.kubeletDown = err != nil
+		if err != nil {
+			return err
+		}
+		if due && s.accepted && !s.reconciler.Following() {
+			s.sentNode = nil // The server may be back with an older report.
+			return errors.New("the server's plans for this node do not arrive")
 		}
 	}
 	if due && s.sentNode != nil {
@@ -83,7 +100,11 @@ func (s *session) describeAfterRestart(ctx context.Context, state *observe.State
 }
 
 func (s *session) heartbeat(ctx context.Context) error {
-	reply, err := s.Client.Heartbeat(ctx, &pb.HeartbeatRequest{Name: s.Node, BootId: s.BootID})
+	request := &pb.HeartbeatRequest{Name: s.Node, BootId: s.BootID}
+	if s.Meter != nil {
+		request.Use = s.Meter.Use(s.Interval + 2*time.Second)
+	}
+	reply, err := s.Client.Heartbeat(ctx, request)
 	// After an outage the server may run from a backup, with an older report of this same boot.
 	if err != nil && status.Code(err) != codes.ResourceExhausted || reply.GetReportNeeded() {
 		s.sentNode = nil
@@ -129,7 +150,7 @@ func (s *session) sendAllocations(ctx context.Context, state *observe.State, eve
 	request := &pb.ReportAllocationsRequest{Name: s.Node, BootId: s.BootID, AgentVersion: s.Version}
 	switch {
 	case state != nil:
-		request.Pods, request.MemoryGroups = state.Pods, state.MemoryGroups
+		request.Pods, request.MemoryGroups, request.PinnedPods = state.Pods, state.MemoryGroups, s.pinned
 	case s.foreignKnown:
 		request.ForeignUses = convert.ForeignUsesProto(s.foreign)
 	default:

@@ -49,12 +49,13 @@ func (s *Service) Heartbeat(ctx context.Context, r *pb.HeartbeatRequest) (*pb.He
 func (s *Service) ReportAllocations(ctx context.Context, r *pb.ReportAllocationsRequest) (*pb.ReportAllocationsResponse, error) {
 	observed, errPods := convert.Each("pods", r.GetPods(), MaxObservedPods, observedPod)
 	groups, errGroups := convert.MemoryGroups(r.GetMemoryGroups())
+	pinned, errPinned := convert.Each("pinnedPods", r.GetPinnedPods(), MaxObservedPods, pinnedPod)
 	foreign, errForeign := convert.ForeignUses(r.GetForeignUses())
-	if err := cmp.Or(checkNode(ctx, r.GetName()), convert.Text("bootId", r.GetBootId()), errPods, errGroups, errForeign); err != nil {
+	if err := cmp.Or(checkNode(ctx, r.GetName()), convert.Text("bootId", r.GetBootId()), errPods, errGroups, errPinned, errForeign); err != nil {
 		return nil, err
 	}
 	revision, warnings, err := s.backend.ReportAllocations(ctx, callerOf(ctx), pods.Observation{
-		Node: r.GetName(), BootID: r.GetBootId(), Pods: observed, MemoryGroups: groups, Foreign: foreign,
+		Node: r.GetName(), BootID: r.GetBootId(), Pods: observed, MemoryGroups: groups, Foreign: foreign, Pinned: pinned,
 	})
 	return &pb.ReportAllocationsResponse{Revision: revision, Warnings: warnings}, err
 }

@@ -16,7 +16,7 @@ import (
 func nodeRecordProto(ctx context.Context, n ledger.Node) *pb.Node {
 	out := &pb.Node{
 		Name: n.Name, Revision: n.Revision, Kind: string(n.Kind), Labels: n.Labels, Taints: convert.TaintsProto(n.Taints),
-		Cordoned: n.Cordoned, Stale: n.Status.Stale, NotReady: n.NotReady(), Allocatable: convert.ResourcesProto(n.Supply.Totals),
+		Cordoned: n.Cordoned, Stale: n.Status.Stale, NotReady: n.NotReady(), Nri: n.NRI(), Allocatable: convert.ResourcesProto(n.Supply.Totals),
 		UnhealthyDevices: convert.Map(n.Operator.Unhealthy, convert.DeviceRefProto), ForeignUses: convert.ForeignUsesProto(n.Status.Foreign),
 	}
 	if access.FromContext(ctx).Limited() {

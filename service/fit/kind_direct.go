@@ -18,11 +18,15 @@ func (directKind) compile(n *fleet.Node) (err error) {
 }
 
 func (directKind) fit(n *fleet.NodeState, s *fleet.Shape, p Preference) (fleet.Allocation, *fleet.Refusal) {
-	return direct.Solve(n, s, p)
+	a, refusal := direct.Solve(n, s, p)
+	markProvisional(n.Node, &a)
+	return a, refusal
 }
 
 func (directKind) assign(n *fleet.NodeState, s *fleet.Shape, a fleet.Assignment) (fleet.Allocation, *fleet.Refusal) {
-	return direct.Assign(n, s, a)
+	assigned, refusal := direct.Assign(n, s, a)
+	markProvisional(n.Node, &assigned)
+	return assigned, refusal
 }
 
 func (directKind) advice(n *fleet.Node, s *fleet.Shape) []string {

@@ -22,6 +22,11 @@ func Losses(n *fleet.NodeState, m *fleet.Member) []fleet.Reason {
 		losses = append(losses, fleet.NewReason(fleet.ReasonCPUsGone, lost.String()))
 	}
 	losses = append(losses, lostMemory(n, m)...)
+	for _, caveat := range m.Caveats {
+		if caveat.Code == fleet.ReasonUnpinned {
+			losses = append(losses, caveat)
+		}
+	}
 	for _, grant := range m.CacheWays {
 		if cache, _ := n.Machine.CacheControl.Cache(grant.L3); !n.Steerable || grant.Ways&^cache.HoldableWays() != 0 {
 			losses = append(losses, fleet.NewReason(fleet.ReasonCacheWaysGone, strconv.Itoa(grant.L3)))

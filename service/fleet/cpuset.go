@@ -196,3 +196,12 @@ func (s CPUSet) IsSubsetOf(other CPUSet) bool {
 	}
 	return true
 }
+
+// MarshalText writes the kernel's list syntax.
+func (s CPUSet) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// UnmarshalText reads the kernel's list syntax.
+func (s *CPUSet) UnmarshalText(text []byte) (err error) {
+	*s, err = ParseCPUSet(string(text))
+	return err
+}

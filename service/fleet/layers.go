@@ -40,6 +40,8 @@ type Report struct {
 	BootID   string
 	// Observes is set where the agent also reports the kubelet's allocations.
 	Observes bool
+	// NRI is set on a direct node whose agent places the containers of a kubelet.
+	NRI bool
 	// Warnings describe faulty data that discovery repaired.
 	Warnings []string
 }

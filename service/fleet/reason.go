@@ -21,6 +21,7 @@ const (
 	ReasonDeviceUnhealthy  ReasonCode = "DEVICE_UNHEALTHY"
 	ReasonNUMANodeGone     ReasonCode = "NUMA_NODE_GONE"
 	ReasonMemoryShrunk     ReasonCode = "MEMORY_SHRUNK"
+	ReasonUnpinned         ReasonCode = "UNPINNED"
 	ReasonCPUConflict      ReasonCode = "CPU_CONFLICT"
 	ReasonDeviceConflict   ReasonCode = "DEVICE_CONFLICT"
 	ReasonCacheWaysGone    ReasonCode = "CACHE_WAYS_GONE"
@@ -55,6 +56,10 @@ const (
 	ReasonPodLevelResources     ReasonCode = "POD_LEVEL_RESOURCES"
 	ReasonNoSharedCPUs          ReasonCode = "NO_SHARED_CPUS"
 	ReasonNominated             ReasonCode = "NOMINATED"
+	ReasonPluginPicks           ReasonCode = "PLUGIN_PICKS"
+	ReasonPluginPickedOtherwise ReasonCode = "PLUGIN_PICKED_OTHERWISE"
+	ReasonRanUnpinned           ReasonCode = "RAN_UNPINNED"
+	ReasonNotSteered            ReasonCode = "NOT_STEERED"
 	// ReasonUnclassified has a whole sentence as its argument. Only the
 	// migration from store format 1 makes it, for text that it does not know.
 	ReasonUnclassified ReasonCode = "UNCLASSIFIED"
@@ -74,6 +79,7 @@ var sentences = map[ReasonCode]string{
 	ReasonDeviceUnhealthy:  "device {0} is unhealthy",
 	ReasonNUMANodeGone:     "NUMA node {0} is gone",
 	ReasonMemoryShrunk:     "NUMA node {0} has {1}, less than is pinned there",
+	ReasonUnpinned:         "container {0} cannot be put on its CPUs or memory nodes: {1}",
 	ReasonCPUConflict:      "CPUs {0} are also held by {other}",
 	ReasonDeviceConflict:   "device {0} is also held by {other}",
 	ReasonCacheWaysGone:    "its ways of L3 cache {0} can no longer be kept for it",
@@ -105,6 +111,10 @@ var sentences = map[ReasonCode]string{
 	ReasonPodLevelResources:     "pod-level resources count only toward the totals; kubelet 1.34 pins no CPUs or memory for such a pod",
 	ReasonNoSharedCPUs:          "with strict-cpu-reservation this leaves no CPU for the pods that share",
 	ReasonNominated:             "the pod is nominated to this node but not yet bound, so a pod of higher priority may take its room",
+	ReasonPluginPicks:           "the device plugin picks its {0}; CPUs and memory will follow the pick, which may not meet its alignment, selectors, pairings or links",
+	ReasonPluginPickedOtherwise: "the device plugin picked devices with which it cannot have all that it asked for: {0}",
+	ReasonRanUnpinned:           "container {0} has run outside its CPUs or memory nodes (gaps: {1})",
+	ReasonNotSteered:            "it runs in the shared pool, since it was bound without a place from topoplace",
 	ReasonUnclassified:          "{0}",
 }
 

@@ -180,6 +180,7 @@ func (f *facts) addReport(r *fleet.Report) {
 		f.add("report interval", r.Interval.String())
 	}
 	f.flag("agent observes the kubelet", r.Observes)
+	f.flag("agent places the containers", r.NRI)
 	f.add("system CPUs", r.System.CPUs.String())
 	if r.System.Memory > 0 {
 		f.add("system memory", fleet.FormatBytes(r.System.Memory))

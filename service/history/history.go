@@ -33,10 +33,11 @@ const (
 
 // History is safe for concurrent use.
 type History struct {
-	ledger    *ledger.Ledger
-	options   Options
-	openLists *openLists
-	backups   struct{ running, sent atomic.Int64 }
+	ledger       *ledger.Ledger
+	options      Options
+	openLists    *openLists
+	nodeWatchers nodeWatchers
+	backups      struct{ running, sent atomic.Int64 }
 }
 
 // New returns the history of a ledger.

@@ -4,8 +4,12 @@ package agentcmd
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"maps"
+	"net"
+	"net/http"
+	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,7 +19,11 @@ import (
 	"github.com/topoplace/topoplace/cmd/topoplace/output"
 	"github.com/topoplace/topoplace/service/agent"
 	"github.com/topoplace/topoplace/service/agent/discover"
+	"github.com/topoplace/topoplace/service/agent/enforce"
+	"github.com/topoplace/topoplace/service/agent/enforce/cgroup"
 	"github.com/topoplace/topoplace/service/agent/enforce/job"
+	"github.com/topoplace/topoplace/service/agent/enforce/nri"
+	"github.com/topoplace/topoplace/service/agent/enforce/resctrl"
 	"github.com/topoplace/topoplace/service/agent/observe"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
@@ -30,7 +38,11 @@ type agentFlags struct {
 	maxPods                    int32
 	interval, discoverInterval time.Duration
 
+	useWindow time.Duration
+	probeAddr string
+
 	kubelet kubeletFlags
+	nri     nriFlags
 }
 
 // Agent returns the command "topoplace agent".
@@ -39,9 +51,11 @@ func Agent(a *cli.App) *cobra.Command {
 		Use:   "agent",
 		Short: "Report this machine to the server, and keep it up to date",
 		Long: `Report this machine's hardware whenever it changes, and send heartbeats between.
-With --kubelet-config or --kubeconfig it is a kubelet node, and what the kubelet hands out is reported too.`,
+With --kubelet-config or --kubeconfig it is a kubelet node, and what the kubelet hands out is reported too.
+With --nri, topoplace chooses the CPUs and memory nodes of its containers.`,
 		Example: `  topoplace agent --label rack=r1 --system-cpus 0,32 --system-memory 4Gi
   topoplace agent --kubelet-config /var/lib/kubelet/config.yaml
+  topoplace agent --nri
   topoplace agent --once --node gpu-7 --hwloc-xml gpu-7.xml`,
 		Args: cobra.NoArgs,
 	}
@@ -55,10 +69,16 @@ With --kubelet-config or --kubeconfig it is a kubelet node, and what the kubelet
 	f.Int32Var(&o.maxPods, "max-pods", 0, "the most members that the node takes (default: no limit)")
 	o.sourceFlags = addSourceFlags(cmd)
 	o.kubelet.add(f)
+	o.nri.add(f)
 	f.DurationVar(&o.interval, "interval", 10*time.Second, "the time between heartbeats")
 	f.DurationVar(&o.discoverInterval, "discover-interval", time.Minute, "the time between readings of the hardware and the configuration files")
+	f.DurationVar(&o.useWindow, "use-window", 5*time.Minute, "how long reserved CPU and memory must have stayed idle to be lent to reclaimable work")
+	f.StringVar(&o.probeAddr, "probe-addr", "", "serve /healthz and /readyz on this `address` (default: none)")
 	f.BoolVar(&o.once, "once", false, "report once and exit; the node then never goes stale")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if o.nri.on && !o.kubelet.given() {
+			o.kubelet.files.File = filepath.Join(o.kubelet.root, "config.yaml")
+		}
 		if err := o.check(cmd); err != nil {
 			return err
 		}
@@ -68,16 +88,26 @@ With --kubelet-config or --kubeconfig it is a kubelet node, and what the kubelet
 }
 
 func (o *agentFlags) check(cmd *cobra.Command) error {
-	if o.interval < 10*time.Millisecond || o.discoverInterval < 10*time.Millisecond {
-		return cli.UsageErrorf("--interval and --discover-interval must be at least 10ms")
+	if min(o.interval, o.discoverInterval, o.useWindow) < 10*time.Millisecond || o.useWindow > 24*time.Hour {
+		return cli.UsageErrorf("--interval, --discover-interval and --use-window must be at least 10ms, and --use-window at most 24h")
 	}
-	misplaced, why := []string{"kubelet-config-dir", "kubelet-root", "kubelet-version"}, "needs --kubelet-config or --kubeconfig"
-	if o.kubelet.given() {
-		misplaced, why = []string{"system-cpus", "system-memory", "grant-isolated-cpus", "max-pods"}, "is for direct nodes; a kubelet's own configuration decides that"
-	}
-	for _, name := range misplaced {
-		if cmd.Flags().Changed(name) {
-			return cli.UsageErrorf("--%s %s", name, why)
+	const byKubelet = "is for direct nodes; a kubelet's own configuration decides that"
+	for _, rule := range []struct {
+		applies bool
+		flags   []string
+		why     string
+	}{
+		{!o.kubelet.given(), []string{"kubelet-config-dir", "kubelet-root", "kubelet-version"}, "needs --kubelet-config or --kubeconfig"},
+		{o.kubelet.given(), []string{"system-memory", "max-pods"}, byKubelet},
+		{o.kubelet.given() && !o.nri.on, []string{"system-cpus", "grant-isolated-cpus"}, byKubelet},
+		{!o.nri.on, []string{"nri-socket", "state-dir"}, "needs --nri"},
+		{o.nri.on && o.once, []string{"once"}, "cannot be combined with --nri, which has to keep running"},
+		{o.nri.on && o.kubelet.root == "off", []string{"kubelet-root"}, "cannot be off with --nri, which has to see the devices that the kubelet picks"},
+	} {
+		for _, name := range rule.flags {
+			if rule.applies && cmd.Flags().Changed(name) {
+				return cli.UsageErrorf("--%s %s", name, rule.why)
+			}
 		}
 	}
 	return cmp.Or(convert.Name("--node", o.node), o.kubelet.check())
@@ -108,8 +138,45 @@ func (o *agentFlags) run(ctx context.Context, a *cli.App) error {
 	case sources.SMI != nil:
 		reporter.GPUs = sources.SMI
 	}
+	if err := o.addEnforcers(ctx, reporter); err != nil {
+		return err
+	}
+	if o.probeAddr != "" {
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", o.probeAddr)
+		if err != nil {
+			return cli.UsageErrorf("--probe-addr: %w", err)
+		}
+		probes := &http.Server{Handler: reporter.Probes.Handler(), ReadTimeout: 10 * time.Second}
+		defer probes.Close()
+		go func() { _ = probes.Serve(listener) }() // If it ends early, the probes fail, which is the right answer.
+	}
 	return reporter.Run(ctx)
 }
+
+func (o *agentFlags) addEnforcers(ctx context.Context, reporter *agent.Agent) error {
+	// A file describes another machine than the one whose use could be read here.
+	if o.HwlocXML == "" {
+		reporter.Meter = &enforce.Meter{Root: o.Root, Window: o.useWindow}
+	}
+	if o.onThisMachine() {
+		reporter.Caches = &resctrl.Groups{Dir: resctrl.Mount}
+	}
+	if !o.nri.on {
+		return nil
+	}
+	// A kubelet that pins is the first thing to say, and nothing may be written on its node.
+	if _, err := reporter.Describe(ctx); err != nil {
+		return err
+	}
+	plugin, err := nri.New(o.nri.socket, o.nri.stateDir, cgroup.Dir(filepath.Join(o.Root, string(cgroup.Mount))), reporter.Log)
+	if err != nil {
+		return fmt.Errorf("--nri: %w", err)
+	}
+	reporter.Containers = plugin
+	return nil
+}
+
+func (o *agentFlags) onThisMachine() bool { return o.Root == "/" && o.HwlocXML == "" && !o.once }
 
 // settings returns the part of the report that the flags give.
 func (o *agentFlags) settings() (fleet.Report, error) {
@@ -146,8 +213,13 @@ func (o *agentFlags) describe(ctx context.Context, sources discover.Sources, rep
 		maps.Copy(labels, report.Labels)
 		report.Labels = labels
 	}
-	if !o.kubelet.given() {
-		return &report, nil
+	if hardware := found.Machine.Hardware; hardware.CacheControl != nil && o.onThisMachine() && (o.nri.on || !o.kubelet.given()) && !resctrl.Writable(resctrl.Mount) {
+		hardware.CacheControl = nil
+		report.Warnings = append(report.Warnings, "cache ways are not offered, since the agent may not write to "+resctrl.Mount)
+		report.Machine, err = fleet.NewMachine(hardware)
+	}
+	if err != nil || !o.kubelet.given() {
+		return &report, err
 	}
 	settings, warnings, err := o.kubelet.read(ctx, o.node)
 	if err != nil {
@@ -158,6 +230,9 @@ func (o *agentFlags) describe(ctx context.Context, sources discover.Sources, rep
 		return nil, cli.UsageErrorf("the kubelet's settings: %w", err)
 	}
 	report.Warnings = append(report.Warnings, warnings...)
+	if o.nri.on {
+		return &report, asNRINode(&report, o.kubelet.root)
+	}
 	return &report, nil
 }
 

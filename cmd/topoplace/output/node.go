@@ -30,6 +30,9 @@ func (p *Printer) PrintNode(n *pb.Node) {
 	if kubelet := n.GetKubelet(); kubelet != nil {
 		p.PrintField("Kubelet", kubeletPolicies(kubelet)...)
 	}
+	if n.GetNri() {
+		p.PrintField("Containers", "pinned by the agent, through NRI")
+	}
 	if n.GetMaxPods() > 0 {
 		p.PrintField("Member limit", Decimal(n.GetMaxPods()))
 	}

@@ -52,6 +52,8 @@ type Member struct {
 	Caveats []string `protobuf:"bytes,12,rep,name=caveats,proto3" json:"caveats,omitempty"`
 	// Why the member may no longer have what it was given. Empty when all is well.
 	Degraded []string `protobuf:"bytes,13,rep,name=degraded,proto3" json:"degraded,omitempty"`
+	// The pod of a live cluster that the member stands for, if any.
+	Pod *PodRef `protobuf:"bytes,14,opt,name=pod,proto3" json:"pod,omitempty"`
 	// The cache ways that the member holds.
 	CacheWays     []*CacheGrant `protobuf:"bytes,20,rep,name=cache_ways,json=cacheWays,proto3" json:"cache_ways,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -179,6 +181,13 @@ func (x *Member) GetDegraded() []string {
 	return nil
 }
 
+func (x *Member) GetPod() *PodRef {
+	if x != nil {
+		return x.Pod
+	}
+	return nil
+}
+
 func (x *Member) GetCacheWays() []*CacheGrant {
 	if x != nil {
 		return x.CacheWays
@@ -241,6 +250,70 @@ func (x *CacheGrant) GetWays() string {
 	return ""
 }
 
+// Names a pod in its member's namespace.
+type PodRef struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The pod's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Its UID.
+	Uid string `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	// The UID by which its kubelet knows a static pod.
+	StaticUid     string `protobuf:"bytes,3,opt,name=static_uid,json=staticUid,proto3" json:"static_uid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PodRef) Reset() {
+	*x = PodRef{}
+	mi := &file_topoplace_v1_member_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PodRef) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PodRef) ProtoMessage() {}
+
+func (x *PodRef) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_v1_member_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PodRef.ProtoReflect.Descriptor instead.
+func (*PodRef) Descriptor() ([]byte, []int) {
+	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *PodRef) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PodRef) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *PodRef) GetStaticUid() string {
+	if x != nil {
+		return x.StaticUid
+	}
+	return ""
+}
+
 // What one container gets.
 type ContainerAllocation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -258,7 +331,7 @@ type ContainerAllocation struct {
 
 func (x *ContainerAllocation) Reset() {
 	*x = ContainerAllocation{}
-	mi := &file_topoplace_v1_member_proto_msgTypes[2]
+	mi := &file_topoplace_v1_member_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -270,7 +343,7 @@ func (x *ContainerAllocation) String() string {
 func (*ContainerAllocation) ProtoMessage() {}
 
 func (x *ContainerAllocation) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_member_proto_msgTypes[2]
+	mi := &file_topoplace_v1_member_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -283,7 +356,7 @@ func (x *ContainerAllocation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerAllocation.ProtoReflect.Descriptor instead.
 func (*ContainerAllocation) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{2}
+	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ContainerAllocation) GetName() string {
@@ -329,7 +402,7 @@ type DeviceGrant struct {
 
 func (x *DeviceGrant) Reset() {
 	*x = DeviceGrant{}
-	mi := &file_topoplace_v1_member_proto_msgTypes[3]
+	mi := &file_topoplace_v1_member_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -341,7 +414,7 @@ func (x *DeviceGrant) String() string {
 func (*DeviceGrant) ProtoMessage() {}
 
 func (x *DeviceGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_member_proto_msgTypes[3]
+	mi := &file_topoplace_v1_member_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -354,7 +427,7 @@ func (x *DeviceGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeviceGrant.ProtoReflect.Descriptor instead.
 func (*DeviceGrant) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{3}
+	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *DeviceGrant) GetResource() string {
@@ -391,7 +464,7 @@ type NUMAUse struct {
 
 func (x *NUMAUse) Reset() {
 	*x = NUMAUse{}
-	mi := &file_topoplace_v1_member_proto_msgTypes[4]
+	mi := &file_topoplace_v1_member_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -403,7 +476,7 @@ func (x *NUMAUse) String() string {
 func (*NUMAUse) ProtoMessage() {}
 
 func (x *NUMAUse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_member_proto_msgTypes[4]
+	mi := &file_topoplace_v1_member_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -416,7 +489,7 @@ func (x *NUMAUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NUMAUse.ProtoReflect.Descriptor instead.
 func (*NUMAUse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{4}
+	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *NUMAUse) GetNuma() int32 {
@@ -448,7 +521,7 @@ type DevicePair struct {
 
 func (x *DevicePair) Reset() {
 	*x = DevicePair{}
-	mi := &file_topoplace_v1_member_proto_msgTypes[5]
+	mi := &file_topoplace_v1_member_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -460,7 +533,7 @@ func (x *DevicePair) String() string {
 func (*DevicePair) ProtoMessage() {}
 
 func (x *DevicePair) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_member_proto_msgTypes[5]
+	mi := &file_topoplace_v1_member_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -473,7 +546,7 @@ func (x *DevicePair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DevicePair.ProtoReflect.Descriptor instead.
 func (*DevicePair) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{5}
+	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *DevicePair) GetDevice() *DeviceGrant {
@@ -518,7 +591,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_topoplace_v1_member_proto_msgTypes[6]
+	mi := &file_topoplace_v1_member_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -530,7 +603,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_member_proto_msgTypes[6]
+	mi := &file_topoplace_v1_member_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -543,7 +616,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{6}
+	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Assignment) GetGroup() string {
@@ -601,7 +674,7 @@ type MemberRef struct {
 
 func (x *MemberRef) Reset() {
 	*x = MemberRef{}
-	mi := &file_topoplace_v1_member_proto_msgTypes[7]
+	mi := &file_topoplace_v1_member_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -613,7 +686,7 @@ func (x *MemberRef) String() string {
 func (*MemberRef) ProtoMessage() {}
 
 func (x *MemberRef) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_member_proto_msgTypes[7]
+	mi := &file_topoplace_v1_member_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -626,7 +699,7 @@ func (x *MemberRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberRef.ProtoReflect.Descriptor instead.
 func (*MemberRef) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{7}
+	return file_topoplace_v1_member_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *MemberRef) GetGroup() string {
@@ -647,7 +720,7 @@ var File_topoplace_v1_member_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_member_proto_rawDesc = "" +
 	"\n" +
-	"\x19topoplace/v1/member.proto\x12\ftopoplace.v1\"\xe4\x03\n" +
+	"\x19topoplace/v1/member.proto\x12\ftopoplace.v1\"\x8c\x04\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12A\n" +
 	"\n" +
@@ -664,7 +737,8 @@ const file_topoplace_v1_member_proto_rawDesc = "" +
 	" \x01(\tR\x06origin\x12\x1c\n" +
 	"\tcertainty\x18\v \x01(\tR\tcertainty\x12\x18\n" +
 	"\acaveats\x18\f \x03(\tR\acaveats\x12\x1a\n" +
-	"\bdegraded\x18\r \x03(\tR\bdegraded\x127\n" +
+	"\bdegraded\x18\r \x03(\tR\bdegraded\x12&\n" +
+	"\x03pod\x18\x0e \x01(\v2\x14.topoplace.v1.PodRefR\x03pod\x127\n" +
 	"\n" +
 	"cache_ways\x18\x14 \x03(\v2\x18.topoplace.v1.CacheGrantR\tcacheWaysB\b\n" +
 	"\x06_index\"<\n" +
@@ -672,7 +746,12 @@ const file_topoplace_v1_member_proto_rawDesc = "" +
 	"CacheGrant\x12\x13\n" +
 	"\x02l3\x18\x01 \x01(\x05H\x00R\x02l3\x88\x01\x01\x12\x12\n" +
 	"\x04ways\x18\x02 \x01(\tR\x04waysB\x05\n" +
-	"\x03_l3\"\x93\x01\n" +
+	"\x03_l3\"M\n" +
+	"\x06PodRef\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
+	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x1d\n" +
+	"\n" +
+	"static_uid\x18\x03 \x01(\tR\tstaticUid\"\x93\x01\n" +
 	"\x13ContainerAllocation\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\tR\x04cpus\x12\x1f\n" +
@@ -722,33 +801,35 @@ func file_topoplace_v1_member_proto_rawDescGZIP() []byte {
 	return file_topoplace_v1_member_proto_rawDescData
 }
 
-var file_topoplace_v1_member_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_topoplace_v1_member_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_topoplace_v1_member_proto_goTypes = []any{
 	(*Member)(nil),              // 0: topoplace.v1.Member
 	(*CacheGrant)(nil),          // 1: topoplace.v1.CacheGrant
-	(*ContainerAllocation)(nil), // 2: topoplace.v1.ContainerAllocation
-	(*DeviceGrant)(nil),         // 3: topoplace.v1.DeviceGrant
-	(*NUMAUse)(nil),             // 4: topoplace.v1.NUMAUse
-	(*DevicePair)(nil),          // 5: topoplace.v1.DevicePair
-	(*Assignment)(nil),          // 6: topoplace.v1.Assignment
-	(*MemberRef)(nil),           // 7: topoplace.v1.MemberRef
-	nil,                         // 8: topoplace.v1.NUMAUse.ResourcesEntry
+	(*PodRef)(nil),              // 2: topoplace.v1.PodRef
+	(*ContainerAllocation)(nil), // 3: topoplace.v1.ContainerAllocation
+	(*DeviceGrant)(nil),         // 4: topoplace.v1.DeviceGrant
+	(*NUMAUse)(nil),             // 5: topoplace.v1.NUMAUse
+	(*DevicePair)(nil),          // 6: topoplace.v1.DevicePair
+	(*Assignment)(nil),          // 7: topoplace.v1.Assignment
+	(*MemberRef)(nil),           // 8: topoplace.v1.MemberRef
+	nil,                         // 9: topoplace.v1.NUMAUse.ResourcesEntry
 }
 var file_topoplace_v1_member_proto_depIdxs = []int32{
-	2, // 0: topoplace.v1.Member.containers:type_name -> topoplace.v1.ContainerAllocation
-	4, // 1: topoplace.v1.Member.booked:type_name -> topoplace.v1.NUMAUse
-	5, // 2: topoplace.v1.Member.pairs:type_name -> topoplace.v1.DevicePair
-	1, // 3: topoplace.v1.Member.cache_ways:type_name -> topoplace.v1.CacheGrant
-	3, // 4: topoplace.v1.ContainerAllocation.devices:type_name -> topoplace.v1.DeviceGrant
-	8, // 5: topoplace.v1.NUMAUse.resources:type_name -> topoplace.v1.NUMAUse.ResourcesEntry
-	3, // 6: topoplace.v1.DevicePair.device:type_name -> topoplace.v1.DeviceGrant
-	3, // 7: topoplace.v1.DevicePair.with:type_name -> topoplace.v1.DeviceGrant
-	3, // 8: topoplace.v1.Assignment.devices:type_name -> topoplace.v1.DeviceGrant
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	3,  // 0: topoplace.v1.Member.containers:type_name -> topoplace.v1.ContainerAllocation
+	5,  // 1: topoplace.v1.Member.booked:type_name -> topoplace.v1.NUMAUse
+	6,  // 2: topoplace.v1.Member.pairs:type_name -> topoplace.v1.DevicePair
+	2,  // 3: topoplace.v1.Member.pod:type_name -> topoplace.v1.PodRef
+	1,  // 4: topoplace.v1.Member.cache_ways:type_name -> topoplace.v1.CacheGrant
+	4,  // 5: topoplace.v1.ContainerAllocation.devices:type_name -> topoplace.v1.DeviceGrant
+	9,  // 6: topoplace.v1.NUMAUse.resources:type_name -> topoplace.v1.NUMAUse.ResourcesEntry
+	4,  // 7: topoplace.v1.DevicePair.device:type_name -> topoplace.v1.DeviceGrant
+	4,  // 8: topoplace.v1.DevicePair.with:type_name -> topoplace.v1.DeviceGrant
+	4,  // 9: topoplace.v1.Assignment.devices:type_name -> topoplace.v1.DeviceGrant
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_v1_member_proto_init() }
@@ -758,16 +839,16 @@ func file_topoplace_v1_member_proto_init() {
 	}
 	file_topoplace_v1_member_proto_msgTypes[0].OneofWrappers = []any{}
 	file_topoplace_v1_member_proto_msgTypes[1].OneofWrappers = []any{}
-	file_topoplace_v1_member_proto_msgTypes[4].OneofWrappers = []any{}
-	file_topoplace_v1_member_proto_msgTypes[6].OneofWrappers = []any{}
+	file_topoplace_v1_member_proto_msgTypes[5].OneofWrappers = []any{}
 	file_topoplace_v1_member_proto_msgTypes[7].OneofWrappers = []any{}
+	file_topoplace_v1_member_proto_msgTypes[8].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_topoplace_v1_member_proto_rawDesc), len(file_topoplace_v1_member_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

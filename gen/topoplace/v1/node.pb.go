@@ -72,6 +72,8 @@ type Node struct {
 	MaxPods int32 `protobuf:"varint,22,opt,name=max_pods,json=maxPods,proto3" json:"max_pods,omitempty"`
 	// Kubernetes reports the node as not ready or unreachable. It takes only work that tolerates that taint.
 	NotReady bool `protobuf:"varint,23,opt,name=not_ready,json=notReady,proto3" json:"not_ready,omitempty"`
+	// Set on a direct node whose agent places its containers, as the runtime's NRI plugin.
+	Nri bool `protobuf:"varint,24,opt,name=nri,proto3" json:"nri,omitempty"`
 	// What the node lends to reclaimable work. Past versions have no measurement.
 	Lending *Lending `protobuf:"bytes,30,opt,name=lending,proto3" json:"lending,omitempty"`
 	// How the ways of each L3 cache are divided, on a direct node with resctrl.
@@ -269,6 +271,13 @@ func (x *Node) GetMaxPods() int32 {
 func (x *Node) GetNotReady() bool {
 	if x != nil {
 		return x.NotReady
+	}
+	return false
+}
+
+func (x *Node) GetNri() bool {
+	if x != nil {
+		return x.Nri
 	}
 	return false
 }
@@ -794,7 +803,10 @@ type ReportNodeRequest struct {
 	// Faulty data that discovery repaired.
 	Warnings []string `protobuf:"bytes,11,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// The agent's version. With it, fields that this server does not know are warnings.
-	AgentVersion  string `protobuf:"bytes,12,opt,name=agent_version,json=agentVersion,proto3" json:"agent_version,omitempty"`
+	AgentVersion string `protobuf:"bytes,12,opt,name=agent_version,json=agentVersion,proto3" json:"agent_version,omitempty"`
+	// Says that the agent places the containers of a kubelet that pins nothing, and reports the devices of its plugins.
+	// The node is a direct one, so it has no kubelet settings. It needs system CPUs, which keep its shared pool from being emptied.
+	Nri           bool `protobuf:"varint,13,opt,name=nri,proto3" json:"nri,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -911,6 +923,13 @@ func (x *ReportNodeRequest) GetAgentVersion() string {
 		return x.AgentVersion
 	}
 	return ""
+}
+
+func (x *ReportNodeRequest) GetNri() bool {
+	if x != nil {
+		return x.Nri
+	}
+	return false
 }
 
 // The outcome of a report.
@@ -1238,7 +1257,9 @@ type ReportAllocationsRequest struct {
 	// Devices in use outside any reservation.
 	ForeignUses []*ForeignUse `protobuf:"bytes,5,rep,name=foreign_uses,json=foreignUses,proto3" json:"foreign_uses,omitempty"`
 	// The agent's version. With it, fields that this server does not know are warnings.
-	AgentVersion  string `protobuf:"bytes,6,opt,name=agent_version,json=agentVersion,proto3" json:"agent_version,omitempty"`
+	AgentVersion string `protobuf:"bytes,6,opt,name=agent_version,json=agentVersion,proto3" json:"agent_version,omitempty"`
+	// On an NRI node, the pods that the agent keeps pinned.
+	PinnedPods    []*PinnedPod `protobuf:"bytes,7,rep,name=pinned_pods,json=pinnedPods,proto3" json:"pinned_pods,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1313,6 +1334,13 @@ func (x *ReportAllocationsRequest) GetAgentVersion() string {
 		return x.AgentVersion
 	}
 	return ""
+}
+
+func (x *ReportAllocationsRequest) GetPinnedPods() []*PinnedPod {
+	if x != nil {
+		return x.PinnedPods
+	}
+	return nil
 }
 
 // What a kubelet gave one pod.
@@ -2242,7 +2270,7 @@ var File_topoplace_v1_node_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x17topoplace/v1/node.proto\x12\ftopoplace.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atopoplace/v1/kubelet.proto\x1a\x1atopoplace/v1/machine.proto\x1a\x19topoplace/v1/member.proto\x1a\x18topoplace/v1/rules.proto\"\xcb\n" +
+	"\x17topoplace/v1/node.proto\x12\ftopoplace.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atopoplace/v1/kubelet.proto\x1a\x1atopoplace/v1/machine.proto\x1a\x19topoplace/v1/member.proto\x1a\x17topoplace/v1/plan.proto\x1a\x18topoplace/v1/rules.proto\"\xdd\n" +
 	"\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
@@ -2268,7 +2296,8 @@ const file_topoplace_v1_node_proto_rawDesc = "" +
 	"\fforeign_uses\x18\x14 \x03(\v2\x18.topoplace.v1.ForeignUseR\vforeignUses\x12\x16\n" +
 	"\x06source\x18\x15 \x01(\tR\x06source\x12\x19\n" +
 	"\bmax_pods\x18\x16 \x01(\x05R\amaxPods\x12\x1b\n" +
-	"\tnot_ready\x18\x17 \x01(\bR\bnotReady\x12/\n" +
+	"\tnot_ready\x18\x17 \x01(\bR\bnotReady\x12\x10\n" +
+	"\x03nri\x18\x18 \x01(\bR\x03nri\x12/\n" +
 	"\alending\x18\x1e \x01(\v2\x15.topoplace.v1.LendingR\alending\x121\n" +
 	"\x06caches\x18\x1f \x03(\v2\x19.topoplace.v1.CacheStatusR\x06caches\x12B\n" +
 	"\x1dreclaimable_bandwidth_percent\x18  \x01(\x05R\x1breclaimableBandwidthPercent\x1a9\n" +
@@ -2341,7 +2370,7 @@ const file_topoplace_v1_node_proto_rawDesc = "" +
 	"\x06device\x18\x01 \x01(\v2\x17.topoplace.v1.DeviceRefR\x06device\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x18\n" +
 	"\acommand\x18\x03 \x01(\tR\acommand\x12\x10\n" +
-	"\x03pid\x18\x04 \x01(\x05R\x03pid\"\xe6\x04\n" +
+	"\x03pid\x18\x04 \x01(\x05R\x03pid\"\xf8\x04\n" +
 	"\x11ReportNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12C\n" +
 	"\x06labels\x18\x02 \x03(\v2+.topoplace.v1.ReportNodeRequest.LabelsEntryR\x06labels\x12+\n" +
@@ -2355,7 +2384,8 @@ const file_topoplace_v1_node_proto_rawDesc = "" +
 	"\x10observes_kubelet\x18\n" +
 	" \x01(\bR\x0fobservesKubelet\x12\x1a\n" +
 	"\bwarnings\x18\v \x03(\tR\bwarnings\x12#\n" +
-	"\ragent_version\x18\f \x01(\tR\fagentVersion\x1a9\n" +
+	"\ragent_version\x18\f \x01(\tR\fagentVersion\x12\x10\n" +
+	"\x03nri\x18\r \x01(\bR\x03nri\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"w\n" +
@@ -2383,14 +2413,16 @@ const file_topoplace_v1_node_proto_rawDesc = "" +
 	"\blendable\x18\x02 \x03(\v2-.topoplace.v1.HeartbeatResponse.LendableEntryR\blendable\x1a;\n" +
 	"\rLendableEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x98\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd2\x02\n" +
 	"\x18ReportAllocationsRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x17\n" +
 	"\aboot_id\x18\x02 \x01(\tR\x06bootId\x12-\n" +
 	"\x04pods\x18\x03 \x03(\v2\x19.topoplace.v1.ObservedPodR\x04pods\x12>\n" +
 	"\rmemory_groups\x18\x04 \x03(\v2\x19.topoplace.v1.MemoryGroupR\fmemoryGroups\x12;\n" +
 	"\fforeign_uses\x18\x05 \x03(\v2\x18.topoplace.v1.ForeignUseR\vforeignUses\x12#\n" +
-	"\ragent_version\x18\x06 \x01(\tR\fagentVersion\"\x94\x01\n" +
+	"\ragent_version\x18\x06 \x01(\tR\fagentVersion\x128\n" +
+	"\vpinned_pods\x18\a \x03(\v2\x17.topoplace.v1.PinnedPodR\n" +
+	"pinnedPods\"\x94\x01\n" +
 	"\vObservedPod\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
@@ -2526,8 +2558,9 @@ var file_topoplace_v1_node_proto_goTypes = []any{
 	(*DeviceRef)(nil),                   // 44: topoplace.v1.DeviceRef
 	(*Member)(nil),                      // 45: topoplace.v1.Member
 	(*MemoryGroup)(nil),                 // 46: topoplace.v1.MemoryGroup
-	(*ContainerAllocation)(nil),         // 47: topoplace.v1.ContainerAllocation
-	(*timestamppb.Timestamp)(nil),       // 48: google.protobuf.Timestamp
+	(*PinnedPod)(nil),                   // 47: topoplace.v1.PinnedPod
+	(*ContainerAllocation)(nil),         // 48: topoplace.v1.ContainerAllocation
+	(*timestamppb.Timestamp)(nil),       // 49: google.protobuf.Timestamp
 }
 var file_topoplace_v1_node_proto_depIdxs = []int32{
 	28, // 0: topoplace.v1.Node.labels:type_name -> topoplace.v1.Node.LabelsEntry
@@ -2566,22 +2599,23 @@ var file_topoplace_v1_node_proto_depIdxs = []int32{
 	14, // 33: topoplace.v1.ReportAllocationsRequest.pods:type_name -> topoplace.v1.ObservedPod
 	46, // 34: topoplace.v1.ReportAllocationsRequest.memory_groups:type_name -> topoplace.v1.MemoryGroup
 	6,  // 35: topoplace.v1.ReportAllocationsRequest.foreign_uses:type_name -> topoplace.v1.ForeignUse
-	47, // 36: topoplace.v1.ObservedPod.containers:type_name -> topoplace.v1.ContainerAllocation
-	39, // 37: topoplace.v1.UpdateNodeRequest.set_labels:type_name -> topoplace.v1.UpdateNodeRequest.SetLabelsEntry
-	40, // 38: topoplace.v1.UpdateNodeRequest.set_taints:type_name -> topoplace.v1.Taint
-	40, // 39: topoplace.v1.UpdateNodeRequest.remove_taints:type_name -> topoplace.v1.Taint
-	44, // 40: topoplace.v1.UpdateNodeRequest.set_unhealthy:type_name -> topoplace.v1.DeviceRef
-	44, // 41: topoplace.v1.UpdateNodeRequest.remove_unhealthy:type_name -> topoplace.v1.DeviceRef
-	0,  // 42: topoplace.v1.ListNodesResponse.nodes:type_name -> topoplace.v1.Node
-	24, // 43: topoplace.v1.ListNodeVersionsResponse.versions:type_name -> topoplace.v1.NodeVersion
-	48, // 44: topoplace.v1.NodeVersion.time:type_name -> google.protobuf.Timestamp
-	25, // 45: topoplace.v1.NodeVersion.changes:type_name -> topoplace.v1.NodeChange
-	25, // 46: topoplace.v1.CompareNodeVersionsResponse.changes:type_name -> topoplace.v1.NodeChange
-	47, // [47:47] is the sub-list for method output_type
-	47, // [47:47] is the sub-list for method input_type
-	47, // [47:47] is the sub-list for extension type_name
-	47, // [47:47] is the sub-list for extension extendee
-	0,  // [0:47] is the sub-list for field type_name
+	47, // 36: topoplace.v1.ReportAllocationsRequest.pinned_pods:type_name -> topoplace.v1.PinnedPod
+	48, // 37: topoplace.v1.ObservedPod.containers:type_name -> topoplace.v1.ContainerAllocation
+	39, // 38: topoplace.v1.UpdateNodeRequest.set_labels:type_name -> topoplace.v1.UpdateNodeRequest.SetLabelsEntry
+	40, // 39: topoplace.v1.UpdateNodeRequest.set_taints:type_name -> topoplace.v1.Taint
+	40, // 40: topoplace.v1.UpdateNodeRequest.remove_taints:type_name -> topoplace.v1.Taint
+	44, // 41: topoplace.v1.UpdateNodeRequest.set_unhealthy:type_name -> topoplace.v1.DeviceRef
+	44, // 42: topoplace.v1.UpdateNodeRequest.remove_unhealthy:type_name -> topoplace.v1.DeviceRef
+	0,  // 43: topoplace.v1.ListNodesResponse.nodes:type_name -> topoplace.v1.Node
+	24, // 44: topoplace.v1.ListNodeVersionsResponse.versions:type_name -> topoplace.v1.NodeVersion
+	49, // 45: topoplace.v1.NodeVersion.time:type_name -> google.protobuf.Timestamp
+	25, // 46: topoplace.v1.NodeVersion.changes:type_name -> topoplace.v1.NodeChange
+	25, // 47: topoplace.v1.CompareNodeVersionsResponse.changes:type_name -> topoplace.v1.NodeChange
+	48, // [48:48] is the sub-list for method output_type
+	48, // [48:48] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_v1_node_proto_init() }
@@ -2592,6 +2626,7 @@ func file_topoplace_v1_node_proto_init() {
 	file_topoplace_v1_kubelet_proto_init()
 	file_topoplace_v1_machine_proto_init()
 	file_topoplace_v1_member_proto_init()
+	file_topoplace_v1_plan_proto_init()
 	file_topoplace_v1_rules_proto_init()
 	file_topoplace_v1_node_proto_msgTypes[0].OneofWrappers = []any{}
 	file_topoplace_v1_node_proto_msgTypes[1].OneofWrappers = []any{}

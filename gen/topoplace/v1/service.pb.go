@@ -24,7 +24,7 @@ var File_topoplace_v1_service_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1atopoplace/v1/service.proto\x12\ftopoplace.v1\x1a\x18topoplace/v1/admin.proto\x1a\x1btopoplace/v1/capacity.proto\x1a\x19topoplace/v1/import.proto\x1a\x17topoplace/v1/node.proto\x1a\x18topoplace/v1/place.proto\x1a\x18topoplace/v1/quota.proto\x1a\x1etopoplace/v1/reservation.proto\x1a\x18topoplace/v1/usage.proto\x1a\x18topoplace/v1/watch.proto2\x93\x13\n" +
+	"\x1atopoplace/v1/service.proto\x12\ftopoplace.v1\x1a\x18topoplace/v1/admin.proto\x1a\x1btopoplace/v1/capacity.proto\x1a\x19topoplace/v1/import.proto\x1a\x17topoplace/v1/node.proto\x1a\x18topoplace/v1/place.proto\x1a\x17topoplace/v1/plan.proto\x1a\x18topoplace/v1/quota.proto\x1a\x1etopoplace/v1/reservation.proto\x1a\x18topoplace/v1/usage.proto\x1a\x18topoplace/v1/watch.proto2\xda\x13\n" +
 	"\x10PlacementService\x12O\n" +
 	"\n" +
 	"ReportNode\x12\x1f.topoplace.v1.ReportNodeRequest\x1a .topoplace.v1.ReportNodeResponse\x12L\n" +
@@ -32,7 +32,8 @@ const file_topoplace_v1_service_proto_rawDesc = "" +
 	"\x11ReportAllocations\x12&.topoplace.v1.ReportAllocationsRequest\x1a'.topoplace.v1.ReportAllocationsResponse\x12A\n" +
 	"\n" +
 	"UpdateNode\x12\x1f.topoplace.v1.UpdateNodeRequest\x1a\x12.topoplace.v1.Node\x12;\n" +
-	"\aGetNode\x12\x1c.topoplace.v1.GetNodeRequest\x1a\x12.topoplace.v1.Node\x12L\n" +
+	"\aGetNode\x12\x1c.topoplace.v1.GetNodeRequest\x1a\x12.topoplace.v1.Node\x12E\n" +
+	"\tWatchNode\x12\x1e.topoplace.v1.WatchNodeRequest\x1a\x16.topoplace.v1.NodePlan0\x01\x12L\n" +
 	"\tListNodes\x12\x1e.topoplace.v1.ListNodesRequest\x1a\x1f.topoplace.v1.ListNodesResponse\x12O\n" +
 	"\n" +
 	"DeleteNode\x12\x1f.topoplace.v1.DeleteNodeRequest\x1a .topoplace.v1.DeleteNodeResponse\x12a\n" +
@@ -69,56 +70,58 @@ var file_topoplace_v1_service_proto_goTypes = []any{
 	(*ReportAllocationsRequest)(nil),      // 2: topoplace.v1.ReportAllocationsRequest
 	(*UpdateNodeRequest)(nil),             // 3: topoplace.v1.UpdateNodeRequest
 	(*GetNodeRequest)(nil),                // 4: topoplace.v1.GetNodeRequest
-	(*ListNodesRequest)(nil),              // 5: topoplace.v1.ListNodesRequest
-	(*DeleteNodeRequest)(nil),             // 6: topoplace.v1.DeleteNodeRequest
-	(*ListNodeVersionsRequest)(nil),       // 7: topoplace.v1.ListNodeVersionsRequest
-	(*CompareNodeVersionsRequest)(nil),    // 8: topoplace.v1.CompareNodeVersionsRequest
-	(*ImportRequest)(nil),                 // 9: topoplace.v1.ImportRequest
-	(*PlaceRequest)(nil),                  // 10: topoplace.v1.PlaceRequest
-	(*ReserveRequest)(nil),                // 11: topoplace.v1.ReserveRequest
-	(*ConfirmRequest)(nil),                // 12: topoplace.v1.ConfirmRequest
-	(*RenewRequest)(nil),                  // 13: topoplace.v1.RenewRequest
-	(*ResizeRequest)(nil),                 // 14: topoplace.v1.ResizeRequest
-	(*ObserveRequest)(nil),                // 15: topoplace.v1.ObserveRequest
-	(*ReleaseRequest)(nil),                // 16: topoplace.v1.ReleaseRequest
-	(*GetReservationRequest)(nil),         // 17: topoplace.v1.GetReservationRequest
-	(*ListReservationsRequest)(nil),       // 18: topoplace.v1.ListReservationsRequest
-	(*GetReservationHistoryRequest)(nil),  // 19: topoplace.v1.GetReservationHistoryRequest
-	(*WatchRequest)(nil),                  // 20: topoplace.v1.WatchRequest
-	(*GetCapacityRequest)(nil),            // 21: topoplace.v1.GetCapacityRequest
-	(*GetFragmentationRequest)(nil),       // 22: topoplace.v1.GetFragmentationRequest
-	(*PlanRepackRequest)(nil),             // 23: topoplace.v1.PlanRepackRequest
-	(*SetQuotaRequest)(nil),               // 24: topoplace.v1.SetQuotaRequest
-	(*ListQuotasRequest)(nil),             // 25: topoplace.v1.ListQuotasRequest
-	(*DeleteQuotaRequest)(nil),            // 26: topoplace.v1.DeleteQuotaRequest
-	(*GetUsageRequest)(nil),               // 27: topoplace.v1.GetUsageRequest
-	(*GetStatusRequest)(nil),              // 28: topoplace.v1.GetStatusRequest
-	(*BackupRequest)(nil),                 // 29: topoplace.v1.BackupRequest
-	(*ResumeRequest)(nil),                 // 30: topoplace.v1.ResumeRequest
-	(*ReportNodeResponse)(nil),            // 31: topoplace.v1.ReportNodeResponse
-	(*HeartbeatResponse)(nil),             // 32: topoplace.v1.HeartbeatResponse
-	(*ReportAllocationsResponse)(nil),     // 33: topoplace.v1.ReportAllocationsResponse
-	(*Node)(nil),                          // 34: topoplace.v1.Node
-	(*ListNodesResponse)(nil),             // 35: topoplace.v1.ListNodesResponse
-	(*DeleteNodeResponse)(nil),            // 36: topoplace.v1.DeleteNodeResponse
-	(*ListNodeVersionsResponse)(nil),      // 37: topoplace.v1.ListNodeVersionsResponse
-	(*CompareNodeVersionsResponse)(nil),   // 38: topoplace.v1.CompareNodeVersionsResponse
-	(*ImportResponse)(nil),                // 39: topoplace.v1.ImportResponse
-	(*PlaceResponse)(nil),                 // 40: topoplace.v1.PlaceResponse
-	(*Reservation)(nil),                   // 41: topoplace.v1.Reservation
-	(*ListReservationsResponse)(nil),      // 42: topoplace.v1.ListReservationsResponse
-	(*GetReservationHistoryResponse)(nil), // 43: topoplace.v1.GetReservationHistoryResponse
-	(*Event)(nil),                         // 44: topoplace.v1.Event
-	(*GetCapacityResponse)(nil),           // 45: topoplace.v1.GetCapacityResponse
-	(*GetFragmentationResponse)(nil),      // 46: topoplace.v1.GetFragmentationResponse
-	(*PlanRepackResponse)(nil),            // 47: topoplace.v1.PlanRepackResponse
-	(*Quota)(nil),                         // 48: topoplace.v1.Quota
-	(*ListQuotasResponse)(nil),            // 49: topoplace.v1.ListQuotasResponse
-	(*DeleteQuotaResponse)(nil),           // 50: topoplace.v1.DeleteQuotaResponse
-	(*GetUsageResponse)(nil),              // 51: topoplace.v1.GetUsageResponse
-	(*GetStatusResponse)(nil),             // 52: topoplace.v1.GetStatusResponse
-	(*BackupResponse)(nil),                // 53: topoplace.v1.BackupResponse
-	(*ResumeResponse)(nil),                // 54: topoplace.v1.ResumeResponse
+	(*WatchNodeRequest)(nil),              // 5: topoplace.v1.WatchNodeRequest
+	(*ListNodesRequest)(nil),              // 6: topoplace.v1.ListNodesRequest
+	(*DeleteNodeRequest)(nil),             // 7: topoplace.v1.DeleteNodeRequest
+	(*ListNodeVersionsRequest)(nil),       // 8: topoplace.v1.ListNodeVersionsRequest
+	(*CompareNodeVersionsRequest)(nil),    // 9: topoplace.v1.CompareNodeVersionsRequest
+	(*ImportRequest)(nil),                 // 10: topoplace.v1.ImportRequest
+	(*PlaceRequest)(nil),                  // 11: topoplace.v1.PlaceRequest
+	(*ReserveRequest)(nil),                // 12: topoplace.v1.ReserveRequest
+	(*ConfirmRequest)(nil),                // 13: topoplace.v1.ConfirmRequest
+	(*RenewRequest)(nil),                  // 14: topoplace.v1.RenewRequest
+	(*ResizeRequest)(nil),                 // 15: topoplace.v1.ResizeRequest
+	(*ObserveRequest)(nil),                // 16: topoplace.v1.ObserveRequest
+	(*ReleaseRequest)(nil),                // 17: topoplace.v1.ReleaseRequest
+	(*GetReservationRequest)(nil),         // 18: topoplace.v1.GetReservationRequest
+	(*ListReservationsRequest)(nil),       // 19: topoplace.v1.ListReservationsRequest
+	(*GetReservationHistoryRequest)(nil),  // 20: topoplace.v1.GetReservationHistoryRequest
+	(*WatchRequest)(nil),                  // 21: topoplace.v1.WatchRequest
+	(*GetCapacityRequest)(nil),            // 22: topoplace.v1.GetCapacityRequest
+	(*GetFragmentationRequest)(nil),       // 23: topoplace.v1.GetFragmentationRequest
+	(*PlanRepackRequest)(nil),             // 24: topoplace.v1.PlanRepackRequest
+	(*SetQuotaRequest)(nil),               // 25: topoplace.v1.SetQuotaRequest
+	(*ListQuotasRequest)(nil),             // 26: topoplace.v1.ListQuotasRequest
+	(*DeleteQuotaRequest)(nil),            // 27: topoplace.v1.DeleteQuotaRequest
+	(*GetUsageRequest)(nil),               // 28: topoplace.v1.GetUsageRequest
+	(*GetStatusRequest)(nil),              // 29: topoplace.v1.GetStatusRequest
+	(*BackupRequest)(nil),                 // 30: topoplace.v1.BackupRequest
+	(*ResumeRequest)(nil),                 // 31: topoplace.v1.ResumeRequest
+	(*ReportNodeResponse)(nil),            // 32: topoplace.v1.ReportNodeResponse
+	(*HeartbeatResponse)(nil),             // 33: topoplace.v1.HeartbeatResponse
+	(*ReportAllocationsResponse)(nil),     // 34: topoplace.v1.ReportAllocationsResponse
+	(*Node)(nil),                          // 35: topoplace.v1.Node
+	(*NodePlan)(nil),                      // 36: topoplace.v1.NodePlan
+	(*ListNodesResponse)(nil),             // 37: topoplace.v1.ListNodesResponse
+	(*DeleteNodeResponse)(nil),            // 38: topoplace.v1.DeleteNodeResponse
+	(*ListNodeVersionsResponse)(nil),      // 39: topoplace.v1.ListNodeVersionsResponse
+	(*CompareNodeVersionsResponse)(nil),   // 40: topoplace.v1.CompareNodeVersionsResponse
+	(*ImportResponse)(nil),                // 41: topoplace.v1.ImportResponse
+	(*PlaceResponse)(nil),                 // 42: topoplace.v1.PlaceResponse
+	(*Reservation)(nil),                   // 43: topoplace.v1.Reservation
+	(*ListReservationsResponse)(nil),      // 44: topoplace.v1.ListReservationsResponse
+	(*GetReservationHistoryResponse)(nil), // 45: topoplace.v1.GetReservationHistoryResponse
+	(*Event)(nil),                         // 46: topoplace.v1.Event
+	(*GetCapacityResponse)(nil),           // 47: topoplace.v1.GetCapacityResponse
+	(*GetFragmentationResponse)(nil),      // 48: topoplace.v1.GetFragmentationResponse
+	(*PlanRepackResponse)(nil),            // 49: topoplace.v1.PlanRepackResponse
+	(*Quota)(nil),                         // 50: topoplace.v1.Quota
+	(*ListQuotasResponse)(nil),            // 51: topoplace.v1.ListQuotasResponse
+	(*DeleteQuotaResponse)(nil),           // 52: topoplace.v1.DeleteQuotaResponse
+	(*GetUsageResponse)(nil),              // 53: topoplace.v1.GetUsageResponse
+	(*GetStatusResponse)(nil),             // 54: topoplace.v1.GetStatusResponse
+	(*BackupResponse)(nil),                // 55: topoplace.v1.BackupResponse
+	(*ResumeResponse)(nil),                // 56: topoplace.v1.ResumeResponse
 }
 var file_topoplace_v1_service_proto_depIdxs = []int32{
 	0,  // 0: topoplace.v1.PlacementService.ReportNode:input_type -> topoplace.v1.ReportNodeRequest
@@ -126,65 +129,67 @@ var file_topoplace_v1_service_proto_depIdxs = []int32{
 	2,  // 2: topoplace.v1.PlacementService.ReportAllocations:input_type -> topoplace.v1.ReportAllocationsRequest
 	3,  // 3: topoplace.v1.PlacementService.UpdateNode:input_type -> topoplace.v1.UpdateNodeRequest
 	4,  // 4: topoplace.v1.PlacementService.GetNode:input_type -> topoplace.v1.GetNodeRequest
-	5,  // 5: topoplace.v1.PlacementService.ListNodes:input_type -> topoplace.v1.ListNodesRequest
-	6,  // 6: topoplace.v1.PlacementService.DeleteNode:input_type -> topoplace.v1.DeleteNodeRequest
-	7,  // 7: topoplace.v1.PlacementService.ListNodeVersions:input_type -> topoplace.v1.ListNodeVersionsRequest
-	8,  // 8: topoplace.v1.PlacementService.CompareNodeVersions:input_type -> topoplace.v1.CompareNodeVersionsRequest
-	9,  // 9: topoplace.v1.PlacementService.Import:input_type -> topoplace.v1.ImportRequest
-	10, // 10: topoplace.v1.PlacementService.Place:input_type -> topoplace.v1.PlaceRequest
-	11, // 11: topoplace.v1.PlacementService.Reserve:input_type -> topoplace.v1.ReserveRequest
-	12, // 12: topoplace.v1.PlacementService.Confirm:input_type -> topoplace.v1.ConfirmRequest
-	13, // 13: topoplace.v1.PlacementService.Renew:input_type -> topoplace.v1.RenewRequest
-	14, // 14: topoplace.v1.PlacementService.Resize:input_type -> topoplace.v1.ResizeRequest
-	15, // 15: topoplace.v1.PlacementService.Observe:input_type -> topoplace.v1.ObserveRequest
-	16, // 16: topoplace.v1.PlacementService.Release:input_type -> topoplace.v1.ReleaseRequest
-	17, // 17: topoplace.v1.PlacementService.GetReservation:input_type -> topoplace.v1.GetReservationRequest
-	18, // 18: topoplace.v1.PlacementService.ListReservations:input_type -> topoplace.v1.ListReservationsRequest
-	19, // 19: topoplace.v1.PlacementService.GetReservationHistory:input_type -> topoplace.v1.GetReservationHistoryRequest
-	20, // 20: topoplace.v1.PlacementService.Watch:input_type -> topoplace.v1.WatchRequest
-	21, // 21: topoplace.v1.PlacementService.GetCapacity:input_type -> topoplace.v1.GetCapacityRequest
-	22, // 22: topoplace.v1.PlacementService.GetFragmentation:input_type -> topoplace.v1.GetFragmentationRequest
-	23, // 23: topoplace.v1.PlacementService.PlanRepack:input_type -> topoplace.v1.PlanRepackRequest
-	24, // 24: topoplace.v1.PlacementService.SetQuota:input_type -> topoplace.v1.SetQuotaRequest
-	25, // 25: topoplace.v1.PlacementService.ListQuotas:input_type -> topoplace.v1.ListQuotasRequest
-	26, // 26: topoplace.v1.PlacementService.DeleteQuota:input_type -> topoplace.v1.DeleteQuotaRequest
-	27, // 27: topoplace.v1.PlacementService.GetUsage:input_type -> topoplace.v1.GetUsageRequest
-	28, // 28: topoplace.v1.PlacementService.GetStatus:input_type -> topoplace.v1.GetStatusRequest
-	29, // 29: topoplace.v1.PlacementService.Backup:input_type -> topoplace.v1.BackupRequest
-	30, // 30: topoplace.v1.PlacementService.Resume:input_type -> topoplace.v1.ResumeRequest
-	31, // 31: topoplace.v1.PlacementService.ReportNode:output_type -> topoplace.v1.ReportNodeResponse
-	32, // 32: topoplace.v1.PlacementService.Heartbeat:output_type -> topoplace.v1.HeartbeatResponse
-	33, // 33: topoplace.v1.PlacementService.ReportAllocations:output_type -> topoplace.v1.ReportAllocationsResponse
-	34, // 34: topoplace.v1.PlacementService.UpdateNode:output_type -> topoplace.v1.Node
-	34, // 35: topoplace.v1.PlacementService.GetNode:output_type -> topoplace.v1.Node
-	35, // 36: topoplace.v1.PlacementService.ListNodes:output_type -> topoplace.v1.ListNodesResponse
-	36, // 37: topoplace.v1.PlacementService.DeleteNode:output_type -> topoplace.v1.DeleteNodeResponse
-	37, // 38: topoplace.v1.PlacementService.ListNodeVersions:output_type -> topoplace.v1.ListNodeVersionsResponse
-	38, // 39: topoplace.v1.PlacementService.CompareNodeVersions:output_type -> topoplace.v1.CompareNodeVersionsResponse
-	39, // 40: topoplace.v1.PlacementService.Import:output_type -> topoplace.v1.ImportResponse
-	40, // 41: topoplace.v1.PlacementService.Place:output_type -> topoplace.v1.PlaceResponse
-	41, // 42: topoplace.v1.PlacementService.Reserve:output_type -> topoplace.v1.Reservation
-	41, // 43: topoplace.v1.PlacementService.Confirm:output_type -> topoplace.v1.Reservation
-	41, // 44: topoplace.v1.PlacementService.Renew:output_type -> topoplace.v1.Reservation
-	41, // 45: topoplace.v1.PlacementService.Resize:output_type -> topoplace.v1.Reservation
-	41, // 46: topoplace.v1.PlacementService.Observe:output_type -> topoplace.v1.Reservation
-	41, // 47: topoplace.v1.PlacementService.Release:output_type -> topoplace.v1.Reservation
-	41, // 48: topoplace.v1.PlacementService.GetReservation:output_type -> topoplace.v1.Reservation
-	42, // 49: topoplace.v1.PlacementService.ListReservations:output_type -> topoplace.v1.ListReservationsResponse
-	43, // 50: topoplace.v1.PlacementService.GetReservationHistory:output_type -> topoplace.v1.GetReservationHistoryResponse
-	44, // 51: topoplace.v1.PlacementService.Watch:output_type -> topoplace.v1.Event
-	45, // 52: topoplace.v1.PlacementService.GetCapacity:output_type -> topoplace.v1.GetCapacityResponse
-	46, // 53: topoplace.v1.PlacementService.GetFragmentation:output_type -> topoplace.v1.GetFragmentationResponse
-	47, // 54: topoplace.v1.PlacementService.PlanRepack:output_type -> topoplace.v1.PlanRepackResponse
-	48, // 55: topoplace.v1.PlacementService.SetQuota:output_type -> topoplace.v1.Quota
-	49, // 56: topoplace.v1.PlacementService.ListQuotas:output_type -> topoplace.v1.ListQuotasResponse
-	50, // 57: topoplace.v1.PlacementService.DeleteQuota:output_type -> topoplace.v1.DeleteQuotaResponse
-	51, // 58: topoplace.v1.PlacementService.GetUsage:output_type -> topoplace.v1.GetUsageResponse
-	52, // 59: topoplace.v1.PlacementService.GetStatus:output_type -> topoplace.v1.GetStatusResponse
-	53, // 60: topoplace.v1.PlacementService.Backup:output_type -> topoplace.v1.BackupResponse
-	54, // 61: topoplace.v1.PlacementService.Resume:output_type -> topoplace.v1.ResumeResponse
-	31, // [31:62] is the sub-list for method output_type
-	0,  // [0:31] is the sub-list for method input_type
+	5,  // 5: topoplace.v1.PlacementService.WatchNode:input_type -> topoplace.v1.WatchNodeRequest
+	6,  // 6: topoplace.v1.PlacementService.ListNodes:input_type -> topoplace.v1.ListNodesRequest
+	7,  // 7: topoplace.v1.PlacementService.DeleteNode:input_type -> topoplace.v1.DeleteNodeRequest
+	8,  // 8: topoplace.v1.PlacementService.ListNodeVersions:input_type -> topoplace.v1.ListNodeVersionsRequest
+	9,  // 9: topoplace.v1.PlacementService.CompareNodeVersions:input_type -> topoplace.v1.CompareNodeVersionsRequest
+	10, // 10: topoplace.v1.PlacementService.Import:input_type -> topoplace.v1.ImportRequest
+	11, // 11: topoplace.v1.PlacementService.Place:input_type -> topoplace.v1.PlaceRequest
+	12, // 12: topoplace.v1.PlacementService.Reserve:input_type -> topoplace.v1.ReserveRequest
+	13, // 13: topoplace.v1.PlacementService.Confirm:input_type -> topoplace.v1.ConfirmRequest
+	14, // 14: topoplace.v1.PlacementService.Renew:input_type -> topoplace.v1.RenewRequest
+	15, // 15: topoplace.v1.PlacementService.Resize:input_type -> topoplace.v1.ResizeRequest
+	16, // 16: topoplace.v1.PlacementService.Observe:input_type -> topoplace.v1.ObserveRequest
+	17, // 17: topoplace.v1.PlacementService.Release:input_type -> topoplace.v1.ReleaseRequest
+	18, // 18: topoplace.v1.PlacementService.GetReservation:input_type -> topoplace.v1.GetReservationRequest
+	19, // 19: topoplace.v1.PlacementService.ListReservations:input_type -> topoplace.v1.ListReservationsRequest
+	20, // 20: topoplace.v1.PlacementService.GetReservationHistory:input_type -> topoplace.v1.GetReservationHistoryRequest
+	21, // 21: topoplace.v1.PlacementService.Watch:input_type -> topoplace.v1.WatchRequest
+	22, // 22: topoplace.v1.PlacementService.GetCapacity:input_type -> topoplace.v1.GetCapacityRequest
+	23, // 23: topoplace.v1.PlacementService.GetFragmentation:input_type -> topoplace.v1.GetFragmentationRequest
+	24, // 24: topoplace.v1.PlacementService.PlanRepack:input_type -> topoplace.v1.PlanRepackRequest
+	25, // 25: topoplace.v1.PlacementService.SetQuota:input_type -> topoplace.v1.SetQuotaRequest
+	26, // 26: topoplace.v1.PlacementService.ListQuotas:input_type -> topoplace.v1.ListQuotasRequest
+	27, // 27: topoplace.v1.PlacementService.DeleteQuota:input_type -> topoplace.v1.DeleteQuotaRequest
+	28, // 28: topoplace.v1.PlacementService.GetUsage:input_type -> topoplace.v1.GetUsageRequest
+	29, // 29: topoplace.v1.PlacementService.GetStatus:input_type -> topoplace.v1.GetStatusRequest
+	30, // 30: topoplace.v1.PlacementService.Backup:input_type -> topoplace.v1.BackupRequest
+	31, // 31: topoplace.v1.PlacementService.Resume:input_type -> topoplace.v1.ResumeRequest
+	32, // 32: topoplace.v1.PlacementService.ReportNode:output_type -> topoplace.v1.ReportNodeResponse
+	33, // 33: topoplace.v1.PlacementService.Heartbeat:output_type -> topoplace.v1.HeartbeatResponse
+	34, // 34: topoplace.v1.PlacementService.ReportAllocations:output_type -> topoplace.v1.ReportAllocationsResponse
+	35, // 35: topoplace.v1.PlacementService.UpdateNode:output_type -> topoplace.v1.Node
+	35, // 36: topoplace.v1.PlacementService.GetNode:output_type -> topoplace.v1.Node
+	36, // 37: topoplace.v1.PlacementService.WatchNode:output_type -> topoplace.v1.NodePlan
+	37, // 38: topoplace.v1.PlacementService.ListNodes:output_type -> topoplace.v1.ListNodesResponse
+	38, // 39: topoplace.v1.PlacementService.DeleteNode:output_type -> topoplace.v1.DeleteNodeResponse
+	39, // 40: topoplace.v1.PlacementService.ListNodeVersions:output_type -> topoplace.v1.ListNodeVersionsResponse
+	40, // 41: topoplace.v1.PlacementService.CompareNodeVersions:output_type -> topoplace.v1.CompareNodeVersionsResponse
+	41, // 42: topoplace.v1.PlacementService.Import:output_type -> topoplace.v1.ImportResponse
+	42, // 43: topoplace.v1.PlacementService.Place:output_type -> topoplace.v1.PlaceResponse
+	43, // 44: topoplace.v1.PlacementService.Reserve:output_type -> topoplace.v1.Reservation
+	43, // 45: topoplace.v1.PlacementService.Confirm:output_type -> topoplace.v1.Reservation
+	43, // 46: topoplace.v1.PlacementService.Renew:output_type -> topoplace.v1.Reservation
+	43, // 47: topoplace.v1.PlacementService.Resize:output_type -> topoplace.v1.Reservation
+	43, // 48: topoplace.v1.PlacementService.Observe:output_type -> topoplace.v1.Reservation
+	43, // 49: topoplace.v1.PlacementService.Release:output_type -> topoplace.v1.Reservation
+	43, // 50: topoplace.v1.PlacementService.GetReservation:output_type -> topoplace.v1.Reservation
+	44, // 51: topoplace.v1.PlacementService.ListReservations:output_type -> topoplace.v1.ListReservationsResponse
+	45, // 52: topoplace.v1.PlacementService.GetReservationHistory:output_type -> topoplace.v1.GetReservationHistoryResponse
+	46, // 53: topoplace.v1.PlacementService.Watch:output_type -> topoplace.v1.Event
+	47, // 54: topoplace.v1.PlacementService.GetCapacity:output_type -> topoplace.v1.GetCapacityResponse
+	48, // 55: topoplace.v1.PlacementService.GetFragmentation:output_type -> topoplace.v1.GetFragmentationResponse
+	49, // 56: topoplace.v1.PlacementService.PlanRepack:output_type -> topoplace.v1.PlanRepackResponse
+	50, // 57: topoplace.v1.PlacementService.SetQuota:output_type -> topoplace.v1.Quota
+	51, // 58: topoplace.v1.PlacementService.ListQuotas:output_type -> topoplace.v1.ListQuotasResponse
+	52, // 59: topoplace.v1.PlacementService.DeleteQuota:output_type -> topoplace.v1.DeleteQuotaResponse
+	53, // 60: topoplace.v1.PlacementService.GetUsage:output_type -> topoplace.v1.GetUsageResponse
+	54, // 61: topoplace.v1.PlacementService.GetStatus:output_type -> topoplace.v1.GetStatusResponse
+	55, // 62: topoplace.v1.PlacementService.Backup:output_type -> topoplace.v1.BackupResponse
+	56, // 63: topoplace.v1.PlacementService.Resume:output_type -> topoplace.v1.ResumeResponse
+	32, // [32:64] is the sub-list for method output_type
+	0,  // [0:32] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -200,6 +205,7 @@ func file_topoplace_v1_service_proto_init() {
 	file_topoplace_v1_import_proto_init()
 	file_topoplace_v1_node_proto_init()
 	file_topoplace_v1_place_proto_init()
+	file_topoplace_v1_plan_proto_init()
 	file_topoplace_v1_quota_proto_init()
 	file_topoplace_v1_reservation_proto_init()
 	file_topoplace_v1_usage_proto_init()

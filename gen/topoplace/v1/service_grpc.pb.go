@@ -24,6 +24,7 @@ const (
 	PlacementService_ReportAllocations_FullMethodName     = "/topoplace.v1.PlacementService/ReportAllocations"
 	PlacementService_UpdateNode_FullMethodName            = "/topoplace.v1.PlacementService/UpdateNode"
 	PlacementService_GetNode_FullMethodName               = "/topoplace.v1.PlacementService/GetNode"
+	PlacementService_WatchNode_FullMethodName             = "/topoplace.v1.PlacementService/WatchNode"
 	PlacementService_ListNodes_FullMethodName             = "/topoplace.v1.PlacementService/ListNodes"
 	PlacementService_DeleteNode_FullMethodName            = "/topoplace.v1.PlacementService/DeleteNode"
 	PlacementService_ListNodeVersions_FullMethodName      = "/topoplace.v1.PlacementService/ListNodeVersions"
@@ -68,6 +69,8 @@ type PlacementServiceClient interface {
 	UpdateNode(ctx context.Context, in *UpdateNodeRequest, opts ...grpc.CallOption) (*Node, error)
 	// Reads a node, now or at a past revision.
 	GetNode(ctx context.Context, in *GetNodeRequest, opts ...grpc.CallOption) (*Node, error)
+	// Streams what it takes to make a node match the ledger.
+	WatchNode(ctx context.Context, in *WatchNodeRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[NodePlan], error)
 	// Lists nodes.
 	ListNodes(ctx context.Context, in *ListNodesRequest, opts ...grpc.CallOption) (*ListNodesResponse, error)
 	// Removes a node.
@@ -179,6 +182,25 @@ func (c *placementServiceClient) GetNode(ctx context.Context, in *GetNodeRequest
 	}
 	return out, nil
 }
+
+func (c *placementServiceClient) WatchNode(ctx context.Context, in *WatchNodeRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[NodePlan], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &PlacementService_ServiceDesc.Streams[0], PlacementService_WatchNode_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WatchNodeRequest, NodePlan]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type PlacementService_WatchNodeClient = grpc.ServerStreamingClient[NodePlan]
 
 func (c *placementServiceClient) ListNodes(ctx context.Context, in *ListNodesRequest, opts ...grpc.CallOption) (*ListNodesResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -332,7 +354,7 @@ func (c *placementServiceClient) GetReservationHistory(ctx context.Context, in *
 
 func (c *placementServiceClient) Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Event], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &PlacementService_ServiceDesc.Streams[0], PlacementService_Watch_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &PlacementService_ServiceDesc.Streams[1], PlacementService_Watch_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -431,7 +453,7 @@ func (c *placementServiceClient) GetStatus(ctx context.Context, in *GetStatusReq
 
 func (c *placementServiceClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &PlacementService_ServiceDesc.Streams[1], PlacementService_Backup_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &PlacementService_ServiceDesc.Streams[2], PlacementService_Backup_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -474,6 +496,8 @@ type PlacementServiceServer interface {
 	UpdateNode(context.Context, *UpdateNodeRequest) (*Node, error)
 	// Reads a node, now or at a past revision.
 	GetNode(context.Context, *GetNodeRequest) (*Node, error)
+	// Streams what it takes to make a node match the ledger.
+	WatchNode(*WatchNodeRequest, grpc.ServerStreamingServer[NodePlan]) error
 	// Lists nodes.
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
 	// Removes a node.
@@ -550,6 +574,9 @@ func (UnimplementedPlacementServiceServer) UpdateNode(context.Context, *UpdateNo
 }
 func (UnimplementedPlacementServiceServer) GetNode(context.Context, *GetNodeRequest) (*Node, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetNode not implemented")
+}
+func (UnimplementedPlacementServiceServer) WatchNode(*WatchNodeRequest, grpc.ServerStreamingServer[NodePlan]) error {
+	return status.Error(codes.Unimplemented, "method WatchNode not implemented")
 }
 func (UnimplementedPlacementServiceServer) ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListNodes not implemented")
@@ -739,6 +766,17 @@ func _PlacementService_GetNode_Handler(srv interface{}, ctx context.Context, dec
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _PlacementService_WatchNode_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(WatchNodeRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(PlacementServiceServer).WatchNode(m, &grpc.GenericServerStream[WatchNodeRequest, NodePlan]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type PlacementService_WatchNodeServer = grpc.ServerStreamingServer[NodePlan]
 
 func _PlacementService_ListNodes_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListNodesRequest)
@@ -1319,6 +1357,11 @@ var PlacementService_ServiceDesc = grpc.ServiceDesc{
 		},
 	},
 	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "WatchNode",
+			Handler:       _PlacementService_WatchNode_Handler,
+			ServerStreams: true,
+		},
 		{
 			StreamName:    "Watch",
 			Handler:       _PlacementService_Watch_Handler,

@@ -1,226 +1,199 @@
-// Package enforce holds the processes of a direct node to its reservations.
+// Package enforce makes a direct node match the ledger.
 //
-// Package wrapper starts a command inside a reservation, pin confines it, and
-// job recognizes its processes. The agent's Reconciler does what is left when a
-// wrapper has died, and finds the GPUs that are used without a reservation.
+// The Reconciler follows the node's Plan. In each round it moves commands and
+// containers to their CPUs, measures what ordinary work uses, squeezes reclaimable
+// work into the rest, and divides the caches. A round needs only the last plan, so
+// all of that goes on while the server is away.
+//
+// The agent runs one Reconciler for the whole node. It may lack the rights to move
+// a user's processes, so each wrapper runs one too, for its own command alone.
+//
+// Package wrapper starts a command inside a reservation, pin confines it, and job
+// recognizes its processes. Package nri does all three for containers. The Sweeper
+// ends what is left when a wrapper has died.
 package enforce
 
 import (
-	"cmp"
 	"context"
-	"log/slog"
-	"slices"
-	"syscall"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
-	"github.com/topoplace/topoplace/service/agent/discover"
+	"github.com/topoplace/topoplace/service/agent/enforce/cgroup"
 	"github.com/topoplace/topoplace/service/agent/enforce/job"
 	"github.com/topoplace/topoplace/service/client"
-	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// roundTimeout gives up on a server or an nvidia-smi that has stopped answering.
-const roundTimeout = time.Minute
-
-// GPUs lists the processes that compute on the node's GPUs.
-type GPUs interface {
-	Processes(context.Context) ([]discover.GPUProcess, error)
+// Task is the running processes of one member.
+type Task struct {
+	*Member
+	// Cgroup is empty where they have none of their own.
+	Cgroup cgroup.Dir
+	// PIDs is set for a command.
+	PIDs []int
+	// elsewhere is set where another Reconciler looks after the task.
+	elsewhere bool
 }
 
-// Reconciler compares a direct node's reservations with its processes, in rounds. GPUs may be nil.
+// Threads lists the task's threads.
+func (t Task) Threads() []int {
+	if t.Cgroup != "" {
+		return t.Cgroup.Threads()
+	}
+	return job.Processes().Threads(t.PIDs...)
+}
+
+// Containers places a container runtime's containers.
+type Containers interface {
+	// Follow is given each plan as soon as it arrives, even during a round.
+	Follow(*Plan)
+	// Apply puts the containers in place. It returns the plan that is in force, which may be nil, or one from before a restart.
+	Apply() (*Plan, []Task, error)
+	// Changes signals when a container has started or stopped.
+	Changes() <-chan struct{}
+}
+
+// Caches divides the L3 caches and the memory bandwidth among tasks.
+type Caches interface {
+	Apply(*Plan, []Task) error
+}
+
+// Reconciler holds a node's processes to its plan. Containers, Meter and Caches may be nil.
 type Reconciler struct {
-	Client    *client.Client
-	Node      string
-	Processes *job.Table
-	GPUs      GPUs
-	Log       *slog.Logger
+	Client *client.Client
+	Node   string
+	// Interval lies between rounds while nothing changes.
+	Interval   time.Duration
+	Commands   Commands
+	Containers Containers
+	Meter      *Meter
+	Caches     Caches
+	// Watched is told how each attempt to follow the server goes, and Applied how each round does.
+	Watched, Applied func(error)
 
-	// missed holds the uids of reservations whose processes the last round did not find.
-	missed map[string]bool
-	// logged holds the problem that was last logged for each reservation's uid.
-	logged map[string]string
-	// stopping holds when each ended reservation, by uid, was first seen to have processes.
-	stopping map[string]time.Time
+	plan      atomic.Pointer[Plan]
+	following atomic.Bool
 }
 
-// Reconcile releases the reservations of commands that have ended, stops the commands of
-// reservations that have, and returns the GPUs that are used without a reservation.
-func (c *Reconciler) Reconcile(ctx context.Context) ([]fleet.ForeignUse, error) {
-	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
-	defer cancel()
-	runs, err := Runs(ctx, c.Client, c.Node, false)
-	if err != nil {
-		return nil, err
+// Following reports whether the server's changes arrive as they are made.
+func (r *Reconciler) Following() bool { return r.following.Load() }
+
+// Run reconciles until ctx ends, starting from a plan that may be nil.
+func (r *Reconciler) Run(ctx context.Context, first *Plan) {
+	r.plan.Store(first)
+	planned := make(chan struct{}, 1)
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	watcher.Go(func() { r.follow(ctx, planned) })
+	var containers <-chan struct{}
+	if r.Containers != nil {
+		containers = r.Containers.Changes()
 	}
-	c.releaseFinished(ctx, runs)
-	if err := c.stopReleased(ctx, runs); err != nil || c.GPUs == nil {
-		return nil, err
+	ticker := time.NewTicker(r.Interval)
+	defer ticker.Stop()
+	for due := true; ; {
+		r.Applied(r.round(due))
+		due = false
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			due = true
+		case <-planned:
+		case <-containers:
+		}
 	}
-	return c.foreignUses(ctx)
 }
 
-// Runs lists a node's reservations that wrap a command: the live ones, and if asked those that ended lately.
-func Runs(ctx context.Context, c *client.Client, node string, includeEnded bool) ([]*pb.Reservation, error) {
-	list, err := c.AllReservations(ctx, &pb.ListReservationsRequest{Node: node, Source: job.Source, IncludeEnded: includeEnded})
-	return list.GetReservations(), err
+// round measures only when due, since CPU use over a moment says nothing.
+func (r *Reconciler) round(due bool) error {
+	plan := r.plan.Load()
+	var tasks []Task
+	var errContainers, errSqueeze, errCaches error
+	if r.Containers != nil {
+		plan, tasks, errContainers = r.Containers.Apply()
+	}
+	if plan == nil {
+		return errContainers
+	}
+	commands, errCommands := r.Commands.apply(plan)
+	tasks = append(tasks, commands...)
+	if due && r.Meter != nil {
+		errSqueeze = squeeze(plan, r.Meter.measure(plan, tasks, time.Now()))
+	}
+	if r.Caches != nil {
+		errCaches = r.Caches.Apply(plan, tasks)
+	}
+	return errors.Join(errContainers, errCommands, errSqueeze, errCaches)
 }
 
-// Unreserved removes the processes that belong to one of the live reservations among runs.
-func Unreserved(processes []job.Process, runs []*pb.Reservation) []job.Process {
-	return slices.DeleteFunc(processes, func(p job.Process) bool {
-		return slices.ContainsFunc(runs, func(r *pb.Reservation) bool {
-			return r.GetEndTime() == nil && job.MarkOf(r.GetAnnotations()).SameJob(p.Mark)
+func (r *Reconciler) follow(ctx context.Context, planned chan<- struct{}) {
+	initial := wait.Backoff{Duration: 50 * time.Millisecond, Factor: 2, Jitter: 1, Cap: 1500 * time.Millisecond, Steps: math.MaxInt}
+	for backoff := initial; ; {
+		err := watch(ctx, r.Client, r.Node, func(plan *Plan) bool {
+			backoff = initial
+			r.following.Store(true)
+			r.Watched(nil)
+			// A server that has lost the node says nothing about what runs on it.
+			if plan == nil {
+				return true
+			}
+			r.plan.Store(plan)
+			if r.Containers != nil {
+				r.Containers.Follow(plan)
+			}
+			select {
+			case planned <- struct{}{}:
+			default:
+			}
+			return true
 		})
-	})
-}
-
-func notEvicted(runs []*pb.Reservation) []*pb.Reservation {
-	return slices.DeleteFunc(slices.Clone(runs), func(r *pb.Reservation) bool { return r.GetEviction() != nil })
-}
-
-// stopReleased stops the commands that run on after their reservations have been ended or evicted. A command whose
-// reservation the server does not know is left alone, since the server may run from an older backup.
-func (c *Reconciler) stopReleased(ctx context.Context, live []*pb.Reservation) error {
-	marked, _ := c.Processes.AllMarked() // Off Linux there is no table, and no command.
-	marked = Unreserved(marked, notEvicted(live))
-	if !slices.ContainsFunc(marked, func(p job.Process) bool { return p.Role != job.Wrapper }) {
-		c.stopping = nil
-		return nil
+		r.following.Store(false)
+		if ctx.Err() != nil {
+			return
+		}
+		r.Watched(err)
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(backoff.Step()):
+		}
 	}
-	// This list is later than the scan, so it has the reservation of every command that was found.
-	runs, err := Runs(ctx, c.Client, c.Node, true)
+}
+
+// CurrentPlan reads a node's plan once.
+func CurrentPlan(ctx context.Context, c *client.Client, node string) (current *Plan, err error) {
+	err = watch(ctx, c, node, func(plan *Plan) bool {
+		current = plan
+		return false
+	})
+	if err == nil && current == nil {
+		err = fmt.Errorf("the server no longer has the hardware of node %s", node)
+	}
+	return current, err
+}
+
+func watch(ctx context.Context, c *client.Client, node string, yield func(*Plan) bool) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := c.WatchNode(ctx, &pb.WatchNodeRequest{Name: node})
 	if err != nil {
 		return err
 	}
-	// Anyone can write another's mark in a reservation and release that, so a live one always wins.
-	marked = Unreserved(marked, notEvicted(runs))
-	stopping := map[string]time.Time{}
-	for _, r := range runs {
-		mark := job.MarkOf(r.GetAnnotations())
-		if !slices.ContainsFunc(marked, func(p job.Process) bool { return p.Mark.SameJob(mark) && p.Role != job.Wrapper }) {
-			continue
-		}
-		since, known := c.stopping[r.GetUid()]
-		var err error
-		switch {
-		case !known:
-			since = time.Now()
-			c.Log.Info("stopping a command whose reservation has been ended or evicted", "namespace", r.GetNamespace(), "name", r.GetName())
-			// A wrapper sends SIGTERM itself, and many programs skip their clean-up at a second one.
-			if !slices.ContainsFunc(marked, func(p job.Process) bool { return p.Mark.SameJob(mark) && p.Role == job.Wrapper }) {
-				err = c.Processes.Signal(mark, syscall.SIGTERM)
-			}
-		case time.Since(since) >= job.StopGrace:
-			_ = c.Processes.Signal(mark, syscall.SIGKILL) // It fails where SIGTERM did, which was logged.
-		}
+	for {
+		message, err := stream.Recv()
 		if err != nil {
-			c.Log.Warn("cannot stop a command; that needs CAP_KILL or its user", "namespace", r.GetNamespace(), "name", r.GetName(), "error", err)
+			return err
 		}
-		stopping[r.GetUid()] = since
-	}
-	c.stopping = stopping
-	return nil
-}
-
-// releaseFinished releases a reservation when two rounds in a row find none of its
-// processes. One scan can miss a process that forks and exits while the scan runs.
-func (c *Reconciler) releaseFinished(ctx context.Context, runs []*pb.Reservation) {
-	missed, logged := map[string]bool{}, map[string]string{}
-	for _, r := range runs {
-		gone, err := c.Processes.Gone(r.GetAnnotations())
-		missed[r.GetUid()] = gone
-		if gone && c.missed[r.GetUid()] {
-			err = c.release(ctx, r)
-		}
-		if err == nil {
-			continue
-		}
-		logged[r.GetUid()] = err.Error()
-		if c.logged[r.GetUid()] != err.Error() {
-			c.Log.Warn("keeping a reservation", "namespace", r.GetNamespace(), "name", r.GetName(), "because", err)
+		plan, err := planOf(message)
+		if err != nil || !yield(plan) {
+			return err
 		}
 	}
-	c.missed, c.logged = missed, logged
-}
-
-func (c *Reconciler) release(ctx context.Context, r *pb.Reservation) error {
-	_, err := c.Client.Release(ctx, &pb.ReleaseRequest{Namespace: r.GetNamespace(), Name: r.GetName(), Uid: r.GetUid()})
-	if status.Code(err) == codes.NotFound {
-		return nil
-	}
-	if err == nil {
-		c.Log.Info("released, since its processes are gone", "namespace", r.GetNamespace(), "name", r.GetName())
-	}
-	return err
-}
-
-// foreignUses lists the processes before the reservations, so that a job that starts in between does not count as foreign.
-func (c *Reconciler) foreignUses(ctx context.Context) ([]fleet.ForeignUse, error) {
-	users, err := c.GPUs.Processes(ctx)
-	if err != nil || len(users) == 0 {
-		return nil, err
-	}
-	runs, err := Runs(ctx, c.Client, c.Node, false)
-	if err != nil {
-		return nil, err
-	}
-	node, err := c.Client.GetNode(ctx, &pb.GetNodeRequest{Name: c.Node})
-	if err != nil {
-		return nil, err
-	}
-	var uses []fleet.ForeignUse
-	for _, user := range users {
-		if c.Processes.Exited(user.PID) {
-			continue
-		}
-		// The driver names only the GPU, so a process on one MIG instance may be on any of its siblings.
-		var devices []fleet.DeviceRef
-		for _, device := range node.GetMachine().GetDevices() {
-			if device.GetPciAddress() == user.PCIAddress {
-				devices = append(devices, fleet.DeviceRef{Resource: device.GetResource(), ID: device.GetId()})
-			}
-		}
-		if slices.ContainsFunc(devices, func(device fleet.DeviceRef) bool { return c.mayUse(user.PID, device, node, runs) }) {
-			continue
-		}
-		name, command := c.Processes.Describe(user.PID)
-		for _, device := range devices {
-			uses = append(uses, fleet.ForeignUse{DeviceRef: device, User: name, Command: command, PID: user.PID})
-		}
-	}
-	slices.SortFunc(uses, func(a, b fleet.ForeignUse) int { return cmp.Or(a.Compare(b.DeviceRef), cmp.Compare(a.PID, b.PID)) })
-	// One process is enough to withhold a device. Naming them all would rewrite the node whenever a worker comes or goes.
-	return slices.CompactFunc(uses, func(a, b fleet.ForeignUse) bool { return a.DeviceRef == b.DeviceRef }), nil
-}
-
-// mayUse reports whether a process may belong to a holder of the device.
-// Only a wrapped command's processes can be told from others.
-func (c *Reconciler) mayUse(pid int, device fleet.DeviceRef, node *pb.Node, runs []*pb.Reservation) bool {
-	for _, holder := range node.GetMembers() {
-		if !holds(holder.GetMember(), device) {
-			continue
-		}
-		i := slices.IndexFunc(runs, func(r *pb.Reservation) bool {
-			return r.GetNamespace() == holder.GetNamespace() && r.GetName() == holder.GetName()
-		})
-		if i < 0 || c.Processes.MayBelong(pid, runs[i].GetAnnotations()) {
-			return true
-		}
-	}
-	return false
-}
-
-func holds(member *pb.Member, device fleet.DeviceRef) bool {
-	for _, container := range member.GetContainers() {
-		for _, grant := range container.GetDevices() {
-			if grant.GetResource() == device.Resource && grant.GetId() == device.ID {
-				return true
-			}
-		}
-	}
-	return false
 }

@@ -67,6 +67,14 @@ type deviceCheckpoint struct {
 	}
 }
 
+// Policies returns those that the CPU and Memory Managers of the kubelet in dir last ran with. Either is empty where no checkpoint says.
+func Policies(dir string) (cpu, memory string) {
+	var saved [2]struct{ PolicyName string }
+	// A kubelet that has never run has none, and Read reports any other fault.
+	_, _ = readJSON(dir, cpuFile, &saved[0]), readJSON(dir, memoryFile, &saved[1])
+	return saved[0].PolicyName, saved[1].PolicyName
+}
+
 func readCheckpoints(dir string) (*checkpoints, error) {
 	var cpu cpuCheckpoint
 	var devices deviceCheckpoint

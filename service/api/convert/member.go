@@ -11,7 +11,7 @@ import (
 // MemberProto describes a member and what it has, for a reader who may see the visible namespaces.
 func MemberProto(m *fleet.Member, visible func(namespace string) bool) *pb.Member {
 	return &pb.Member{
-		Node: m.Node, Group: m.Spec().Name, Index: new(int32(m.Index)),
+		Node: m.Node, Group: m.Spec().Name, Index: new(int32(m.Index)), Pod: podProto(m.Pod),
 		Containers: ContainersProto(m.Containers), Cpus: m.CPUs.String(),
 		Alignment: string(m.Reached), Numa: int32s(m.NUMA), CacheWays: Map(m.CacheWays, cacheGrantProto),
 		Booked: Map(m.Booked, func(use fleet.NUMAUse) *pb.NUMAUse {
@@ -26,6 +26,13 @@ func MemberProto(m *fleet.Member, visible func(namespace string) bool) *pb.Membe
 		Origin: string(m.Origin), Certainty: string(m.Certainty),
 		Caveats: fleet.ReasonTexts(m.Caveats, visible), Degraded: fleet.ReasonTexts(m.Degraded, visible),
 	}
+}
+
+func podProto(p *fleet.Pod) *pb.PodRef {
+	if p == nil {
+		return nil
+	}
+	return &pb.PodRef{Name: p.Name, Uid: p.UID, StaticUid: p.StaticUID}
 }
 
 // MembersProto is MemberProto for a list.

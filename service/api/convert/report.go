@@ -19,7 +19,14 @@ func Report(r *pb.ReportNodeRequest) (*fleet.Report, error) {
 	if err := checkReport(r); err != nil {
 		return nil, err
 	}
-	return ReportOn(machine, r), nil
+	report := ReportOn(machine, r)
+	switch {
+	case report.NRI && report.Kubelet != nil:
+		return nil, fleet.Invalid("nri", "cannot be combined with kubelet settings, which say that the kubelet chooses")
+	case report.NRI && report.System.CPUs.Overlap(machine.Online) == 0:
+		return nil, fleet.Invalid("systemReserve.cpus", "an NRI node must keep an online CPU, so that its shared containers always have one")
+	}
+	return report, nil
 }
 
 // ReportOn builds a report that was once accepted, on its machine. It checks nothing, and ignores the request's own machine.
@@ -28,7 +35,7 @@ func ReportOn(machine *fleet.Machine, r *pb.ReportNodeRequest) *fleet.Report {
 	return &fleet.Report{
 		Labels: r.GetLabels(), Taints: Map(r.GetTaints(), taintOf), Machine: machine, Kubelet: kubeletOf(r.GetKubelet()),
 		MaxPods: int(r.GetMaxPods()), Interval: r.GetReportInterval().AsDuration(),
-		BootID: r.GetBootId(), Observes: r.GetObservesKubelet(), Warnings: r.GetWarnings(),
+		BootID: r.GetBootId(), Observes: r.GetObservesKubelet(), NRI: r.GetNri(), Warnings: r.GetWarnings(),
 		System: fleet.SystemReserve{
 			CPUs: valueOf(fleet.ParseCPUSet(reserve.GetCpus())), Memory: amountOf(fleet.ResourceMemory, reserve.GetMemory()),
 			GrantIsolated: reserve.GetGrantIsolatedCpus(),
@@ -63,7 +70,7 @@ func ReportProto(name string, r *fleet.Report) *pb.ReportNodeRequest {
 	out := &pb.ReportNodeRequest{
 		Name: name, Labels: r.Labels, Taints: TaintsProto(r.Taints), Kubelet: KubeletProto(r.Kubelet),
 		SystemReserve: SystemReserveProto(r.System), MaxPods: int32(r.MaxPods), ReportInterval: DurationProto(r.Interval),
-		BootId: r.BootID, ObservesKubelet: r.Observes, Warnings: r.Warnings,
+		BootId: r.BootID, ObservesKubelet: r.Observes, Nri: r.NRI, Warnings: r.Warnings,
 	}
 	if r.Machine != nil {
 		out.Machine = MachineProto(&r.Machine.Hardware)

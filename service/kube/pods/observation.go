@@ -13,6 +13,23 @@ type Observation struct {
 	Pods         []ObservedPod
 	MemoryGroups fleet.MemoryGroups
 	Foreign      []fleet.ForeignUse
+	// Pinned is set on an NRI node.
+	Pinned []PinnedPod
+}
+
+// PinnedPod is a pod that an agent keeps on CPUs or memory nodes of its own.
+type PinnedPod struct {
+	UID        string
+	CPUs       fleet.CPUSet
+	Containers []fleet.ContainerAllocation
+	Gaps       []Gap
+}
+
+// Gap says how often a container was found off its pins, and why it still is, if so.
+type Gap struct {
+	Container string
+	Count     int
+	Failure   string
 }
 
 // ObservedPod is what a kubelet gave one pod.

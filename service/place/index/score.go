@@ -146,9 +146,10 @@ func AsGood(node *fleet.Node, s *fleet.Shape, a, other *fleet.Allocation) bool {
 	return alignmentPenalty(n, a) <= alignmentPenalty(n, other) && pairingPenalty(s, a) <= pairingPenalty(s, other)
 }
 
-// certaintyPenalty steers away from nodes where the kubelet might yet decide otherwise.
+// certaintyPenalty steers away from nodes where the kubelet might yet decide otherwise. A granted
+// place follows what a device plugin picks, and no pick gets its pod rejected.
 func certaintyPenalty(a *fleet.Allocation) int {
-	if a.Certainty == fleet.CertaintyTiming || a.Certainty == fleet.CertaintyDeviceChoice {
+	if a.Origin != fleet.Granted && (a.Certainty == fleet.CertaintyTiming || a.Certainty == fleet.CertaintyDeviceChoice) {
 		return worst
 	}
 	return 0

@@ -38,6 +38,7 @@ var policies = map[string]policy{
 	"ReportAllocations":     {rule: agents, load: reporting},
 	"UpdateNode":            {rule: access.AdminsOnly},
 	"GetNode":               {rule: access.Anyone, ReadOnly: true},
+	"WatchNode":             {rule: access.Anyone, ReadOnly: true, load: watching},
 	"ListNodes":             {rule: readers, ReadOnly: true, load: bulk},
 	"DeleteNode":            {rule: access.AdminsOnly},
 	"ListNodeVersions":      {rule: readers, ReadOnly: true, load: bulk},

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/topoplace/topoplace/service/fleet"
 )
@@ -44,12 +45,16 @@ func (t *Table) seesOtherUsers() bool { return t.read(1, "stat") != "" }
 
 func (t *Table) seesHost() bool { return t.pidNamespace() == hostPIDNamespace && t.seesOtherUsers() }
 
+// stat returns the fields that follow the command's name, which may itself hold spaces and brackets.
+func (t *Table) stat(pid int) []string {
+	stat := t.read(pid, "stat")
+	return strings.Fields(stat[strings.LastIndex(stat, ")")+1:])
+}
+
 // identity returns a running process's id and start time, which together are never reused, or nothing.
 func (t *Table) identity(pid int) string {
-	// The fields follow the command's name, which may itself hold spaces and brackets.
 	const state, threads, startTime = 0, 17, 19
-	stat := t.read(pid, "stat")
-	fields := strings.Fields(stat[strings.LastIndex(stat, ")")+1:])
+	fields := t.stat(pid)
 	// A process whose first thread alone has ended shows as a zombie too.
 	if len(fields) <= startTime || fields[state] == "Z" && fields[threads] == "1" || fields[state] == "X" {
 		return ""
@@ -130,10 +135,42 @@ func (t *Table) Marked(m Mark) ([]int, error) {
 	}), err
 }
 
-// Threads returns the ids of a process's threads.
-func (t *Table) Threads(pid int) []int {
-	ids, _ := t.numbers(strconv.Itoa(pid), "task") // A process that has ended has none.
-	return ids
+// Threads returns the ids of the threads of some processes.
+func (t *Table) Threads(pids ...int) (threads []int) {
+	for _, pid := range pids {
+		ids, _ := t.numbers(strconv.Itoa(pid), "task") // A process that has ended has none.
+		threads = append(threads, ids...)
+	}
+	return threads
+}
+
+// CgroupOf returns the path of a process's cgroup v2, or nothing.
+func (t *Table) CgroupOf(pid int) string {
+	for line := range strings.Lines(t.read(pid, "cgroup")) {
+		if path, ok := strings.CutPrefix(strings.TrimSpace(line), "0::"); ok {
+			return path
+		}
+	}
+	return ""
+}
+
+// Use returns the CPU time of some processes and of the children that they have waited for, and their anonymous memory.
+func (t *Table) Use(pids []int) (spent time.Duration, memoryBytes int64) {
+	// Linux gives these four times in hundredths of a second.
+	const userTime, childrenSystemTime, tick = 11, 14, 10 * time.Millisecond
+	for _, pid := range pids {
+		if fields := t.stat(pid); len(fields) > childrenSystemTime {
+			for _, field := range fields[userTime : childrenSystemTime+1] {
+				ticks, _ := strconv.ParseInt(field, 10, 64)
+				spent += time.Duration(ticks) * tick
+			}
+		}
+		_, rest, _ := strings.Cut(t.read(pid, "status"), "\nRssAnon:")
+		size, _, _ := strings.Cut(strings.TrimSpace(rest), " ")
+		kibibytes, _ := strconv.ParseInt(size, 10, 64)
+		memoryBytes += kibibytes << 10
+	}
+	return spent, memoryBytes
 }
 
 func (t *Table) numbers(folder ...string) ([]int, error) {

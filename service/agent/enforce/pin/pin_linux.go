@@ -7,16 +7,18 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"strconv"
 	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/topoplace/topoplace/service/agent/enforce/cgroup"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
 // Start starts a command within limits. It may call command twice, since a
-// start inside a cgroup can fail where one outside works.
+// start inside a cgroup can fail where one outside works. Calls must take turns.
 func Start(command func() *exec.Cmd, limits Limits) (*Process, error) {
 	p := &Process{NoCgroup: errors.New("turned off")}
 	if limits.Cgroup != "" {
@@ -40,23 +42,55 @@ func (p *Process) startOnThread(command func() *exec.Cmd, limits Limits) error {
 	if err := confineThread(limits); err != nil {
 		return err
 	}
-	if len(limits.MemoryNodes) > 0 {
-		p.NoMemoryPolicy = bindMemory(limits.MemoryNodes)
+	if !limits.MemoryNodes.IsEmpty() {
+		p.NoMemoryPolicy = bindMemory(limits.MemoryNodes.List())
 	}
+	if limits.Reclaimable {
+		if err := unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_IDLE, Nice: 19}, 0); err != nil {
+			return fmt.Errorf("entering the idle scheduling class: %w", err)
+		}
+	}
+	// The score is the whole process's, so the caller has the command's for as long as it takes to hand it down.
+	const self = cgroup.Dir("/proc/self")
+	own := self.Read("oom_score_adj")
+	defer func() { _ = self.Set("oom_score_adj", own) }()
+	setScore := func() {
+		// Only root may lower it, and others keep the one that they have.
+		if score := p.oomScore(limits); score != 0 {
+			_ = self.Set("oom_score_adj", strconv.Itoa(score))
+		} else {
+			_ = self.Set("oom_score_adj", own)
+		}
+	}
+	setScore()
 	if p.Cgroup != "" {
 		p.NoCgroup = p.startInCgroup(command())
 		if p.NoCgroup == nil {
 			return nil
 		}
 		p.Close()
-		p.Cgroup, p.Cpuset = "", false
+		p.Cgroup = ""
+		setScore()
 	}
 	p.Cmd = command()
 	return p.Start()
 }
 
+// oomScore returns zero for a command that keeps its caller's. Only one that cannot outgrow its reservation is spared.
+func (p *Process) oomScore(limits Limits) int {
+	switch {
+	case limits.Reclaimable:
+		return OOMScoreReclaimable
+	case limits.MemoryBytes == 0:
+		return oomScoreUnreserved
+	case p.Cgroup.Has("memory.max"):
+		return oomScoreReserved
+	}
+	return 0
+}
+
 func (p *Process) startInCgroup(cmd *exec.Cmd) error {
-	dir, err := os.Open(p.Cgroup)
+	dir, err := os.Open(string(p.Cgroup))
 	if err != nil {
 		return err
 	}
@@ -115,10 +149,10 @@ func bindMemory(nodes []int) error {
 	return nil
 }
 
-// Move confines a running command, given by all of its threads, to other CPUs.
-func (p *Process) Move(threads []int, cpus fleet.CPUSet) error {
-	if p.Cpuset {
-		if err := writeControl(p.Cgroup, "cpuset.cpus", cpus.String()); err != nil {
+// Move confines a running command, given by all of its threads and by its cgroup if it has one, to other CPUs.
+func Move(dir cgroup.Dir, threads []int, cpus fleet.CPUSet) error {
+	if dir != "" {
+		if err := dir.Set("cpuset.cpus", cpus.String()); err != nil {
 			return err
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 
+	"github.com/topoplace/topoplace/service/agent/enforce/cgroup"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
@@ -14,10 +15,7 @@ import (
 func Start(func() *exec.Cmd, Limits) (*Process, error) { return nil, errors.ErrUnsupported }
 
 // Move needs Linux.
-func (*Process) Move([]int, fleet.CPUSet) error { return errors.ErrUnsupported }
-
-// OutOfMemory is false off Linux.
-func (*Process) OutOfMemory() bool { return false }
+func Move(cgroup.Dir, []int, fleet.CPUSet) error { return errors.ErrUnsupported }
 
 // Close has nothing to remove off Linux.
 func (*Process) Close() {}

@@ -4,82 +4,52 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/agent/enforce"
 	"github.com/topoplace/topoplace/service/agent/enforce/pin"
-	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-func (c *Command) limits(ctx context.Context, member *pb.Member) (pin.Limits, error) {
-	var limits pin.Limits
+// limits returns the command's place, and the node's plan that it is from.
+func (c *Command) limits(ctx context.Context, r *pb.Reservation) (pin.Limits, *enforce.Plan, error) {
+	plan, err := enforce.CurrentPlan(ctx, c.Client, c.Node)
+	if err != nil {
+		return pin.Limits{}, nil, err
+	}
+	member := plan.Command(c.mark)
+	if member == nil || member.Name != r.GetName() {
+		return pin.Limits{}, nil, fmt.Errorf("the reservation %s was ended before the command could start", r.GetName())
+	}
+	limits := plan.Limits(member, member.Containers[0].Name)
+	if limits.CPUs.IsEmpty() {
+		return limits, nil, fmt.Errorf("every CPU of %s is held by others; ask for some with --cpu, so that it is kept", c.Node)
+	}
 	if !c.NoCgroup {
 		limits.Cgroup = c.mark.Cgroup()
 	}
-	container := member.GetContainers()[0]
-	for _, id := range container.GetMemoryNuma() {
-		limits.MemoryNodes = append(limits.MemoryNodes, int(id))
-	}
-	var errCPUs, errMemory error
-	limits.MemoryBytes, errMemory = convert.Quantity(fleet.ResourceMemory, cmp.Or(c.Workload.GetGroups()[0].GetResources()[fleet.ResourceMemory], "0"))
-	limits.Shared = container.GetCpus() == ""
-	if limits.Shared {
-		limits.CPUs, errCPUs = c.pool(ctx, member)
-	} else {
-		limits.CPUs, errCPUs = fleet.ParseCPUSet(container.GetCpus())
-	}
-	return limits, cmp.Or(errCPUs, errMemory)
+	return limits, plan, nil
 }
 
-// pool returns the CPUs that nobody holds, on the member's NUMA nodes if there are any.
-func (c *Command) pool(ctx context.Context, member *pb.Member) (fleet.CPUSet, error) {
-	var all, near fleet.CPUSet
-	node, err := c.Client.GetNode(ctx, &pb.GetNodeRequest{Name: c.Node})
-	if err != nil {
-		return all, err
-	}
-	for _, numa := range node.GetNuma() {
-		free, err := fleet.ParseCPUSet(numa.GetFreeCpus())
-		if err != nil {
-			return all, err
-		}
-		all = all.Union(free)
-		if slices.Contains(member.GetNuma(), numa.GetId()) {
-			near = near.Union(free)
-		}
-	}
-	switch {
-	case !near.IsEmpty():
-		return near, nil
-	case !all.IsEmpty():
-		return all, nil
-	default:
-		return all, fmt.Errorf("every CPU of %s is held by others; ask for some with --cpu, so that it is kept", c.Node)
-	}
-}
-
-// followPool keeps a command without CPUs of its own off those that others are granted later.
-func (c *Command) followPool(ctx context.Context, process *pin.Process, member *pb.Member, current fleet.CPUSet) {
-	for sleep(ctx, time.Second) {
-		pool, err := c.pool(ctx, member)
-		if err != nil || pool.Equal(current) {
-			continue // While the server is away nothing is granted.
-		}
-		var threads []int
-		pids, _ := c.processes.Marked(c.mark) // The table was readable when the job was reserved.
-		for _, pid := range pids {
-			threads = append(threads, c.processes.Threads(pid)...)
-		}
-		current = pool
-		if ctx.Err() == nil {
-			if err := process.Move(threads, pool); err != nil {
-				c.Warn(fmt.Sprintf("cannot move the command to the shared CPUs %s: %v", pool, err))
+// reconcile keeps a command without CPUs of its own off those that others are granted later, and squeezes a reclaimable one.
+func (c *Command) reconcile(ctx context.Context, plan *enforce.Plan, limits pin.Limits) {
+	last := ""
+	r := &enforce.Reconciler{
+		Client: c.Client, Node: c.Node, Interval: time.Second, Commands: enforce.Commands{Own: c.mark},
+		Watched: func(error) {}, // While the server is away nothing is granted.
+		Applied: func(err error) {
+			if err != nil && err.Error() != last && ctx.Err() == nil {
+				last = err.Error()
+				c.Warn(last)
 			}
-		}
+		},
 	}
+	if limits.Reclaimable {
+		r.Meter = &enforce.Meter{Root: cmp.Or(c.root, "/")}
+	}
+	r.Run(ctx, plan)
 }
 
 // describe says what the command was given, and what holds it to that.
@@ -92,10 +62,13 @@ func describe(r *pb.Reservation, limits pin.Limits, process *pin.Process, gpuEnv
 	if limits.Shared {
 		use = "shared"
 	}
-	if process.Cpuset {
+	if process.Cgroup.Has("cpuset.cpus") {
 		means = "cgroup cpuset"
 	}
 	add("CPUs", "%s, %s, enforced by %s", limits.CPUs, use, means)
+	if limits.Shared {
+		add("CPU time", "%s", describeCPUTime(limits, process))
+	}
 	add("Memory", "%s", describeMemory(limits, process))
 	var devices, visible []string
 	for _, grant := range r.GetMembers()[0].GetContainers()[0].GetDevices() {
@@ -118,17 +91,30 @@ func describe(r *pb.Reservation, limits pin.Limits, process *pin.Process, gpuEnv
 	return strings.Join(lines, "\n")
 }
 
+func describeCPUTime(limits pin.Limits, process *pin.Process) string {
+	amount := "none reserved, not limited"
+	if size := fleet.FormatQuantity(fleet.ResourceCPU, limits.MilliCPU); limits.MilliCPU > 0 && process.Cgroup.Has("cpu.max") {
+		amount = size + ", limited by cgroup"
+	} else if limits.MilliCPU > 0 {
+		amount = size + ", not limited"
+	}
+	if limits.Reclaimable {
+		return amount + "; reclaimable, so only what others leave idle"
+	}
+	return amount
+}
+
 func describeMemory(limits pin.Limits, process *pin.Process) string {
 	amount := "none reserved, not limited"
-	if size := fleet.RoundQuantity(fleet.ResourceMemory, limits.MemoryBytes); limits.MemoryBytes > 0 && process.Cgroup != "" {
+	if size := fleet.RoundQuantity(fleet.ResourceMemory, limits.MemoryBytes); limits.MemoryBytes > 0 && process.Cgroup.Has("memory.max") {
 		amount = size + ", limited by cgroup"
 	} else if limits.MemoryBytes > 0 {
 		amount = size + ", not limited"
 	}
-	switch nodes := fleet.NewCPUSet(limits.MemoryNodes...); {
+	switch nodes := limits.MemoryNodes; {
 	case nodes.IsEmpty():
 		return amount + "; any NUMA node"
-	case process.Cpuset:
+	case process.Cgroup.Has("cpuset.cpus"):
 		return fmt.Sprintf("%s; NUMA %s, enforced by cgroup cpuset", amount, nodes)
 	case process.NoMemoryPolicy == nil:
 		return fmt.Sprintf("%s; NUMA %s, enforced by memory policy", amount, nodes)

@@ -24,6 +24,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/agent/enforce"
 	"github.com/topoplace/topoplace/service/agent/enforce/job"
 	"github.com/topoplace/topoplace/service/agent/enforce/pin"
 	"github.com/topoplace/topoplace/service/client"
@@ -53,6 +54,8 @@ type Command struct {
 	processes *job.Table
 	// stopGrace replaces job.StopGrace unless it is zero.
 	stopGrace time.Duration
+	// root replaces "/" as the folder in which the machine's use is read, unless it is empty.
+	root string
 }
 
 // StartError reports a program that could not be started.
@@ -78,7 +81,7 @@ func (c *Command) Run(ctx context.Context) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	limits, err := c.limits(ctx, reservation.GetMembers()[0])
+	limits, plan, err := c.limits(ctx, reservation)
 	if err == nil && !limits.Shared {
 		err = c.awaitCPUs(ctx, limits.CPUs)
 	}
@@ -95,7 +98,7 @@ func (c *Command) Run(ctx context.Context) (int, error) {
 		return 0, err
 	}
 	ctx = context.WithoutCancel(ctx)
-	exit := c.supervise(ctx, process, limits, reservation, signals)
+	exit := c.supervise(ctx, process, limits, plan, reservation, signals)
 	signal.Stop(signals)
 	if process.OutOfMemory() {
 		c.Warn("the kernel killed a process of the command for want of memory")
@@ -132,7 +135,7 @@ func (c *Command) start(ctx context.Context, node *pb.Node, reservation *pb.Rese
 		return nil, err
 	}
 	c.Inform(describe(reservation, limits, process, gpus))
-	if process.NoMemoryPolicy != nil && !process.Cpuset && len(node.GetMachine().GetNumaNodes()) > 1 {
+	if process.NoMemoryPolicy != nil && !process.Cgroup.Has("cpuset.mems") && len(node.GetMachine().GetNumaNodes()) > 1 {
 		c.Warn(fmt.Sprintf("memory is not bound to its NUMA nodes: %v", process.NoMemoryPolicy))
 	}
 	return process, nil
@@ -161,7 +164,7 @@ func (c *Command) startMarked(command func() *exec.Cmd, limits pin.Limits) (*pin
 }
 
 // supervise passes signals on until the command ends, and returns its status.
-func (c *Command) supervise(ctx context.Context, process *pin.Process, limits pin.Limits, reservation *pb.Reservation, signals <-chan os.Signal) int {
+func (c *Command) supervise(ctx context.Context, process *pin.Process, limits pin.Limits, plan *enforce.Plan, reservation *pb.Reservation, signals <-chan os.Signal) int {
 	ctx, ended := context.WithCancel(ctx)
 	go func() {
 		defer ended()
@@ -170,7 +173,7 @@ func (c *Command) supervise(ctx context.Context, process *pin.Process, limits pi
 	var followers sync.WaitGroup
 	followers.Go(func() { c.stopWhenDue(ctx, reservation) })
 	if limits.Shared {
-		followers.Go(func() { c.followPool(ctx, process, reservation.GetMembers()[0], limits.CPUs) })
+		followers.Go(func() { c.reconcile(ctx, plan, limits) })
 	}
 	for {
 		select {
