@@ -62,6 +62,11 @@ func degradedAlert(r *fleet.Reservation) alert {
 	return alert{alertKind: kind, subject: shortKey(r.Key), url: reservationURL(r.Key, r.CreateRevision), text: "on " + m.Node + ": " + m.Degraded[0].Text(nil)}
 }
 
+func evictionAlert(r *fleet.Reservation) alert {
+	kind := alertKind{"warn", capitalized(string(r.Eviction.Reason)), lineSection.path}
+	return alert{kind, shortKey(r.Key), reservationURL(r.Key, r.CreateRevision), "is asked to leave: " + evictionWords(r.Eviction), r.Eviction.Since}
+}
+
 func refusalAlert(r scheduler.Refusal) alert {
 	text := "found no room for " + describeWorkload(r.Workload)
 	if ledger.ReasonOf(r.Err) == ledger.ReasonQuotaExceeded {
@@ -93,6 +98,9 @@ func fleetAlerts(snap *ledger.Snapshot, refusals []scheduler.Refusal, drifts []p
 		if r.Degraded() {
 			add(degradedAlert(r))
 		}
+	}
+	for r := range snap.Evicted() {
+		add(evictionAlert(r))
 	}
 	for _, refusal := range refusals {
 		add(refusalAlert(refusal))

@@ -4,14 +4,21 @@ import (
 	"context"
 	"time"
 
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/history"
 	"github.com/topoplace/topoplace/service/kube/pods"
 	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/queue"
 	"github.com/topoplace/topoplace/service/scheduler"
 )
 
-// Backend is all that the dashboard reads. The API answers from the same calls.
+// API has the calls that pages make as the reader, who is in the context.
+type API interface {
+	GetUsage(ctx context.Context, request *pb.GetUsageRequest) (*pb.GetUsageResponse, error)
+}
+
+// Backend is all else that the dashboard reads. The API answers from the same calls.
 type Backend interface {
 	// Snapshot returns a view that later commits leave unchanged.
 	Snapshot(ctx context.Context) (*ledger.Snapshot, error)
@@ -20,6 +27,8 @@ type Backend interface {
 
 	// Place answers as Reserve would, and holds nothing.
 	Place(ctx context.Context, request scheduler.PlaceRequest) (*scheduler.Placement, error)
+	// Line returns the order of the line and its earmarks.
+	Line() *queue.Status
 	// RecentRefusals is newest first, with one for each name.
 	RecentRefusals() []scheduler.Refusal
 

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 
+	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
@@ -34,6 +35,14 @@ func topoplace(ctx context.Context, verb string, arguments ...string) string {
 		words = append(words, "--server", server)
 	}
 	return shellLine(append(words, arguments...)...)
+}
+
+// reserveExample returns a command that reserves a little, in a namespace that the reader may use.
+func reserveExample(ctx context.Context, flags ...string) string {
+	if reader := access.FromContext(ctx); reader.Limited() {
+		flags = append(flags, "-n", reader.Namespaces[0])
+	}
+	return topoplace(ctx, "reserve", append([]string{"first", "--cpu", "1", "--memory", "256Mi"}, flags...)...)
 }
 
 // moveCommands returns the command lines that carry out a move, once the member's work has stopped.

@@ -53,9 +53,7 @@ func layOutMap(nodes []*capacity.NodeUse, siteLevels []string, here address) map
 	}
 	layout.longNames = slices.ContainsFunc(nodes, func(n *capacity.NodeUse) bool { return len(n.Node.Name) > longName })
 	// The two narrowest levels in use are drawn, whatever a site calls them.
-	levels := slices.DeleteFunc(slices.Clone(siteLevels), func(key string) bool {
-		return !slices.ContainsFunc(nodes, func(n *capacity.NodeUse) bool { return n.Node.Labels[key] != "" })
-	})
+	levels := levelsInUse(siteLevels, nodes)
 	if len(levels) == 0 && len(siteLevels) > 0 {
 		layout.unusedLevel = siteLevels[len(siteLevels)-1]
 	}
@@ -81,6 +79,12 @@ func layOutMap(nodes []*capacity.NodeUse, siteLevels []string, here address) map
 		layout.zones[0].racks = all.runs()
 	}
 	return layout
+}
+
+func levelsInUse(siteLevels []string, nodes []*capacity.NodeUse) []string {
+	return slices.DeleteFunc(slices.Clone(siteLevels), func(key string) bool {
+		return !slices.ContainsFunc(nodes, func(n *capacity.NodeUse) bool { return n.Node.Labels[key] != "" })
+	})
 }
 
 func markupBytes(nodes []*capacity.NodeUse) (bytes int) {
@@ -125,6 +129,13 @@ func (g mapGroup) part(level, name, condition string, nodes []*capacity.NodeUse)
 func (g mapGroup) troubled() (count int) {
 	for _, n := range g.nodes {
 		count += min(1, len(capacity.Problems(n.Node.Node)))
+	}
+	return count
+}
+
+func (g mapGroup) earmarked(kept earmarks) (count int) {
+	for _, n := range g.nodes {
+		count += min(1, len(kept[n.Node.Name]))
 	}
 	return count
 }

@@ -175,7 +175,7 @@ func (p painter) slotCells(n *capacity.NodeUse) []mapCell {
 	return cells
 }
 
-func describeCells(name string, cells []mapCell, alerts []alert) string {
+func describeCells(name string, cells []mapCell, alerts []alert, kept []waiter) string {
 	words := make([]string, len(cells))
 	for i, cell := range cells {
 		words[i] = cell.words
@@ -183,6 +183,9 @@ func describeCells(name string, cells []mapCell, alerts []alert) string {
 	lines := []string{name + ": " + strings.Join(words, " | ")}
 	for _, a := range alerts {
 		lines = append(lines, "It "+a.text)
+	}
+	for _, w := range kept {
+		lines = append(lines, "Earmarked for "+shortKey(w.Key))
 	}
 	return strings.Join(lines, "\n")
 }

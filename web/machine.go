@@ -22,6 +22,8 @@ type picture struct {
 	// here is the page whose "owner" parameter selects. It has no path on a page
 	// that is about something else, where owners lead to the node's own page.
 	here address
+	// kept has the waiters with an earmark on the node.
+	kept []waiter
 }
 
 func newPicture(n *fleet.NodeState, mix fleet.Mix, selected string, here address) picture {
@@ -60,6 +62,23 @@ func (p picture) paint(o *drawing.Owner) string {
 		return classes + " lit"
 	}
 	return classes + " dim"
+}
+
+// isKept reports whether an earmark has a CPU or device: one that a planned
+// member has or, on a kubelet's node, any that is free.
+func (p picture) isKept(free bool, has func(planned *fleet.Member) bool) bool {
+	n := p.use.Node
+	return slices.ContainsFunc(p.kept, func(w waiter) bool { return free && n.Kubelet != nil || slices.ContainsFunc(w.Earmark.On(n.Name), has) })
+}
+
+func (p picture) keepsThread(t drawing.Thread) bool {
+	return p.isKept(len(t.Owners) == 0 && !t.System, func(m *fleet.Member) bool { return m.CPUs.Has(t.ID) })
+}
+
+func (p picture) keepsDevice(d drawing.Device) bool {
+	return p.isKept(d.Usable && d.Held() == 0, func(m *fleet.Member) bool {
+		return slices.ContainsFunc(m.Devices, func(g fleet.DeviceGrant) bool { return g.DeviceRef == d.DeviceRef })
+	})
 }
 
 func partByID(parts []capacity.Part, id int) capacity.Part {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
@@ -13,8 +14,12 @@ import (
 )
 
 // place is the one way in which any page learns whether and where a workload fits.
-func (d *Dashboard) place(ctx context.Context, w *fleet.Workload) (*scheduler.Placement, error) {
-	return d.config.Backend.Place(ctx, scheduler.PlaceRequest{Request: place.Request{Workload: w, Owner: fleet.Key{Namespace: w.Namespace}}})
+func (d *Dashboard) place(ctx context.Context, q question) (*scheduler.Placement, error) {
+	reader := access.FromContext(ctx)
+	return d.config.Backend.Place(ctx, scheduler.PlaceRequest{
+		Request:   place.Request{Workload: q.workload, Owner: fleet.Key{Namespace: q.workload.Namespace, Name: q.name}},
+		TimeLimit: q.timeLimit, Creator: reader.Name, ByUser: reader.Role == access.User,
+	})
 }
 
 // A miss is a workload that does not fit, and why.
@@ -47,6 +52,11 @@ func newMiss(snap *ledger.Snapshot, w *fleet.Workload, p *scheduler.Placement) *
 		m.unit = "NUMA node"
 	}
 	return m
+}
+
+// earmarked reports whether some node would take a member but for room that is kept for a waiter.
+func (m *miss) earmarked() bool {
+	return slices.ContainsFunc(m.Causes, func(c place.CauseCount) bool { return c.Cause == fleet.CauseEarmarked })
 }
 
 // reason gives the cause in a sentence.

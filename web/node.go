@@ -27,7 +27,9 @@ type nodeDetail struct {
 	// NodeState is nil for a node that has been deleted.
 	*fleet.NodeState
 	picture picture
-	here    address
+	// snap is nil in a view of the past.
+	snap *ledger.Snapshot
+	here address
 	// past is the revision shown, or zero for now. at is the time that led to it, if any.
 	past int64
 	at   time.Time
@@ -55,7 +57,7 @@ func (d *Dashboard) nodePage(r *http.Request, snap *ledger.Snapshot) (page, erro
 	}
 	v.events = events.Items
 	slices.Reverse(v.events)
-	p := page{title: v.name, section: mapSection, body: nodeView(v), static: v.past != 0}
+	p := page{title: v.name, body: nodeView(v), static: v.past != 0}
 	node, err := d.config.Backend.GetNode(ctx, v.name, v.past)
 	if ledger.ReasonOf(err) == ledger.ReasonNotFound {
 		p.body, p.status = absentNodeView(v), http.StatusNotFound
@@ -65,6 +67,9 @@ func (d *Dashboard) nodePage(r *http.Request, snap *ledger.Snapshot) (page, erro
 	}
 	v.NodeState, v.membersCompacted = node.NodeState, node.MembersCompacted
 	v.picture = newPicture(node.NodeState, snap.Mix, v.here.get("owner"), v.here)
+	if v.past == 0 {
+		v.picture.kept, v.snap = d.earmarks(snap)[v.name], snap
+	}
 	return p, nil
 }
 
@@ -250,6 +255,16 @@ func useRows(u *capacity.NodeUse) []useRow {
 		return rows
 	}
 	return append(rows, useRow{name: "Whole node", Part: capacity.Part{Uses: u.Total}})
+}
+
+// evictionOf returns why an owner is asked to leave, or nil.
+func (v *nodeDetail) evictionOf(owner fleet.Key) *fleet.Eviction {
+	if v.snap != nil {
+		if r := v.snap.Reservation(owner); r != nil {
+			return r.Eviction
+		}
+	}
+	return nil
 }
 
 // memberState picks the badge for a member that is not simply running.

@@ -14,7 +14,9 @@ import (
 )
 
 type overview struct {
-	snap      *ledger.Snapshot
+	snap *ledger.Snapshot
+	// first is the first in line, if anyone waits.
+	first     *waiter
 	banner    *banner
 	tiles     []tile
 	shapes    []shapeRow
@@ -44,6 +46,9 @@ type banner struct {
 const bannerTime = 2 * time.Second
 
 func (d *Dashboard) overviewPage(r *http.Request, snap *ledger.Snapshot) (page, error) {
+	if isLimited(r.Context()) {
+		return page{redirect: teamsSection.path}, nil
+	}
 	v := overview{snap: snap, alignment: capacity.CountAlignment(snap.Reservations()), agreement: d.config.Backend.Agreement()}
 	uses := d.config.Analyzer.FleetUse(snap.Snapshot).Total
 	samples := d.trend.endingWith(sampleOf(time.Now(), uses))
@@ -60,8 +65,13 @@ func (d *Dashboard) overviewPage(r *http.Request, snap *ledger.Snapshot) (page, 
 		return time.Since(refusal.Time) > recentFor || granted != nil && granted.Created.After(refusal.Time)
 	})
 	v.alerts = fleetAlerts(snap, refusals, v.agreement.Recent)
-	v.banner = d.findBanner(r.Context(), snap, refusals, v.shapes)
-	return page{title: "Overview", section: overviewSection, body: overviewView(v)}, nil
+	// A shape that nobody has asked for makes a banner only while nobody waits.
+	shapes := v.shapes
+	if waiters := waitersInOrder(snap, d.config.Backend.Line(), func(*fleet.Reservation) bool { return true }); len(waiters) > 0 {
+		v.first, shapes = &waiters[0], nil
+	}
+	v.banner = d.findBanner(r.Context(), snap, refusals, shapes)
+	return page{title: "Overview", body: overviewView(v)}, nil
 }
 
 // findBanner asks Place about the latest refusals, and then about the common
@@ -70,7 +80,7 @@ func (d *Dashboard) findBanner(ctx context.Context, snap *ledger.Snapshot, refus
 	ctx, cancel := context.WithTimeout(ctx, bannerTime)
 	defer cancel()
 	missOf := func(w *fleet.Workload) *miss {
-		placement, err := d.place(ctx, w)
+		placement, err := d.place(ctx, question{workload: w})
 		if err != nil {
 			return nil //nolint:nilerr // The page does without a banner.
 		}

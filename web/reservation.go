@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"net/http"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/history"
 	"github.com/topoplace/topoplace/service/ledger"
@@ -22,7 +24,12 @@ const (
 
 type reservationDetail struct {
 	*fleet.Reservation
+	// members are its own or, while it waits, those of its earmark.
 	members memberList
+	// waiter is set while it waits, and occupants while it has an earmark.
+	waiter        *waiter
+	occupants     []occupant
+	occupantPager pager
 	// events is newest first.
 	events history.Page[history.Event]
 	here   address
@@ -51,7 +58,7 @@ type domainSpread struct {
 func (d *Dashboard) reservationPage(r *http.Request, snap *ledger.Snapshot) (page, error) {
 	key, here := fleet.Key{Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}, addressOf(r.URL)
 	revision, err := here.revision("revision")
-	if err != nil {
+	if err := cmp.Or(access.FromContext(r.Context()).MayUseNamespace(key.Namespace), err); err != nil {
 		return page{}, err
 	}
 	reservation, err := d.reservationAt(r.Context(), key, revision)
@@ -61,10 +68,17 @@ func (d *Dashboard) reservationPage(r *http.Request, snap *ledger.Snapshot) (pag
 	// The page's own links stay with this reservation if its name is used again.
 	v := reservationDetail{Reservation: reservation, here: here.withRevision(reservation.CreateRevision)}
 	v.members = newMemberList(reservation.Members, snap, v.here, func(node string) string { return holderURL(node, reservation) })
+	if reservation.State == fleet.Waiting {
+		v.waiter = &waiter{reservation, d.config.Backend.Line().StandingOf(reservation)}
+		if e := v.waiter.Earmark; e != nil {
+			v.members = newMemberList(e.Members, snap, v.here, nodeURL)
+			v.occupants, v.occupantPager = pageOf(occupantsOf(r.Context(), snap, e), v.here, "page")
+		}
+	}
 	events := history.PageRequest{Size: eventsPerPage, Token: here.get("events")}
 	v.events, err = d.config.Backend.ReservationHistory(r.Context(), ledger.Ref{Key: key, UID: reservation.UID}, events)
 	slices.Reverse(v.events.Items)
-	return page{title: shortKey(key), section: reservationsSection, body: reservationView(v)}, err
+	return page{title: shortKey(key), body: reservationView(v)}, err
 }
 
 // reservationAt returns the last version of the reservation that had a name at a revision, or that had it last for zero.
@@ -97,7 +111,7 @@ func newMemberList(members []*fleet.Member, snap *ledger.Snapshot, here address,
 			list.level = key
 		}
 	}
-	list.shown, list.pager = pageOf(members, here)
+	list.shown, list.pager = pageOf(members, here, "page")
 	named := len(nodesOf(members)) <= mostNodesSpread
 	domains := map[string]*domainSpread{}
 	for _, m := range members {
@@ -142,10 +156,10 @@ func domainWords(n *fleet.NodeState, levels []string) string {
 }
 
 // caveats lists each of the members' caveats once.
-func (l memberList) caveats() []string {
+func (l memberList) caveats(ctx context.Context) []string {
 	var all []string
 	for _, m := range l.all {
-		all = append(all, fleet.ReasonTexts(m.Caveats, nil)...)
+		all = append(all, fleet.ReasonTexts(m.Caveats, visibleTo(ctx))...)
 	}
 	slices.Sort(all)
 	all = slices.Compact(all)
@@ -153,11 +167,25 @@ func (l memberList) caveats() []string {
 }
 
 func reservationFacts(r *fleet.Reservation) []fact {
-	facts := []fact{{"Alignment reached", alignmentReached(r.Members...)}}
+	var facts []fact
+	if len(r.Members) > 0 {
+		facts = append(facts, fact{"Alignment reached", alignmentReached(r.Members...)})
+	}
 	facts = append(facts, workloadFacts(r.Workload)...)
 	facts = append(facts, fact{"Created", timestamp(r.Created)}, fact{"By", r.Creator}, fact{"Managed by", r.Manager})
+	if r.Waiting == nil && r.Started.Sub(r.Created) >= time.Second {
+		facts = append(facts, fact{"Started", timestamp(r.Started) + ", after " + span(r.Started.Sub(r.Created))})
+	}
+	if end := r.End(time.Now()); r.State == fleet.Active && !end.IsZero() {
+		facts = append(facts, fact{"Time limit", span(r.TimeLimit) + ", which ends " + dueWords(end) + ", at " + minuteStamp(end)})
+	} else if r.TimeLimit > 0 {
+		facts = append(facts, fact{"Time limit", span(r.TimeLimit)})
+	}
+	if r.Waiting != nil {
+		facts = append(facts, fact{"Only on", strings.Join(r.Waiting.Nodes, ", ")})
+	}
 	if r.State == fleet.Held {
-		facts = append(facts, fact{"Expires", "in " + span(time.Until(r.Expires)) + " unless confirmed or renewed"})
+		facts = append(facts, fact{"Expires", dueWords(r.Expires) + " unless confirmed or renewed"})
 	}
 	if !r.Live() {
 		facts = append(facts, fact{"Ended", timestamp(r.Ended)})

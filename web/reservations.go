@@ -1,12 +1,9 @@
 package web
 
 import (
-	"cmp"
-	"iter"
 	"maps"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/topoplace/topoplace/service/api/convert"
@@ -15,80 +12,68 @@ import (
 	"github.com/topoplace/topoplace/service/ledger"
 )
 
-const rowsPerPage = 50
-
-// pager is one page of a list.
-type pager struct {
-	here address
-	// number counts from one.
-	number, total int
-}
-
-// pageOf cuts out the page that an address asks for, or the nearest that exists.
-func pageOf[T any](all []T, here address) ([]T, pager) {
-	asked, _ := strconv.Atoi(here.get("page")) // Anything unreadable is the first page.
-	p := pager{here: here, total: len(all)}
-	p.number = min(max(asked, 1), p.last())
-	return all[p.start():p.end()], p
-}
-
-func (p pager) last() int { return max(1, (p.total+rowsPerPage-1)/rowsPerPage) }
-
-func (p pager) start() int { return (p.number - 1) * rowsPerPage }
-
-func (p pager) end() int { return min(p.total, p.start()+rowsPerPage) }
-
-func (p pager) url(number int) string { return p.here.with("page", strconv.Itoa(number)).String() }
-
 type reservationList struct {
 	here address
 	// problem says why the filters cannot be applied.
-	problem    string
-	live       int
-	namespaces []option
-	rows       []*fleet.Reservation
-	pager      pager
-	order      string
+	problem       string
+	live, waiting int
+	namespaces    []option
+	rows          []*fleet.Reservation
+	pager         pager
+	sorting       sorting
 }
 
 var reservationStates = []option{
-	{"", "Live"}, {"active", "Active"}, {"held", "Held"}, {"degraded", "Degraded"}, {"unaligned", "Spread out"}, {"ended", "Recently ended"},
+	{"", "Live"}, {"active", "Active"}, {"held", "Held"}, {"waiting", "Waiting"}, {"evicted", "Asked to leave"},
+	{"degraded", "Degraded"}, {"unaligned", "Spread out"}, {"ended", "Recently ended"},
 }
 
 func (d *Dashboard) reservationsPage(r *http.Request, snap *ledger.Snapshot) (page, error) {
 	here := addressOf(r.URL)
-	v := reservationList{here: here, live: snap.ReservationCount(), order: cmp.Or(here.get("sort"), "age")}
-	p := page{title: "Reservations", section: reservationsSection}
+	v := reservationList{here: here, sorting: sortingOf(here, "age")}
+	p := page{title: "Reservations"}
 	selector, err := convert.ParseSelector(here.get("labels"))
 	if err != nil {
 		v.problem, p.status, selector = err.Error(), http.StatusBadRequest, fleet.Selector{Nothing: true}
 	}
-	all := snap.Reservations()
+	visible := visibleTo(r.Context())
+	hidden := func(r *fleet.Reservation) bool { return !visible(r.Namespace) }
+	all := slices.DeleteFunc(slices.Collect(snap.Waiters()), hidden)
+	v.waiting = len(all)
+	all = slices.DeleteFunc(slices.AppendSeq(all, snap.Reservations()), hidden)
+	v.live = len(all)
 	if here.get("state") == "ended" {
-		all = snap.Ended()
+		all = slices.DeleteFunc(slices.Collect(snap.Ended()), hidden)
 	}
 	matching, namespaces := filterReservations(all, selector, here)
-	v.namespaces = []option{{"", "All"}}
-	for _, namespace := range namespaces {
-		v.namespaces = append(v.namespaces, option{namespace, namespace})
-	}
-	v.rows, v.pager = pageOf(sortReservations(matching, v.order), here)
+	slices.SortStableFunc(matching, func(a, b *fleet.Reservation) int { return a.Compare(b.Key) })
+	v.namespaces = namespaces
+	v.rows, v.pager = pageOf(sortRows(matching, v.sorting, sortKeys), here, "page")
 	p.body = reservationsView(v)
 	return p, nil
 }
 
-func filterReservations(all iter.Seq[*fleet.Reservation], selector fleet.Selector, here address) (matching []*fleet.Reservation, namespaces []string) {
+func namespaceOptions(seen map[string]bool) []option {
+	options := []option{{"", "All"}}
+	for _, namespace := range slices.Sorted(maps.Keys(seen)) {
+		if namespace != "" {
+			options = append(options, option{namespace, namespace})
+		}
+	}
+	return options
+}
+
+func filterReservations(all []*fleet.Reservation, selector fleet.Selector, here address) (matching []*fleet.Reservation, namespaces []option) {
 	search, namespace, state := strings.ToLower(strings.TrimSpace(here.get("q"))), here.get("namespace"), here.get("state")
 	seen := map[string]bool{namespace: true}
-	for r := range all {
+	for _, r := range all {
 		seen[r.Namespace] = true
 		named := isNamed(r.Key, search) || slices.ContainsFunc(r.Members, func(m *fleet.Member) bool { return containsFolded(m.Node, search) })
 		if named && r.Matches(selector) && (namespace == "" || r.Namespace == namespace) && hasState(r, state) {
 			matching = append(matching, r)
 		}
 	}
-	delete(seen, "")
-	return matching, slices.Sorted(maps.Keys(seen))
+	return matching, namespaceOptions(seen)
 }
 
 func hasState(r *fleet.Reservation, state string) bool {
@@ -97,6 +82,8 @@ func hasState(r *fleet.Reservation, state string) bool {
 		return true
 	case "degraded":
 		return r.Degraded()
+	case "evicted":
+		return r.Eviction != nil
 	case "unaligned":
 		return capacity.WeakestAlignment(r.Members...) == fleet.AlignNone
 	}
@@ -126,53 +113,6 @@ var sortKeys = map[string]func(*fleet.Reservation) int64{
 	"age":     func(r *fleet.Reservation) int64 { return -r.CreateRevision },
 }
 
-// sortReservations takes a column's name, after a minus sign for descending order.
-func sortReservations(list []*fleet.Reservation, order string) []*fleet.Reservation {
-	type keyed struct {
-		key int64
-		*fleet.Reservation
-	}
-	column, descending := strings.CutPrefix(order, "-")
-	rows, keyOf := make([]keyed, len(list)), sortKeys[column]
-	for i, r := range list {
-		if rows[i].Reservation = r; keyOf != nil {
-			rows[i].key = keyOf(r)
-		}
-	}
-	slices.SortFunc(rows, func(a, b keyed) int {
-		if a.key != b.key {
-			return cmp.Compare(a.key, b.key)
-		}
-		return a.Compare(b.Key)
-	})
-	for i, row := range rows {
-		list[i] = row.Reservation
-	}
-	if descending {
-		slices.Reverse(list)
-	}
-	return list
-}
-
-// sortURL sorts by a column, or turns the order round if that column has it. Amounts start with the largest.
-func (v reservationList) sortURL(column string) string {
-	order, reverse := column, "-"+column
-	if column != "name" && column != "age" {
-		order, reverse = reverse, order
-	}
-	if v.order == order {
-		order = reverse
-	}
-	return v.here.with("page", "").with("sort", order).String()
-}
-
-func heldWords(r *fleet.Reservation, resource string, matches func(string) bool) string {
-	if sum := held(r, matches); sum > 0 {
-		return quantity(resource, sum)
-	}
-	return "–"
-}
-
 func nodesOf(members []*fleet.Member) []string {
 	names := convert.Map(members, func(m *fleet.Member) string { return m.Node })
 	slices.Sort(names)
@@ -180,5 +120,5 @@ func nodesOf(members []*fleet.Member) []string {
 }
 
 func reservationTone(r *fleet.Reservation) string {
-	return map[fleet.State]string{fleet.Active: "good", fleet.Held: "warn"}[r.State]
+	return map[fleet.State]string{fleet.Active: "good", fleet.Held: "warn", fleet.Waiting: "waits"}[r.State]
 }

@@ -54,17 +54,19 @@ type question struct {
 	workload *fleet.Workload
 	// name and manifestWarnings come from a pasted manifest.
 	name, manifestWarnings string
+	// timeLimit decides whether it may use earmarked room. Zero is none.
+	timeLimit time.Duration
 }
 
 func (q question) address() address {
-	return trySection.address().withWorkload(q.workload).with("name", q.name).with("warnings", q.manifestWarnings)
+	return trySection.address().withWorkload(q.workload).with("name", q.name).with("warnings", q.manifestWarnings).with("limit", limitText(q.timeLimit))
 }
 
 func (q question) linkable() bool { return len(q.address().String()) <= mostLinked }
 
 func (d *Dashboard) tryPage(r *http.Request, snap *ledger.Snapshot) (page, error) {
 	v := &trial{examples: commonMembers(snap.Mix), fleetSize: len(snap.Nodes), page: r.URL.Query().Get("page")}
-	p := page{title: "Try a placement", section: trySection, body: tryView(v), static: r.Method == http.MethodPost}
+	p := page{title: "Try a placement", body: tryView(v), static: r.Method == http.MethodPost}
 	err := v.read(r)
 	if err == nil && v.workload != nil && v.workload.Size() == 0 {
 		err = errors.New("it has no members, so there is nothing to place")
@@ -83,7 +85,7 @@ func (d *Dashboard) tryPage(r *http.Request, snap *ledger.Snapshot) (page, error
 }
 
 func (d *Dashboard) answer(ctx context.Context, v *trial, snap *ledger.Snapshot) error {
-	placement, err := d.place(ctx, v.workload)
+	placement, err := d.place(ctx, v.question)
 	if err != nil {
 		return err
 	}
@@ -93,6 +95,10 @@ func (d *Dashboard) answer(ctx context.Context, v *trial, snap *ledger.Snapshot)
 		v.showMembers(snap, placement.Members)
 	} else if nearest := v.miss.Nearest; nearest != nil && nearest.Refusal != nil && snap.Snapshot.Node(nearest.Node) != nil {
 		v.pictures = []picture{newPicture(snap.Snapshot.Node(nearest.Node), snap.Mix, "", address{})}
+	}
+	kept := d.earmarks(snap)
+	for i, p := range v.pictures {
+		v.pictures[i].kept = kept[p.use.Node.Name]
 	}
 	d.countAndPlan(ctx, v, snap)
 	return nil
@@ -108,7 +114,8 @@ func (d *Dashboard) countAndPlan(ctx context.Context, v *trial, snap *ledger.Sna
 	defer d.planning.Release(1)
 	account := snap.Account(v.workload.Namespace)
 	v.count, _ = d.config.Analyzer.Slots(ctx, snap.Snapshot, capacity.Query{Workload: v.workload, Quota: account})
-	if v.miss != nil && !v.miss.overQuota {
+	// With a slot free only earmarks are in the way, and a plan does not count those.
+	if v.miss != nil && !v.miss.overQuota && (v.count == nil || v.count.Now == 0) {
 		v.plan, _ = d.config.Analyzer.Repack(ctx, snap.Snapshot, v.workload, account, capacity.Goal{})
 	}
 }

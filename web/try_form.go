@@ -8,6 +8,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/api/convert"
@@ -25,7 +28,7 @@ const defaultGPU = "nvidia.com/gpu"
 type tryForm struct {
 	cpu, memory, gpu, gpuResource, other, count string
 	alignment, within, selector                 string
-	manifest                                    string
+	manifest, limit                             string
 	// base is the workload that filled the fields, if any did. What they cannot show stays as it has it.
 	base *fleet.Workload
 }
@@ -49,7 +52,7 @@ func formOf(here address) tryForm {
 // address asks what the fields alone say.
 func (f tryForm) address() address {
 	return trySection.address().with("cpu", f.cpu).with("memory", f.memory).with("gpu", f.gpu).with("gpuResource", f.gpuResource).with("other", f.other).
-		with("count", f.count).with("alignment", f.alignment).with("within", f.within).with("selector", f.selector)
+		with("count", f.count).with("alignment", f.alignment).with("within", f.within).with("selector", f.selector).with("limit", f.limit)
 }
 
 // hidesRules reports whether the base has more to it than the fields show.
@@ -219,7 +222,28 @@ func (v *trial) read(r *http.Request) error {
 	if base != nil && err == nil {
 		v.form = formLike(v.workload)
 	}
+	v.form.limit = strings.TrimSpace(here.get("limit"))
+	return cmp.Or(err, v.readLimit())
+}
+
+func (v *trial) readLimit() error {
+	if v.form.limit == "" {
+		return nil
+	}
+	limit, err := time.ParseDuration(v.form.limit)
+	if err != nil {
+		return fleet.Invalid("time limit", "%q is not a duration such as 90m or 8h", v.form.limit)
+	}
+	v.timeLimit, err = convert.Duration("time limit", durationpb.New(limit))
 	return err
+}
+
+// limitText gives "8h" for "8h0m0s", and nothing for no limit.
+func limitText(limit time.Duration) string {
+	if limit == 0 {
+		return ""
+	}
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(limit.String())
 }
 
 func (v *trial) readManifest(r *http.Request) error {

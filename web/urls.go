@@ -16,15 +16,22 @@ import (
 )
 
 // section is an entry of the navigation bar.
-type section struct{ name, path string }
+type section struct {
+	name, path string
+	// perNamespace is set where every page shows a limited reader only its own namespaces.
+	perNamespace bool
+}
 
 var (
-	overviewSection     = section{"Overview", "/"}
-	mapSection          = section{"Fleet map", "/map"}
-	reservationsSection = section{"Reservations", "/reservations"}
-	trySection          = section{"Try a placement", "/try"}
+	overviewSection     = section{"Overview", "/", false}
+	mapSection          = section{"Fleet map", "/map", false}
+	nodesSection        = section{"Nodes", "/nodes", false}
+	reservationsSection = section{"Reservations", "/reservations", true}
+	lineSection         = section{"Line", "/line", true}
+	teamsSection        = section{"Teams", "/teams", true}
+	trySection          = section{"Try a placement", "/try", false}
 
-	sections = []section{overviewSection, mapSection, reservationsSection, trySection}
+	sections = []section{overviewSection, mapSection, nodesSection, reservationsSection, lineSection, teamsSection, trySection}
 )
 
 // address is a page's URL, from which links to its variants are made.

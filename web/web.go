@@ -1,7 +1,7 @@
 // Package web is the dashboard: pages drawn on the server, with embedded assets.
 //
-// It only reads, and shows every namespace, so whoever mounts it applies access
-// control. Every view has a URL and is complete without JavaScript; a small
+// It only reads. Most pages show every namespace, so whoever mounts it applies access
+// control, and lets limited callers reach only PerNamespacePatterns. Every view has a URL and is complete without JavaScript; a small
 // script keeps it current by fetching that URL again.
 package web
 
@@ -22,14 +22,16 @@ import (
 	"github.com/a-h/templ"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
 )
 
-// Config says what a Dashboard shows. Only Backend is required.
+// Config says what a Dashboard shows. Only Backend and API are required.
 type Config struct {
 	Backend Backend
+	API     API
 	// Analyzer may be shared with the API, so that neither repeats the other's work.
 	Analyzer *capacity.Analyzer
 	Version  string
@@ -45,6 +47,8 @@ type Dashboard struct {
 	config Config
 	mux    *http.ServeMux
 	trend  trend
+	// perNamespace has the patterns of the pages that keep to the reader's namespaces.
+	perNamespace []string
 	// planning lets the Try page work on one count or plan at a time, however many readers it has.
 	planning *semaphore.Weighted
 }
@@ -56,15 +60,19 @@ func New(config Config) *Dashboard {
 	}
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	d := &Dashboard{config: config, mux: http.NewServeMux(), planning: semaphore.NewWeighted(1)}
-	d.mux.HandleFunc("GET /assets/{name}", serveAsset)
-	d.handle("GET /{$}", d.overviewPage)
-	d.handle("GET /map", d.mapPage)
-	d.handle("GET /nodes/{name}", d.nodePage)
-	d.handle("GET /reservations", d.reservationsPage)
-	d.handle("GET /reservations/{namespace}/{name}", d.reservationPage)
-	d.handle("GET /try", d.tryPage)
-	d.handle("POST /try", d.tryPage)
-	d.handle("GET /", func(*http.Request, *ledger.Snapshot) (page, error) {
+	d.route("GET /assets/{name}", true, serveAsset)
+	d.route("GET "+usageCSVPath, true, d.serveUsageCSV)
+	d.handle("GET /{$}", overviewSection, d.overviewPage)
+	d.handle("GET /map", mapSection, d.mapPage)
+	d.handle("GET /nodes", nodesSection, d.nodesPage)
+	d.handle("GET /nodes/{name}", nodesSection, d.nodePage)
+	d.handle("GET /reservations", reservationsSection, d.reservationsPage)
+	d.handle("GET /reservations/{namespace}/{name}", reservationsSection, d.reservationPage)
+	d.handle("GET /line", lineSection, d.linePage)
+	d.handle("GET /teams", teamsSection, d.teamsPage)
+	d.handle("GET /try", trySection, d.tryPage)
+	d.handle("POST /try", trySection, d.tryPage)
+	d.handle("GET /", section{}, func(*http.Request, *ledger.Snapshot) (page, error) {
 		return page{}, &ledger.Error{Reason: ledger.ReasonNotFound, Message: "there is no page at this address"}
 	})
 	return d
@@ -82,9 +90,8 @@ func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // page is what a handler wants shown.
 type page struct {
-	title   string
-	section section
-	body    templ.Component
+	title string
+	body  templ.Component
 	// status is zero for 200.
 	status int
 	// redirect, if set, is the address that names the view in full. Nothing else is then needed.
@@ -93,6 +100,7 @@ type page struct {
 	static bool
 
 	// The rest is filled in for the layout.
+	section               section
 	source, etag, version string
 	revision              int64
 	nodes                 int
@@ -111,8 +119,19 @@ func refreshInterval(took time.Duration, nodes int) time.Duration {
 	return max(2*time.Second, 4*took, min(200*took, bySize, time.Minute))
 }
 
-func (d *Dashboard) handle(pattern string, handler pageHandler) {
-	d.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+func (d *Dashboard) route(pattern string, perNamespace bool, handler http.HandlerFunc) {
+	d.mux.HandleFunc(pattern, handler)
+	if perNamespace {
+		d.perNamespace = append(d.perNamespace, pattern)
+	}
+}
+
+// PerNamespacePatterns returns the routes that show the caller in a request's context only its own namespaces.
+func (d *Dashboard) PerNamespacePatterns() []string { return d.perNamespace }
+
+func (d *Dashboard) handle(pattern string, in section, handler pageHandler) {
+	// The overview sends a limited reader on, so that the server's plain address works for everyone.
+	d.route(pattern, in.perNamespace || in == overviewSection, func(w http.ResponseWriter, r *http.Request) {
 		began := time.Now()
 		w.Header().Set("Cache-Control", "no-store")
 		snap, err := d.config.Backend.Snapshot(r.Context())
@@ -134,7 +153,7 @@ func (d *Dashboard) handle(pattern string, handler pageHandler) {
 			http.Redirect(w, r, p.redirect, http.StatusSeeOther)
 			return
 		}
-		p.etag, p.revision, p.nodes = etag, snap.Revision, len(snap.Nodes)
+		p.section, p.etag, p.revision, p.nodes = in, etag, snap.Revision, len(snap.Nodes)
 		d.write(w, r, p, began)
 	})
 }
@@ -171,7 +190,10 @@ func (d *Dashboard) serverAddress(r *http.Request) string {
 func (d *Dashboard) problemPage(r *http.Request, err error) page {
 	p := page{title: "Something went wrong", status: http.StatusInternalServerError, static: true}
 	_, invalid := errors.AsType[*fleet.FieldError](err)
+	_, denied := errors.AsType[*access.DeniedError](err)
 	switch reason := ledger.ReasonOf(err); {
+	case denied:
+		p.title, p.status = "That is not yours to see", http.StatusForbidden
 	case invalid:
 		p.title, p.status = "That address cannot be read", http.StatusBadRequest
 	case reason == ledger.ReasonNotFound:

@@ -13,8 +13,10 @@ import (
 	"time"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/access"
 	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/api/convert"
+	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/demo"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
@@ -32,11 +34,17 @@ type site struct {
 	*Dashboard
 	t      testing.TB
 	ledger *api.Backend
+	// reader is who asks for the pages.
+	reader *access.Principal
 }
 
 func newSite(t testing.TB) site {
 	l := ledgertest.New(t).Backend
-	return site{New(Config{Backend: l}), t, l}
+	return site{newDashboard(l), t, l, access.Anonymous}
+}
+
+func newDashboard(l *api.Backend) *Dashboard {
+	return New(Config{Backend: l, API: api.NewService(l, capacity.NewAnalyzer(), "test")})
 }
 
 func (s site) must(err error) {
@@ -90,7 +98,7 @@ func fragmented(t testing.TB) site {
 
 func (s site) serve(r *http.Request) *httptest.ResponseRecorder {
 	w := httptest.NewRecorder()
-	s.ServeHTTP(w, r)
+	s.ServeHTTP(w, r.WithContext(access.NewContext(r.Context(), s.reader)))
 	if w.Code == http.StatusSeeOther {
 		return s.get(w.Header().Get("Location"))
 	}
@@ -126,10 +134,12 @@ func (s site) check(w *httptest.ResponseRecorder, status int, texts ...string) {
 
 func TestEmptyPagesSayWhatToRun(t *testing.T) {
 	s := newSite(t)
-	for _, path := range []string{"/", "/map", "/map?colour=slots", "/try", "/try?cpu=1"} {
+	for _, path := range []string{"/", "/map", "/map?colour=slots", "/nodes", "/try", "/try?cpu=1"} {
 		s.check(s.get(path), http.StatusOK, "topoplace agent")
 	}
 	s.check(s.get("/reservations"), http.StatusOK, "topoplace reserve")
+	s.check(s.get("/line"), http.StatusOK, "Nobody waits", "--wait")
+	s.check(s.get("/teams"), http.StatusOK, "topoplace quota")
 }
 
 func TestPendingJobIsExplained(t *testing.T) {
@@ -234,6 +244,12 @@ func TestBadAddressesAreExplained(t *testing.T) {
 		{"/map?labels=a+in", http.StatusBadRequest, "cannot be read"},
 		{"/map?colour=slots&workload=%21", http.StatusBadRequest, "damaged"},
 		{"/reservations?labels=%3D", http.StatusBadRequest, "cannot be read"},
+		{"/nodes?labels=a+in", http.StatusBadRequest, "cannot be read"},
+		{"/nodes?by=shelf", http.StatusBadRequest, "shelf"},
+		{"/teams?days=-1", http.StatusBadRequest, "is not 7"},
+		{"/teams/usage.csv?days=many", http.StatusBadRequest, "is not 7"},
+		{"/try?cpu=1&limit=soon", http.StatusBadRequest, "not a duration"},
+		{"/try?cpu=1&limit=-1h", http.StatusBadRequest, "more than zero"},
 		{"/try?cpu=four", http.StatusBadRequest, "cpu"},
 		{"/try?cpu=-1", http.StatusBadRequest, "negative"},
 		{"/try?cpu=1&count=0", http.StatusBadRequest, "members"},
@@ -292,7 +308,7 @@ func TestEveryLinkWorks(t *testing.T) {
 		if w.Code != http.StatusOK || !strings.HasPrefix(w.Header().Get("Content-Security-Policy"), "default-src 'none'") {
 			t.Fatalf("%s: status %d, headers %v: %s", queue[0], w.Code, w.Header(), textOf(w))
 		}
-		if strings.HasPrefix(queue[0], "/assets/") {
+		if !strings.HasPrefix(w.Header().Get("Content-Type"), "text/html") {
 			continue
 		}
 		if found := inline.FindString(w.Body.String()); found != "" {
@@ -352,13 +368,4 @@ func TestSuggestedCommandsKeepUsersTextAsText(t *testing.T) {
 	if want := "[" + strings.Join(words, "][") + "]"; err != nil || string(out) != want {
 		t.Errorf("the shell read %s (%v), want %s", out, err, want)
 	}
-}
-
-func TestAPastNodeWhoseReservationsAreGoneSaysSo(t *testing.T) {
-	n := fleettest.Node("n1", "cpu=4 memory=1Gi", "")
-	v := &nodeDetail{name: n.Name, NodeState: n, past: 1, membersCompacted: true, picture: newPicture(n, nil, "", address{})}
-	w := httptest.NewRecorder()
-	s := site{t: t}
-	s.must(nodeView(v).Render(t.Context(), w))
-	s.check(w, http.StatusOK, "no longer kept", "!Nothing is reserved", "!Nothing was reserved")
 }

@@ -131,6 +131,9 @@ func reachedWords(a fleet.Alignment) string {
 }
 
 func alignmentReached(members ...*fleet.Member) string {
+	if len(members) == 0 {
+		return "–"
+	}
 	return reachedWords(capacity.WeakestAlignment(members...))
 }
 
@@ -242,6 +245,20 @@ func shortKey(key fleet.Key) string {
 
 func orDash(text string) string { return cmp.Or(text, "–") }
 
+func countOrDash(count int) string {
+	if count == 0 {
+		return "–"
+	}
+	return number(count)
+}
+
+func quantityOrDash(resource string, value int64) string {
+	if value == 0 {
+		return "–"
+	}
+	return quantity(resource, value)
+}
+
 func capitalized(text string) string {
 	first, size := utf8.DecodeRuneInString(text)
 	if size == 0 {
@@ -270,10 +287,15 @@ func span(d time.Duration) string {
 	case d < 48*time.Hour:
 		return fmt.Sprintf("%d h", d.Round(time.Hour)/time.Hour)
 	}
-	return fmt.Sprintf("%d days", d/(24*time.Hour))
+	return fmt.Sprintf("%d days", d.Round(24*time.Hour)/(24*time.Hour))
 }
 
 func timestamp(t time.Time) string { return t.UTC().Format(time.DateTime) + " UTC" }
+
+func minuteStamp(t time.Time) string { return t.UTC().Format("2 Jan 15:04 UTC") }
+
+// dueWords gives "in 5 min".
+func dueWords(t time.Time) string { return "in " + span(time.Until(t)) }
 
 // shortened keeps the end of a long id, which is where ids differ.
 func shortened(id string, most int) string {

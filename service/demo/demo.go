@@ -3,7 +3,8 @@
 //
 // Every synthetic node's name starts with "demo-" and it has the label
 // synthetic=true. The workload stays on those nodes. It is made to fragment
-// them: small jobs take any room that opens, so that a 4-GPU job keeps waiting.
+// them: small jobs take any room that opens, so that a 4-GPU job keeps being refused.
+// One tainted rack is kept apart, on which teams share by the line: see pool.go.
 package demo
 
 import (
@@ -29,12 +30,14 @@ type Demo struct {
 
 	queues []*queue
 	steps  int
+	// noticed has, by uid, the step at which each of the demo's jobs was first seen to be asked to leave.
+	noticed map[string]int
 }
 
 // Start adds the fleet and its first jobs. Equal seeds give equal fleets.
 func Start(ctx context.Context, l *api.Backend, seed uint64) (*Demo, error) {
 	d := &Demo{backend: l, random: rand.New(rand.NewPCG(seed, seed))}
-	for _, step := range []func(context.Context) error{d.addNodes, d.addTrouble, d.addJobs} {
+	for _, step := range []func(context.Context) error{d.addNodes, d.addTrouble, d.addJobs, d.addTeams, d.startPoolJobs} {
 		if err := step(ctx); err != nil {
 			return nil, fmt.Errorf("building the synthetic fleet: %w", err)
 		}
@@ -97,6 +100,7 @@ var shelves = []shelf{
 	{"west", "r5", Inference, 2, fleet.TopologyRestricted},
 	{"west", "r6", Compute, 4, fleet.TopologyBestEffort},
 	{"west", "r6", Edge, 2, ""},
+	{"west", "r7", poolMachine, 6, ""},
 }
 
 func (d *Demo) addNodes(ctx context.Context) error {
@@ -108,7 +112,7 @@ func (d *Demo) addNodes(ctx context.Context) error {
 		}
 		for range s.nodes {
 			numbered[s.machine.Name]++
-			name := fmt.Sprintf("demo-%s-%02d", s.machine.Name, numbered[s.machine.Name])
+			name := nodeName(s.machine, numbered[s.machine.Name])
 			if _, _, err := d.backend.ReportNode(ctx, caller, name, s.report(name, machine)); err != nil {
 				return err
 			}
@@ -116,6 +120,10 @@ func (d *Demo) addNodes(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func nodeName(machine MachineType, number int) string {
+	return fmt.Sprintf("demo-%s-%02d", machine.Name, number)
 }
 
 // The nodes that show what trouble looks like.
@@ -131,6 +139,9 @@ func (s shelf) report(name string, machine *fleet.Machine) *fleet.Report {
 	}}
 	if s.policy != "" {
 		r.Kubelet = s.machine.KubeletConfig(s.policy)
+	}
+	if s.machine.Name == poolMachine.Name {
+		r.Taints = []fleet.Taint{{Key: poolTaint, Effect: fleet.NoSchedule}}
 	}
 	if name == silentNode {
 		r.Interval = 5 * time.Second // No heartbeat will come.

@@ -1,6 +1,7 @@
 package demo_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -82,6 +83,46 @@ func TestAStillDemoDoesNotChange(t *testing.T) {
 		// The silent node goes stale in the first minute.
 		if early, late := revisionAfter(time.Minute), revisionAfter(10*time.Minute); early != late {
 			t.Errorf("the revision went from %d to %d", early, late)
+		}
+	})
+}
+
+func TestEveryRoundOnThePoolShowsTheLineAtWork(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := ledgertest.New(t).Backend
+		d := ledgertest.Must(demo.Start(t.Context(), l, 1))
+		// Each job's states are listed as they change.
+		seen := map[string][]string{}
+		for range 119 {
+			synctest.Wait()
+			snap := ledgertest.Must(l.Snapshot(t.Context()))
+			for _, job := range []string{"foundation/llm-pretrain", "students/homework-1", "speech/transcribe", "vision/augment"} {
+				namespace, name, _ := strings.Cut(job, "/")
+				var state string
+				switch r := snap.Reservation(fleet.Key{Namespace: namespace, Name: name}); {
+				case r == nil:
+					state = "gone"
+				case r.Eviction != nil:
+					state = string(r.Eviction.Reason)
+				case l.Line().StandingOf(r).Earmark != nil:
+					state = "earmarked"
+				default:
+					state = string(r.State)
+				}
+				seen[job] = slices.Compact(append(seen[job], state))
+			}
+			time.Sleep(3 * time.Second)
+			if err := d.Step(t.Context()); err != nil {
+				t.Fatal(err)
+			}
+		}
+		for job, round := range map[string][]string{
+			"foundation/llm-pretrain": {"earmarked", "active"}, "students/homework-1": {"active", "gone"},
+			"speech/transcribe": {"earmarked", "active"}, "vision/augment": {"reclaimed", "gone"},
+		} {
+			if want := slices.Repeat(round, 2); !slices.Equal(seen[job], want) {
+				t.Errorf("%s was %v, want %v", job, seen[job], want)
+			}
 		}
 	})
 }

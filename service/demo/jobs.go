@@ -1,6 +1,7 @@
 package demo
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -59,6 +60,7 @@ const (
 	// Demand swings by waveHeight around its usual level, once in waveSteps.
 	waveHeight, waveSteps = 0.15, 240
 	changesPerStep        = 2
+	leavingSteps          = 5
 	// One in holdEvery new jobs is only a hold.
 	holdEvery, holdTime = 12, 2 * time.Minute
 )
@@ -118,14 +120,53 @@ func (d *Demo) Step(ctx context.Context) error {
 	demand := 1 + waveHeight*math.Sin(2*math.Pi*float64(d.steps)/waveSteps)
 	for range changesPerStep {
 		q := d.queues[d.random.IntN(len(d.queues))]
-		if q.usual == 1 {
-			continue // The gangs run for good.
+		if q.usual == 1 && len(q.running) == 1 {
+			continue // The gangs run until they are asked to leave.
 		}
 		if err := d.turnOver(ctx, q, int(float64(q.usual)*demand+0.5)); err != nil {
 			return err
 		}
 	}
-	return d.keepBigJobWaiting(ctx)
+	for _, step := range []func(context.Context) error{d.obeyEvictions, d.stepPool, d.keepBigJobWaiting} {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// obeyEvictions ends the demo's jobs that were asked to leave, after as long as a real one might take to save its work.
+func (d *Demo) obeyEvictions(ctx context.Context) error {
+	snap, err := d.backend.Snapshot(ctx)
+	if err != nil {
+		return err
+	}
+	before := d.noticed
+	d.noticed = map[string]int{}
+	for r := range snap.Evicted() {
+		if r.Creator != caller.Name {
+			continue
+		}
+		d.noticed[r.UID] = cmp.Or(before[r.UID], d.steps)
+		if d.steps-d.noticed[r.UID] < leavingSteps {
+			continue
+		}
+		if err := d.release(ctx, r.Key); err != nil {
+			return err
+		}
+		for _, q := range d.queues {
+			q.running = slices.DeleteFunc(q.running, func(key fleet.Key) bool { return key == r.Key })
+		}
+	}
+	return nil
+}
+
+// release allows for a hold that has expired, and for a job that the user has released.
+func (d *Demo) release(ctx context.Context, key fleet.Key) error {
+	if _, err := d.backend.Release(ctx, caller, ledger.Ref{Key: key}); !isRefusal(err) {
+		return err
+	}
+	return nil
 }
 
 // turnOver ends one job, and brings the queue closer to its target.
@@ -133,8 +174,7 @@ func (d *Demo) turnOver(ctx context.Context, q *queue, target int) error {
 	ending := 1 + max(0, len(q.running)-target)/2
 	for range min(ending, len(q.running)) {
 		at := d.random.IntN(len(q.running))
-		// A hold may have expired, or the user may have released the job.
-		if _, err := d.backend.Release(ctx, caller, ledger.Ref{Key: q.running[at]}); !isRefusal(err) && err != nil {
+		if err := d.release(ctx, q.running[at]); err != nil {
 			return err
 		}
 		q.running = slices.Delete(q.running, at, at+1)

@@ -55,8 +55,10 @@ func (s *Server) startServices(l *api.Backend) (*leaderServices, error) {
 
 func (s *Server) addExtensions(services *leaderServices) error {
 	services.registry.MustRegister(&fleetCollector{backend: services.backend, analyzer: services.analyzer})
-	if err := services.add(s.gate, s.dashboard(services)); err != nil {
-		return err
+	for _, mount := range s.dashboard(services) {
+		if err := services.add(s.gate, mount); err != nil {
+			return err
+		}
 	}
 	for _, build := range s.config.Extensions {
 		extension, err := build(services.backend)

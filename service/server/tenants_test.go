@@ -101,7 +101,8 @@ func probingCall(random *rand.Rand) (route, body string) {
 		{"GET /v1/reservations?node=" + node, ""},
 		{"GET /v1/nodes?full=" + pick(random, "true", "false"), ""},
 		{"GET /v1/nodes/" + node + pick(random, "", "/versions", "/changes?fromRevision=1"), ""},
-		{"GET " + pick(random, "/v1/status", "/v1/quotas", "/v1/fragmentation", "/metrics", "/"), ""},
+		{"GET " + pick(random, "/v1/status", "/v1/quotas", "/v1/fragmentation", "/metrics"), ""},
+		{"GET " + pick(random, "/map", "/line", "/reservations?state=ended&sort=name", "/reservations/merger/"+name, "/teams?resource=x.io/gpu"), ""},
 	}...)
 	return call[0], call[1]
 }
@@ -109,7 +110,11 @@ func probingCall(random *rand.Rand) (route, body string) {
 // bookkeeping matches the fields that differ between any two stores, and the revisions, which count everyone's changes.
 var bookkeeping = regexp.MustCompile(`"(uid|epoch|\w*[tT]ime|\w*[rR]evision)":"[^"]*",?`)
 
+// pageBookkeeping matches the same in a page, with ages and the server's address.
+var pageBookkeeping = regexp.MustCompile(`data-(etag|key)="[^"]*"|revision[ =]\d+|<time.*?</time>|--server \S+`)
+
 func withoutBookkeeping(t *testing.T, r reply) reply {
+	r.body = pageBookkeeping.ReplaceAllString(r.body, "")
 	var value any
 	if json.Unmarshal([]byte(r.body), &value) == nil {
 		canonical, err := json.Marshal(value)

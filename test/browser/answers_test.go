@@ -65,10 +65,12 @@ func TestTryAnswersAsReserveWould(t *testing.T) {
 
 func TestAPastedManifestStaysTheQuestion(t *testing.T) {
 	b := newTab(t)
-	b.report("n1", asBuilt)
+	b.report("n0", asBuilt)
+	b.reportLabelled("n1", map[string]string{"pool": "a"}, asBuilt)
 	b.ok(b.server.Client.UpdateNode(b.ctx, &pb.UpdateNodeRequest{Name: "n1", SetTaints: []*pb.Taint{{Key: "team", Effect: "NoSchedule"}}}))
 	same := func(members string) { b.see("It fits, on n1", members, "PriorityClass unknown") }
-	b.paste(job("many", 60, 0, "priorityClassName: unknown, tolerations: [{key: team, operator: Exists}],"))
+	b.paste(job("many", 60, 0, `priorityClassName: unknown, tolerations: [{key: team, operator: Exists}], affinity: {nodeAffinity:
+  {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: pool, operator: Exists}]}]}}},`))
 	same("60 members")
 	b.click("a[rel=next]")
 	same("51–60 of 60")

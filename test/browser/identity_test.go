@@ -12,6 +12,8 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/demo"
+	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/server"
 )
 
 func TestATypedTimeWinsOverTheRevisionShown(t *testing.T) {
@@ -71,7 +73,7 @@ func TestSearchTakesNamesAsThePagesPrintThem(t *testing.T) {
 	b.open("/reservations?q=research/pretrain-1")
 	b.seeIn("tbody", "research/pretrain-1")
 	b.open("/map?q=research/pretrain-1")
-	b.see("of 36 nodes", "!No node matches")
+	b.see("of 42 nodes", "!No node matches")
 }
 
 func TestLongNamesShowTheirEnds(t *testing.T) {
@@ -113,6 +115,22 @@ func TestADeletedNodeKeepsItsHistory(t *testing.T) {
 	b.see("has been deleted", "Inventory versions")
 	b.click(`[data-key=History] li a`)
 	b.seeIn(".owners", "job")
+}
+
+func TestAPastNodeWhoseReservationsAreGoneSaysSo(t *testing.T) {
+	b := newTab(t, func(c *server.Config) { c.Ledger.Events.Bytes = 16 << 10 })
+	b.report("n1", asBuilt)
+	then := b.reserve("job", nil).GetRevision()
+	b.release("job")
+	for status := (ledger.Status{}); status.Compacted <= then; {
+		b.reserve("filler", map[string]string{"note": strings.Repeat(fmt.Sprint(status.Revision), 1000)})
+		b.release("filler")
+		var err error
+		status, err = b.server.Backend().Status(b.ctx)
+		b.must(err)
+	}
+	b.open(fmt.Sprint("/nodes/n1?revision=", then))
+	b.see("no longer kept", "!Nothing is reserved", "!Nothing was reserved")
 }
 
 func TestFiguresAndAlignmentSayWhatIsSo(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"github.com/topoplace/topoplace/cmd/topoplace/cli"
 	"github.com/topoplace/topoplace/cmd/topoplace/output"
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/usagetable"
 	"github.com/topoplace/topoplace/service/client"
 )
 
@@ -46,7 +47,7 @@ Tables and CSV are in hours, with bytes as GiB-hours. JSON and YAML are in secon
 			a.Warn("usage from before " + report.GetKeptSince() + " is not kept")
 		}
 		if format.Format == formatCSV {
-			return output.WriteUsageCSV(a.Stdout, report.GetUsage(), request.GetBy())
+			return usagetable.WriteCSV(a.Stdout, report.GetUsage(), request.GetBy())
 		}
 		return a.Print(format.Format, report, func() {
 			if len(report.GetUsage()) == 0 {

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/usagetable"
 )
 
 func TestUsageIsInHours(t *testing.T) {
@@ -14,7 +15,7 @@ func TestUsageIsInHours(t *testing.T) {
 	}
 	var got strings.Builder
 	UsageTable(rows, []string{"namespace"}).Write(&got)
-	err := WriteUsageCSV(&got, rows, []string{"namespace", "day"})
+	err := usagetable.WriteCSV(&got, rows, []string{"namespace", "day"})
 	const want = `NAMESPACE   CPU-HOURS   MEMORY-GIB-HOURS   NVIDIA.COM/GPU-HOURS
 lab         0.00        2.00               1.50
 web         1.00        0.00               0.00
@@ -24,18 +25,5 @@ day,namespace,cpu-hours,memory-GiB-hours,nvidia.com/gpu-hours
 `
 	if err != nil || got.String() != want {
 		t.Errorf("got error %v and\n%s", err, &got)
-	}
-}
-
-func TestCSVHasNoFormulas(t *testing.T) {
-	for creator, want := range map[string]string{
-		"alice@example.com": "alice@example.com", "Größe": "Größe", `a,"b"`: `"a,""b"""`,
-		"=1+1": "'=1+1", "+1": "'+1", "-1": "'-1", "@SUM(A1)": "'@SUM(A1)", "  =1": "'  =1", "＝1": "'＝1",
-		"a;=1": "a;'=1", "\t=1": `\t=1`, "a\r\n=1": `a\r\n=1`,
-	} {
-		var got strings.Builder
-		if err := WriteUsageCSV(&got, []*pb.Usage{{Creator: creator}}, []string{"creator"}); err != nil || got.String() != "creator\n"+want+"\n" {
-			t.Errorf("%q: got %q and error %v", creator, &got, err)
-		}
 	}
 }
