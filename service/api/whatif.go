@@ -33,6 +33,7 @@ func (s *Service) imagine(ctx context.Context, whatIf capacity.WhatIf) (fleetVie
 	if err != nil {
 		return fleetView{}, err
 	}
+	whatIf.Visible = visibleTo(ctx)
 	view := fleetView{&capacity.Imagined{Snapshot: snapshot.Snapshot}, whatIf, snapshot}
 	if !whatIf.IsZero() {
 		view.Imagined, err = whatIf.Apply(ctx, snapshot.Snapshot)

@@ -25,6 +25,9 @@ type WhatIf struct {
 	Without *fleet.Selector
 	// Kubelet empties every node, and runs its hardware under a kubelet with these settings.
 	Kubelet *fleet.KubeletConfig
+	// Visible, if set, tells the namespaces whose displaced work is given new places.
+	// Where the others' would go depends on their priorities and rules, and so would tell of those.
+	Visible func(namespace string) bool
 }
 
 // Addition is Count empty copies of a node, with Labels laid over its own.
@@ -58,13 +61,15 @@ func (w WhatIf) Apply(ctx context.Context, now *place.Snapshot) (*Imagined, erro
 	if w.Without != nil {
 		leaves := func(n *fleet.NodeState) bool { return now.Node(n.Name) != nil && w.Without.Matches(n.Labels) }
 		if w.Kubelet == nil {
-			im.Displaced, im.Relocated = Relocate(ctx, im.Snapshot, leaves)
+			im.Displaced, im.Relocated = Relocate(ctx, w.withoutHidden(im.Snapshot, leaves), leaves)
 		}
 		before := len(im.Nodes)
 		im.Nodes = slices.DeleteFunc(slices.Clone(im.Nodes), leaves)
 		im.Removed = before - len(im.Nodes)
 		if im.Removed == 0 {
 			im.Warnings = append(im.Warnings, fmt.Sprintf("no node matches %s, so none was taken away", w.Without))
+		} else if w.Visible != nil {
+			im.Warnings = append(im.Warnings, "only the work of your own namespaces is counted as displaced; that of others would need room too")
 		}
 	}
 	if w.Kubelet != nil {
@@ -73,6 +78,21 @@ func (w WhatIf) Apply(ctx context.Context, now *place.Snapshot) (*Imagined, erro
 		}
 	}
 	return im, ctx.Err()
+}
+
+// withoutHidden takes the work that is not visible off the nodes that leave.
+func (w WhatIf) withoutHidden(snap *place.Snapshot, leaves func(*fleet.NodeState) bool) *place.Snapshot {
+	if w.Visible == nil {
+		return snap
+	}
+	shown := *snap
+	shown.Nodes = slices.Clone(snap.Nodes)
+	for i, n := range shown.Nodes {
+		if leaves(n) {
+			shown.Nodes[i] = fit.Remove(n, slices.DeleteFunc(slices.Clone(n.Members), func(m *fleet.Member) bool { return w.Visible(m.Owner.Namespace) })...)
+		}
+	}
+	return &shown
 }
 
 func (im *Imagined) add(now *place.Snapshot, additions []Addition) error {

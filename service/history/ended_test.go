@@ -5,7 +5,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/topoplace/topoplace/service/api"
 	"github.com/topoplace/topoplace/service/history"
+	"github.com/topoplace/topoplace/service/journal"
+	"github.com/topoplace/topoplace/service/ledger"
 	. "github.com/topoplace/topoplace/service/ledger/ledgertest"
 )
 
@@ -40,4 +43,18 @@ func TestEndedReservationsOutlastTheWindowOfRecentOnes(t *testing.T) {
 	r.Run("node a1\nreserve old | cpu=1\nrelease old" + strings.Repeat("\nupdate a1 | label=rack:b\nupdate a1 | label=rack:c", 2050))
 	Equal(t, "the recent ones", names(Must(r.ListReservations(r.Ctx, history.ReservationFilter{IncludeEnded: true}, history.PageRequest{}))), "[]")
 	Equal(t, "all that are kept", endedPages(r, history.ReservationFilter{}, time.Time{}, 0, ""), "[old]")
+}
+
+func TestAListOfEndedReservationsSaysWhereHistoryStarts(t *testing.T) {
+	r := NewWith(t, api.BackendOptions{Ledger: ledger.Options{Options: journal.Options{Events: journal.Retention{Bytes: 32 << 10}}}})
+	r.Run("node a1 a2\nreserve old | cpu=1\nrelease old")
+	r.Churn(320)
+	since := time.Now()
+	r.Options.Ledger.Events.Bytes = 0 // Nothing more is dropped while the test reads.
+	r.Run("restart\nreserve new | cpu=1\nrelease new")
+	all := Must(r.ListWithEnded(r.Ctx, history.ReservationFilter{}, time.Time{}, history.PageRequest{}))
+	Equal(t, "has old, ends in new, and says that it is not whole",
+		[3]bool{strings.Contains(names(all), "old"), strings.HasSuffix(names(all), "new]"), !all.KeptSince.IsZero()}, [3]bool{false, true, true})
+	recent := Must(r.ListWithEnded(r.Ctx, history.ReservationFilter{}, since, history.PageRequest{}))
+	Equal(t, "a list of what is kept is whole", recent.KeptSince.IsZero(), true)
 }
