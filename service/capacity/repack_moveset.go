@@ -40,8 +40,9 @@ type candidateKey struct {
 // mayMove leaves alone holds and pods that are ending: both are about to change anyway.
 func mayMove(m *fleet.Member) bool { return !m.Workload.Unmovable && !m.Held && !m.Terminating }
 
+// movable never has ordinary work move for reclaimable work.
 func (p *planner) movable(m *fleet.Member) bool {
-	return mayMove(m) && !p.fixed[m] && !slices.Contains(p.displaced, m)
+	return mayMove(m) && (m.Shape().Reclaimable || !p.Workload.Reclaimable()) && !p.fixed[m] && !slices.Contains(p.displaced, m)
 }
 
 // fix keeps a member where it is for the rest of the search.

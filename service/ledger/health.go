@@ -22,6 +22,8 @@ type nodeTimers struct {
 	silence, toleration timer
 	// measurement fires when the measured use is no longer fresh.
 	measurement timer
+	// startedAt gives the time at which each member began to run, for those that did so while the node was measured.
+	startedAt map[memberID]time.Time
 	// taintedAt gives the time at which each NoExecute taint was first seen.
 	taintedAt map[fleet.Taint]time.Duration
 }

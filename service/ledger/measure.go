@@ -55,9 +55,40 @@ func (t *Txn) measurementOf(n *fleet.NodeState, use MeasuredUse) (*fleet.Measure
 	}
 	covered := slices.DeleteFunc(slices.Clone(n.Members), func(member *fleet.Member) bool {
 		r := t.Reservation(member.Owner)
-		return member.Held || member.Nominated() || t.Now.Sub(cmp.Or(r.Started, r.Created)) < use.Window
+		started := cmp.Or(t.nodeTimers[n.Name].startedAt[idOf(member)], r.Started, r.Created)
+		return member.Held || member.Nominated() || t.Now.Sub(started) < use.Window
 	})
 	return m.Cover(n.Node, covered, +1), nil
+}
+
+// memberID names a member through all its versions.
+type memberID struct {
+	owner        fleet.Key
+	group, index int
+}
+
+func idOf(m *fleet.Member) memberID { return memberID{m.Owner, m.Group, m.Index} }
+
+// followMeasured notes which members begin to run on a measured node, since a resize or a repair adds
+// young members to an old reservation. It returns the node with a measurement that no longer covers those that leave.
+func (t *Txn) followMeasured(n *fleet.NodeState, moves []move, leaving []*fleet.Member) *fleet.NodeState {
+	timers := t.nodeTimers[n.Name]
+	if timers.startedAt == nil {
+		timers.startedAt = map[memberID]time.Time{}
+	}
+	for _, m := range leaving {
+		delete(timers.startedAt, idOf(m))
+	}
+	for _, m := range moves {
+		if m.next != nil && (m.old == nil || m.old.Held) {
+			timers.startedAt[idOf(m.next)] = t.Now
+		}
+	}
+	if len(leaving) == 0 {
+		return n
+	}
+	// Otherwise what they left idle would be credited to the next to arrive.
+	return n.WithMeasurement(n.Measured.Cover(n.Node, leaving, -1))
 }
 
 // differsNotably reports whether a measurement covers other work than the node's last, or has moved by a hundredth of
@@ -92,6 +123,9 @@ func (t *Txn) awaitsMeasurement(n *fleet.NodeState) bool {
 }
 
 func (t *Txn) setMeasurement(node string, m *fleet.Measurement) {
+	if m == nil {
+		t.nodeTimers[node].startedAt = nil
+	}
 	t.putNodeState(t.Node(node).WithMeasurement(m))
 	t.snapshot = nil
 }

@@ -65,9 +65,8 @@ func (t *Txn) moveOnNode(node string, moves []move) {
 	if n == nil {
 		t.setNodeless(node, slices.Concat(without(t.nodeless[node], slices.Concat(leaving, swappedOut)...), swappedIn, arriving))
 	} else {
-		if n.Measured != nil && len(leaving) > 0 {
-			// Otherwise what they left idle would be credited to the next to arrive.
-			n = n.WithMeasurement(n.Measured.Cover(n.Node, leaving, -1))
+		if n.Measured != nil {
+			n = t.followMeasured(n, moves, leaving)
 		}
 		t.putNodeState(fit.Add(fit.ReplaceAll(fit.Remove(n, leaving...), swappedOut, swappedIn), arriving...))
 	}

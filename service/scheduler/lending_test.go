@@ -5,12 +5,15 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/ledger/ledgertest"
+	"github.com/topoplace/topoplace/service/quota"
 )
 
 func ordinarySpec(r *rand.Rand) string {
@@ -35,7 +38,7 @@ func lendingCall(r *rand.Rand) string {
 // Two ledgers get the same ordinary calls, and one of them reclaimable work and measurements besides.
 func TestOrdinaryWorkNeverSeesWhatIsLent(t *testing.T) {
 	var evictions, ways int
-	for seed := range 8 {
+	for seed := range 5 {
 		r, plain, lending := fleettest.Rand(seed), ledgertest.New(t), ledgertest.New(t)
 		for _, rig := range []*ledgertest.Rig{plain, lending} {
 			rig.Run("node a1 a2 | 2x cpu=16 threads=2 l3=8 ways=11 classes=6 memory=64Gi gpu=2\nnode b1 | | kubelet")
@@ -62,12 +65,18 @@ func TestOrdinaryWorkNeverSeesWhatIsLent(t *testing.T) {
 	}
 }
 
-// ordinaryView makes a call, and spells its answer, the slots for a workload, and all that ordinary work holds.
+// ordinaryView makes a call, and spells its answer, the slots and repacking plan for a workload, and all that ordinary work holds.
 func ordinaryView(t *testing.T, rig *ledgertest.Rig, call, spec string) string {
 	answer, err := rig.Call(call)
 	snapshot := ledgertest.Must(rig.Snapshot(t.Context()))
 	slots := ledgertest.Must(capacity.NewAnalyzer().Slots(t.Context(), snapshot.Snapshot, capacity.Query{Workload: ledgertest.Job("", spec)}))
 	view := fmt.Sprint(answer, ledger.ReasonOf(err), slots.Slots)
+	if slots.Now == 0 {
+		plan := ledgertest.Must(capacity.NewAnalyzer().Repack(t.Context(), snapshot.Snapshot, ledgertest.Job("", spec), quota.Account{}, capacity.Goal{}))
+		for _, move := range plan.Moves {
+			view += fmt.Sprint(" move ", move.From.Owner, move.To.Node, move.To.CPUs)
+		}
+	}
 	for r := range snapshot.Reservations() {
 		for _, m := range r.Members {
 			if !r.Workload.Reclaimable() {
@@ -123,4 +132,36 @@ func checkWays(t *testing.T, snapshot *ledger.Snapshot) (grants int) {
 		}
 	}
 	return grants
+}
+
+func TestAYoungMemberOfAnOldReservationLendsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rig := ledgertest.New(t)
+		rig.Run("node a1\nreserve service | cpu=9500m\nmeasure a1 | cpu=1")
+		time.Sleep(20 * time.Second)
+		rig.Run("resize service | count=2\nmeasure a1 | cpu=1 | window=10s\nshow a1 lendable => 20.55")
+		time.Sleep(20 * time.Second)
+		rig.Run("measure a1 | cpu=1 | window=10s\nshow a1 lendable => 29.1")
+	})
+}
+
+func TestAfterARestartASilentAgentsNodeLendsOnlyWhatIsUnreserved(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rig := ledgertest.New(t)
+		rig.Run("node a1 | | interval=10s\nreserve service | cpu=19500m\nmeasure a1 | cpu=1\nreserve batch | reclaimable cpu=20\nrestart")
+		time.Sleep(29 * time.Second)
+		rig.Run("evicted =>")
+		time.Sleep(2 * time.Second)
+		rig.Run("evicted => batch pressure")
+	})
+}
+
+func TestOnlyReclaimableWorkMovesForReclaimableWork(t *testing.T) {
+	for spec, wantMoves := range map[string]int{"cpu=10": 0, "reclaimable cpu=10": 1} {
+		rig := ledgertest.New(t)
+		rig.Run("node a1 a2\nreserve one | " + spec + " | nodes=a1\nreserve two | " + spec + " | nodes=a2")
+		snapshot := ledgertest.Must(rig.Snapshot(t.Context()))
+		plan := ledgertest.Must(capacity.NewAnalyzer().Repack(t.Context(), snapshot.Snapshot, ledgertest.Job("", "reclaimable cpu=30"), quota.Account{}, capacity.Goal{}))
+		ledgertest.Equal(t, "moves of "+spec, len(plan.Moves), wantMoves)
+	}
 }

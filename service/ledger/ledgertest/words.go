@@ -39,6 +39,10 @@ func Job(namespace, spec string) *fleet.Workload {
 		for word := range strings.FieldsSeq(words) {
 			readGroupWord(w, g, word)
 		}
+		// Only a container can have a port.
+		if len(g.Containers) > 0 {
+			g.Containers[0].Resources, g.Resources = &pb.ResourceRequirements{Limits: g.Resources}, nil
+		}
 		w.Groups = append(w.Groups, g)
 	}
 	return Must(convert.Workload(namespace, w))
@@ -62,6 +66,8 @@ func readGroupWord(w *pb.Workload, g *pb.Group, word string) {
 		g.Alignment = value
 	case "wholeCores":
 		g.WholeCores = true
+	case "port":
+		g.Containers = []*pb.Container{{Ports: []*pb.ContainerPort{{HostPort: number(value)}}}}
 	case "ways":
 		g.CacheWays = number(value)
 	case "reclaimable":
