@@ -73,7 +73,7 @@ func busyFleet(b *testing.B) site {
 		_, err := s.ledger.Release(b.Context(), tester, ledger.Ref{Key: job(5 * i)})
 		return err
 	})
-	large := tryForm{count: "1024", gpu: "8", cpu: "64"}
+	large := tryForm{count: "512", gpu: "8", cpu: "64"}
 	s.must(reserve(keyOf("waiter"), large, true))
 	inParallel(2000, func(i int) error { return reserve(keyOf(fmt.Sprint("behind-", i)), large, true) })
 	return s

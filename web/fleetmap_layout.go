@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/capacity"
 )
 
@@ -28,6 +29,8 @@ const (
 type mapLayout struct {
 	zones                    []mapZone
 	named, longNames, folded bool
+	// abbreviated gives what is shown of a node's name.
+	abbreviated func(string) string
 	// unusedLevel is the narrowest topology label, where no node has any of them.
 	unusedLevel string
 }
@@ -51,7 +54,11 @@ func layOutMap(nodes []*capacity.NodeUse, siteLevels []string, here address) map
 	if len(nodes) == 0 {
 		return layout
 	}
-	layout.longNames = slices.ContainsFunc(nodes, func(n *capacity.NodeUse) bool { return len(n.Node.Name) > longName })
+	if layout.named {
+		names := convert.Map(nodes, func(n *capacity.NodeUse) string { return n.Node.Name })
+		layout.abbreviated = abbreviator(names)
+		layout.longNames = slices.ContainsFunc(names, func(name string) bool { return len(layout.abbreviated(name)) > longName })
+	}
 	// The two narrowest levels in use are drawn, whatever a site calls them.
 	levels := levelsInUse(siteLevels, nodes)
 	if len(levels) == 0 && len(siteLevels) > 0 {

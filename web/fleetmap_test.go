@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 	"github.com/topoplace/topoplace/service/ledger"
@@ -78,5 +79,22 @@ func TestLargeMapsFold(t *testing.T) {
 				here = addressOf(next)
 			}
 		})
+	}
+}
+
+func TestLongNamesLoseOnlyWhatTheyShare(t *testing.T) {
+	for names, want := range map[string]string{
+		"n1 n2":                      "n1 n2",
+		"gke-production-pool-a-0001": "gke-production-pool-a-0001",
+		"gke-production-pool-a-0001 gke-production-pool-b-0001":        "…-a-0001 …-b-0001",
+		"gke-production-pool-a gke-production-pool-a-2":                "…-a …-a-2",
+		"gke-production-pool- gke-production-pool-a":                   "…-pool- …-pool-a",
+		"ip-10-0-1.eu.compute.internal ip-10-0-22.eu.compute.internal": "…-1… …-22…",
+		"a-very-long-name-indeed other":                                "a-very-long-name-indeed other",
+	} {
+		list := strings.Fields(names)
+		if got := strings.Join(convert.Map(list, abbreviator(list)), " "); got != want {
+			t.Errorf("%s: got %s, want %s", names, got, want)
+		}
 	}
 }

@@ -5,12 +5,14 @@ import (
 	"context"
 	"math"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
+	"github.com/topoplace/topoplace/service/place"
 	"github.com/topoplace/topoplace/service/queue"
 )
 
@@ -117,12 +119,46 @@ func (w waiter) positionWords() string {
 	return "number " + number(w.Position) + " in line"
 }
 
+// explained reports whether the solver's last refusal bears on the cause.
+func (w waiter) explained() bool {
+	return w.NoFit != nil && (w.Cause == queue.CauseNoRoom || w.Cause == queue.CauseTooLarge)
+}
+
+// whyWords gives the cause, and the gist of the last refusal.
+func (w waiter) whyWords() string {
+	cause := sentence(queue.Standing{Cause: w.Cause}.Text(nil))
+	if !w.explained() {
+		return cause
+	}
+	var gist []string
+	if d := w.NoFit.Domain; d != nil {
+		gist = append(gist, "the best "+path.Base(d.TopologyKey)+" had room for "+number(d.Room)+" of "+counted(d.Need, "member"))
+	} else if w.NoFit.Wanted > 1 {
+		gist = append(gist, number(w.NoFit.Fitting)+" of "+counted(w.NoFit.Wanted, "member")+" fitted")
+	}
+	// The nodes that it does not ask for say nothing of why it waits.
+	causes := slices.DeleteFunc(slices.Clone(w.NoFit.Causes), func(c place.CauseCount) bool {
+		return c.Cause == fleet.CauseNodeAffinity || c.Cause == fleet.CauseNodeName || c.Cause == fleet.CauseDomain
+	})
+	for _, c := range causes[:min(len(causes), 2)] {
+		gist = append(gist, counted(c.Nodes, "node")+" "+c.Phrase())
+	}
+	if gist == nil {
+		return cause
+	}
+	return cause + " When last tried: " + strings.Join(gist, "; ") + "."
+}
+
+func (w waiter) timeWords() string {
+	return "It has waited " + span(time.Since(w.Created)) + ". " + w.startWords()
+}
+
 // startWords says until when it waits.
 func (w waiter) startWords() string {
 	if w.Start.IsZero() {
 		return "No start can be estimated from time limits."
 	}
-	return "By time limits it starts " + dueWords(w.Start) + " at the latest, at " + minuteStamp(w.Start) + "."
+	return "Time limits put its start at " + minuteStamp(w.Start) + ", " + dueWords(w.Start) + "."
 }
 
 // requestWords gives "By ann · priority 5 · runs for 8 h".

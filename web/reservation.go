@@ -18,8 +18,8 @@ import (
 
 const (
 	eventsPerPage = 50
-	// mostNodesSpread bounds the nodes that the picture of a gang names.
-	mostNodesSpread = 256
+	// The picture of a gang on more than mostNodesOpen nodes starts with its domains closed, and that of one on more than mostNodesSpread names no node.
+	mostNodesOpen, mostNodesSpread = 32, 1024
 )
 
 type reservationDetail struct {
@@ -45,12 +45,15 @@ type memberList struct {
 	snap  *ledger.Snapshot
 	// nodeURL leads to a node as the members have it.
 	nodeURL func(node string) string
+	// nodes are in order, and abbreviated gives what the picture shows of their names.
+	nodes       []string
+	abbreviated func(string) string
 }
 
 // domainSpread is the members in one domain of the narrowest level.
 type domainSpread struct {
 	name    string
-	members int
+	members []*fleet.Member
 	// byNode is nil for a gang too large to name its nodes.
 	byNode map[string][]*fleet.Member
 }
@@ -112,14 +115,16 @@ func newMemberList(members []*fleet.Member, snap *ledger.Snapshot, here address,
 		}
 	}
 	list.shown, list.pager = pageOf(members, here, "page")
-	named := len(nodesOf(members)) <= mostNodesSpread
+	list.nodes = nodesOf(members)
+	list.abbreviated = abbreviator(list.nodes)
+	named := len(list.nodes) <= mostNodesSpread
 	domains := map[string]*domainSpread{}
 	for _, m := range members {
 		name := domainWords(snap.Snapshot.Node(m.Node), snap.Levels)
 		if domains[name] == nil {
 			domains[name] = &domainSpread{name: name, byNode: map[string][]*fleet.Member{}}
 		}
-		domains[name].members++
+		domains[name].members = append(domains[name].members, m)
 		if named {
 			domains[name].byNode[m.Node] = append(domains[name].byNode[m.Node], m)
 		}
@@ -128,6 +133,41 @@ func newMemberList(members []*fleet.Member, snap *ledger.Snapshot, here address,
 		list.domains = append(list.domains, *domains[name])
 	}
 	return list
+}
+
+// rankRun is members of consecutive ranks and the same state.
+type rankRun struct {
+	text     string
+	degraded bool
+}
+
+// rankRuns gives "#0–7" for eight members.
+func rankRuns(members []*fleet.Member) (runs []rankRun) {
+	follows := func(a, b *fleet.Member) bool {
+		return a.Group == b.Group && a.Index+1 == b.Index && (len(a.Degraded) > 0) == (len(b.Degraded) > 0)
+	}
+	for len(members) > 0 {
+		count := 1
+		for count < len(members) && follows(members[count-1], members[count]) {
+			count++
+		}
+		runs = append(runs, rankRun{cmp.Or(rankWords(members[0], members[count-1]), "#0"), len(members[0].Degraded) > 0})
+		members = members[count:]
+	}
+	return runs
+}
+
+// summary gives "256 members: #0–255", or only their number where the ranks are scattered.
+func (d domainSpread) summary() string {
+	words := counted(len(d.members), "member")
+	if runs := rankRuns(d.members); len(runs) == 1 {
+		words += ": " + runs[0].text
+	}
+	return words
+}
+
+func (d domainSpread) degraded() bool {
+	return slices.ContainsFunc(d.members, func(m *fleet.Member) bool { return len(m.Degraded) > 0 })
 }
 
 // label returns the value of a label on a member's node, if that is still in the fleet.

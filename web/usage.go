@@ -122,6 +122,11 @@ func (d *Dashboard) usageChart(ctx context.Context, here address, resource strin
 		}
 	}
 	c.top = roundedUp(c.top)
+	// The days before any use would only squeeze the others.
+	const leastDays = 7
+	for len(c.days) > leastDays && c.days[0].sum == 0 {
+		c.days = c.days[1:]
+	}
 	return c, nil
 }
 
@@ -146,9 +151,7 @@ func (c *usageChart) chooseSeries() map[string]int {
 
 // roundedUp returns the next number that an axis can show with its half.
 func roundedUp(value float64) float64 {
-	if value <= 0 {
-		return 1
-	}
+	value = max(value, 0.2)
 	magnitude := math.Pow(10, math.Floor(math.Log10(value)))
 	steps := []float64{1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10, 12}
 	return magnitude * steps[slices.IndexFunc(steps, func(step float64) bool { return step*magnitude >= value })]
@@ -181,13 +184,15 @@ func (c usageChart) dayTitle(day usageDay) string {
 	return strings.Join(lines, "\n")
 }
 
-// hoursText keeps two digits of a small figure, so that a short job does not read as nothing.
+// hoursText does not let a short job read as nothing.
 func hoursText(hours float64) string {
-	if hours >= 10 {
+	switch {
+	case hours >= 10:
 		return number(int64(math.Round(hours)))
+	case hours > 0 && hours < 0.005:
+		return "<0.01"
 	}
-	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(hours, 'g', 2, 64), 64) // It reads what was just written.
-	return strconv.FormatFloat(rounded, 'f', -1, 64)
+	return strconv.FormatFloat(math.Round(100*hours)/100, 'f', -1, 64)
 }
 
 func dayWords(day usage.Day) string { return day.Start().Format("2 Jan 2006") }

@@ -197,12 +197,19 @@ func describeWorkload(w *fleet.Workload) string {
 }
 
 // memberName tells a member from the others of its reservation. It is empty for the only one.
-func memberName(m *fleet.Member) string {
+func memberName(m *fleet.Member) string { return rankWords(m, m) }
+
+// rankWords names the members of one group from the first to the last.
+func rankWords(first, last *fleet.Member) string {
+	ranks := strconv.Itoa(first.Index)
+	if last != first {
+		ranks += "–" + strconv.Itoa(last.Index)
+	}
 	switch {
-	case len(m.Workload.Groups) > 1:
-		return fmt.Sprintf("%s[%d]", m.Spec().Name, m.Index)
-	case m.Spec().Count > 1:
-		return fmt.Sprintf("#%d", m.Index)
+	case len(first.Workload.Groups) > 1:
+		return first.Spec().Name + "[" + ranks + "]"
+	case first.Spec().Count > 1:
+		return "#" + ranks
 	}
 	return ""
 }
@@ -275,6 +282,11 @@ func title(resource string) string {
 	return resource
 }
 
+// pluralTitle gives "GPUs" or "Memory".
+func pluralTitle(resource string) string {
+	return title(resource) + strings.TrimPrefix(resourceNoun(resource), resourceName(resource))
+}
+
 func sentence(text string) string { return capitalized(strings.TrimSuffix(text, ".")) + "." }
 
 // span gives a duration in its largest unit.
@@ -296,6 +308,37 @@ func minuteStamp(t time.Time) string { return t.UTC().Format("2 Jan 15:04 UTC") 
 
 // dueWords gives "in 5 min".
 func dueWords(t time.Time) string { return "in " + span(time.Until(t)) }
+
+// abbreviator leaves out the words that some long names all start and end with, so that what tells them apart stands out.
+func abbreviator(names []string) func(name string) string {
+	if len(names) < 2 || !slices.ContainsFunc(names, func(name string) bool { return len(name) > longName }) {
+		return func(name string) string { return name }
+	}
+	start, end := names[0], names[0]
+	for _, name := range names {
+		for !strings.HasPrefix(name, start) || len(start) == len(name) {
+			start = start[:strings.LastIndexAny(start[:len(start)-1], "-._")+1]
+		}
+	}
+	end = end[len(start):]
+	for _, name := range names {
+		// Only whole labels of a domain name are left out at the end.
+		for end != "" && (end[0] != '.' || !strings.HasSuffix(name[len(start)+1:], end)) {
+			end = end[1:]
+		}
+	}
+	// An ellipsis takes the room of a few letters.
+	const leastGain = 4
+	return func(name string) string {
+		if len(end) > leastGain {
+			name = strings.TrimSuffix(name, end) + "…"
+		}
+		if len(start) > leastGain {
+			name = "…" + name[len(start)-1:]
+		}
+		return name
+	}
+}
 
 // shortened keeps the end of a long id, which is where ids differ.
 func shortened(id string, most int) string {

@@ -61,11 +61,13 @@ func TestALargeGangIsReadableAndItsHistoryPaged(t *testing.T) {
 		b.ok(b.server.Client.Resize(b.ctx, &pb.ResizeRequest{Name: "gang", Counts: map[string]int32{"0": int32(127 + i%2)}}))
 	}
 	b.open("/reservations/default/gang")
-	b.await(`document.querySelectorAll(".member").length == 128 && [...document.querySelectorAll(".member")].every((el) => el.scrollWidth <= el.clientWidth)`)
+	b.await(`[...document.querySelectorAll(".member")].map((el) => el.scrollWidth <= el.clientWidth && el.innerText).join() == "#0–127"`)
 	b.seeIn("[data-key=Members] table", "Rack", "r7")
 	b.seeIn("[data-key=History]", "Resized", "!Reserved")
 	b.click("[data-key=History] a[rel=next]")
 	b.seeIn("[data-key=History]", "Reserved")
+	b.open("/reservations/default/gang?page=3")
+	b.seeRow("[data-key=Members] tr", "#100|n1|r7")
 }
 
 func TestSearchTakesNamesAsThePagesPrintThem(t *testing.T) {

@@ -40,8 +40,8 @@ func TestFromTheBannerAlongTheLineToAnEarmark(t *testing.T) {
 
 	b.click(".notice.waits a")
 	b.see("Number 2 in line", "Room is kept for 4 members on 4 nodes", "!0 members", "!CPU ids")
-	b.seeRow(`[data-key^="Work on"] tr`, "students/homework-1 Backfill")
-	b.seeRow(`[data-key^="Work on"] tr`, "vision/sweep-3 In its place")
+	b.seeRow(`[data-key^="Work on"] tr`, "students/homework-1Backfill")
+	b.seeRow(`[data-key^="Work on"] tr`, "vision/sweep-3In its place")
 
 	// The open page follows the waiter into its place.
 	for namespace, names := range map[string][]string{"vision": {"sweep-1", "sweep-2", "sweep-3", "sweep-4", "sweep-5"}, "students": {"homework-1", "homework-2"}} {
