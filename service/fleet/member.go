@@ -27,7 +27,7 @@ type Member struct {
 	Node         string
 	Allocation
 
-	// Held is set while the reservation is a hold, and so is not yet running.
+	// Held is set until it runs: while the reservation is a hold, or while it awaits a pod of its gang.
 	Held bool
 	// Terminating is set on a pod whose deletion has begun. It still holds its
 	// resources, but spread constraints no longer count it.

@@ -33,6 +33,14 @@ type NodeRules struct {
 	Required    []NodeTerm
 	Preferred   []WeightedNodeTerm
 	Tolerations []Toleration
+	// InCluster keeps to the nodes of the live cluster, and NeedsAgent to those of them where an agent chooses or observes.
+	InCluster, NeedsAgent bool
+}
+
+// Reaches reports whether the node meets InCluster and NeedsAgent.
+func (r *NodeRules) Reaches(n *Node) bool {
+	return !r.InCluster || n.Cluster != nil && n.Cluster.Manager == ManagerKubernetes &&
+		(!r.NeedsAgent || n.Steerable || n.Kubelet != nil && n.Report.Observes)
 }
 
 // Selects reports whether the node passes nodeSelector and required node affinity.
@@ -66,6 +74,8 @@ func (r *NodeRules) Untolerated(n *Node) (Taint, bool) {
 // Key is equal for rules that admit and prefer the same nodes.
 func (r *NodeRules) Key() string {
 	k := make(Identity, 0, 64)
+	k.Bool(r.InCluster)
+	k.Bool(r.NeedsAgent)
 	term := func(t NodeTerm) {
 		k.Selector(t.Labels)
 		k.Selector(Selector{Requirements: t.Names})

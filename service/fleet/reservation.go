@@ -60,7 +60,20 @@ type Reservation struct {
 	Waiting *WaitingRequest
 	// Eviction is set while the owner is asked to release it.
 	Eviction *Eviction
+	// Steered is set where it stands for pods of our own scheduler, whose evictions the server carries out.
+	Steered *Steered
 }
+
+// Steered names the pods of a live cluster that a reservation is for.
+type Steered struct {
+	// ID is the pod's UID, or what tells a gang from others of its name.
+	ID string
+	// Gang is set where the members outlive their pods. Each is Held while it has no pod that is bound.
+	Gang bool
+}
+
+// IsPodGang reports whether the reservation stands for a gang of a live cluster.
+func (r *Reservation) IsPodGang() bool { return r.Steered != nil && r.Steered.Gang }
 
 // Live reports whether the reservation still has its name, and any places that it was granted.
 func (r *Reservation) Live() bool { return r.State == Waiting || r.State == Held || r.State == Active }

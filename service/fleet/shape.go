@@ -1,5 +1,7 @@
 package fleet
 
+import "slices"
+
 // Alignment says how close together a member's CPUs, memory and devices must be.
 type Alignment string
 
@@ -204,6 +206,11 @@ func (s *Shape) ExclusiveCPUsOf(c *Container) int {
 // NUMA nodes. Otherwise they count only against the node's totals, or are lent.
 func (s *Shape) Pinned() bool {
 	return s.ExclusiveCPUs > 0 || s.Alignment.Strict() && !s.Reclaimable || s.MemoryKind != ""
+}
+
+// NeedsOwnHardware reports whether the shape asks for exclusive CPUs or for devices.
+func (s *Shape) NeedsOwnHardware() bool {
+	return s.ExclusiveCPUs > 0 || slices.ContainsFunc(s.Peak, func(a Amount) bool { return IsExtended(a.Resource) })
 }
 
 // NamesHardware reports whether the shape asks more of its CPUs, memory or devices than amounts and an alignment.

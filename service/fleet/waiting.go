@@ -25,6 +25,8 @@ const (
 	EvictionOverdue EvictionReason = "overdue"
 	// EvictionPressure says that a node can no longer lend what reclaimable work has.
 	EvictionPressure EvictionReason = "pressure"
+	// EvictionIncomplete is for a gang of pods of which only some could be bound.
+	EvictionIncomplete EvictionReason = "incomplete"
 )
 
 // Eviction asks a reservation's owner to release it. It frees nothing by itself.

@@ -40,6 +40,9 @@ func encodeReservation(r *fleet.Reservation, members []*fleet.Member, withDetail
 	if w := r.Waiting; w != nil {
 		out.Waiting = &stored.Waiting{Preempt: w.Preempt, Nodes: w.Nodes, Earmark: convert.Map(w.Earmark, encodeMember)}
 	}
+	if s := r.Steered; s != nil {
+		out.Steered = &stored.Steered{Id: s.ID, Gang: s.Gang}
+	}
 	if e := r.Eviction; e != nil {
 		out.Eviction = &stored.Eviction{Reason: string(e.Reason), ForNamespace: e.For.Namespace, ForName: e.For.Name, ForUid: e.ForUID, Since: nanos(e.Since)}
 	}
@@ -106,6 +109,9 @@ func decodeReservation(in, otherStored *stored.Reservation, other *fleet.Reserva
 		TTL: time.Duration(in.GetTtl()), Expires: timeFrom(in.GetExpires()), Labels: in.GetLabels(), Annotations: in.GetAnnotations(),
 		ByUser: in.GetByUser(), TimeLimit: time.Duration(in.GetTimeLimit()), Started: timeFrom(in.GetStarted()), ConfirmBy: timeFrom(in.GetConfirmBy()),
 		Eviction: decodeEviction(in.GetEviction()),
+	}
+	if s := in.GetSteered(); s != nil {
+		r.Steered = &fleet.Steered{ID: s.GetId(), Gang: s.GetGang()}
 	}
 	if !isWhole(in) && other == nil {
 		return nil, damaged("reservation %s at revision %d is only a part of one", r.Key, r.Revision)

@@ -25,7 +25,7 @@ func (l *Ledger) Confirm(ctx context.Context, by Caller, ref Ref) (*fleet.Reserv
 func (l *Ledger) Renew(ctx context.Context, by Caller, ref Ref, ttl time.Duration) (*fleet.Reservation, error) {
 	return l.changeLive(ctx, by, ref, func(t *Txn, r *fleet.Reservation) (*fleet.Reservation, error) {
 		switch {
-		case r.TTL == 0:
+		case !mustBeRenewed(r):
 			return r, nil
 		case ttl == 0 || ttl == r.TTL:
 			return t.extendHold(r), nil
@@ -37,10 +37,15 @@ func (l *Ledger) Renew(ctx context.Context, by Caller, ref Ref, ttl time.Duratio
 	})
 }
 
+// mustBeRenewed leaves out pods in the line, which wait for as long as they exist.
+func mustBeRenewed(r *fleet.Reservation) bool {
+	return r.TTL > 0 && (r.State != fleet.Waiting || r.Steered == nil)
+}
+
 // timeHold starts or stops the timer of a reservation that is being saved.
 func (t *Txn) timeHold(old, next *fleet.Reservation) {
 	switch running := t.holdTimers[next.Key]; {
-	case next.Live() && next.TTL > 0:
+	case next.Live() && mustBeRenewed(next):
 		if old == nil || old.TTL != next.TTL || old.State != next.State {
 			t.startHold(next)
 		}

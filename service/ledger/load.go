@@ -116,7 +116,7 @@ func (s *State) startTimers() {
 	s.start = time.Now()
 	t := &Txn{State: s, Now: s.start}
 	for _, r := range slices.AppendSeq(slices.Collect(s.Reservations()), s.Waiters()) {
-		if r.TTL > 0 {
+		if mustBeRenewed(r) {
 			t.extendHold(r)
 		}
 		t.timeLimit(r)

@@ -147,8 +147,8 @@ func (e evictionRule) missedDeadline(r *fleet.Reservation) bool {
 
 // reason returns why a reservation may be asked to leave, or nothing.
 func (e evictionRule) reason(r *fleet.Reservation) fleet.EvictionReason {
-	// Nobody would act on an eviction of a pod that a cluster or an import has told of.
-	if r.Manager == fleet.ManagerKubernetes || r.Manager == fleet.ManagerKubelet || strings.HasPrefix(r.Manager, fleet.ManagerImport) {
+	// Nobody would act on an eviction of another scheduler's pod, or of one that an agent or an import has told of.
+	if r.Manager == fleet.ManagerKubernetes && r.Steered == nil || r.Manager == fleet.ManagerKubelet || strings.HasPrefix(r.Manager, fleet.ManagerImport) {
 		return ""
 	}
 	foreign := r.Namespace != e.waiter.Namespace

@@ -181,6 +181,9 @@ func (s *Status) bind(ahead []Claim, creator string, end time.Time) (b Binding) 
 	return b
 }
 
+// Shown returns a node as the request must see it, with the room that is kept for others taken.
+func (b Binding) Shown(n *fleet.NodeState) *fleet.NodeState { return earmarked(n, b.Earmarks) }
+
 // ConfirmBy returns the last moment at which work with a time limit may start on
 // some places without delaying an earmark that it backfills. It is zero if there is none on those nodes.
 func (b Binding) ConfirmBy(members []*fleet.Member, timeLimit time.Duration) (latest time.Time) {

@@ -37,7 +37,8 @@ type ReserveRequest struct {
 	Replace []ledger.Ref
 	Manager string
 	// Pod is the pod that a workload of one member stands for, if any.
-	Pod *fleet.Pod
+	Pod     *fleet.Pod
+	Steered *fleet.Steered
 
 	// Wait joins the line where there is no room or quota now, and Preempt then has work of lower priority asked to leave.
 	Wait, Preempt bool
@@ -51,6 +52,7 @@ type ReserveRequest struct {
 func (r *ReserveRequest) reservation() *fleet.Reservation {
 	return &fleet.Reservation{
 		Key: r.Key, Workload: r.Workload, Labels: r.Labels, Annotations: r.Annotations, Manager: r.Manager, TTL: r.TTL, TimeLimit: r.TimeLimit, ByUser: r.ByUser,
+		Steered: r.Steered,
 	}
 }
 

@@ -31,6 +31,8 @@ type ResizeRequest struct {
 	ReplaceNodes    []string
 	ReplaceDegraded bool
 	RequestID       string
+	// Nodes limits where new members go. Empty is every node.
+	Nodes []string
 }
 
 // Resize drops, adds or replaces members in one commit, and moves no other. If
@@ -104,7 +106,7 @@ func (r *resizeTask) solve(ctx context.Context, s *solver, line *queue.Status, b
 		growth.End = r.old.End(time.Now())
 	}
 	s.bind(line, growth)
-	return s.Resize(ctx, place.Request{Workload: w, Owner: r.old.Key, Held: r.old.State == fleet.Held, Without: r.nominees, Budget: budget}, change), nil
+	return s.Resize(ctx, place.Request{Workload: w, Owner: r.old.Key, Held: r.old.State == fleet.Held || r.old.IsPodGang(), Nodes: r.ask.Nodes, Without: r.nominees, Budget: budget}, change), nil
 }
 
 type rank struct{ group, index int }

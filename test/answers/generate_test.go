@@ -123,6 +123,7 @@ func (g generator) addHardware(group *pb.Group, requests map[string]string) {
 	group.WholeL3 = g.oneIn(12)
 	group.CpuKind = sometimes(g, 12, g.pick("performance", "efficiency", "isolated"))
 	group.MemoryKind = sometimes(g, 12, g.pick("dram", "expansion"))
+	group.InCluster = sometimes(g, 40, true)
 	group.DeviceMemory = sometimes(g, 10, map[string]string{gpu: g.pick("10Gi", "30Gi")})
 	if requests[gpu] == "" {
 		return

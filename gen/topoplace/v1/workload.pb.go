@@ -179,7 +179,9 @@ type Group struct {
 	// sized by that device's memory attribute. If it requests the resource too, each device or share has at least this much.
 	DeviceMemory map[string]string `protobuf:"bytes,26,rep,name=device_memory,json=deviceMemory,proto3" json:"device_memory,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Ways that the member holds for itself in each L3 cache that its exclusive CPUs lie in. The node needs resctrl.
-	CacheWays     int32 `protobuf:"varint,30,opt,name=cache_ways,json=cacheWays,proto3" json:"cache_ways,omitempty"`
+	CacheWays int32 `protobuf:"varint,30,opt,name=cache_ways,json=cacheWays,proto3" json:"cache_ways,omitempty"`
+	// Keeps to nodes of the Kubernetes cluster that the server follows, and with exclusive CPUs or devices to those that have an agent.
+	InCluster     bool `protobuf:"varint,32,opt,name=in_cluster,json=inCluster,proto3" json:"in_cluster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -401,6 +403,13 @@ func (x *Group) GetCacheWays() int32 {
 		return x.CacheWays
 	}
 	return 0
+}
+
+func (x *Group) GetInCluster() bool {
+	if x != nil {
+		return x.InCluster
+	}
+	return false
 }
 
 // One container.
@@ -872,7 +881,7 @@ const file_topoplace_v1_workload_proto_rawDesc = "" +
 	"\bpriority\x18\x04 \x01(\x05R\bpriority\x12\x1c\n" +
 	"\tunmovable\x18\x05 \x01(\bR\tunmovable\x12+\n" +
 	"\x11preemption_policy\x18\x06 \x01(\tR\x10preemptionPolicy\x12 \n" +
-	"\vreclaimable\x18\a \x01(\bR\vreclaimable\"\xda\r\n" +
+	"\vreclaimable\x18\a \x01(\bR\vreclaimable\"\xf9\r\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
 	"\x05count\x18\x02 \x01(\x05H\x00R\x05count\x88\x01\x01\x12 \n" +
@@ -908,7 +917,9 @@ const file_topoplace_v1_workload_proto_rawDesc = "" +
 	"\x0elinked_devices\x18\x19 \x03(\tR\rlinkedDevices\x12J\n" +
 	"\rdevice_memory\x18\x1a \x03(\v2%.topoplace.v1.Group.DeviceMemoryEntryR\fdeviceMemory\x12\x1d\n" +
 	"\n" +
-	"cache_ways\x18\x1e \x01(\x05R\tcacheWays\x1a<\n" +
+	"cache_ways\x18\x1e \x01(\x05R\tcacheWays\x12\x1d\n" +
+	"\n" +
+	"in_cluster\x18  \x01(\bR\tinCluster\x1a<\n" +
 	"\x0eResourcesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +

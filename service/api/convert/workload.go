@@ -79,9 +79,11 @@ func compile(key workloadKey, normalized *pb.Workload) compiled {
 }
 
 func groupOf(namespace string, g *pb.Group, reclaimable bool) fleet.Group {
+	shape, rules := shapeOf(g, reclaimable), nodeRulesOf(g)
+	rules.InCluster, rules.NeedsAgent = g.GetInCluster(), g.GetInCluster() && shape.NeedsOwnHardware()
 	return fleet.Group{
 		Name: g.GetName(), Count: int(g.GetCount()), MinCount: int(g.GetMinCount()), Labels: g.GetLabels(),
-		Shape: shapeOf(g, reclaimable), NodeRules: nodeRulesOf(g), PodRules: podRulesOf(namespace, g), Within: Map(g.GetWithin(), withinOf),
+		Shape: shape, NodeRules: rules, PodRules: podRulesOf(namespace, g), Within: Map(g.GetWithin(), withinOf),
 		Slices: fleet.Slices{Size: int(g.GetSlices().GetSize()), TopologyKey: g.GetSlices().GetTopologyKey()},
 	}
 }

@@ -28,7 +28,7 @@ func ruleCause(rules *fleet.NodeRules, n *fleet.Node) fleet.Cause {
 		return fleet.CauseTaint
 	case n.Status.Stale:
 		return fleet.CauseStale
-	case n.Unobserved():
+	case n.Unobserved() || !rules.Reaches(n):
 		return fleet.CauseUnobserved
 	}
 	return ""
@@ -58,6 +58,9 @@ func ruleMessage(cause fleet.Cause, rules *fleet.NodeRules, n *fleet.Node) strin
 	case fleet.CauseStale:
 		return "is stale: its agent has stopped reporting"
 	case fleet.CauseUnobserved:
+		if !rules.Reaches(n) {
+			return "is not a node of the cluster with an agent that reports its allocations"
+		}
 		return "has not reported its kubelet's allocations since it booted"
 	}
 	if !rules.Selector.Matches(n.Labels) {

@@ -75,7 +75,9 @@ type Reservation struct {
 	// Set until a request that waits is granted.
 	Waiting *Waiting `protobuf:"bytes,25,opt,name=waiting,proto3" json:"waiting,omitempty"`
 	// Set while its owner is asked to release it.
-	Eviction      *Eviction `protobuf:"bytes,26,opt,name=eviction,proto3" json:"eviction,omitempty"`
+	Eviction *Eviction `protobuf:"bytes,26,opt,name=eviction,proto3" json:"eviction,omitempty"`
+	// Set where it stands for pods of our own scheduler.
+	Steered       *Steered `protobuf:"bytes,32,opt,name=steered,proto3" json:"steered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -292,6 +294,13 @@ func (x *Reservation) GetEviction() *Eviction {
 	return nil
 }
 
+func (x *Reservation) GetSteered() *Steered {
+	if x != nil {
+		return x.Steered
+	}
+	return nil
+}
+
 // What a request that waits has asked for, beside its workload.
 type Waiting struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -356,6 +365,61 @@ func (x *Waiting) GetEarmark() []*Member {
 	return nil
 }
 
+// The pods of a live cluster that a reservation is for.
+type Steered struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The pod's UID, or what tells a gang from others of its name.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Whether it is a gang.
+	Gang          bool `protobuf:"varint,2,opt,name=gang,proto3" json:"gang,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Steered) Reset() {
+	*x = Steered{}
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Steered) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Steered) ProtoMessage() {}
+
+func (x *Steered) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Steered.ProtoReflect.Descriptor instead.
+func (*Steered) Descriptor() ([]byte, []int) {
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Steered) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Steered) GetGang() bool {
+	if x != nil {
+		return x.Gang
+	}
+	return false
+}
+
 // A request that a reservation be released.
 type Eviction struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -375,7 +439,7 @@ type Eviction struct {
 
 func (x *Eviction) Reset() {
 	*x = Eviction{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[2]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -387,7 +451,7 @@ func (x *Eviction) String() string {
 func (*Eviction) ProtoMessage() {}
 
 func (x *Eviction) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[2]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -400,7 +464,7 @@ func (x *Eviction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Eviction.ProtoReflect.Descriptor instead.
 func (*Eviction) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{2}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Eviction) GetReason() string {
@@ -451,7 +515,7 @@ type GroupSize struct {
 
 func (x *GroupSize) Reset() {
 	*x = GroupSize{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[3]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -463,7 +527,7 @@ func (x *GroupSize) String() string {
 func (*GroupSize) ProtoMessage() {}
 
 func (x *GroupSize) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[3]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -476,7 +540,7 @@ func (x *GroupSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupSize.ProtoReflect.Descriptor instead.
 func (*GroupSize) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{3}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *GroupSize) GetCount() int32 {
@@ -508,7 +572,7 @@ type Pod struct {
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[4]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -520,7 +584,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[4]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -533,7 +597,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{4}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Pod) GetName() string {
@@ -606,7 +670,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[5]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -618,7 +682,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[5]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -631,7 +695,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{5}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Member) GetGroup() int32 {
@@ -787,7 +851,7 @@ type CacheGrant struct {
 
 func (x *CacheGrant) Reset() {
 	*x = CacheGrant{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[6]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -799,7 +863,7 @@ func (x *CacheGrant) String() string {
 func (*CacheGrant) ProtoMessage() {}
 
 func (x *CacheGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[6]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -812,7 +876,7 @@ func (x *CacheGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheGrant.ProtoReflect.Descriptor instead.
 func (*CacheGrant) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{6}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *CacheGrant) GetL3() int32 {
@@ -846,7 +910,7 @@ type Reason struct {
 
 func (x *Reason) Reset() {
 	*x = Reason{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[7]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -858,7 +922,7 @@ func (x *Reason) String() string {
 func (*Reason) ProtoMessage() {}
 
 func (x *Reason) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[7]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -871,7 +935,7 @@ func (x *Reason) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reason.ProtoReflect.Descriptor instead.
 func (*Reason) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{7}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Reason) GetCode() string {
@@ -919,7 +983,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[8]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -931,7 +995,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[8]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -944,7 +1008,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{8}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Container) GetName() string {
@@ -988,7 +1052,7 @@ type Booking struct {
 
 func (x *Booking) Reset() {
 	*x = Booking{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[9]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1000,7 +1064,7 @@ func (x *Booking) String() string {
 func (*Booking) ProtoMessage() {}
 
 func (x *Booking) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[9]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1013,7 +1077,7 @@ func (x *Booking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Booking.ProtoReflect.Descriptor instead.
 func (*Booking) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{9}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Booking) GetNuma() int32 {
@@ -1045,7 +1109,7 @@ type Pair struct {
 
 func (x *Pair) Reset() {
 	*x = Pair{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[10]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1057,7 +1121,7 @@ func (x *Pair) String() string {
 func (*Pair) ProtoMessage() {}
 
 func (x *Pair) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[10]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1070,7 +1134,7 @@ func (x *Pair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pair.ProtoReflect.Descriptor instead.
 func (*Pair) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{10}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Pair) GetDevice() *Device {
@@ -1109,7 +1173,7 @@ type Namespace struct {
 
 func (x *Namespace) Reset() {
 	*x = Namespace{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[11]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1121,7 +1185,7 @@ func (x *Namespace) String() string {
 func (*Namespace) ProtoMessage() {}
 
 func (x *Namespace) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[11]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1134,7 +1198,7 @@ func (x *Namespace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Namespace.ProtoReflect.Descriptor instead.
 func (*Namespace) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{11}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Namespace) GetName() string {
@@ -1177,7 +1241,7 @@ type Quota struct {
 
 func (x *Quota) Reset() {
 	*x = Quota{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[12]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1189,7 +1253,7 @@ func (x *Quota) String() string {
 func (*Quota) ProtoMessage() {}
 
 func (x *Quota) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[12]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1202,7 +1266,7 @@ func (x *Quota) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Quota.ProtoReflect.Descriptor instead.
 func (*Quota) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{12}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Quota) GetNamespace() string {
@@ -1255,7 +1319,7 @@ type Demand struct {
 
 func (x *Demand) Reset() {
 	*x = Demand{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[13]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1267,7 +1331,7 @@ func (x *Demand) String() string {
 func (*Demand) ProtoMessage() {}
 
 func (x *Demand) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[13]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1280,7 +1344,7 @@ func (x *Demand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Demand.ProtoReflect.Descriptor instead.
 func (*Demand) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{13}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Demand) GetGrants() int64 {
@@ -1321,7 +1385,7 @@ type Lesson struct {
 
 func (x *Lesson) Reset() {
 	*x = Lesson{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[14]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1333,7 +1397,7 @@ func (x *Lesson) String() string {
 func (*Lesson) ProtoMessage() {}
 
 func (x *Lesson) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[14]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1346,7 +1410,7 @@ func (x *Lesson) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lesson.ProtoReflect.Descriptor instead.
 func (*Lesson) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{14}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Lesson) GetGrants() int64 {
@@ -1396,7 +1460,7 @@ type DemandKind struct {
 
 func (x *DemandKind) Reset() {
 	*x = DemandKind{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[15]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1408,7 +1472,7 @@ func (x *DemandKind) String() string {
 func (*DemandKind) ProtoMessage() {}
 
 func (x *DemandKind) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[15]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1421,7 +1485,7 @@ func (x *DemandKind) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DemandKind.ProtoReflect.Descriptor instead.
 func (*DemandKind) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{15}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DemandKind) GetNamespace() string {
@@ -1463,7 +1527,7 @@ var File_topoplace_stored_v1_reservation_proto protoreflect.FileDescriptor
 
 const file_topoplace_stored_v1_reservation_proto_rawDesc = "" +
 	"\n" +
-	"%topoplace/stored/v1/reservation.proto\x12\x13topoplace.stored.v1\x1a\x1etopoplace/stored/v1/node.proto\"\xa5\b\n" +
+	"%topoplace/stored/v1/reservation.proto\x12\x13topoplace.stored.v1\x1a\x1etopoplace/stored/v1/node.proto\"\xdd\b\n" +
 	"\vReservation\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
@@ -1493,7 +1557,8 @@ const file_topoplace_stored_v1_reservation_proto_rawDesc = "" +
 	"\n" +
 	"confirm_by\x18\x18 \x01(\x10R\tconfirmBy\x126\n" +
 	"\awaiting\x18\x19 \x01(\v2\x1c.topoplace.stored.v1.WaitingR\awaiting\x129\n" +
-	"\beviction\x18\x1a \x01(\v2\x1d.topoplace.stored.v1.EvictionR\beviction\x1a9\n" +
+	"\beviction\x18\x1a \x01(\v2\x1d.topoplace.stored.v1.EvictionR\beviction\x126\n" +
+	"\asteered\x18  \x01(\v2\x1c.topoplace.stored.v1.SteeredR\asteered\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
@@ -1503,7 +1568,10 @@ const file_topoplace_stored_v1_reservation_proto_rawDesc = "" +
 	"\aWaiting\x12\x18\n" +
 	"\apreempt\x18\x01 \x01(\bR\apreempt\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x125\n" +
-	"\aearmark\x18\x03 \x03(\v2\x1b.topoplace.stored.v1.MemberR\aearmark\"\x91\x01\n" +
+	"\aearmark\x18\x03 \x03(\v2\x1b.topoplace.stored.v1.MemberR\aearmark\"-\n" +
+	"\aSteered\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04gang\x18\x02 \x01(\bR\x04gang\"\x91\x01\n" +
 	"\bEviction\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12#\n" +
 	"\rfor_namespace\x18\x02 \x01(\tR\fforNamespace\x12\x19\n" +
@@ -1616,64 +1684,66 @@ func file_topoplace_stored_v1_reservation_proto_rawDescGZIP() []byte {
 	return file_topoplace_stored_v1_reservation_proto_rawDescData
 }
 
-var file_topoplace_stored_v1_reservation_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_topoplace_stored_v1_reservation_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_topoplace_stored_v1_reservation_proto_goTypes = []any{
 	(*Reservation)(nil), // 0: topoplace.stored.v1.Reservation
 	(*Waiting)(nil),     // 1: topoplace.stored.v1.Waiting
-	(*Eviction)(nil),    // 2: topoplace.stored.v1.Eviction
-	(*GroupSize)(nil),   // 3: topoplace.stored.v1.GroupSize
-	(*Pod)(nil),         // 4: topoplace.stored.v1.Pod
-	(*Member)(nil),      // 5: topoplace.stored.v1.Member
-	(*CacheGrant)(nil),  // 6: topoplace.stored.v1.CacheGrant
-	(*Reason)(nil),      // 7: topoplace.stored.v1.Reason
-	(*Container)(nil),   // 8: topoplace.stored.v1.Container
-	(*Booking)(nil),     // 9: topoplace.stored.v1.Booking
-	(*Pair)(nil),        // 10: topoplace.stored.v1.Pair
-	(*Namespace)(nil),   // 11: topoplace.stored.v1.Namespace
-	(*Quota)(nil),       // 12: topoplace.stored.v1.Quota
-	(*Demand)(nil),      // 13: topoplace.stored.v1.Demand
-	(*Lesson)(nil),      // 14: topoplace.stored.v1.Lesson
-	(*DemandKind)(nil),  // 15: topoplace.stored.v1.DemandKind
-	nil,                 // 16: topoplace.stored.v1.Reservation.LabelsEntry
-	nil,                 // 17: topoplace.stored.v1.Reservation.AnnotationsEntry
-	nil,                 // 18: topoplace.stored.v1.Namespace.LabelsEntry
-	nil,                 // 19: topoplace.stored.v1.Quota.HardEntry
-	nil,                 // 20: topoplace.stored.v1.Quota.GuaranteedEntry
-	(*Device)(nil),      // 21: topoplace.stored.v1.Device
-	(*Amount)(nil),      // 22: topoplace.stored.v1.Amount
+	(*Steered)(nil),     // 2: topoplace.stored.v1.Steered
+	(*Eviction)(nil),    // 3: topoplace.stored.v1.Eviction
+	(*GroupSize)(nil),   // 4: topoplace.stored.v1.GroupSize
+	(*Pod)(nil),         // 5: topoplace.stored.v1.Pod
+	(*Member)(nil),      // 6: topoplace.stored.v1.Member
+	(*CacheGrant)(nil),  // 7: topoplace.stored.v1.CacheGrant
+	(*Reason)(nil),      // 8: topoplace.stored.v1.Reason
+	(*Container)(nil),   // 9: topoplace.stored.v1.Container
+	(*Booking)(nil),     // 10: topoplace.stored.v1.Booking
+	(*Pair)(nil),        // 11: topoplace.stored.v1.Pair
+	(*Namespace)(nil),   // 12: topoplace.stored.v1.Namespace
+	(*Quota)(nil),       // 13: topoplace.stored.v1.Quota
+	(*Demand)(nil),      // 14: topoplace.stored.v1.Demand
+	(*Lesson)(nil),      // 15: topoplace.stored.v1.Lesson
+	(*DemandKind)(nil),  // 16: topoplace.stored.v1.DemandKind
+	nil,                 // 17: topoplace.stored.v1.Reservation.LabelsEntry
+	nil,                 // 18: topoplace.stored.v1.Reservation.AnnotationsEntry
+	nil,                 // 19: topoplace.stored.v1.Namespace.LabelsEntry
+	nil,                 // 20: topoplace.stored.v1.Quota.HardEntry
+	nil,                 // 21: topoplace.stored.v1.Quota.GuaranteedEntry
+	(*Device)(nil),      // 22: topoplace.stored.v1.Device
+	(*Amount)(nil),      // 23: topoplace.stored.v1.Amount
 }
 var file_topoplace_stored_v1_reservation_proto_depIdxs = []int32{
-	5,  // 0: topoplace.stored.v1.Reservation.members:type_name -> topoplace.stored.v1.Member
-	16, // 1: topoplace.stored.v1.Reservation.labels:type_name -> topoplace.stored.v1.Reservation.LabelsEntry
-	17, // 2: topoplace.stored.v1.Reservation.annotations:type_name -> topoplace.stored.v1.Reservation.AnnotationsEntry
-	3,  // 3: topoplace.stored.v1.Reservation.sizes:type_name -> topoplace.stored.v1.GroupSize
+	6,  // 0: topoplace.stored.v1.Reservation.members:type_name -> topoplace.stored.v1.Member
+	17, // 1: topoplace.stored.v1.Reservation.labels:type_name -> topoplace.stored.v1.Reservation.LabelsEntry
+	18, // 2: topoplace.stored.v1.Reservation.annotations:type_name -> topoplace.stored.v1.Reservation.AnnotationsEntry
+	4,  // 3: topoplace.stored.v1.Reservation.sizes:type_name -> topoplace.stored.v1.GroupSize
 	1,  // 4: topoplace.stored.v1.Reservation.waiting:type_name -> topoplace.stored.v1.Waiting
-	2,  // 5: topoplace.stored.v1.Reservation.eviction:type_name -> topoplace.stored.v1.Eviction
-	5,  // 6: topoplace.stored.v1.Waiting.earmark:type_name -> topoplace.stored.v1.Member
-	8,  // 7: topoplace.stored.v1.Member.containers:type_name -> topoplace.stored.v1.Container
-	21, // 8: topoplace.stored.v1.Member.devices:type_name -> topoplace.stored.v1.Device
-	9,  // 9: topoplace.stored.v1.Member.booked:type_name -> topoplace.stored.v1.Booking
-	10, // 10: topoplace.stored.v1.Member.pairs:type_name -> topoplace.stored.v1.Pair
-	7,  // 11: topoplace.stored.v1.Member.caveat_codes:type_name -> topoplace.stored.v1.Reason
-	7,  // 12: topoplace.stored.v1.Member.degraded_codes:type_name -> topoplace.stored.v1.Reason
-	4,  // 13: topoplace.stored.v1.Member.pod:type_name -> topoplace.stored.v1.Pod
-	6,  // 14: topoplace.stored.v1.Member.cache_ways:type_name -> topoplace.stored.v1.CacheGrant
-	21, // 15: topoplace.stored.v1.Container.devices:type_name -> topoplace.stored.v1.Device
-	22, // 16: topoplace.stored.v1.Booking.resources:type_name -> topoplace.stored.v1.Amount
-	21, // 17: topoplace.stored.v1.Pair.device:type_name -> topoplace.stored.v1.Device
-	21, // 18: topoplace.stored.v1.Pair.with:type_name -> topoplace.stored.v1.Device
-	18, // 19: topoplace.stored.v1.Namespace.labels:type_name -> topoplace.stored.v1.Namespace.LabelsEntry
-	19, // 20: topoplace.stored.v1.Quota.hard:type_name -> topoplace.stored.v1.Quota.HardEntry
-	20, // 21: topoplace.stored.v1.Quota.guaranteed:type_name -> topoplace.stored.v1.Quota.GuaranteedEntry
-	15, // 22: topoplace.stored.v1.Demand.tally:type_name -> topoplace.stored.v1.DemandKind
-	15, // 23: topoplace.stored.v1.Demand.mix:type_name -> topoplace.stored.v1.DemandKind
-	15, // 24: topoplace.stored.v1.Lesson.tallied:type_name -> topoplace.stored.v1.DemandKind
-	15, // 25: topoplace.stored.v1.Lesson.mix:type_name -> topoplace.stored.v1.DemandKind
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	3,  // 5: topoplace.stored.v1.Reservation.eviction:type_name -> topoplace.stored.v1.Eviction
+	2,  // 6: topoplace.stored.v1.Reservation.steered:type_name -> topoplace.stored.v1.Steered
+	6,  // 7: topoplace.stored.v1.Waiting.earmark:type_name -> topoplace.stored.v1.Member
+	9,  // 8: topoplace.stored.v1.Member.containers:type_name -> topoplace.stored.v1.Container
+	22, // 9: topoplace.stored.v1.Member.devices:type_name -> topoplace.stored.v1.Device
+	10, // 10: topoplace.stored.v1.Member.booked:type_name -> topoplace.stored.v1.Booking
+	11, // 11: topoplace.stored.v1.Member.pairs:type_name -> topoplace.stored.v1.Pair
+	8,  // 12: topoplace.stored.v1.Member.caveat_codes:type_name -> topoplace.stored.v1.Reason
+	8,  // 13: topoplace.stored.v1.Member.degraded_codes:type_name -> topoplace.stored.v1.Reason
+	5,  // 14: topoplace.stored.v1.Member.pod:type_name -> topoplace.stored.v1.Pod
+	7,  // 15: topoplace.stored.v1.Member.cache_ways:type_name -> topoplace.stored.v1.CacheGrant
+	22, // 16: topoplace.stored.v1.Container.devices:type_name -> topoplace.stored.v1.Device
+	23, // 17: topoplace.stored.v1.Booking.resources:type_name -> topoplace.stored.v1.Amount
+	22, // 18: topoplace.stored.v1.Pair.device:type_name -> topoplace.stored.v1.Device
+	22, // 19: topoplace.stored.v1.Pair.with:type_name -> topoplace.stored.v1.Device
+	19, // 20: topoplace.stored.v1.Namespace.labels:type_name -> topoplace.stored.v1.Namespace.LabelsEntry
+	20, // 21: topoplace.stored.v1.Quota.hard:type_name -> topoplace.stored.v1.Quota.HardEntry
+	21, // 22: topoplace.stored.v1.Quota.guaranteed:type_name -> topoplace.stored.v1.Quota.GuaranteedEntry
+	16, // 23: topoplace.stored.v1.Demand.tally:type_name -> topoplace.stored.v1.DemandKind
+	16, // 24: topoplace.stored.v1.Demand.mix:type_name -> topoplace.stored.v1.DemandKind
+	16, // 25: topoplace.stored.v1.Lesson.tallied:type_name -> topoplace.stored.v1.DemandKind
+	16, // 26: topoplace.stored.v1.Lesson.mix:type_name -> topoplace.stored.v1.DemandKind
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_stored_v1_reservation_proto_init() }
@@ -1688,7 +1758,7 @@ func file_topoplace_stored_v1_reservation_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_topoplace_stored_v1_reservation_proto_rawDesc), len(file_topoplace_stored_v1_reservation_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
