@@ -14,6 +14,12 @@ http:
     - selector: topoplace.v1.PlacementService.UpdateNode
       patch: "/v1/nodes/{name}"
       body: "*"
+    - selector: topoplace.v1.PlacementService.DrainNode
+      post: "/v1/nodes/{name}:drain"
+      body: "*"
+    - selector: topoplace.v1.PlacementService.PlanDrain
+      post: "/v1/drain"
+      body: "*"
     - selector: topoplace.v1.PlacementService.GetNode
       get: "/v1/nodes/{name}"
     - selector: topoplace.v1.PlacementService.WatchNode
@@ -64,6 +70,14 @@ http:
       get: "/v1/fragmentation"
     - selector: topoplace.v1.PlacementService.PlanRepack
       post: "/v1/repack"
+      body: "*"
+    - selector: topoplace.v1.PlacementService.ApplyRepack
+      post: "/v1/repacks"
+      body: "*"
+    - selector: topoplace.v1.PlacementService.ListRepacks
+      get: "/v1/repacks"
+    - selector: topoplace.v1.PlacementService.CancelRepack
+      post: "/v1/repacks/{name}:cancel"
       body: "*"
     - selector: topoplace.v1.PlacementService.SetQuota
       put: "/v1/quotas/{namespace}"

@@ -55,7 +55,7 @@ exactly where a workload fits, holds that place, and shows what is stranded and 
 	addGroup(root, "Planning capacity:",
 		clientcmd.Capacity(a), clientcmd.Defrag(a), clientcmd.Simulate(a))
 	addGroup(root, "Managing nodes and namespaces:",
-		clientcmd.Label(a), clientcmd.Fabric(a), clientcmd.Taint(a), clientcmd.Cordon(a), clientcmd.Uncordon(a), clientcmd.Device(a), clientcmd.Delete(a), clientcmd.Quota(a), clientcmd.Import(a))
+		clientcmd.Label(a), clientcmd.Fabric(a), clientcmd.Taint(a), clientcmd.Cordon(a), clientcmd.Drain(a), clientcmd.Uncordon(a), clientcmd.Device(a), clientcmd.Delete(a), clientcmd.Quota(a), clientcmd.Import(a))
 	addGroup(root, "Operating the server:",
 		servercmd.Certs(a), clientcmd.Backup(a), servercmd.Restore(a), servercmd.Verify(a), clientcmd.Resume(a), clientcmd.Slurm(a))
 	root.AddCommand(newVersionCommand(a))

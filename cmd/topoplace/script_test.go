@@ -28,6 +28,8 @@ import (
 //	node NAME HARDWARE [LABELS]     report a node, in fleettest's words
 //	heartbeat NAME USE              send a node's measured use, as JSON
 //	pods FILE NODE COUNT            append that many small pods to a dump
+//	obey                            from the next change on, move or release the work that is evicted
+//	capture NAME PATTERN            set $NAME to what matches in the last output
 //
 // $HTTP is the server's HTTP address, and $NOBODY one at which nothing listens.
 // $EXAMPLES is the folder of the manual's examples.
@@ -55,6 +57,8 @@ func TestScripts(t *testing.T) {
 			"node":      scriptNode,
 			"pods":      scriptPods,
 			"heartbeat": scriptHeartbeat,
+			"obey":      scriptObey,
+			"capture":   scriptCapture,
 		},
 	})
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
 )
 
@@ -160,18 +159,12 @@ func (s *Service) PlanRepack(ctx context.Context, r *pb.PlanRepackRequest) (*pb.
 	if err != nil {
 		return nil, err
 	}
-	snapshot := view.real
 	goal := capacity.Goal{Slots: int(r.GetSlots()), MaxMoves: int(r.GetMaxMoves())}
 	plan, err := s.analyzer.Repack(ctx, view.Snapshot, asked.workload, view.account(asked.workload.Namespace), goal)
 	if err != nil {
 		return nil, err
 	}
-	return &pb.PlanRepackResponse{
-		Revision: snapshot.Revision, SlotsBefore: count(plan.Before), SlotsAfter: count(plan.After), Complete: &plan.Complete, Message: plan.Obstacle.String(),
-		WhatIf: view.outcome(ctx), Warnings: asked.withWarnings(view.Warnings),
-		Moves: convert.Map(plan.Moves, func(m capacity.Move) *pb.Move {
-			owner := ledger.Ref{Key: m.From.Owner, UID: snapshot.Reservation(m.From.Owner).UID}
-			return &pb.Move{Reservation: refProto(owner), From: convert.MemberProto(m.From, visibleTo(ctx)), To: convert.MemberProto(m.To, visibleTo(ctx))}
-		}),
-	}, nil
+	out := repackPlanProto(ctx, view.real, plan)
+	out.WhatIf, out.Warnings = view.outcome(ctx), asked.withWarnings(view.Warnings)
+	return out, nil
 }

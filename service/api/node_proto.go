@@ -17,6 +17,7 @@ func nodeRecordProto(ctx context.Context, n ledger.Node) *pb.Node {
 	out := &pb.Node{
 		Name: n.Name, Revision: n.Revision, Kind: string(n.Kind), Labels: n.Labels, Taints: convert.TaintsProto(n.Taints),
 		Cordoned: n.Cordoned, Stale: n.Status.Stale, NotReady: n.NotReady(), Nri: n.NRI(), Allocatable: convert.ResourcesProto(n.Supply.Totals),
+		CordonReason: n.Operator.CordonReason, Drain: drainProto(n.Operator.Drain),
 		UnhealthyDevices: convert.Map(n.Operator.Unhealthy, convert.DeviceRefProto), ForeignUses: convert.ForeignUsesProto(n.Status.Foreign),
 	}
 	if access.FromContext(ctx).Limited() {
@@ -52,6 +53,9 @@ func nodeProto(ctx context.Context, n ledger.Node) *pb.Node {
 		if reader.InNamespace(m.Owner.Namespace) {
 			members++
 		}
+	}
+	if n.DrainPhase() == fleet.DrainStarted {
+		out.Drain.Empty = !slices.ContainsFunc(n.Members, func(m *fleet.Member) bool { return !m.BelongsToNode() })
 	}
 	out.MemberCount, out.Free = count(members), map[string]string{}
 	for _, total := range n.Supply.Totals {

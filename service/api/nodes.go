@@ -15,7 +15,7 @@ import (
 
 // UpdateNode changes the operator's layer of a node.
 func (s *Service) UpdateNode(ctx context.Context, r *pb.UpdateNodeRequest) (*pb.Node, error) {
-	update := ledger.NodeUpdate{SetLabels: r.GetSetLabels(), Cordoned: r.Cordoned, IfRevision: r.IfRevision}
+	update := ledger.NodeUpdate{SetLabels: r.GetSetLabels(), Cordoned: r.Cordoned, CordonReason: r.GetCordonReason(), IfRevision: r.IfRevision}
 	var errLabels, errSet, errRemove, errUnhealthy, errHealthy error
 	update.RemoveLabels, errLabels = convert.Each("removeLabels", r.GetRemoveLabels(), fleet.MaxLabels,
 		func(key string) (string, error) { return key, convert.LabelKey("", key) })
@@ -23,7 +23,10 @@ func (s *Service) UpdateNode(ctx context.Context, r *pb.UpdateNodeRequest) (*pb.
 	update.RemoveTaints, errRemove = convert.TaintPatterns(r.GetRemoveTaints())
 	update.SetUnhealthy, errUnhealthy = convert.DeviceRefs("setUnhealthy", r.GetSetUnhealthy())
 	update.RemoveUnhealthy, errHealthy = convert.DeviceRefs("removeUnhealthy", r.GetRemoveUnhealthy())
-	if err := cmp.Or(checkNode(ctx, r.GetName()), convert.Labels("setLabels", update.SetLabels), errLabels,
+	if update.CordonReason != "" && !r.GetCordoned() {
+		return nil, fleet.Invalid("cordonReason", "needs cordoned to be true")
+	}
+	if err := cmp.Or(checkNode(ctx, r.GetName()), convert.Text("cordonReason", update.CordonReason), convert.Labels("setLabels", update.SetLabels), errLabels,
 		fleet.Under("setTaints", errSet), fleet.Under("removeTaints", errRemove), errUnhealthy, errHealthy); err != nil {
 		return nil, err
 	}

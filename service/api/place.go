@@ -42,6 +42,7 @@ func (s *Service) Place(ctx context.Context, r *pb.PlaceRequest) (*pb.PlaceRespo
 	}
 	out := &pb.PlaceResponse{
 		Revision: placement.Revision, Fits: new(placement.NoFit == nil), Members: convert.MembersProto(placement.Members, visible),
+		Spares:     convert.SparesProto(placement.Members, visible),
 		Nodes:      convert.Map(placement.Verdicts, func(v place.Verdict) *pb.NodeVerdict { return verdictProto(v, visible) }),
 		Candidates: convert.Map(placement.Candidates, func(c place.Candidate) *pb.Candidate { return candidateProto(c, visible) }),
 		Victims:    convert.Map(placement.Victims, refProto), Warnings: asked.withWarnings(placement.Warnings), WhatIf: outcome,
@@ -96,7 +97,7 @@ func candidateProto(c place.Candidate, visible func(namespace string) bool) *pb.
 
 func noFitProto(n *place.NoFit, visible func(namespace string) bool) *pb.NoFit {
 	out := &pb.NoFit{
-		Message: n.Text(visible), Group: n.Group, MembersWanted: int32(n.Wanted), MembersFitting: count(n.Fitting), GaveUp: n.GaveUp,
+		Message: n.Text(visible), Group: n.Group, MembersWanted: int32(n.Wanted), MembersFitting: count(n.Fitting), GaveUp: n.GaveUp, FitsWithMoveSlices: n.FitsWithMoveSlices,
 		Causes: convert.Map(n.Causes, func(c place.CauseCount) *pb.CauseCount {
 			return &pb.CauseCount{Reason: string(c.Cause), Resource: c.Resource, Nodes: int32(c.Nodes)}
 		}),

@@ -106,7 +106,10 @@ func (s *Service) Release(ctx context.Context, r *pb.ReleaseRequest) (*pb.Reserv
 
 // Resize drops, adds or replaces members, and moves no other.
 func (s *Service) Resize(ctx context.Context, r *pb.ResizeRequest) (*pb.Reservation, error) {
-	request := scheduler.ResizeRequest{ReplaceNodes: r.GetReplaceNodes(), ReplaceDegraded: r.GetReplaceDegraded(), RequestID: r.GetRequestId()}
+	request := scheduler.ResizeRequest{
+		ReplaceNodes: r.GetReplaceNodes(), ReplaceDegraded: r.GetReplaceDegraded(), ReplaceEvicted: r.GetReplaceEvicted(),
+		MoveSlices: r.GetMoveSlices(), RequestID: r.GetRequestId(),
+	}
 	var errRef, errCounts, errReplace, errDrop error
 	request.Ref, errRef = refOf(ctx, r)
 	request.Counts, errCounts = groupCounts(r.GetCounts())
@@ -267,7 +270,7 @@ func reservationProto(ctx context.Context, r *fleet.Reservation) *pb.Reservation
 	return &pb.Reservation{
 		Name: r.Name, Namespace: r.Namespace, Uid: r.UID, State: string(r.State), Revision: r.Revision,
 		Members: convert.MembersProto(r.Members, visibleTo(ctx)), Workload: convert.SharedWorkloadProto(r.Workload), Degraded: r.Degraded(),
-		CreateTime: timeProto(r.Created), Creator: r.Creator, EndTime: timeProto(r.Ended),
+		Spares: convert.SparesProto(r.Members, visibleTo(ctx)), CreateTime: timeProto(r.Created), Creator: r.Creator, EndTime: timeProto(r.Ended),
 		Ttl: convert.DurationProto(r.TTL), ExpireTime: timeProto(r.Expires),
 		Labels: r.Labels, Annotations: r.Annotations, Source: r.Manager,
 		TimeLimit: convert.DurationProto(r.TimeLimit), StartTime: timeProto(r.Started), Eviction: evictionProto(r, visibleTo(ctx)),

@@ -31,9 +31,10 @@ func evictionProto(r *fleet.Reservation, visible func(namespace string) bool) *p
 	if e == nil {
 		return nil
 	}
-	out := &pb.Eviction{Reason: string(e.Reason), Time: timeProto(e.Since), Members: convert.Map(r.Members, func(m *fleet.Member) *pb.MemberRef {
-		return &pb.MemberRef{Group: m.Spec().Name, Index: new(int32(m.Index))}
+	out := &pb.Eviction{Reason: string(e.Reason), Time: timeProto(e.Since), Members: convert.Map(r.EvictedMembers(), func(m *fleet.Member) *pb.MemberRef {
+		return &pb.MemberRef{Group: m.Spec().Name, Index: new(int32(m.Rank()))}
 	})}
+	out.Destinations = convert.MembersProto(e.To, visible)
 	if e.ForUID != "" && (visible == nil || visible(e.For.Namespace)) {
 		out.Beneficiary = &pb.ReservationRef{Namespace: e.For.Namespace, Name: e.For.Name, Uid: e.ForUID}
 	}

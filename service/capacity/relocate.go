@@ -78,7 +78,7 @@ func relocationOrder(a, b []*fleet.Member) int {
 
 // relocate places one reservation's members again, and puts them on the fork.
 func relocate(ctx context.Context, fork *place.Fleet, budget *place.Budget, from, kept []*fleet.Member) Relocation {
-	r := Relocation{Owner: from[0].Owner, From: from, Pinned: len(kept) == 0 && belongsToNode(from[0])}
+	r := Relocation{Owner: from[0].Owner, From: from, Pinned: len(kept) == 0 && from[0].BelongsToNode()}
 	if r.Pinned {
 		return r
 	}
@@ -87,7 +87,7 @@ func relocate(ctx context.Context, fork *place.Fleet, budget *place.Budget, from
 	if len(all) == 1 && request.Workload.Size() == 1 {
 		answer = fork.Place(ctx, request)
 	} else {
-		answer = fork.Resize(ctx, request, place.Change{Members: all, Replace: from})
+		answer = fork.Resize(ctx, request, place.Change{Members: all, Replace: from, MoveSlices: true})
 	}
 	if answer.NoFit != nil && len(kept) > 0 {
 		answer = fork.Resize(ctx, request, place.Change{Members: all, Replace: all})
@@ -97,14 +97,4 @@ func relocate(ctx context.Context, fork *place.Fleet, budget *place.Budget, from
 	fork.Remove(answer.Removed...)
 	fork.Add(answer.Members...)
 	return r
-}
-
-// belongsToNode recognises a static pod, and a DaemonSet's by the affinity to a node's name that its controller adds.
-func belongsToNode(m *fleet.Member) bool {
-	required := m.Spec().NodeRules.Required
-	return m.Pod != nil && m.Pod.StaticUID != "" || len(required) > 0 && !slices.ContainsFunc(required, func(term fleet.NodeTerm) bool {
-		return !slices.ContainsFunc(term.Names, func(name fleet.Requirement) bool {
-			return name.Operator == fleet.OpIn && slices.Equal(name.Values, []string{m.Node})
-		})
-	})
 }

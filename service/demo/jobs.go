@@ -135,7 +135,7 @@ func (d *Demo) Step(ctx context.Context) error {
 	return nil
 }
 
-// obeyEvictions ends the demo's jobs that were asked to leave, after as long as a real one might take to save its work.
+// obeyEvictions moves or ends the demo's jobs that were asked to leave, after as long as a real one might take to save its work.
 func (d *Demo) obeyEvictions(ctx context.Context) error {
 	snap, err := d.backend.Snapshot(ctx)
 	if err != nil {
@@ -150,6 +150,12 @@ func (d *Demo) obeyEvictions(ctx context.Context) error {
 		d.noticed[r.UID] = cmp.Or(before[r.UID], d.steps)
 		if d.steps-d.noticed[r.UID] < leavingSteps {
 			continue
+		}
+		if !r.MustLeave() {
+			_, _, err := d.backend.Resize(ctx, caller, scheduler.ResizeRequest{Ref: ledger.Ref{Key: r.Key}, ReplaceEvicted: true, MoveSlices: true})
+			if err == nil {
+				continue
+			}
 		}
 		if err := d.release(ctx, r.Key); err != nil {
 			return err

@@ -96,7 +96,10 @@ type Overrides struct {
 	Taints       []Taint
 	HiddenTaints []Taint
 	// Cordoned is nil where the operator leaves it to the cluster.
-	Cordoned  *bool
+	Cordoned     *bool
+	CordonReason string
+	// Drain is nil unless the node is drained, or is to be.
+	Drain     *Drain
 	Unhealthy []DeviceRef
 }
 

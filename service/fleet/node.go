@@ -31,6 +31,8 @@ type Node struct {
 	Labels   map[string]string
 	Taints   []Taint
 	Cordoned bool
+	// Draining is set from the day before a drain. The node then takes only work that is shown BeforeDrain.
+	Draining bool
 	// Machine is nil on a node without hardware.
 	Machine *Machine
 	// Zones is set on a node without hardware that has totals for each NUMA node.
@@ -95,6 +97,8 @@ func (l Layers) Merge() *Node {
 	if l.Operator.Cordoned != nil {
 		n.Cordoned = *l.Operator.Cordoned
 	}
+	n.Draining = n.DrainPhase() == DrainNear || n.DrainPhase() == DrainStarted
+	n.Cordoned = n.Cordoned || n.DrainPhase() == DrainStarted
 	return n
 }
 

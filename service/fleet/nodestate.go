@@ -16,7 +16,7 @@ type NodeState struct {
 	Used         Usage
 	// Measured is nil without a fresh measurement.
 	Measured *Measurement
-	// Unearmarked is set on a state that has a placeholder for earmarked room among its members. It is the state without that.
+	// Unearmarked is set on a state that has a placeholder for earmarked room among its members, or that is shown BeforeDrain. It is the state without that.
 	Unearmarked *NodeState
 }
 

@@ -3,7 +3,23 @@ package fleet
 import (
 	"cmp"
 	"iter"
+	"slices"
 )
+
+// Rank names one member of a reservation, by its Group and Index.
+type Rank struct{ Group, Index int }
+
+// RankOf names a member.
+func RankOf(m *Member) Rank { return Rank{m.Group, m.Index} }
+
+// Member returns the member of a rank, or nil.
+func (r *Reservation) Member(rank Rank) *Member {
+	at, found := slices.BinarySearchFunc(r.Members, &Member{Group: rank.Group, Index: rank.Index}, CompareRanks)
+	if !found {
+		return nil
+	}
+	return r.Members[at]
+}
 
 // CompareRanks orders the members of one reservation by group and then by rank.
 func CompareRanks(a, b *Member) int {

@@ -8,6 +8,7 @@ const (
 	CauseStale          Cause = "STALE"
 	CauseUnobserved     Cause = "UNOBSERVED"
 	CauseCordoned       Cause = "CORDONED"
+	CauseDraining       Cause = "DRAINING"
 	CauseNodeName       Cause = "NODE_NAME"
 	CauseTaint          Cause = "TAINT"
 	CauseNodeAffinity   Cause = "NODE_AFFINITY"
@@ -30,7 +31,7 @@ const (
 	CauseDomain         Cause = "DOMAIN"
 	// CauseCacheWays means that the node has no resctrl, or too few ways free.
 	CauseCacheWays Cause = "CACHE_WAYS"
-	// CauseEarmarked means that the member would fit, but for room that is kept for a waiting request.
+	// CauseEarmarked means that the member would fit, but for room that is kept for a waiting request or a repacking plan.
 	CauseEarmarked Cause = "EARMARKED"
 	// CauseSearchLimit means that the search gave up, so the member may yet fit.
 	CauseSearchLimit Cause = "SEARCH_LIMIT"

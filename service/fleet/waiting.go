@@ -1,6 +1,10 @@
 package fleet
 
-import "time"
+import (
+	"slices"
+	"strings"
+	"time"
+)
 
 // WaitingRequest is what a reservation that waits for room keeps of its request.
 type WaitingRequest struct {
@@ -23,24 +27,53 @@ const (
 	EvictionReclaimed EvictionReason = "reclaimed"
 	// EvictionOverdue says that the time limit has passed.
 	EvictionOverdue EvictionReason = "overdue"
+	// EvictionDrained is for the members on nodes that an operator drains.
+	EvictionDrained EvictionReason = "drained"
+	// EvictionMoved is for the members that a repacking plan moves.
+	EvictionMoved EvictionReason = "moved"
 	// EvictionPressure says that a node can no longer lend what reclaimable work has.
 	EvictionPressure EvictionReason = "pressure"
 	// EvictionIncomplete is for a gang of pods of which only some could be bound.
 	EvictionIncomplete EvictionReason = "incomplete"
 )
 
-// Eviction asks a reservation's owner to release it. It frees nothing by itself.
+// Eviction asks a reservation's owner to release it, or to place some members elsewhere. It frees nothing by itself.
 type Eviction struct {
 	Reason EvictionReason
 	// For is the waiter that needs the room, if any, and ForUID its uid.
 	For    Key
 	ForUID string
 	Since  time.Time
+	// Members are those that must leave, in order, where the others may stay. To has the places that are held for them, if any.
+	Members []Rank
+	To      []*Member
 }
 
-// ForLine reports whether the line made the eviction, and so is the one to withdraw it.
+// MustLeave reports whether the reservation is asked to leave altogether, so that no other place would do.
+func (r *Reservation) MustLeave() bool { return r.Eviction != nil && len(r.Eviction.Members) == 0 }
+
+// EvictedMembers returns the members whose work is asked to stop.
+func (r *Reservation) EvictedMembers() (members []*Member) {
+	switch {
+	case r.Eviction == nil:
+		return nil
+	case r.MustLeave():
+		return slices.DeleteFunc(slices.Clone(r.Members), (*Member).Spare)
+	}
+	for _, rank := range r.Eviction.Members {
+		members = append(members, r.Member(rank))
+	}
+	return members
+}
+
+// Answerable reports whether anybody would hear of an eviction. Nobody does for another scheduler's pod, or one that an agent or an import has told of.
+func (r *Reservation) Answerable() bool {
+	return (r.Manager != ManagerKubernetes || r.Steered != nil) && r.Manager != ManagerKubelet && !strings.HasPrefix(r.Manager, ManagerImport)
+}
+
+// ForLine reports whether the line made the eviction, which may be nil, and so is the one to withdraw it.
 func (e *Eviction) ForLine() bool {
-	return e.Reason == EvictionPreempted || e.Reason == EvictionReclaimed
+	return e != nil && (e.Reason == EvictionPreempted || e.Reason == EvictionReclaimed)
 }
 
 // Overdue reports whether the reservation has been told that its time limit has passed.

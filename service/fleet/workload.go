@@ -44,6 +44,8 @@ type Group struct {
 	Within    []Within
 	// Slices has a zero Size where the group is not cut.
 	Slices Slices
+	// Spares is how many members of each slice, or else of the group, only keep a place for a repair.
+	Spares int
 }
 
 // Least returns the fewest members that the group accepts.

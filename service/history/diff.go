@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
@@ -89,6 +90,11 @@ func factsOf(n *fleet.Node) *facts {
 	f.add("kind", string(n.Kind))
 	f.flag("stale", n.Status.Stale)
 	f.flag("cordoned", n.Cordoned)
+	f.add("cordon reason", n.Operator.CordonReason)
+	if d := n.Operator.Drain; d != nil {
+		f.add("drain", string(d.Phase)+", from "+d.Start.UTC().Format(time.RFC3339))
+		f.add("drain reason", d.Reason)
+	}
 	f.addAll("label ", n.Labels)
 	for _, taint := range n.Taints {
 		f.add("taint "+taint.Key+":"+string(taint.Effect), taint.String())

@@ -59,6 +59,8 @@ const (
 	CauseConfirmed Cause = "confirmed"
 	CauseRenewed   Cause = "renewed"
 	CauseResized   Cause = "resized"
+	CauseDrained   Cause = "drained"
+	CauseRepacked  Cause = "repacked"
 	CauseObserved  Cause = "observed"
 	CauseDegraded  Cause = "degraded"
 	CauseRecovered Cause = "recovered"

@@ -95,8 +95,18 @@ func TestEveryFieldOfAReservationIsStored(t *testing.T) {
 		t.Fatal(err)
 	}
 	r := filled[fleet.Reservation](workload, fleet.Key{Namespace: "lab", Name: "job"})
-	r.Members[0].Group, r.Waiting.Earmark[0].Group = 1, 1
+	r.Members[0].Group, r.Waiting.Earmark[0].Group, r.Eviction.To[0].Group = 1, 1, 1
 	checkStored(t, r, readBack(t, Reservation{r}, nil).Reservation)
+}
+
+func TestEveryFieldOfARepackPlanIsStored(t *testing.T) {
+	workload, err := convert.Workload("lab", &pb.Workload{Groups: []*pb.Group{{Resources: map[string]string{"cpu": "1"}}}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	p := filled[fleet.RepackPlan](workload, fleet.Key{Namespace: "lab", Name: "job"})
+	p.Moves[0].From.Group, p.Moves[0].To.Group, p.Slots[0][0].Group = 0, 0, 0
+	checkStored(t, p, readBack(t, RepackPlan{p}, nil).RepackPlan)
 }
 
 func TestEveryFieldOfANodesLayersIsStored(t *testing.T) {
@@ -106,7 +116,7 @@ func TestEveryFieldOfANodesLayersIsStored(t *testing.T) {
 }
 
 func TestEveryFieldOfTheOtherRecordsIsStored(t *testing.T) {
-	for _, record := range []Record{*filled[Epoch](), *filled[Quota](), filled[Namespace](), filled[DepartedNode](), filled[MemoryGroups]()} {
+	for _, record := range []Record{*filled[Epoch](), *filled[Quota](), filled[Namespace](), filled[DepartedNode](), filled[MemoryGroups](), *filled[RepackProgress]()} {
 		checkStored(t, record, readBack(t, record, nil))
 	}
 }

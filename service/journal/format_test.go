@@ -150,6 +150,9 @@ func contents(r *Rig, upTo int64) string {
 	s := Must(r.Snapshot(r.Ctx))
 	for _, n := range s.Nodes {
 		line("node", n.Name, n.Kind, n.Labels, "cordoned", n.Cordoned, "stale", n.Status.Stale, "boot", n.Status.ObservedBootID, "unhealthy", n.Operator.Unhealthy)
+		if d := n.Operator.Drain; d != nil {
+			line("  drain", d.Phase, d.Start.UnixNano())
+		}
 		for _, taint := range n.Taints {
 			line("  taint", taint.Key, taint.Value, taint.Effect)
 		}
@@ -188,6 +191,12 @@ func contents(r *Rig, upTo int64) string {
 		line("waiter", x.Key, x.UID, x.Revision, x.Created.UnixNano(), x.TimeLimit, x.Waiting.Preempt, x.Waiting.Nodes)
 		for _, m := range x.Waiting.Earmark {
 			line("  earmark", m.Node, "cpus", m.CPUs)
+		}
+	}
+	for _, p := range s.Repacks() {
+		line("plan", p.Revision, p.Creator, p.Timeout, "slots", len(p.Slots))
+		for i, move := range p.Moves {
+			line("  move", move.From.Owner, move.From.Node, move.To.Node, move.To.CPUs, "asked", p.Steps[i].Asked.UnixNano())
 		}
 	}
 	line("namespaces", s.Namespaces)

@@ -128,20 +128,28 @@ func decodeMemoryGroups(in *stored.MemoryGroups) Record {
 }
 
 func encodeOverrides(o *fleet.Overrides) *stored.Overrides {
-	return &stored.Overrides{
+	out := &stored.Overrides{
 		Labels: o.Labels, HiddenLabels: o.HiddenLabels, Taints: encodeTaints(o.Taints), HiddenTaints: encodeTaints(o.HiddenTaints),
-		Cordoned: o.Cordoned, Unhealthy: convert.Map(o.Unhealthy, encodeDevice),
+		Cordoned: o.Cordoned, CordonReason: o.CordonReason, Unhealthy: convert.Map(o.Unhealthy, encodeDevice),
 	}
+	if d := o.Drain; d != nil {
+		out.Drain = &stored.Drain{Reason: d.Reason, Start: nanos(d.Start), Phase: string(d.Phase)}
+	}
+	return out
 }
 
 func decodeOverrides(in *stored.Overrides) fleet.Overrides {
 	if in == nil {
 		return fleet.Overrides{}
 	}
-	return fleet.Overrides{
+	o := fleet.Overrides{
 		Labels: in.GetLabels(), HiddenLabels: in.GetHiddenLabels(), Taints: decodeTaints(in.GetTaints()),
-		HiddenTaints: decodeTaints(in.GetHiddenTaints()), Cordoned: in.Cordoned, Unhealthy: convert.Map(in.GetUnhealthy(), decodeDevice),
+		HiddenTaints: decodeTaints(in.GetHiddenTaints()), Cordoned: in.Cordoned, CordonReason: in.GetCordonReason(), Unhealthy: convert.Map(in.GetUnhealthy(), decodeDevice),
 	}
+	if d := in.GetDrain(); d != nil {
+		o.Drain = &fleet.Drain{Reason: d.GetReason(), Start: timeFrom(d.GetStart()), Phase: fleet.DrainPhase(d.GetPhase())}
+	}
+	return o
 }
 
 func encodeCluster(c *fleet.ClusterNode) *stored.Cluster {

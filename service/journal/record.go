@@ -26,14 +26,16 @@ type Record interface {
 
 // decoders has a row for each kind of Record.
 var decoders = map[stored.Kind]func(context.Context, *decoder, []byte) (Record, error){
-	stored.Kind_KIND_IDENTITY:      plain(decodeEpoch),
-	stored.Kind_KIND_NAMESPACE:     plain(decodeNamespace),
-	stored.Kind_KIND_QUOTA:         plain(decodeQuota),
-	stored.Kind_KIND_MEMORY_GROUPS: plain(decodeMemoryGroups),
-	stored.Kind_KIND_DEPARTED_NODE: plain(decodeDepartedNode),
-	stored.Kind_KIND_USAGE:         plain(decodeUsage),
-	stored.Kind_KIND_NODE:          decodeNode,
-	stored.Kind_KIND_RESERVATION:   decodeReservationRecord,
+	stored.Kind_KIND_IDENTITY:        plain(decodeEpoch),
+	stored.Kind_KIND_NAMESPACE:       plain(decodeNamespace),
+	stored.Kind_KIND_QUOTA:           plain(decodeQuota),
+	stored.Kind_KIND_MEMORY_GROUPS:   plain(decodeMemoryGroups),
+	stored.Kind_KIND_DEPARTED_NODE:   plain(decodeDepartedNode),
+	stored.Kind_KIND_USAGE:           plain(decodeUsage),
+	stored.Kind_KIND_REPACK_PLAN:     decodeRepackPlan,
+	stored.Kind_KIND_REPACK_PROGRESS: plain(decodeRepackProgress),
+	stored.Kind_KIND_NODE:            decodeNode,
+	stored.Kind_KIND_RESERVATION:     decodeReservationRecord,
 }
 
 // plain makes a row of decoders for a kind whose message says all.

@@ -44,7 +44,10 @@ func encodeReservation(r *fleet.Reservation, members []*fleet.Member, withDetail
 		out.Steered = &stored.Steered{Id: s.ID, Gang: s.Gang}
 	}
 	if e := r.Eviction; e != nil {
-		out.Eviction = &stored.Eviction{Reason: string(e.Reason), ForNamespace: e.For.Namespace, ForName: e.For.Name, ForUid: e.ForUID, Since: nanos(e.Since)}
+		out.Eviction = &stored.Eviction{
+			Reason: string(e.Reason), ForNamespace: e.For.Namespace, ForName: e.For.Name, ForUid: e.ForUID, Since: nanos(e.Since), To: convert.Map(e.To, encodeMember),
+			Members: convert.Map(e.Members, func(m fleet.Rank) *stored.Rank { return &stored.Rank{Group: int32(m.Group), Index: int32(m.Index)} }),
+		}
 	}
 	if r.Workload.Resized {
 		out.Sizes = convert.Map(r.Workload.Groups, func(g fleet.Group) *stored.GroupSize {
@@ -133,6 +136,9 @@ func decodeReservation(in, otherStored *stored.Reservation, other *fleet.Reserva
 		r.Waiting = &fleet.WaitingRequest{Preempt: w.GetPreempt(), Nodes: w.GetNodes()}
 		r.Waiting.Earmark, err = decodeMembers(r, w.GetEarmark())
 	}
+	if to := in.GetEviction().GetTo(); len(to) > 0 && err == nil {
+		r.Eviction.To, err = decodeMembers(r, to)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -160,6 +166,7 @@ func decodeEviction(in *stored.Eviction) *fleet.Eviction {
 	return &fleet.Eviction{
 		Reason: fleet.EvictionReason(in.GetReason()), Since: timeFrom(in.GetSince()),
 		For: fleet.Key{Namespace: in.GetForNamespace(), Name: in.GetForName()}, ForUID: in.GetForUid(),
+		Members: convert.Map(in.GetMembers(), func(m *stored.Rank) fleet.Rank { return fleet.Rank{Group: int(m.GetGroup()), Index: int(m.GetIndex())} }),
 	}
 }
 

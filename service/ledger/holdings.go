@@ -6,6 +6,7 @@ import (
 	"github.com/google/btree"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/queue"
 	"github.com/topoplace/topoplace/service/quota"
 )
 
@@ -14,6 +15,8 @@ type Holdings struct {
 	// A live reservation is in granted or in waiters. One that is asked to leave is in evicted too.
 	granted, waiters, evicted *btree.BTreeG[*fleet.Reservation]
 	accounts                  *btree.BTreeG[quota.Account]
+	repacks                   []*fleet.Repack
+	kept                      *queue.Kept
 }
 
 const treeDegree = 16
@@ -29,7 +32,7 @@ func NewHoldings() Holdings {
 
 // CopyHoldings returns a copy that later changes leave as it is, and that may be read off the lock.
 func (s *State) CopyHoldings() Holdings {
-	return Holdings{s.granted.Clone(), s.waiters.Clone(), s.evicted.Clone(), s.accounts.Clone()}
+	return Holdings{s.granted.Clone(), s.waiters.Clone(), s.evicted.Clone(), s.accounts.Clone(), s.repacks, s.kept}
 }
 
 // Reservation returns the live reservation of a name, or nil. It may be one that waits.

@@ -28,18 +28,6 @@ func (t *Txn) Enqueue(r *fleet.Reservation, request *journal.Request) error {
 	return nil
 }
 
-// Evict asks the owner of a reservation to release it, or with nil withdraws that.
-func (t *Txn) Evict(r *fleet.Reservation, eviction *fleet.Eviction) {
-	next := new(*r)
-	next.Eviction = eviction
-	if eviction == nil {
-		t.Save(r, next, journal.CauseWithdrawn)
-		t.markBorrowers(r.Members)
-	} else {
-		t.Save(r, next, journal.CauseEvicted)
-	}
-}
-
 // timeLimit starts or stops the timer that marks a reservation as overdue. Unlike a ttl, a limit runs on while the server is down.
 func (t *Txn) timeLimit(r *fleet.Reservation) {
 	key, running := r.Key, t.limitTimers[r.Key]

@@ -87,6 +87,7 @@ func restoreState(records *journal.State, levels []string) (*State, error) {
 			s.machines.Add(n.Hardware, n.Machine)
 		}
 	}
+	s.restoreRepacks(records)
 	s.fleet.SetLearning(records.Learning())
 	return s, nil
 }
@@ -124,6 +125,7 @@ func (s *State) startTimers() {
 	for n := range ascend(s.nodes) {
 		t.timeTaints(n.Node)
 		t.expectHeartbeat(n.Node)
+		t.followDrain(n.Name)
 		if s.Node(n.Name).Overdrawn() {
 			t.expectMeasurement(n.Node)
 		}

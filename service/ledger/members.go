@@ -102,6 +102,7 @@ func (t *Txn) putNodeState(next *fleet.NodeState) {
 	t.markOverdrawn(t.Node(next.Name))
 	t.markOverdrawn(next)
 	t.fleet.Put(next)
+	t.noteNodeChanged(next.Name)
 }
 
 // noteMemoryGroups remembers a node's memory groups before the first time that the turn may change them.

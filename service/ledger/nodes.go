@@ -94,6 +94,7 @@ func (t *Txn) putNode(layers fleet.Layers, hardware fleet.Digest, cause journal.
 	t.putNodeState(state)
 	delete(t.nodeless, name)
 	t.timeTaints(merged)
+	t.followDrain(name)
 	t.MarkNodeDirty(name)
 	return true, nil
 }
@@ -169,6 +170,8 @@ func (t *Txn) deleteNode(name string, cause journal.Cause) *journal.Change {
 	t.fleet.Delete(name)
 	t.nodes.Delete(n)
 	t.stopNodeTimers(name)
+	t.followDrain(name)
+	t.noteNodeChanged(name)
 	t.MarkNodeDirty(name)
 	return c
 }

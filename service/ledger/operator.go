@@ -17,6 +17,7 @@ type NodeUpdate struct {
 	SetTaints, RemoveTaints       []fleet.Taint
 	Cordoned                      *bool
 	SetUnhealthy, RemoveUnhealthy []fleet.DeviceRef
+	CordonReason                  string
 	IfRevision                    *int64
 }
 
@@ -56,6 +57,10 @@ func (u *NodeUpdate) apply(n *fleet.Node) (fleet.Layers, error) {
 		o.Cordoned = u.Cordoned
 		if !*u.Cordoned && !below.Cordoned {
 			o.Cordoned = nil
+		}
+		o.CordonReason = cmp.Or(u.CordonReason, o.CordonReason)
+		if !*u.Cordoned {
+			o.CordonReason, o.Drain = "", nil
 		}
 	}
 	for _, ref := range u.SetUnhealthy {

@@ -39,13 +39,13 @@ func (t *Txn) updatePressure() {
 	overdrawn := map[string][]*fleet.Member{}
 	for _, key := range marked {
 		r := t.Reservation(key)
-		if r == nil || r.Eviction != nil && r.Eviction.Reason != fleet.EvictionPressure {
+		if r == nil || r.MustLeave() && r.Eviction.Reason != fleet.EvictionPressure {
 			continue
 		}
 		pressed := slices.ContainsFunc(r.Members, func(m *fleet.Member) bool {
 			n := t.Node(m.Node)
 			// Measurements are lost in a restart, which alone must not evict anybody.
-			if n == nil || r.Eviction == nil && t.awaitsMeasurement(n) {
+			if n == nil || !r.MustLeave() && t.awaitsMeasurement(n) {
 				return false
 			}
 			if _, known := overdrawn[m.Node]; !known {
@@ -53,7 +53,7 @@ func (t *Txn) updatePressure() {
 			}
 			return slices.Contains(overdrawn[m.Node], m)
 		})
-		if pressed == (r.Eviction != nil) {
+		if pressed == r.MustLeave() {
 			continue
 		}
 		var eviction *fleet.Eviction

@@ -48,6 +48,12 @@ type State struct {
 	holdTimers, limitTimers map[fleet.Key]*timer
 	nodeTimers              map[string]*nodeTimers
 
+	// drainTimers has one for each node with a drain.
+	drainTimers map[string]*timer
+	// repackTimer fires when a plan's next wait ends. repackNodes has the nodes that plans count on.
+	repackTimer timer
+	repackNodes map[string]bool
+
 	// snapshot is the last one taken, until the next change.
 	snapshot *Snapshot
 	// probe saves allocating a key for each look-up.
@@ -68,6 +74,7 @@ func newState(levels []string) *State {
 		nominees:    map[fleet.Key]struct{}{},
 		holdTimers:  map[fleet.Key]*timer{},
 		limitTimers: map[fleet.Key]*timer{},
+		drainTimers: map[string]*timer{},
 		nodeTimers:  map[string]*nodeTimers{},
 	}
 }

@@ -91,7 +91,7 @@ func (l *Ledger) runTimers() {
 			for n := 0; n < timersPerTurn && t.timers.next() <= now.Sub(t.start); n++ {
 				heap.Pop(&t.timers).(*timer).fire(t)
 			}
-			t.updateDegraded()
+			t.Finish() // It may set timers.
 			wait = t.timers.next() - t.clock()
 			return nil
 		})

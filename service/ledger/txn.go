@@ -41,6 +41,11 @@ type Txn struct {
 	dirtyNodes []string
 	// borrowers names the reclaimable reservations that may have to leave, or may stay after all.
 	borrowers map[fleet.Key]struct{}
+	// evictionsInDoubt names the reservations that a drain or a plan may have come to concern, or ceased to.
+	evictionsInDoubt []fleet.Key
+	// repacksDue is set once a plan may have a step to take, and changedRepackNodes names those of its nodes that have changed.
+	repacksDue         bool
+	changedRepackNodes []string
 	// groupsBefore has the memory groups that nodes had before the turn changed them.
 	groupsBefore map[string]fleet.MemoryGroups
 }
@@ -59,6 +64,8 @@ func (t *Txn) log(c *journal.Change) *journal.Change {
 func (t *Txn) Finish() int64 {
 	t.updateDegraded()
 	t.updatePressure()
+	t.advanceRepacks()
+	t.reviewEvictions()
 	t.saveMemoryGroups()
 	t.saveUsage()
 	return t.revision
@@ -69,7 +76,7 @@ func (t *Txn) Finish() int64 {
 // starts or stops its timers. next must not be shared yet: Save completes it.
 func (t *Txn) Save(old, next *fleet.Reservation, cause journal.Cause) *journal.Change {
 	c := t.log(&journal.Change{Cause: cause, Record: journal.Reservation{Reservation: next}, Deleted: !next.Live()})
-	next.Revision = c.Revision
+	next.Revision, next.Eviction = c.Revision, t.dueEviction(next)
 	var before, after []*fleet.Member
 	if old == nil {
 		// An epoch has each revision once, so no uid is ever used again.
@@ -113,7 +120,9 @@ func (t *Txn) End(r *fleet.Reservation, as fleet.State, cause journal.Cause) *fl
 
 // Grant saves a reservation whose members were just placed, and has the packing score learn from it. waiter is nil unless it has waited.
 func (t *Txn) Grant(waiter, r *fleet.Reservation, request *journal.Request) {
+	t.confirmBeforeDrains(r)
 	c := t.Save(waiter, r, journal.CauseReserved)
+	t.TakeAllotment(r.Key, r.Creator, r.Workload)
 	t.Remember(request, c)
 	c.Demand = t.fleet.Learn(r.Workload)
 	// The tally's examples may be earlier workloads. The log refers to this one, which it has anyway.

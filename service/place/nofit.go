@@ -28,6 +28,8 @@ type NoFit struct {
 	Domain *DomainMiss
 	// GaveUp is set where the search ended early, so the workload may fit after all.
 	GaveUp bool
+	// FitsWithMoveSlices is set where the same Resize would succeed with MoveSlices.
+	FitsWithMoveSlices bool
 	// OverLimit is set where the fewest members allowed need more than Request.Limit: so much of this resource.
 	OverLimit *fleet.Amount
 }

@@ -26,6 +26,8 @@ type class struct {
 	// earmarks of blockedBy, and short says whether counting alone shows that.
 	retry, short bool
 	blockedBy    []*Earmark
+	// drains counts the nodes whose drains the last waiter to be tried would have outlasted. One that ends sooner may yet fit.
+	drains int
 	// counts follow the fleet from the class's first try. gained is set once they may show enough room.
 	counts roomCounts
 	gained bool

@@ -159,11 +159,8 @@ func hasRoomFor(n *fleet.NodeState, planned []*fleet.Member) bool {
 		if fit.RoomByTotals(n, m.Shape()) == 0 || len(m.CacheWays) > 0 && n.FreeCacheClasses() == 0 {
 			return false
 		}
-		for _, use := range m.Booked {
-			cell, _ := n.Machine.Cell(use.NUMA)
-			if slices.ContainsFunc(use.Resources, func(a fleet.Amount) bool { return a.Value > n.CellSpace(cell, a.Resource).Free }) {
-				return false
-			}
+		if !fit.HasBooked(n, m) {
+			return false
 		}
 		n = fit.Add(n, m)
 	}

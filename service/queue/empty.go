@@ -77,7 +77,7 @@ func inService(n *fleet.Node) *fleet.Node {
 	if len(n.Status.Foreign) > 0 || n.Zones != nil {
 		ready = fit.RestoreNode(layers)
 	}
-	ready.Cordoned = false
+	ready.Cordoned, ready.Draining = false, false
 	ready.Taints = slices.DeleteFunc(slices.Clone(n.Taints), func(t fleet.Taint) bool { return strings.HasPrefix(t.Key, conditionTaints) })
 	return ready
 }

@@ -3,7 +3,6 @@ package queue
 import (
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/topoplace/topoplace/service/fleet"
@@ -115,7 +114,7 @@ func (w *walk) evictVictims(each *waiter, rule evictionRule, s *search, chosen m
 	for _, r := range victims {
 		chosen[r.Key] = true
 		// One that is leaving for another reason keeps that reason.
-		if r.Eviction == nil {
+		if !r.MustLeave() {
 			w.world.Evict(r, &fleet.Eviction{Reason: rule.reason(r), For: each.Key, ForUID: each.UID, Since: w.now})
 			each.evicting = true
 		}
@@ -142,13 +141,12 @@ func (e evictionRule) on(holdings Holdings) evictionRule {
 }
 
 func (e evictionRule) missedDeadline(r *fleet.Reservation) bool {
-	return r.Eviction != nil && !r.Eviction.Since.After(e.deadline)
+	return r.MustLeave() && !r.Eviction.Since.After(e.deadline)
 }
 
 // reason returns why a reservation may be asked to leave, or nothing.
 func (e evictionRule) reason(r *fleet.Reservation) fleet.EvictionReason {
-	// Nobody would act on an eviction of another scheduler's pod, or of one that an agent or an import has told of.
-	if r.Manager == fleet.ManagerKubernetes && r.Steered == nil || r.Manager == fleet.ManagerKubelet || strings.HasPrefix(r.Manager, fleet.ManagerImport) {
+	if !r.Answerable() {
 		return ""
 	}
 	foreign := r.Namespace != e.waiter.Namespace

@@ -1,9 +1,11 @@
 package queue
 
 import (
+	"context"
 	"maps"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
@@ -38,34 +40,54 @@ func storedEarmark(r *fleet.Reservation) *Earmark {
 // by the same earmarks, so the placeholders stay from one request to the next and the caches stay warm.
 type Mirror struct {
 	*place.Fleet
-	binding []*Earmark
+	binding Binding
+	// nearDrains has the start of each node's drain that is near.
+	nearDrains map[string]time.Time
 }
 
 // NewMirror returns a mirror that has followed nothing yet.
-func NewMirror(levels []string) *Mirror { return &Mirror{Fleet: place.New(levels)} }
+func NewMirror(levels []string) *Mirror {
+	return &Mirror{Fleet: place.New(levels), nearDrains: map[string]time.Time{}}
+}
 
 // Apply brings the mirror up to date.
 func (m *Mirror) Apply(changes place.Changes) {
-	m.Fleet.Apply(changes)
-	if len(m.binding) == 0 {
-		return
+	if changes.Everything() {
+		clear(m.nearDrains)
 	}
+	for old := range changes.Nodes(m.Fleet) {
+		if old != nil && len(m.nearDrains) > 0 {
+			delete(m.nearDrains, old.Name)
+		}
+	}
+	m.Fleet.Apply(changes)
 	for _, next := range changes.Nodes(m.Fleet) {
-		if next != nil {
+		if next == nil {
+			continue
+		}
+		if next.DrainPhase() == fleet.DrainNear {
+			m.nearDrains[next.Name] = next.Operator.Drain.Start
+		}
+		if len(m.binding.Earmarks)+len(m.nearDrains) > 0 {
 			m.show(next.Name)
 		}
 	}
 }
 
-// Bind says which earmarks the next requests must stay out of.
-func (m *Mirror) Bind(earmarks []*Earmark) {
-	if slices.Equal(m.binding, earmarks) {
+// Bind says which earmarks the next requests must stay out of, and which drains they end before.
+func (m *Mirror) Bind(next Binding) {
+	before := m.binding
+	m.binding = next
+	for node, start := range m.nearDrains {
+		if before.endsBy(start) != next.endsBy(start) {
+			m.show(node)
+		}
+	}
+	if slices.Equal(before.Earmarks, next.Earmarks) {
 		return
 	}
-	before := m.binding
-	m.binding = earmarks
-	for _, e := range slices.Concat(before, earmarks) {
-		if slices.Contains(before, e) != slices.Contains(earmarks, e) {
+	for _, e := range slices.Concat(before.Earmarks, next.Earmarks) {
+		if slices.Contains(before.Earmarks, e) != slices.Contains(next.Earmarks, e) {
 			for node := range e.nodes {
 				m.show(node)
 			}
@@ -73,15 +95,38 @@ func (m *Mirror) Bind(earmarks []*Earmark) {
 	}
 }
 
-// show gives a node the placeholder that the binding earmarks call for, or none.
+// show puts a node as the binding calls for.
 func (m *Mirror) show(node string) {
 	shown := m.Node(node)
 	if shown == nil {
 		return
 	}
-	if next := earmarked(unearmarked(shown), m.binding); next != shown {
+	if next := m.binding.Shown(unearmarked(shown)); next != shown {
 		m.Put(next)
 	}
+}
+
+// drainsOutlasted counts the nodes that a request may not use because it would outlast their drains.
+func (m *Mirror) drainsOutlasted(b Binding) (count int) {
+	if b.end.IsZero() {
+		return len(m.nearDrains)
+	}
+	for _, start := range m.nearDrains {
+		if !b.endsBy(start) {
+			count++
+		}
+	}
+	return count
+}
+
+// Steer keeps a request to the nodes on which a plan has kept room for it, if it fits there.
+func (m *Mirror) Steer(ctx context.Context, request place.Request) place.Request {
+	steered := request
+	steered.Nodes = slices.DeleteFunc(slices.Clone(m.binding.OwnNodes), func(node string) bool { return len(request.Nodes) > 0 && !slices.Contains(request.Nodes, node) })
+	if len(steered.Nodes) == 0 || len(request.Assignments) > 0 || m.Place(ctx, steered).NoFit != nil {
+		return request
+	}
+	return steered
 }
 
 // earmarked returns a node with a placeholder for what some earmarks keep of it, if anything.
@@ -150,7 +195,7 @@ func placeholder(n *fleet.NodeState, planned []*fleet.Member) *fleet.Member {
 		shape.Peak, m.CPUs, m.Devices, m.Booked = n.Supply.Totals, fleet.CPUSet{}, nil, nil
 	}
 	// No priority is higher, so a placeholder is never a victim.
-	m.Workload = &fleet.Workload{Priority: math.MaxInt32, Groups: []fleet.Group{group}}
+	m.Workload = &fleet.Workload{Priority: math.MaxInt32, Unmovable: true, Groups: []fleet.Group{group}}
 	return m
 }
 

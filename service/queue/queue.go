@@ -42,6 +42,8 @@ type World interface {
 	Version() int64
 	// Paused reports that nothing may be granted.
 	Paused() bool
+	// Kept returns the room that applied plans keep. Version differs whenever that does.
+	Kept() *Kept
 
 	Waiters() iter.Seq[*fleet.Reservation]
 	// Evicted yields the reservations that have been asked to leave.

@@ -50,6 +50,9 @@ type verdictKey struct {
 
 // counted is the room that the class's counts give a node. known may be nil.
 func (c *class) counted(g *fleet.Group, n *fleet.NodeState, known verdicts) int {
+	if n.DrainPhase() == fleet.DrainNear {
+		n = n.BeforeDrain() // Some of the class's waiters may end in time.
+	}
 	room := c.room(g, n)
 	if room == 0 || !c.exact {
 		return room

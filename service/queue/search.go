@@ -55,7 +55,7 @@ func (w *walk) searchFor(purpose *searchMark, find func(*finder) searchResult) *
 	if w.search != nil {
 		return nil
 	}
-	s = &search{purpose: purpose, made: searchMark{w.now, w.changes}, beside: w.mirror.binding}
+	s = &search{purpose: purpose, made: searchMark{w.now, w.changes}, beside: w.mirror.binding.Earmarks}
 	ctx, own, snapshot := w.ctx, w.searchFleet, w.mirror.Snapshot()
 	w.world.Search(func(holdings Holdings) {
 		defer s.ended.Store(true)

@@ -150,6 +150,10 @@ type Newcomer struct {
 	Creator  string
 	// End is the latest that its work would end, or zero if it has no limit.
 	End time.Time
+	// Kept is the room of applied plans. Key and Workload tell what of it is the request's own. Workload is nil for a change to a reservation.
+	Kept     *Kept
+	Key      fleet.Key
+	Workload *fleet.Workload
 }
 
 // Binding is what earmarks mean for one request.
@@ -158,19 +162,36 @@ type Binding struct {
 	Earmarks []*Earmark
 	// backfills are those that it may use only because it ends in time.
 	backfills []Claim
+	// OwnNodes are those on which a plan keeps room for it.
+	OwnNodes []string
+	// end is the latest that its work would end, or zero.
+	end time.Time
 }
 
 // BindingFor returns the earmarks that bind a newcomer, which stands last among its equals.
 func (s *Status) BindingFor(n Newcomer) Binding {
 	if len(s.Claims) == 0 {
-		return Binding{}
+		return n.Kept.bind(Binding{end: n.End}, n.Key, n.Creator, n.Workload)
 	}
 	own := rank{n.Account.WithinGuarantee(n.Asked, s.guaranteedAhead[n.Account.Namespace]), n.Account.Priority(n.Priority, n.ByUser)}
 	ahead := slices.DeleteFunc(slices.Clone(s.Claims), func(c Claim) bool { return own.outranks(c.rank) })
-	return s.bind(ahead, n.Creator, n.End)
+	return n.Kept.bind(s.bind(ahead, n.Creator, n.End), n.Key, n.Creator, n.Workload)
 }
 
-func (s *Status) bind(ahead []Claim, creator string, end time.Time) (b Binding) {
+// AheadOf returns a status that has only the earmarks ahead of a waiter's own, and has those bind any request.
+func (s *Status) AheadOf(waiter *fleet.Reservation) *Status {
+	ahead := &Status{}
+	for _, c := range s.Claims {
+		if c.Owner == waiter.Key {
+			break
+		}
+		ahead.Claims = append(ahead.Claims, Claim{Earmark: c.Earmark, rank: rank{true, math.MaxInt32}})
+	}
+	return ahead
+}
+
+func (s *Status) bind(ahead []Claim, creator string, end time.Time) Binding {
+	b := Binding{end: end}
 	for _, c := range ahead {
 		if end.IsZero() || c.Start.IsZero() || end.After(c.Start) || s.overdue[creator] {
 			b.Earmarks = append(b.Earmarks, c.Earmark)
@@ -181,8 +202,18 @@ func (s *Status) bind(ahead []Claim, creator string, end time.Time) (b Binding) 
 	return b
 }
 
-// Shown returns a node as the request must see it, with the room that is kept for others taken.
-func (b Binding) Shown(n *fleet.NodeState) *fleet.NodeState { return earmarked(n, b.Earmarks) }
+// Shown returns a node as the request must see it, with the room that is kept for others taken, and
+// open if its drain starts only after the request would end.
+func (b Binding) Shown(n *fleet.NodeState) *fleet.NodeState {
+	shown := earmarked(n, b.Earmarks)
+	if n.DrainPhase() == fleet.DrainNear && b.endsBy(n.Operator.Drain.Start) {
+		shown = shown.BeforeDrain()
+		shown.Unearmarked = n
+	}
+	return shown
+}
+
+func (b Binding) endsBy(t time.Time) bool { return !b.end.IsZero() && !b.end.After(t) }
 
 // ConfirmBy returns the last moment at which work with a time limit may start on
 // some places without delaying an earmark that it backfills. It is zero if there is none on those nodes.

@@ -19,6 +19,7 @@ type walk struct {
 	ctx   context.Context
 	world World
 	now   time.Time
+	kept  *Kept
 	// next is the status being made, and earmarked has the namespaces that have a claim in it.
 	next      *Status
 	earmarked map[string]bool
@@ -33,7 +34,7 @@ type walk struct {
 
 func newWalk(ctx context.Context, l *Line, world World) *walk {
 	w := &walk{
-		Line: l, ctx: ctx, world: world, now: world.Now(), earmarked: map[string]bool{}, victims: map[string][]*fleet.Reservation{},
+		Line: l, ctx: ctx, world: world, now: world.Now(), kept: world.Kept(), earmarked: map[string]bool{}, victims: map[string][]*fleet.Reservation{},
 		next: newStatus(len(l.waiters)), finder: newFinder(ctx, l.mirror.Fleet, world, world.Now()),
 	}
 	if l.search != nil && l.search.ended.Load() {
@@ -107,6 +108,9 @@ func (w *walk) visit(each *waiter, guaranteed bool) turn {
 	if c.tooLarge && standing.Cause == c.cause {
 		standing.Cause = CauseTooLarge
 	}
+	if standing.Cause != CauseQuota && w.kept.movesFor(each.Reservation) {
+		standing.Cause = CauseEvictions
+	}
 	if guaranteed && standing.Cause != CauseQuota && standing.Cause != CauseTooLarge {
 		w.next.guaranteedAhead[each.Namespace] = w.next.guaranteedAhead[each.Namespace].Plus(c.least)
 	}
@@ -123,14 +127,20 @@ func (w *walk) mayKeepRoom(each *waiter) bool {
 // start grants a waiter if it fits beside the earmarks ahead of it.
 func (w *walk) start(each *waiter, guaranteed bool) bool {
 	c := each.class
-	if !c.retry && len(c.blockedBy) == 0 {
+	if !c.retry && len(c.blockedBy)+c.drains == 0 {
 		return false
 	}
 	binding := w.next.bind(w.next.Claims, each.Creator, EndOf(w.now, each.TTL, each.TimeLimit))
-	if c.isBlocked(binding.Earmarks) {
+	binding = w.kept.bind(binding, each.Key, each.Creator, each.Workload)
+	drains := w.mirror.drainsOutlasted(binding)
+	if c.isBlocked(binding.Earmarks) && drains >= c.drains {
 		return false
 	}
 	cause := w.causeByCount(c, binding.Earmarks)
+	c.drains = drains
+	if c.short {
+		c.drains = 0 // The counts leave out no node for its drain.
+	}
 	// The solver would only explain it, which is worth its cost for those at the front.
 	behind := len(w.next.standings) >= w.options.MaxEarmarks
 	if c.short && (cause == c.cause || behind) {
@@ -139,11 +149,11 @@ func (w *walk) start(each *waiter, guaranteed bool) bool {
 		}
 		return false
 	}
-	w.mirror.Bind(binding.Earmarks)
+	w.mirror.Bind(binding)
 	// A plan can lose to changes that are made meanwhile, and is then repaired. One that keeps losing holds other grants back.
 	const tries, lossesBeforePrecedence = 4, 1
 	request := place.Request{Workload: c.workload, Owner: each.Key, Held: each.TTL > 0, Nodes: c.nodes, Unexplained: behind, Budget: place.NewBudget()}
-	plan, over := capacity.PlaceWithinQuota(w.ctx, w.mirror.Fleet, request, w.accountFor(each, guaranteed), nil)
+	plan, over := capacity.PlaceWithinQuota(w.ctx, w.mirror.Fleet, w.mirror.Steer(w.ctx, request), w.accountFor(each, guaranteed), nil)
 	release := func() {}
 	defer func() { release() }()
 	for try := 0; plan.NoFit == nil; try++ {
@@ -151,7 +161,7 @@ func (w *walk) start(each *waiter, guaranteed bool) bool {
 			c.retry = true
 			return true
 		}
-		if try == tries || !w.stillWaits(each) {
+		if try == tries || !w.stillWaits(each) || w.world.Kept() != w.kept {
 			c.retry, w.aborted = true, true
 			return false
 		}
@@ -235,6 +245,9 @@ func (w *walk) grant(each *waiter, plan place.Answer, binding Binding) bool {
 	w.follow(w.world.Changes()) // Much may have changed during the search, and the grant should have little to catch up with.
 	granted := w.world.Grant(each.Reservation, binding.ConfirmBy(plan.Members, each.TimeLimit), func(changes place.Changes) []*fleet.Member {
 		w.follow(changes)
+		if w.world.Kept() != w.kept {
+			return nil
+		}
 		members, _ := w.mirror.Recheck(plan)
 		return members
 	})
@@ -252,6 +265,7 @@ func (w *walk) keepRoom(each *waiter, own rank, standing *Standing) {
 	for i, c := range w.next.Claims {
 		ahead[i] = c.Earmark
 	}
+	ahead = w.kept.bind(Binding{Earmarks: ahead}, each.Key, each.Creator, each.Workload).Earmarks
 	if each.earmark == nil && !w.maySearch(each.class, ahead) {
 		return
 	}
@@ -262,7 +276,7 @@ func (w *walk) keepRoom(each *waiter, own rank, standing *Standing) {
 		return
 	}
 	each.assessed, each.beside = w.now, ahead
-	w.mirror.Bind(ahead)
+	w.mirror.Bind(Binding{Earmarks: ahead})
 	found := w.finder.assess(each.class, each.earmark)
 	// It has lost its place or, to overdue work, its estimate.
 	if each.earmark != nil && (found == nil || found.start.IsZero() && !each.inTheWay.start.IsZero()) {

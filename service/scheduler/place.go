@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/topoplace/topoplace/service/capacity"
+	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
 	"github.com/topoplace/topoplace/service/queue"
@@ -60,7 +61,7 @@ func (s *Scheduler) Place(ctx context.Context, ask PlaceRequest) (*Placement, er
 		read = s.ledger.Apply(ledger.Caller{}, func(t *ledger.Txn) error {
 			p.Revision, account, paused = t.Revision(), t.Account(ask.Workload.Namespace), t.CheckGranting()
 			ask.Without = append(t.NomineesYieldingTo(ask.Owner, ask.Workload), ask.Without...)
-			changes = t.ChangesSince(&solver.cursor)
+			changes, solver.kept = t.ChangesSince(&solver.cursor), t.Kept()
 			if detailed {
 				p.Snapshot = t.Snapshot()
 			}
@@ -72,8 +73,11 @@ func (s *Scheduler) Place(ctx context.Context, ask PlaceRequest) (*Placement, er
 		solver.Apply(changes)
 		solver.bind(s.Line(), queue.Newcomer{
 			Account: account, Asked: quota.Most(ask.Workload), Priority: ask.Workload.Priority, ByUser: ask.ByUser, Creator: ask.Creator,
-			End: queue.EndOf(time.Now(), 0, ask.TimeLimit),
+			End: queue.EndOf(time.Now(), 0, ask.TimeLimit), Key: fleet.Key{Namespace: ask.Workload.Namespace, Name: ask.Owner.Name}, Workload: ask.Workload,
 		})
+		if !detailed {
+			ask.Request = solver.Steer(ctx, ask.Request)
+		}
 		p.Solve(ctx, solver.Fleet, ask, account)
 		p.Paused = paused != nil
 		if p.Paused && p.NoFit == nil {

@@ -213,13 +213,14 @@ func (r *reserveTask) freed() (freed fleet.Resources) {
 }
 
 func (r *reserveTask) solve(ctx context.Context, s *solver, line *queue.Status, budget *place.Budget) (place.Answer, error) {
-	if r.ask.adopts() {
-		line = &queue.Status{} // Earmarks do not bind facts.
-	}
 	r.binding = s.bind(line, queue.Newcomer{
 		Account: r.account, Asked: quota.Most(r.ask.Workload), Priority: r.ask.Workload.Priority, ByUser: r.ask.ByUser, Creator: r.creator,
-		End: queue.EndOf(time.Now(), r.ask.TTL, r.ask.TimeLimit),
+		End: queue.EndOf(time.Now(), r.ask.TTL, r.ask.TimeLimit), Key: r.ask.Key, Workload: r.ask.Workload,
 	})
+	if r.ask.adopts() {
+		r.binding = queue.Binding{} // Earmarks do not bind facts.
+		s.Bind(r.binding)
+	}
 	request := place.Request{
 		Workload: r.ask.Workload, Owner: r.ask.Key, Held: r.ask.TTL > 0, Nodes: r.ask.Nodes,
 		Assignments: r.ask.Assignments, Running: r.ask.Running, Unexplained: r.ask.Wait, Budget: budget, Without: slices.Clone(r.nominees),
@@ -229,7 +230,7 @@ func (r *reserveTask) solve(ctx context.Context, s *solver, line *queue.Status, 
 			request.Without = append(request.Without, victim.Members...)
 		}
 	}
-	plan, over := capacity.PlaceWithinQuota(ctx, s.Fleet, request, r.account, r.freed())
+	plan, over := capacity.PlaceWithinQuota(ctx, s.Fleet, s.Steer(ctx, request), r.account, r.freed())
 	if over != nil {
 		return plan, over
 	}

@@ -30,7 +30,11 @@ type ResizeRequest struct {
 	Replace, Drop   []MemberRef
 	ReplaceNodes    []string
 	ReplaceDegraded bool
-	RequestID       string
+	// ReplaceEvicted replaces the members that a drain or a repacking plan has asked to move.
+	ReplaceEvicted bool
+	// MoveSlices lets a slice that cannot be repaired in its domain move whole.
+	MoveSlices bool
+	RequestID  string
 	// Nodes limits where new members go. Empty is every node.
 	Nodes []string
 }
@@ -46,6 +50,9 @@ func (s *Scheduler) Resize(ctx context.Context, by ledger.Caller, ask ResizeRequ
 	if ask.RequestID != "" {
 		// The digests are stored, so what goes into them must not change.
 		content := fmt.Sprint("resize", ask.UID, ask.Counts, ask.Replace, ask.Drop, ask.ReplaceNodes, ask.ReplaceDegraded)
+		if ask.ReplaceEvicted || ask.MoveSlices {
+			content += fmt.Sprint(ask.ReplaceEvicted, ask.MoveSlices)
+		}
 		work.request = &journal.Request{ID: fleet.DigestOf(ask.Namespace, ask.RequestID), Content: fleet.DigestOf(ask.Name, content)}
 	}
 	err = s.run(ctx, by, largeWrite, work)
@@ -94,8 +101,9 @@ func (r *resizeTask) prepare(t *ledger.Txn) (done, moved bool, err error) {
 }
 
 func (r *resizeTask) solve(ctx context.Context, s *solver, line *queue.Status, budget *place.Budget) (place.Answer, error) {
-	w, errCounts := r.old.Workload.WithCounts(r.ask.Counts)
-	change, errChange := r.change()
+	counts := r.countsWithSpares()
+	w, errCounts := r.old.Workload.WithCounts(counts)
+	change, errChange := r.change(counts)
 	if err := cmp.Or(fleet.Under("counts", errCounts), errChange); err != nil {
 		return place.Answer{}, err
 	}
@@ -105,29 +113,57 @@ func (r *resizeTask) solve(ctx context.Context, s *solver, line *queue.Status, b
 	if r.old.State == fleet.Active {
 		growth.End = r.old.End(time.Now())
 	}
+	if len(change.Destinations) > 0 {
+		growth.Key = r.old.Key
+	}
 	s.bind(line, growth)
-	return s.Resize(ctx, place.Request{Workload: w, Owner: r.old.Key, Held: r.old.State == fleet.Held || r.old.IsPodGang(), Nodes: r.ask.Nodes, Without: r.nominees, Budget: budget}, change), nil
+	request := place.Request{Workload: w, Owner: r.old.Key, Held: r.old.State == fleet.Held || r.old.IsPodGang(), Nodes: r.ask.Nodes, Without: r.nominees, Budget: budget}
+	plan := s.Resize(ctx, request, change)
+	if r.overQuota(plan) != nil && slices.ContainsFunc(plan.Members, (*fleet.Member).Spare) {
+		change.NoNewSpares = true // A repair must not fail for want of quota for a spare.
+		plan = s.Resize(ctx, request, change)
+	}
+	return plan, nil
 }
 
-type rank struct{ group, index int }
+// countsWithSpares returns the request's counts, which are of workers, as the groups have theirs.
+func (r *resizeTask) countsWithSpares() map[string]int {
+	counts := maps.Clone(r.ask.Counts)
+	for _, g := range r.old.Workload.Groups {
+		if workers, given := counts[g.Name]; given {
+			counts[g.Name] = g.CountFor(workers)
+		}
+	}
+	return counts
+}
 
 // change turns the request's names into the reservation's members and groups.
-func (r *resizeTask) change() (place.Change, error) {
+func (r *resizeTask) change(counts map[string]int) (place.Change, error) {
 	ask, w := &r.ask, r.old.Workload
 	drop, errDrop := ranksOf(w, "drop", ask.Drop)
 	replace, errReplace := ranksOf(w, "replace", ask.Replace)
 	if err := cmp.Or(errDrop, errReplace); err != nil {
 		return place.Change{}, err
 	}
-	change := place.Change{Members: r.old.Members, Counts: map[int]int{}, Avoid: slices.Clone(ask.ReplaceNodes)}
+	change := place.Change{Members: r.old.Members, Counts: map[int]int{}, Avoid: slices.Clone(ask.ReplaceNodes), MoveSlices: ask.MoveSlices}
+	evicted := map[fleet.Rank]bool{}
+	if e := r.old.Eviction; e != nil && ask.ReplaceEvicted {
+		if r.old.MustLeave() {
+			return change, fleet.Invalid("replaceEvicted", "the reservation is %s, so no other place will do; release it", e.Reason)
+		}
+		change.Destinations = e.To
+		for _, at := range e.Members {
+			evicted[at] = true
+		}
+	}
 	for group := range w.Groups {
-		if count, given := ask.Counts[w.Groups[group].Name]; given {
+		if count, given := counts[w.Groups[group].Name]; given {
 			change.Counts[group] = count
 		}
 	}
 	replacedNodes := slices.Sorted(slices.Values(ask.ReplaceNodes))
 	for _, m := range r.old.Members {
-		at := rank{m.Group, m.Index}
+		at := fleet.RankOf(m)
 		_, onReplacedNode := slices.BinarySearch(replacedNodes, m.Node)
 		switch _, dropped := drop[at]; {
 		case dropped:
@@ -135,26 +171,30 @@ func (r *resizeTask) change() (place.Change, error) {
 		case replace[at] > 0:
 			change.Replace, change.Avoid = append(change.Replace, m), append(change.Avoid, m.Node)
 			delete(replace, at)
-		case onReplacedNode || ask.ReplaceDegraded && len(m.Degraded) > 0:
+		case onReplacedNode || evicted[at] || ask.ReplaceDegraded && len(m.Degraded) > 0:
 			change.Replace = append(change.Replace, m)
 		}
 	}
 	if len(replace) > 0 {
-		first := slices.MinFunc(slices.Collect(maps.Keys(replace)), func(a, b rank) int { return replace[a] - replace[b] })
-		return change, fleet.Invalid(fmt.Sprintf("replace[%d]", replace[first]-1), "group %q has no member %d that stays", w.Groups[first.group].Name, first.index)
+		first := slices.MinFunc(slices.Collect(maps.Keys(replace)), func(a, b fleet.Rank) int { return replace[a] - replace[b] })
+		return change, fleet.Invalid(fmt.Sprintf("replace[%d]", replace[first]-1), "group %q has no member %d that stays", w.Groups[first.Group].Name, ask.Replace[replace[first]-1].Index)
 	}
 	return change, nil
 }
 
 // ranksOf returns the ranks that refs name, each with its position in the list plus one.
-func ranksOf(w *fleet.Workload, field string, refs []MemberRef) (map[rank]int, error) {
-	ranks := map[rank]int{}
+func ranksOf(w *fleet.Workload, field string, refs []MemberRef) (map[fleet.Rank]int, error) {
+	ranks := map[fleet.Rank]int{}
 	for i, ref := range refs {
 		group := slices.IndexFunc(w.Groups, func(g fleet.Group) bool { return ref.Group == "" || g.Name == ref.Group })
 		if group < 0 {
 			return nil, fleet.Invalid(fmt.Sprintf("%s[%d].group", field, i), "the workload has no group %.64q", ref.Group)
 		}
-		ranks[rank{group, ref.Index}] = i + 1
+		index := w.Groups[group].IndexOf(ref.Index)
+		if w.Groups[group].IsSpare(index) {
+			index = -1 // The rank is past the last worker's.
+		}
+		ranks[fleet.Rank{Group: group, Index: index}] = i + 1
 	}
 	return ranks, nil
 }
@@ -185,20 +225,31 @@ func (r *resizeTask) commit(t *ledger.Txn, plan place.Answer) error {
 			t.MarkNodeDirty(m.Node)
 		}
 	}
+	if e := r.old.Eviction; r.ask.ReplaceEvicted && e != nil && len(e.To) > 0 {
+		t.TakeAllotment(r.old.Key, r.old.Creator, nil)
+	}
 	t.Remember(r.request, t.Save(r.old, next, journal.CauseResized))
 	r.result, r.warnings = t.Current(next), plan.Warnings
 	return nil
 }
 
 func (r *resizeTask) check(plan place.Answer) error {
+	stays := func(m *fleet.Member) bool {
+		_, removed := slices.BinarySearchFunc(plan.Removed, m, fleet.CompareRanks)
+		return !removed && !m.Spare()
+	}
 	switch {
-	case len(plan.Members) == 0 && len(plan.Removed) == len(r.old.Members):
+	case !slices.ContainsFunc(r.old.Members, stays) && !slices.ContainsFunc(plan.Members, func(m *fleet.Member) bool { return !m.Spare() }):
 		return fleet.Invalid("", "no member would be left; release the reservation instead")
 	case len(plan.Members) == 0:
 		return nil
 	}
-	if over := r.account.Check(quota.Charge(r.old, plan.Members).Minus(quota.Charge(r.old, plan.Removed))); over != nil {
+	if over := r.overQuota(plan); over != nil {
 		return over
 	}
 	return r.granting
+}
+
+func (r *resizeTask) overQuota(plan place.Answer) *quota.ExceededError {
+	return r.account.Check(quota.Charge(r.old, plan.Members).Minus(quota.Charge(r.old, plan.Removed)))
 }

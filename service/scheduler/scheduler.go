@@ -100,12 +100,13 @@ type attempt struct {
 	journal *journal.Journal
 }
 
-// prepare also voids a plan from before a failed commit. The revisions that were lost are used again, so they prove nothing.
+// prepare also voids a plan from before a step of a repacking plan, or a failed commit. The revisions that were lost are used again, so they prove nothing.
 func (a *attempt) prepare(t *ledger.Txn) (done, moved bool, err error) {
 	done, moved, err = a.task.prepare(t)
 	reloaded := a.journal != a.ledger.Journal()
-	a.journal = a.ledger.Journal()
-	return done, moved || reloaded, err
+	replanned := a.solver.kept != t.Kept()
+	a.journal, a.solver.kept = a.ledger.Journal(), t.Kept()
+	return done, moved || reloaded || replanned, err
 }
 
 // mostTries ends the tries of a request whose solves are too small to spend its budget.

@@ -15,12 +15,15 @@ import (
 type solver struct {
 	*queue.Mirror
 	cursor ledger.Cursor
+	// kept is the room of applied plans, as of the changes that it was last given for a request.
+	kept *queue.Kept
 }
 
 // bind makes the room that is kept for those ahead of a request look taken.
 func (s *solver) bind(line *queue.Status, request queue.Newcomer) queue.Binding {
+	request.Kept = s.kept
 	binding := line.BindingFor(request)
-	s.Bind(binding.Earmarks)
+	s.Bind(binding)
 	return binding
 }
 

@@ -121,8 +121,8 @@ func (w *world) Lock(waiter *fleet.Reservation, earmark []*fleet.Member) {
 
 func (w *world) Evict(victim *fleet.Reservation, eviction *fleet.Eviction) {
 	w.apply(func(t *ledger.Txn) {
-		// Its time limit may have passed meanwhile, and that stands.
-		if r := current(t, victim); r != nil && !r.Overdue() && r.Eviction != eviction {
+		// It may have been told to leave for another reason meanwhile, and that stands.
+		if r := current(t, victim); r != nil && (r.Eviction.ForLine() || eviction != nil && !r.MustLeave()) {
 			t.Evict(r, eviction)
 		}
 	})

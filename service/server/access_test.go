@@ -73,6 +73,8 @@ func (g guarded) grpc(name string) *client.Client {
 var admitted = map[string]string{
 	"ReportNode Heartbeat ReportAllocations":                                            "n1",
 	"UpdateNode DeleteNode Import SetQuota DeleteQuota Backup Resume GET_/debug/pprof/": "",
+	"DrainNode ApplyRepack CancelRepack":                                                "",
+	"PlanDrain ListRepacks":                                                             "viewer batch alice bob",
 	"GetNode GetReservation ListReservations Watch GetStatus":                           "viewer batch ci carol alice bob n1",
 	"ListNodes ListNodeVersions CompareNodeVersions GetReservationHistory":              "viewer batch ci carol alice bob",
 	"Place GetCapacity GetFragmentation ListQuotas GetUsage":                            "viewer batch ci carol alice bob",

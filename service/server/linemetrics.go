@@ -93,7 +93,7 @@ func countLineChanges(metrics promauto.Factory) func([]*journal.Change) {
 		Name: "topoplace_evictions_total", Help: "Times that a reservation was asked to leave.",
 	}, []string{"reason"})
 	// A counter must be seen at zero for its first rise to show as one.
-	for _, reason := range []fleet.EvictionReason{fleet.EvictionPreempted, fleet.EvictionReclaimed, fleet.EvictionOverdue} {
+	for _, reason := range []fleet.EvictionReason{fleet.EvictionPreempted, fleet.EvictionReclaimed, fleet.EvictionOverdue, fleet.EvictionDrained, fleet.EvictionMoved} {
 		evictions.WithLabelValues(string(reason))
 	}
 	return func(changes []*journal.Change) {

@@ -31,6 +31,10 @@ func (s *Syncer) keepHold(ctx context.Context, j job, requeued bool) error {
 		return err
 	case !j.owns(r, s.cluster):
 		return s.markComment(ctx, j, errors.New("the comment names no reservation of this job"))
+	case isHeld(r) && r.GetEviction().GetReason() == string(fleet.EvictionDrained):
+		// Nothing runs yet, so the hold can simply go. A later Sync takes it again once the drain has ended.
+		const why = "a node of the hold is drained"
+		return errors.Join(s.release(ctx, r, why), s.markComment(ctx, j, errors.New(why)))
 	case isHeld(r):
 		return errors.Join(s.renew(ctx, r), s.markComment(ctx, j, degradation(r)))
 	case isLive(r) && !requeued:

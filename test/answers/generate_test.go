@@ -82,6 +82,9 @@ func (g generator) group(name string) *pb.Group {
 		group.Count = new(fleettest.OneOf(g.Rand, int32(2), 3, 4))
 		group.MinCount = sometimes(g, 3, new(int32(2)))
 		group.Slices = sometimes(g, 3, &pb.Slices{Size: 2, TopologyKey: "rack"})
+		if group.MinCount == nil {
+			group.Spares = sometimes(g, 4, int32(1))
+		}
 	}
 	requests := g.resources()
 	g.addHardware(group, requests)

@@ -21,11 +21,11 @@ import (
 // Program runs an example until it ends or ctx does. Its first argument is the server's address.
 type Program func(ctx context.Context, args []string, out io.Writer) error
 
-// Check takes an example through a full node, a restart of the server, an eviction, and a store that has been replaced.
+// Check takes an example through a full node, a restart of the server, evictions, and a store that has been replaced.
 func Check(t *testing.T, address func(*servertest.Server) string, program Program) {
 	s := servertest.Start(t)
 	start := func(args ...string) *running { return begin(t, program, append([]string{address(s)}, args...)) }
-	addNode(t, s)
+	addNode(t, s, "n1")
 	if err := start("reserve", "a/b").wait(); err == nil || errors.Is(err, context.DeadlineExceeded) {
 		t.Fatalf("a bad name gave %v, want a refusal at once", err)
 	}
@@ -47,9 +47,21 @@ func Check(t *testing.T, address func(*servertest.Server) string, program Progra
 	must(t, err)
 	watcher.expect("evicted b active", "stop b preempted", "released b released", "reserved urgent active")
 
+	addNode(t, s, "n2")
+	must(t, start("reserve", "d").wait())
+	addNode(t, s, "n3")
+	drain := func(node string) {
+		_, err := s.Dial(client.Options{}).DrainNode(t.Context(), &pb.DrainNodeRequest{Name: node})
+		must(t, err)
+	}
+	drain("n2")
+	watcher.expect("reserved d held", "confirmed d active", "evicted d active", "stop d drained", "start d on n3", "resized d active")
+	drain("n3")
+	watcher.expect("evicted d active", "stop d drained", "released d released")
+
 	// The watcher must find the other store only once it is filled.
 	other := servertest.Start(t)
-	addNode(t, other)
+	addNode(t, other, "n1")
 	must(t, begin(t, program, []string{address(other), "reserve", "c"}).wait())
 	other.Stop()
 	grpcAddr, httpAddr := s.GRPCAddr(), s.HTTPAddr()
@@ -58,9 +70,9 @@ func Check(t *testing.T, address func(*servertest.Server) string, program Progra
 	watcher.expect("listed c active")
 }
 
-func addNode(t *testing.T, s *servertest.Server) {
+func addNode(t *testing.T, s *servertest.Server, name string) {
 	hardware := fleettest.Hardware("cpu=2 memory=4Gi")
-	_, err := s.Client.ReportNode(t.Context(), &pb.ReportNodeRequest{Name: "n1", Machine: convert.MachineProto(&hardware)})
+	_, err := s.Dial(client.Options{}).ReportNode(t.Context(), &pb.ReportNodeRequest{Name: name, Machine: convert.MachineProto(&hardware)})
 	must(t, err)
 }
 

@@ -267,6 +267,12 @@ func (c *cluster) testWaitingInQueue(t *testing.T) {
 	run(t, 0, "topoplace", "release", "other")
 	awaitField(t, id, "Comment", comment)
 	must(t, expect(places(c.only(t, "")), "n4 0-15"))
+
+	// The hold leaves a drained node by itself, and comes back afterwards.
+	run(t, 0, "topoplace", "drain", "n4", "--timeout", "30s")
+	awaitField(t, id, "Comment", comment+" [no place held]")
+	run(t, 0, "topoplace", "uncordon", "n4")
+	awaitField(t, id, "Comment", comment)
 	run(t, alice, "scancel", id)
 }
 

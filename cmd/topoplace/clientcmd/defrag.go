@@ -14,15 +14,18 @@ import (
 func Defrag(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "defrag",
-		Short: "List the moves that would open slots for a workload",
+		Short: "List the moves that would open slots for a workload, or have them made",
 		Long: `defrag gives a short ordered list of moves after which a workload has the slots
 asked for. Each move is valid after the ones before it and keeps the moved
 workload's rules. Unmovable workloads and holds stay where they are.
 
-It changes nothing. The exit status is 3 if the plan falls short.`,
+Without --apply it changes nothing. With it, each destination is held, the owners
+are asked to move, and the room that opens is kept for the workload or waiter.
+The exit status is 3 if the plan falls short; such a plan is not applied.`,
 		Example: `  topoplace defrag --gpu 4 --slots 3
   topoplace defrag --gpu 4 --cpu 32 --alignment single-numa-node
-  topoplace defrag -f job.yaml`,
+  topoplace defrag -f job.yaml --apply
+  topoplace defrag --apply --for research/large`,
 		Args: cobra.NoArgs,
 	}
 	workload := addWorkloadFlags(cmd)
@@ -30,9 +33,16 @@ It changes nothing. The exit status is 3 if the plan falls short.`,
 	cmd.Flags().Int32Var(&request.Slots, "slots", 1, "how many slots there should be afterwards")
 	cmd.Flags().Int32Var(&request.MaxMoves, "max-moves", 0, "the most moves (default 20)")
 	whatIf, format := addWhatIfFlags(cmd), cli.AddOutputFlag(cmd)
+	apply := addApplyFlags(a, cmd)
 	cmd.RunE = a.Online(func(ctx context.Context, c *client.Client, _ []string) error {
 		if request.Slots < 1 {
 			return cli.UsageErrorf("--slots must be at least 1")
+		}
+		if err := apply.check(); err != nil {
+			return err
+		}
+		if apply.given() {
+			return apply.run(ctx, a, c, workload, request, *format)
 		}
 		in, err := workload.read(a)
 		if err != nil {

@@ -138,15 +138,19 @@ func Cordon(a *cli.App) *cobra.Command {
 
 // Uncordon returns the command "topoplace uncordon".
 func Uncordon(a *cli.App) *cobra.Command {
-	return cordoning(a, "uncordon", "Let nodes take new work again", false)
+	return cordoning(a, "uncordon", "Let nodes take new work again, and end their drains", false)
 }
 
 func cordoning(a *cli.App, verb, short string, cordoned bool) *cobra.Command {
 	cmd := &cobra.Command{Use: verb + " NODE...", Short: short, Example: "  topoplace " + verb + " gpu-7\n  topoplace " + verb + " -l rack=r2"}
+	request := &pb.UpdateNodeRequest{Cordoned: &cordoned}
+	if cordoned {
+		cmd.Flags().StringVar(&request.CordonReason, "reason", "", "why, as a `text` that 'get nodes' shows")
+	}
 	return changingNodes(a, cmd, verb+"ed", func(words []string) (*pb.UpdateNodeRequest, error) {
 		if len(words) > 0 {
 			return nil, cli.UsageErrorf("%q is not a node's name", words[0])
 		}
-		return &pb.UpdateNodeRequest{Cordoned: &cordoned}, nil
+		return request, nil
 	})
 }

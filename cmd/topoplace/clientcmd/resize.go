@@ -20,11 +20,13 @@ func Resize(a *cli.App) *cobra.Command {
 		Use:   "resize NAME",
 		Short: "Add, drop or replace members of a gang, and move no other",
 		Long: `Add, drop or replace members of a gang in one commit, under the gang's own rules.
-Every other member keeps its rank, its node and its devices, and is shown only with -o wide.`,
+Every other member keeps its rank, its node and its devices, and is shown only with -o wide.
+--move-slices may move the rest of a slice. A replacement takes a spare of the gang first.`,
 		Example: `  topoplace resize train --count 12
   topoplace resize train --count workers=12
   topoplace resize train --replace-node gpu-7
-  topoplace resize train --replace-degraded`,
+  topoplace resize train --replace-degraded --move-slices
+  topoplace resize train --replace-evicted`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: cli.OnlyFirst(a.CompleteReservations),
 	}
@@ -35,9 +37,11 @@ Every other member keeps its rank, its node and its devices, and is shown only w
 	drop := flags.StringSlice("drop", nil, "drop these `members`: [GROUP/]INDEX")
 	flags.StringSliceVar(&request.ReplaceNodes, "replace-node", nil, "place elsewhere every member on the nodes of these `names`")
 	flags.BoolVar(&request.ReplaceDegraded, "replace-degraded", false, "place every degraded member again")
+	flags.BoolVar(&request.ReplaceEvicted, "replace-evicted", false, "place again the members that a drain or a repacking plan has asked to move")
+	flags.BoolVar(&request.MoveSlices, "move-slices", false, "move a whole slice where it cannot be repaired in its domain")
 	flags.StringVar(&request.RequestId, "request-id", "", "an `id` that makes a retry of --replace, or of --drop with --count, change nothing")
 	flags.StringVar(&request.Uid, "uid", "", "refuse if the reservation has another `uid`")
-	cmd.MarkFlagsOneRequired("count", "replace", "drop", "replace-node", "replace-degraded")
+	cmd.MarkFlagsOneRequired("count", "replace", "drop", "replace-node", "replace-degraded", "replace-evicted")
 	cli.CompleteFlagWith(cmd, "replace-node", a.CompleteNodes)
 
 	cmd.RunE = a.Online(func(ctx context.Context, c *client.Client, args []string) error {

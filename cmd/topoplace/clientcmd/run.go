@@ -19,7 +19,7 @@ const (
 )
 
 // fleetOnlyFlags are the workload flags that mean nothing for one process on one machine.
-var fleetOnlyFlags = []string{"filename", "count", "min-count", "within", "slices", "selector", "strategy"}
+var fleetOnlyFlags = []string{"filename", "count", "min-count", "spares", "within", "slices", "selector", "strategy"}
 
 // Run returns the command "topoplace run".
 func Run(a *cli.App) *cobra.Command {

@@ -23,19 +23,19 @@ import (
 type workloadFlags struct {
 	flags *pflag.FlagSet
 
-	file                           string
-	cpu, memory, gpu, gpuResource  string
-	resources                      []string
-	count, minCount, priority      int32
-	alignment, strategy            string
-	wholeCores, wholeL3, unmovable bool
-	reclaimable                    bool
-	cacheWays                      int32
-	cpuKind, memoryKind            string
-	linked, deviceMemory           []string
-	within, pairs, deviceFilters   []string
-	slices, selector               string
-	tolerations, labels            []string
+	file                              string
+	cpu, memory, gpu, gpuResource     string
+	resources                         []string
+	count, minCount, spares, priority int32
+	alignment, strategy               string
+	wholeCores, wholeL3, unmovable    bool
+	reclaimable                       bool
+	cacheWays                         int32
+	cpuKind, memoryKind               string
+	linked, deviceMemory              []string
+	within, pairs, deviceFilters      []string
+	slices, selector                  string
+	tolerations, labels               []string
 
 	// implied are quantities that other flags amount to. Any that is given wins.
 	implied map[string]string
@@ -63,6 +63,7 @@ func addWorkloadFlags(cmd *cobra.Command) *workloadFlags {
 	f.StringSliceVar(&w.resources, "resource", nil, "any other `resource` for each member: NAME=QUANTITY")
 	f.Int32Var(&w.count, "count", 1, "the `number` of members in the gang")
 	f.Int32Var(&w.minCount, "min-count", 0, "the smallest `number` of members to start with (default: all)")
+	f.Int32Var(&w.spares, "spares", 0, "hold this `number` of further places for repairs; with --slices, in each slice's domain")
 	f.StringVar(&w.alignment, "alignment", "", "none, best-effort (the default), restricted, single-socket or single-numa-node")
 	f.BoolVar(&w.wholeCores, "whole-cores", false, "share no physical core with another workload")
 	f.BoolVar(&w.wholeL3, "whole-l3", false, "share no L3 cache with another workload")
@@ -165,7 +166,7 @@ func (w *workloadFlags) applyRules(workload *pb.Workload) error {
 		return err
 	}
 	workload.Within = append(workload.Within, within...)
-	for _, name := range []string{"count", "min-count"} {
+	for _, name := range []string{"count", "min-count", "spares"} {
 		if w.flags.Changed(name) && len(workload.Groups) > 1 {
 			return cli.UsageErrorf("--%s needs a workload of one group, and this one has %d", name, len(workload.Groups))
 		}
@@ -188,6 +189,9 @@ func (w *workloadFlags) applyShape(group *pb.Group) {
 	}
 	if w.flags.Changed("min-count") {
 		group.MinCount = new(w.minCount)
+	}
+	if w.flags.Changed("spares") {
+		group.Spares = w.spares
 	}
 	group.Alignment = cmp.Or(w.alignment, group.Alignment)
 	group.WholeCores = group.WholeCores || w.wholeCores

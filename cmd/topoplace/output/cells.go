@@ -96,10 +96,14 @@ func deviceWord(d *pb.DeviceGrant) string {
 
 // memberName is GROUP/INDEX, or the index alone in a group that has no name of its own.
 func memberName(m *pb.Member) string {
-	if m.GetGroup() == "0" || m.GetGroup() == "" {
-		return Decimal(m.GetIndex())
+	name := Decimal(m.GetIndex())
+	if m.GetSpare() {
+		name = "spare-" + name
 	}
-	return m.GetGroup() + "/" + Decimal(m.GetIndex())
+	if m.GetGroup() == "0" || m.GetGroup() == "" {
+		return name
+	}
+	return m.GetGroup() + "/" + name
 }
 
 func ageOf(t *timestamppb.Timestamp) string {
@@ -158,10 +162,10 @@ func nodeCondition(n *pb.Node) string {
 	case n.GetStale():
 		condition = "Stale"
 	}
-	if n.GetCordoned() {
+	if n.GetCordoned() && n.GetDrain().GetState() != "started" {
 		condition += ",Cordoned"
 	}
-	return condition
+	return condition + drainCondition(n)
 }
 
 func reservationCondition(r *pb.Reservation) string {

@@ -16,7 +16,7 @@ type LabelColumns struct {
 
 // NodeTable lists nodes with what they have free.
 func (c LabelColumns) NodeTable(nodes []*pb.Node) *Table {
-	t := c.newTable("NAME", "STATUS", "KIND", "CPU-FREE", "MEMORY-FREE", "DEVICES-FREE", "CPU-LENT", "MEMORY-LENT", "NUMA", "MEMBERS", "TAINTS")
+	t := c.newTable("NAME", "STATUS", "KIND", "CPU-FREE", "MEMORY-FREE", "DEVICES-FREE", "CPU-LENT", "MEMORY-LENT", "NUMA", "MEMBERS", "TAINTS", "REASON")
 	for _, n := range nodes {
 		free, all := n.GetFree(), n.GetAllocatable()
 		numa := ""
@@ -25,9 +25,9 @@ func (c LabelColumns) NodeTable(nodes []*pb.Node) *Table {
 		}
 		c.addRow(t, n.GetLabels(), n.GetName(), nodeCondition(n), n.GetKind(), outOf(fleet.ResourceCPU, free, all), outOf(fleet.ResourceMemory, free, all),
 			extendedOutOf(free, all), lentSummary(n, fleet.ResourceCPU), lentSummary(n, fleet.ResourceMemory),
-			numa, Decimal(n.GetMemberCount()), JoinEach(n.GetTaints(), ",", taintWord))
+			numa, Decimal(n.GetMemberCount()), JoinEach(n.GetTaints(), ",", taintWord), nodeReason(n))
 	}
-	return t.DropEmpty("DEVICES-FREE", "CPU-LENT", "MEMORY-LENT", "NUMA", "TAINTS")
+	return t.DropEmpty("DEVICES-FREE", "CPU-LENT", "MEMORY-LENT", "NUMA", "TAINTS", "REASON")
 }
 
 // ReservationTable lists reservations, with the namespaces of those that are not in the given one.

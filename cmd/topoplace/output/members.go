@@ -130,6 +130,7 @@ func (p *Printer) PrintResize(r *pb.Reservation, change MemberChange, view Membe
 		view.from = change.from
 		p.printMembers(change.Placed, view)
 	}
+	p.printSpares(r.GetSpares())
 	p.Printf("\n")
 	if len(change.Dropped) > 0 {
 		p.Printf("Dropped: %s\n", Printable(rankRanges(change.Dropped)+", from "+nodeList(change.Dropped)))

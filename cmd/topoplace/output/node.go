@@ -15,6 +15,10 @@ import (
 func (p *Printer) PrintNode(n *pb.Node) {
 	p.PrintField("Name", n.GetName())
 	p.PrintField("Status", nodeCondition(n))
+	p.PrintField("Cordon reason", n.GetCordonReason())
+	if d := n.GetDrain(); d != nil {
+		p.PrintField("Drain", "from "+LocalTime(d.GetStartTime()), d.GetReason())
+	}
 	p.PrintField("Kind", n.GetKind())
 	p.PrintField("Revision", Decimal(n.GetRevision()))
 	p.PrintField("Source", n.GetSource())

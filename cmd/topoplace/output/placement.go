@@ -168,6 +168,7 @@ func (p *Printer) PrintPlacement(answer *pb.PlaceResponse, preempt bool, view Me
 		p.Printf("The workload has no members, so it needs no room.\n")
 	case answer.GetFits():
 		p.printMembers(answer.GetMembers(), view)
+		p.printSpares(answer.GetSpares())
 	default:
 		p.Printf("The workload %s\n", NoFitSentence(answer.GetNoFit()))
 	}

@@ -20,6 +20,7 @@ func (p *Printer) PrintReservation(r *pb.Reservation, events []*pb.Event) error 
 	p.PrintField("Waiting", client.StandingText(r.GetWaiting()))
 	p.PrintField("Earmark", firstFew(r.GetWaiting().GetEarmarkedNodes()))
 	p.PrintField("Eviction", evictionText(r.GetEviction()))
+	p.PrintField("Must move", membersToMove(r)...)
 	p.PrintField("Time limit", durationWord(r.GetTimeLimit()))
 	if r.GetStartTime().GetSeconds() != r.GetCreateTime().GetSeconds() {
 		p.PrintField("Started", LocalTime(r.GetStartTime()))
@@ -36,7 +37,7 @@ func (p *Printer) PrintReservation(r *pb.Reservation, events []*pb.Event) error 
 	}
 	if len(r.GetMembers()) > 0 {
 		p.Printf("\n")
-		p.printMembers(r.GetMembers(), MemberView{})
+		p.printMembers(slices.Concat(r.GetMembers(), r.GetSpares()), MemberView{})
 	}
 	// The name's earlier owners have events too.
 	p.printSection("Events", EventTable(slices.DeleteFunc(events, func(e *pb.Event) bool {
@@ -77,6 +78,7 @@ func (p *Printer) PrintGrant(format Format, r *pb.Reservation, earlier []string,
 		if len(r.GetMembers()) > 0 {
 			p.Printf("\n")
 			p.printMembers(r.GetMembers(), view)
+			p.printSpares(r.GetSpares())
 		}
 	})
 }

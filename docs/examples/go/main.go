@@ -71,12 +71,16 @@ func (s *scheduler) reserve(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	for _, m := range hold.GetMembers() {
-		fmt.Fprintf(s.out, "start %s on %s, CPUs %s\n", name, m.GetNode(), m.GetCpus())
-	}
+	s.start(hold)
 	// The uid keeps a late retry from confirming a successor of the same name.
 	_, err = retry(ctx, s.out, s.api.Confirm, &pb.ConfirmRequest{Name: name, Uid: hold.GetUid()})
 	return err
+}
+
+func (s *scheduler) start(r *pb.Reservation) {
+	for _, m := range r.GetMembers() {
+		fmt.Fprintf(s.out, "start %s on %s, CPUs %s\n", r.GetName(), m.GetNode(), m.GetCpus())
+	}
 }
 
 // follow lists the reservations, then watches from the list's revision, and obeys the evictions of its own.
@@ -135,12 +139,20 @@ func (s *scheduler) watch(ctx context.Context, watch *pb.WatchRequest) error {
 	return err
 }
 
-// obey stops the work of a reservation that is asked to leave. Nothing is freed until the release.
+// obey stops the work of a reservation that is asked to leave, and starts it elsewhere if that will do. Nothing is freed before.
 func (s *scheduler) obey(ctx context.Context, r *pb.Reservation) error {
 	if r.GetEviction() == nil || r.GetEndTime() != nil || r.GetLabels()["scheduler"] != "example" {
 		return nil
 	}
 	fmt.Fprintln(s.out, "stop", r.GetName(), r.GetEviction().GetReason())
+	if reason := r.GetEviction().GetReason(); reason == "drained" || reason == "moved" {
+		// A gang would stop only the eviction's members. If they have no other place, all of it ends.
+		moved, err := retry(ctx, s.out, s.api.Resize, &pb.ResizeRequest{Namespace: r.GetNamespace(), Name: r.GetName(), Uid: r.GetUid(), ReplaceEvicted: true})
+		if err == nil {
+			s.start(moved)
+			return nil
+		}
+	}
 	_, err := retry(ctx, s.out, s.api.Release, &pb.ReleaseRequest{Namespace: r.GetNamespace(), Name: r.GetName(), Uid: r.GetUid()})
 	return err
 }

@@ -5,6 +5,7 @@
     scheduler.py http://127.0.0.1:7411 watch
 """
 
+import contextlib
 import http.client
 import itertools
 import json
@@ -73,6 +74,11 @@ def retry(url, body=None, **options):
         pause(attempt)
 
 
+def start(reservation):
+    for member in reservation["members"]:
+        print(f"start {reservation['name']} on {member['node']}, CPUs {member['cpus']}", flush=True)
+
+
 def reserve(server, name):
     """Waits in line for a hold. Either expires if the scheduler dies before it has started the work."""
     hold = retry(f"{server}/v1/reservations", {
@@ -90,19 +96,26 @@ def reserve(server, name):
     for attempt in itertools.takewhile(lambda _: hold.get("waiting"), itertools.count()):
         pause(attempt)
         hold = retry(f"{url}:renew", {"uid": hold["uid"]})
-    for member in hold["members"]:
-        print(f"start {name} on {member['node']}, CPUs {member['cpus']}", flush=True)
+    start(hold)
     # The uid keeps a late retry from confirming a successor of the same name.
     retry(f"{url}:confirm", {"uid": hold["uid"]})
 
 
 def obey(server, reservation):
-    """Stops the work of a reservation that is asked to leave. Nothing is freed until the release."""
+    """Stops the work of a reservation that is asked to leave, and starts it elsewhere if that will do. Nothing is freed before."""
     own = reservation.get("labels", {}).get("scheduler") == "example"
-    if own and reservation.get("eviction") and not reservation.get("endTime"):
-        print("stop", reservation["name"], reservation["eviction"]["reason"], flush=True)
-        retry(f"{server}/v1/reservations/{urllib.parse.quote(reservation['name'])}",
-              method="DELETE", namespace=reservation["namespace"], uid=reservation["uid"])
+    if not own or not reservation.get("eviction") or reservation.get("endTime"):
+        return
+    reason = reservation["eviction"]["reason"]
+    print("stop", reservation["name"], reason, flush=True)
+    url = f"{server}/v1/reservations/{urllib.parse.quote(reservation['name'])}"
+    identity = {"namespace": reservation["namespace"], "uid": reservation["uid"]}
+    if reason in ("drained", "moved"):
+        # A gang would stop only the eviction's members. If they have no other place, all of it ends.
+        with contextlib.suppress(Failure):
+            start(retry(f"{url}:resize", {**identity, "replaceEvicted": True}))
+            return
+    retry(url, method="DELETE", **identity)
 
 
 def list_all(server):

@@ -55,7 +55,9 @@ type Member struct {
 	// The pod of a live cluster that the member stands for, if any.
 	Pod *PodRef `protobuf:"bytes,14,opt,name=pod,proto3" json:"pod,omitempty"`
 	// The cache ways that the member holds.
-	CacheWays     []*CacheGrant `protobuf:"bytes,20,rep,name=cache_ways,json=cacheWays,proto3" json:"cache_ways,omitempty"`
+	CacheWays []*CacheGrant `protobuf:"bytes,20,rep,name=cache_ways,json=cacheWays,proto3" json:"cache_ways,omitempty"`
+	// Set on a spare, which only keeps a place for a repair. Its index counts the group's spares.
+	Spare         bool `protobuf:"varint,18,opt,name=spare,proto3" json:"spare,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -193,6 +195,13 @@ func (x *Member) GetCacheWays() []*CacheGrant {
 		return x.CacheWays
 	}
 	return nil
+}
+
+func (x *Member) GetSpare() bool {
+	if x != nil {
+		return x.Spare
+	}
+	return false
 }
 
 // Consecutive ways of one L3 cache.
@@ -720,7 +729,7 @@ var File_topoplace_v1_member_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_member_proto_rawDesc = "" +
 	"\n" +
-	"\x19topoplace/v1/member.proto\x12\ftopoplace.v1\"\x8c\x04\n" +
+	"\x19topoplace/v1/member.proto\x12\ftopoplace.v1\"\xa2\x04\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12A\n" +
 	"\n" +
@@ -740,7 +749,8 @@ const file_topoplace_v1_member_proto_rawDesc = "" +
 	"\bdegraded\x18\r \x03(\tR\bdegraded\x12&\n" +
 	"\x03pod\x18\x0e \x01(\v2\x14.topoplace.v1.PodRefR\x03pod\x127\n" +
 	"\n" +
-	"cache_ways\x18\x14 \x03(\v2\x18.topoplace.v1.CacheGrantR\tcacheWaysB\b\n" +
+	"cache_ways\x18\x14 \x03(\v2\x18.topoplace.v1.CacheGrantR\tcacheWays\x12\x14\n" +
+	"\x05spare\x18\x12 \x01(\bR\x05spareB\b\n" +
 	"\x06_index\"<\n" +
 	"\n" +
 	"CacheGrant\x12\x13\n" +

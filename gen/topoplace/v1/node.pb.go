@@ -80,8 +80,12 @@ type Node struct {
 	Caches []*CacheStatus `protobuf:"bytes,31,rep,name=caches,proto3" json:"caches,omitempty"`
 	// The share of memory bandwidth that reclaimable work is limited to. Zero without bandwidth control.
 	ReclaimableBandwidthPercent int32 `protobuf:"varint,32,opt,name=reclaimable_bandwidth_percent,json=reclaimableBandwidthPercent,proto3" json:"reclaimable_bandwidth_percent,omitempty"`
-	unknownFields               protoimpl.UnknownFields
-	sizeCache                   protoimpl.SizeCache
+	// Why an operator has cordoned the node.
+	CordonReason string `protobuf:"bytes,28,opt,name=cordon_reason,json=cordonReason,proto3" json:"cordon_reason,omitempty"`
+	// Set from when a drain is ordered until the node is uncordoned.
+	Drain         *Drain `protobuf:"bytes,29,opt,name=drain,proto3" json:"drain,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
@@ -303,6 +307,20 @@ func (x *Node) GetReclaimableBandwidthPercent() int32 {
 	return 0
 }
 
+func (x *Node) GetCordonReason() string {
+	if x != nil {
+		return x.CordonReason
+	}
+	return ""
+}
+
+func (x *Node) GetDrain() *Drain {
+	if x != nil {
+		return x.Drain
+	}
+	return nil
+}
+
 // The CPU and memory that are reserved, used and lent on a node or on one socket.
 type Lending struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -476,6 +494,79 @@ func (x *CacheStatus) GetReclaimableWays() string {
 	return ""
 }
 
+// An operator's order to empty a node.
+type Drain struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Why.
+	Reason string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
+	// From when the node takes nothing, and its work is asked to leave.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// "scheduled"; "near" in the day before, when the node takes only work whose time limit ends in time; or "started".
+	State string `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
+	// Set once it has started and the node has no work left, but for pods that belong to it. Events do not have it.
+	Empty         bool `protobuf:"varint,4,opt,name=empty,proto3" json:"empty,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Drain) Reset() {
+	*x = Drain{}
+	mi := &file_topoplace_v1_node_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Drain) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Drain) ProtoMessage() {}
+
+func (x *Drain) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_v1_node_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Drain.ProtoReflect.Descriptor instead.
+func (*Drain) Descriptor() ([]byte, []int) {
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Drain) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Drain) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *Drain) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Drain) GetEmpty() bool {
+	if x != nil {
+		return x.Empty
+	}
+	return false
+}
+
 // What a direct node keeps from workloads.
 type SystemReserve struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -491,7 +582,7 @@ type SystemReserve struct {
 
 func (x *SystemReserve) Reset() {
 	*x = SystemReserve{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[3]
+	mi := &file_topoplace_v1_node_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -503,7 +594,7 @@ func (x *SystemReserve) String() string {
 func (*SystemReserve) ProtoMessage() {}
 
 func (x *SystemReserve) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[3]
+	mi := &file_topoplace_v1_node_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -516,7 +607,7 @@ func (x *SystemReserve) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemReserve.ProtoReflect.Descriptor instead.
 func (*SystemReserve) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{3}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *SystemReserve) GetCpus() string {
@@ -559,7 +650,7 @@ type NUMAStatus struct {
 
 func (x *NUMAStatus) Reset() {
 	*x = NUMAStatus{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[4]
+	mi := &file_topoplace_v1_node_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -571,7 +662,7 @@ func (x *NUMAStatus) String() string {
 func (*NUMAStatus) ProtoMessage() {}
 
 func (x *NUMAStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[4]
+	mi := &file_topoplace_v1_node_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -584,7 +675,7 @@ func (x *NUMAStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NUMAStatus.ProtoReflect.Descriptor instead.
 func (*NUMAStatus) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{4}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *NUMAStatus) GetId() int32 {
@@ -641,7 +732,7 @@ type NodeMember struct {
 
 func (x *NodeMember) Reset() {
 	*x = NodeMember{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[5]
+	mi := &file_topoplace_v1_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -653,7 +744,7 @@ func (x *NodeMember) String() string {
 func (*NodeMember) ProtoMessage() {}
 
 func (x *NodeMember) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[5]
+	mi := &file_topoplace_v1_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -666,7 +757,7 @@ func (x *NodeMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeMember.ProtoReflect.Descriptor instead.
 func (*NodeMember) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{5}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *NodeMember) GetNamespace() string {
@@ -721,7 +812,7 @@ type ForeignUse struct {
 
 func (x *ForeignUse) Reset() {
 	*x = ForeignUse{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[6]
+	mi := &file_topoplace_v1_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -733,7 +824,7 @@ func (x *ForeignUse) String() string {
 func (*ForeignUse) ProtoMessage() {}
 
 func (x *ForeignUse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[6]
+	mi := &file_topoplace_v1_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -746,7 +837,7 @@ func (x *ForeignUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForeignUse.ProtoReflect.Descriptor instead.
 func (*ForeignUse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{6}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ForeignUse) GetDevice() *DeviceRef {
@@ -813,7 +904,7 @@ type ReportNodeRequest struct {
 
 func (x *ReportNodeRequest) Reset() {
 	*x = ReportNodeRequest{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[7]
+	mi := &file_topoplace_v1_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -825,7 +916,7 @@ func (x *ReportNodeRequest) String() string {
 func (*ReportNodeRequest) ProtoMessage() {}
 
 func (x *ReportNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[7]
+	mi := &file_topoplace_v1_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -838,7 +929,7 @@ func (x *ReportNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportNodeRequest.ProtoReflect.Descriptor instead.
 func (*ReportNodeRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ReportNodeRequest) GetName() string {
@@ -947,7 +1038,7 @@ type ReportNodeResponse struct {
 
 func (x *ReportNodeResponse) Reset() {
 	*x = ReportNodeResponse{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[8]
+	mi := &file_topoplace_v1_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -959,7 +1050,7 @@ func (x *ReportNodeResponse) String() string {
 func (*ReportNodeResponse) ProtoMessage() {}
 
 func (x *ReportNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[8]
+	mi := &file_topoplace_v1_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -972,7 +1063,7 @@ func (x *ReportNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportNodeResponse.ProtoReflect.Descriptor instead.
 func (*ReportNodeResponse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{8}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ReportNodeResponse) GetRevision() int64 {
@@ -1011,7 +1102,7 @@ type HeartbeatRequest struct {
 
 func (x *HeartbeatRequest) Reset() {
 	*x = HeartbeatRequest{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[9]
+	mi := &file_topoplace_v1_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1023,7 +1114,7 @@ func (x *HeartbeatRequest) String() string {
 func (*HeartbeatRequest) ProtoMessage() {}
 
 func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[9]
+	mi := &file_topoplace_v1_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1036,7 +1127,7 @@ func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatRequest.ProtoReflect.Descriptor instead.
 func (*HeartbeatRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *HeartbeatRequest) GetName() string {
@@ -1073,7 +1164,7 @@ type MeasuredUse struct {
 
 func (x *MeasuredUse) Reset() {
 	*x = MeasuredUse{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[10]
+	mi := &file_topoplace_v1_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1085,7 +1176,7 @@ func (x *MeasuredUse) String() string {
 func (*MeasuredUse) ProtoMessage() {}
 
 func (x *MeasuredUse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[10]
+	mi := &file_topoplace_v1_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1098,7 +1189,7 @@ func (x *MeasuredUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MeasuredUse.ProtoReflect.Descriptor instead.
 func (*MeasuredUse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *MeasuredUse) GetWindow() *durationpb.Duration {
@@ -1132,7 +1223,7 @@ type NUMALoad struct {
 
 func (x *NUMALoad) Reset() {
 	*x = NUMALoad{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[11]
+	mi := &file_topoplace_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1144,7 +1235,7 @@ func (x *NUMALoad) String() string {
 func (*NUMALoad) ProtoMessage() {}
 
 func (x *NUMALoad) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[11]
+	mi := &file_topoplace_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1157,7 +1248,7 @@ func (x *NUMALoad) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NUMALoad.ProtoReflect.Descriptor instead.
 func (*NUMALoad) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *NUMALoad) GetNuma() int32 {
@@ -1201,7 +1292,7 @@ type HeartbeatResponse struct {
 
 func (x *HeartbeatResponse) Reset() {
 	*x = HeartbeatResponse{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[12]
+	mi := &file_topoplace_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1213,7 +1304,7 @@ func (x *HeartbeatResponse) String() string {
 func (*HeartbeatResponse) ProtoMessage() {}
 
 func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[12]
+	mi := &file_topoplace_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1226,7 +1317,7 @@ func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatResponse.ProtoReflect.Descriptor instead.
 func (*HeartbeatResponse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *HeartbeatResponse) GetReportNeeded() bool {
@@ -1266,7 +1357,7 @@ type ReportAllocationsRequest struct {
 
 func (x *ReportAllocationsRequest) Reset() {
 	*x = ReportAllocationsRequest{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[13]
+	mi := &file_topoplace_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1278,7 +1369,7 @@ func (x *ReportAllocationsRequest) String() string {
 func (*ReportAllocationsRequest) ProtoMessage() {}
 
 func (x *ReportAllocationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[13]
+	mi := &file_topoplace_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1291,7 +1382,7 @@ func (x *ReportAllocationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportAllocationsRequest.ProtoReflect.Descriptor instead.
 func (*ReportAllocationsRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ReportAllocationsRequest) GetName() string {
@@ -1360,7 +1451,7 @@ type ObservedPod struct {
 
 func (x *ObservedPod) Reset() {
 	*x = ObservedPod{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[14]
+	mi := &file_topoplace_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1372,7 +1463,7 @@ func (x *ObservedPod) String() string {
 func (*ObservedPod) ProtoMessage() {}
 
 func (x *ObservedPod) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[14]
+	mi := &file_topoplace_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1385,7 +1476,7 @@ func (x *ObservedPod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObservedPod.ProtoReflect.Descriptor instead.
 func (*ObservedPod) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ObservedPod) GetNamespace() string {
@@ -1429,7 +1520,7 @@ type ReportAllocationsResponse struct {
 
 func (x *ReportAllocationsResponse) Reset() {
 	*x = ReportAllocationsResponse{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[15]
+	mi := &file_topoplace_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1441,7 +1532,7 @@ func (x *ReportAllocationsResponse) String() string {
 func (*ReportAllocationsResponse) ProtoMessage() {}
 
 func (x *ReportAllocationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[15]
+	mi := &file_topoplace_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1454,7 +1545,7 @@ func (x *ReportAllocationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportAllocationsResponse.ProtoReflect.Descriptor instead.
 func (*ReportAllocationsResponse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ReportAllocationsResponse) GetRevision() int64 {
@@ -1484,21 +1575,23 @@ type UpdateNodeRequest struct {
 	SetTaints []*Taint `protobuf:"bytes,4,rep,name=set_taints,json=setTaints,proto3" json:"set_taints,omitempty"`
 	// Taints to remove, matched by key, and by effect where one is given.
 	RemoveTaints []*Taint `protobuf:"bytes,5,rep,name=remove_taints,json=removeTaints,proto3" json:"remove_taints,omitempty"`
-	// True cordons the node, and false lifts the cordon.
+	// True cordons the node, and false lifts the cordon and ends any drain.
 	Cordoned *bool `protobuf:"varint,6,opt,name=cordoned,proto3,oneof" json:"cordoned,omitempty"`
 	// Devices to mark unhealthy.
 	SetUnhealthy []*DeviceRef `protobuf:"bytes,7,rep,name=set_unhealthy,json=setUnhealthy,proto3" json:"set_unhealthy,omitempty"`
 	// Devices whose mark to remove.
 	RemoveUnhealthy []*DeviceRef `protobuf:"bytes,8,rep,name=remove_unhealthy,json=removeUnhealthy,proto3" json:"remove_unhealthy,omitempty"`
 	// Refuses the change unless the node's revision is this one.
-	IfRevision    *int64 `protobuf:"varint,9,opt,name=if_revision,json=ifRevision,proto3,oneof" json:"if_revision,omitempty"`
+	IfRevision *int64 `protobuf:"varint,9,opt,name=if_revision,json=ifRevision,proto3,oneof" json:"if_revision,omitempty"`
+	// With cordoned true: why. Empty keeps the reason that the node has.
+	CordonReason  string `protobuf:"bytes,12,opt,name=cordon_reason,json=cordonReason,proto3" json:"cordon_reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *UpdateNodeRequest) Reset() {
 	*x = UpdateNodeRequest{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[16]
+	mi := &file_topoplace_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1510,7 +1603,7 @@ func (x *UpdateNodeRequest) String() string {
 func (*UpdateNodeRequest) ProtoMessage() {}
 
 func (x *UpdateNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[16]
+	mi := &file_topoplace_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1523,7 +1616,7 @@ func (x *UpdateNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateNodeRequest.ProtoReflect.Descriptor instead.
 func (*UpdateNodeRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{16}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *UpdateNodeRequest) GetName() string {
@@ -1589,6 +1682,86 @@ func (x *UpdateNodeRequest) GetIfRevision() int64 {
 	return 0
 }
 
+func (x *UpdateNodeRequest) GetCordonReason() string {
+	if x != nil {
+		return x.CordonReason
+	}
+	return ""
+}
+
+// Drains a node. Repeating it changes the reason or the time.
+type DrainNodeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Why. Empty keeps the reason of an earlier drain.
+	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// When the drain starts. The default is now.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// More nodes to drain in the same commit, so that no work moves from one of them to another.
+	OtherNodes    []string `protobuf:"bytes,4,rep,name=other_nodes,json=otherNodes,proto3" json:"other_nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainNodeRequest) Reset() {
+	*x = DrainNodeRequest{}
+	mi := &file_topoplace_v1_node_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainNodeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainNodeRequest) ProtoMessage() {}
+
+func (x *DrainNodeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_v1_node_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainNodeRequest.ProtoReflect.Descriptor instead.
+func (*DrainNodeRequest) Descriptor() ([]byte, []int) {
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *DrainNodeRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *DrainNodeRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *DrainNodeRequest) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *DrainNodeRequest) GetOtherNodes() []string {
+	if x != nil {
+		return x.OtherNodes
+	}
+	return nil
+}
+
 // Reads one node.
 type GetNodeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1602,7 +1775,7 @@ type GetNodeRequest struct {
 
 func (x *GetNodeRequest) Reset() {
 	*x = GetNodeRequest{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[17]
+	mi := &file_topoplace_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1614,7 +1787,7 @@ func (x *GetNodeRequest) String() string {
 func (*GetNodeRequest) ProtoMessage() {}
 
 func (x *GetNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[17]
+	mi := &file_topoplace_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1627,7 +1800,7 @@ func (x *GetNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNodeRequest.ProtoReflect.Descriptor instead.
 func (*GetNodeRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{17}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *GetNodeRequest) GetName() string {
@@ -1661,7 +1834,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[18]
+	mi := &file_topoplace_v1_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1673,7 +1846,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[18]
+	mi := &file_topoplace_v1_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1686,7 +1859,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{18}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListNodesRequest) GetLabelSelector() string {
@@ -1734,7 +1907,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[19]
+	mi := &file_topoplace_v1_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1746,7 +1919,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[19]
+	mi := &file_topoplace_v1_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1759,7 +1932,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{19}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -1803,7 +1976,7 @@ type DeleteNodeRequest struct {
 
 func (x *DeleteNodeRequest) Reset() {
 	*x = DeleteNodeRequest{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[20]
+	mi := &file_topoplace_v1_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1815,7 +1988,7 @@ func (x *DeleteNodeRequest) String() string {
 func (*DeleteNodeRequest) ProtoMessage() {}
 
 func (x *DeleteNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[20]
+	mi := &file_topoplace_v1_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1828,7 +2001,7 @@ func (x *DeleteNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNodeRequest.ProtoReflect.Descriptor instead.
 func (*DeleteNodeRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{20}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DeleteNodeRequest) GetName() string {
@@ -1856,7 +2029,7 @@ type DeleteNodeResponse struct {
 
 func (x *DeleteNodeResponse) Reset() {
 	*x = DeleteNodeResponse{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[21]
+	mi := &file_topoplace_v1_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1868,7 +2041,7 @@ func (x *DeleteNodeResponse) String() string {
 func (*DeleteNodeResponse) ProtoMessage() {}
 
 func (x *DeleteNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[21]
+	mi := &file_topoplace_v1_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1881,7 +2054,7 @@ func (x *DeleteNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNodeResponse.ProtoReflect.Descriptor instead.
 func (*DeleteNodeResponse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{21}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DeleteNodeResponse) GetRevision() int64 {
@@ -1906,7 +2079,7 @@ type ListNodeVersionsRequest struct {
 
 func (x *ListNodeVersionsRequest) Reset() {
 	*x = ListNodeVersionsRequest{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[22]
+	mi := &file_topoplace_v1_node_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1918,7 +2091,7 @@ func (x *ListNodeVersionsRequest) String() string {
 func (*ListNodeVersionsRequest) ProtoMessage() {}
 
 func (x *ListNodeVersionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[22]
+	mi := &file_topoplace_v1_node_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1931,7 +2104,7 @@ func (x *ListNodeVersionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodeVersionsRequest.ProtoReflect.Descriptor instead.
 func (*ListNodeVersionsRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{22}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListNodeVersionsRequest) GetName() string {
@@ -1968,7 +2141,7 @@ type ListNodeVersionsResponse struct {
 
 func (x *ListNodeVersionsResponse) Reset() {
 	*x = ListNodeVersionsResponse{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[23]
+	mi := &file_topoplace_v1_node_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1980,7 +2153,7 @@ func (x *ListNodeVersionsResponse) String() string {
 func (*ListNodeVersionsResponse) ProtoMessage() {}
 
 func (x *ListNodeVersionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[23]
+	mi := &file_topoplace_v1_node_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1993,7 +2166,7 @@ func (x *ListNodeVersionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodeVersionsResponse.ProtoReflect.Descriptor instead.
 func (*ListNodeVersionsResponse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{23}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListNodeVersionsResponse) GetVersions() []*NodeVersion {
@@ -2029,7 +2202,7 @@ type NodeVersion struct {
 
 func (x *NodeVersion) Reset() {
 	*x = NodeVersion{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[24]
+	mi := &file_topoplace_v1_node_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2041,7 +2214,7 @@ func (x *NodeVersion) String() string {
 func (*NodeVersion) ProtoMessage() {}
 
 func (x *NodeVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[24]
+	mi := &file_topoplace_v1_node_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2054,7 +2227,7 @@ func (x *NodeVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeVersion.ProtoReflect.Descriptor instead.
 func (*NodeVersion) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{24}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *NodeVersion) GetRevision() int64 {
@@ -2107,7 +2280,7 @@ type NodeChange struct {
 
 func (x *NodeChange) Reset() {
 	*x = NodeChange{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[25]
+	mi := &file_topoplace_v1_node_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2119,7 +2292,7 @@ func (x *NodeChange) String() string {
 func (*NodeChange) ProtoMessage() {}
 
 func (x *NodeChange) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[25]
+	mi := &file_topoplace_v1_node_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2132,7 +2305,7 @@ func (x *NodeChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeChange.ProtoReflect.Descriptor instead.
 func (*NodeChange) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{25}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *NodeChange) GetSubject() string {
@@ -2171,7 +2344,7 @@ type CompareNodeVersionsRequest struct {
 
 func (x *CompareNodeVersionsRequest) Reset() {
 	*x = CompareNodeVersionsRequest{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[26]
+	mi := &file_topoplace_v1_node_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2183,7 +2356,7 @@ func (x *CompareNodeVersionsRequest) String() string {
 func (*CompareNodeVersionsRequest) ProtoMessage() {}
 
 func (x *CompareNodeVersionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[26]
+	mi := &file_topoplace_v1_node_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2196,7 +2369,7 @@ func (x *CompareNodeVersionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompareNodeVersionsRequest.ProtoReflect.Descriptor instead.
 func (*CompareNodeVersionsRequest) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{26}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *CompareNodeVersionsRequest) GetName() string {
@@ -2231,7 +2404,7 @@ type CompareNodeVersionsResponse struct {
 
 func (x *CompareNodeVersionsResponse) Reset() {
 	*x = CompareNodeVersionsResponse{}
-	mi := &file_topoplace_v1_node_proto_msgTypes[27]
+	mi := &file_topoplace_v1_node_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2243,7 +2416,7 @@ func (x *CompareNodeVersionsResponse) String() string {
 func (*CompareNodeVersionsResponse) ProtoMessage() {}
 
 func (x *CompareNodeVersionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_v1_node_proto_msgTypes[27]
+	mi := &file_topoplace_v1_node_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2256,7 +2429,7 @@ func (x *CompareNodeVersionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompareNodeVersionsResponse.ProtoReflect.Descriptor instead.
 func (*CompareNodeVersionsResponse) Descriptor() ([]byte, []int) {
-	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{27}
+	return file_topoplace_v1_node_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *CompareNodeVersionsResponse) GetChanges() []*NodeChange {
@@ -2270,8 +2443,7 @@ var File_topoplace_v1_node_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x17topoplace/v1/node.proto\x12\ftopoplace.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atopoplace/v1/kubelet.proto\x1a\x1atopoplace/v1/machine.proto\x1a\x19topoplace/v1/member.proto\x1a\x17topoplace/v1/plan.proto\x1a\x18topoplace/v1/rules.proto\"\xdd\n" +
-	"\n" +
+	"\x17topoplace/v1/node.proto\x12\ftopoplace.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atopoplace/v1/kubelet.proto\x1a\x1atopoplace/v1/machine.proto\x1a\x19topoplace/v1/member.proto\x1a\x17topoplace/v1/plan.proto\x1a\x18topoplace/v1/rules.proto\"\xad\v\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x12\n" +
@@ -2300,7 +2472,9 @@ const file_topoplace_v1_node_proto_rawDesc = "" +
 	"\x03nri\x18\x18 \x01(\bR\x03nri\x12/\n" +
 	"\alending\x18\x1e \x01(\v2\x15.topoplace.v1.LendingR\alending\x121\n" +
 	"\x06caches\x18\x1f \x03(\v2\x19.topoplace.v1.CacheStatusR\x06caches\x12B\n" +
-	"\x1dreclaimable_bandwidth_percent\x18  \x01(\x05R\x1breclaimableBandwidthPercent\x1a9\n" +
+	"\x1dreclaimable_bandwidth_percent\x18  \x01(\x05R\x1breclaimableBandwidthPercent\x12#\n" +
+	"\rcordon_reason\x18\x1c \x01(\tR\fcordonReason\x12)\n" +
+	"\x05drain\x18\x1d \x01(\v2\x13.topoplace.v1.DrainR\x05drain\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
@@ -2338,7 +2512,13 @@ const file_topoplace_v1_node_proto_rawDesc = "" +
 	"\vshared_ways\x18\x04 \x01(\tR\n" +
 	"sharedWays\x12)\n" +
 	"\x10reclaimable_ways\x18\x05 \x01(\tR\x0freclaimableWaysB\x05\n" +
-	"\x03_l3\"k\n" +
+	"\x03_l3\"\x86\x01\n" +
+	"\x05Drain\x12\x16\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\x129\n" +
+	"\n" +
+	"start_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12\x14\n" +
+	"\x05state\x18\x03 \x01(\tR\x05state\x12\x14\n" +
+	"\x05empty\x18\x04 \x01(\bR\x05empty\"k\n" +
 	"\rSystemReserve\x12\x12\n" +
 	"\x04cpus\x18\x01 \x01(\tR\x04cpus\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\tR\x06memory\x12.\n" +
@@ -2432,7 +2612,7 @@ const file_topoplace_v1_node_proto_rawDesc = "" +
 	"containers\"S\n" +
 	"\x19ReportAllocationsResponse\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x1a\n" +
-	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"\xad\x04\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"\xd2\x04\n" +
 	"\x11UpdateNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12M\n" +
 	"\n" +
@@ -2445,12 +2625,20 @@ const file_topoplace_v1_node_proto_rawDesc = "" +
 	"\rset_unhealthy\x18\a \x03(\v2\x17.topoplace.v1.DeviceRefR\fsetUnhealthy\x12B\n" +
 	"\x10remove_unhealthy\x18\b \x03(\v2\x17.topoplace.v1.DeviceRefR\x0fremoveUnhealthy\x12$\n" +
 	"\vif_revision\x18\t \x01(\x03H\x01R\n" +
-	"ifRevision\x88\x01\x01\x1a<\n" +
+	"ifRevision\x88\x01\x01\x12#\n" +
+	"\rcordon_reason\x18\f \x01(\tR\fcordonReason\x1a<\n" +
 	"\x0eSetLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\v\n" +
 	"\t_cordonedB\x0e\n" +
-	"\f_if_revision\"@\n" +
+	"\f_if_revision\"\x9a\x01\n" +
+	"\x10DrainNodeRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x129\n" +
+	"\n" +
+	"start_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12\x1f\n" +
+	"\vother_nodes\x18\x04 \x03(\tR\n" +
+	"otherNodes\"@\n" +
 	"\x0eGetNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\"\x89\x01\n" +
@@ -2509,113 +2697,118 @@ func file_topoplace_v1_node_proto_rawDescGZIP() []byte {
 	return file_topoplace_v1_node_proto_rawDescData
 }
 
-var file_topoplace_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
+var file_topoplace_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
 var file_topoplace_v1_node_proto_goTypes = []any{
 	(*Node)(nil),                        // 0: topoplace.v1.Node
 	(*Lending)(nil),                     // 1: topoplace.v1.Lending
 	(*CacheStatus)(nil),                 // 2: topoplace.v1.CacheStatus
-	(*SystemReserve)(nil),               // 3: topoplace.v1.SystemReserve
-	(*NUMAStatus)(nil),                  // 4: topoplace.v1.NUMAStatus
-	(*NodeMember)(nil),                  // 5: topoplace.v1.NodeMember
-	(*ForeignUse)(nil),                  // 6: topoplace.v1.ForeignUse
-	(*ReportNodeRequest)(nil),           // 7: topoplace.v1.ReportNodeRequest
-	(*ReportNodeResponse)(nil),          // 8: topoplace.v1.ReportNodeResponse
-	(*HeartbeatRequest)(nil),            // 9: topoplace.v1.HeartbeatRequest
-	(*MeasuredUse)(nil),                 // 10: topoplace.v1.MeasuredUse
-	(*NUMALoad)(nil),                    // 11: topoplace.v1.NUMALoad
-	(*HeartbeatResponse)(nil),           // 12: topoplace.v1.HeartbeatResponse
-	(*ReportAllocationsRequest)(nil),    // 13: topoplace.v1.ReportAllocationsRequest
-	(*ObservedPod)(nil),                 // 14: topoplace.v1.ObservedPod
-	(*ReportAllocationsResponse)(nil),   // 15: topoplace.v1.ReportAllocationsResponse
-	(*UpdateNodeRequest)(nil),           // 16: topoplace.v1.UpdateNodeRequest
-	(*GetNodeRequest)(nil),              // 17: topoplace.v1.GetNodeRequest
-	(*ListNodesRequest)(nil),            // 18: topoplace.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),           // 19: topoplace.v1.ListNodesResponse
-	(*DeleteNodeRequest)(nil),           // 20: topoplace.v1.DeleteNodeRequest
-	(*DeleteNodeResponse)(nil),          // 21: topoplace.v1.DeleteNodeResponse
-	(*ListNodeVersionsRequest)(nil),     // 22: topoplace.v1.ListNodeVersionsRequest
-	(*ListNodeVersionsResponse)(nil),    // 23: topoplace.v1.ListNodeVersionsResponse
-	(*NodeVersion)(nil),                 // 24: topoplace.v1.NodeVersion
-	(*NodeChange)(nil),                  // 25: topoplace.v1.NodeChange
-	(*CompareNodeVersionsRequest)(nil),  // 26: topoplace.v1.CompareNodeVersionsRequest
-	(*CompareNodeVersionsResponse)(nil), // 27: topoplace.v1.CompareNodeVersionsResponse
-	nil,                                 // 28: topoplace.v1.Node.LabelsEntry
-	nil,                                 // 29: topoplace.v1.Node.AllocatableEntry
-	nil,                                 // 30: topoplace.v1.Node.FreeEntry
-	nil,                                 // 31: topoplace.v1.Lending.ReservedEntry
-	nil,                                 // 32: topoplace.v1.Lending.UsedEntry
-	nil,                                 // 33: topoplace.v1.Lending.LendableEntry
-	nil,                                 // 34: topoplace.v1.Lending.LentEntry
-	nil,                                 // 35: topoplace.v1.NUMAStatus.AllocatableEntry
-	nil,                                 // 36: topoplace.v1.NUMAStatus.FreeEntry
-	nil,                                 // 37: topoplace.v1.ReportNodeRequest.LabelsEntry
-	nil,                                 // 38: topoplace.v1.HeartbeatResponse.LendableEntry
-	nil,                                 // 39: topoplace.v1.UpdateNodeRequest.SetLabelsEntry
-	(*Taint)(nil),                       // 40: topoplace.v1.Taint
-	(*Machine)(nil),                     // 41: topoplace.v1.Machine
-	(*KubeletSettings)(nil),             // 42: topoplace.v1.KubeletSettings
-	(*durationpb.Duration)(nil),         // 43: google.protobuf.Duration
-	(*DeviceRef)(nil),                   // 44: topoplace.v1.DeviceRef
-	(*Member)(nil),                      // 45: topoplace.v1.Member
-	(*MemoryGroup)(nil),                 // 46: topoplace.v1.MemoryGroup
-	(*PinnedPod)(nil),                   // 47: topoplace.v1.PinnedPod
-	(*ContainerAllocation)(nil),         // 48: topoplace.v1.ContainerAllocation
-	(*timestamppb.Timestamp)(nil),       // 49: google.protobuf.Timestamp
+	(*Drain)(nil),                       // 3: topoplace.v1.Drain
+	(*SystemReserve)(nil),               // 4: topoplace.v1.SystemReserve
+	(*NUMAStatus)(nil),                  // 5: topoplace.v1.NUMAStatus
+	(*NodeMember)(nil),                  // 6: topoplace.v1.NodeMember
+	(*ForeignUse)(nil),                  // 7: topoplace.v1.ForeignUse
+	(*ReportNodeRequest)(nil),           // 8: topoplace.v1.ReportNodeRequest
+	(*ReportNodeResponse)(nil),          // 9: topoplace.v1.ReportNodeResponse
+	(*HeartbeatRequest)(nil),            // 10: topoplace.v1.HeartbeatRequest
+	(*MeasuredUse)(nil),                 // 11: topoplace.v1.MeasuredUse
+	(*NUMALoad)(nil),                    // 12: topoplace.v1.NUMALoad
+	(*HeartbeatResponse)(nil),           // 13: topoplace.v1.HeartbeatResponse
+	(*ReportAllocationsRequest)(nil),    // 14: topoplace.v1.ReportAllocationsRequest
+	(*ObservedPod)(nil),                 // 15: topoplace.v1.ObservedPod
+	(*ReportAllocationsResponse)(nil),   // 16: topoplace.v1.ReportAllocationsResponse
+	(*UpdateNodeRequest)(nil),           // 17: topoplace.v1.UpdateNodeRequest
+	(*DrainNodeRequest)(nil),            // 18: topoplace.v1.DrainNodeRequest
+	(*GetNodeRequest)(nil),              // 19: topoplace.v1.GetNodeRequest
+	(*ListNodesRequest)(nil),            // 20: topoplace.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),           // 21: topoplace.v1.ListNodesResponse
+	(*DeleteNodeRequest)(nil),           // 22: topoplace.v1.DeleteNodeRequest
+	(*DeleteNodeResponse)(nil),          // 23: topoplace.v1.DeleteNodeResponse
+	(*ListNodeVersionsRequest)(nil),     // 24: topoplace.v1.ListNodeVersionsRequest
+	(*ListNodeVersionsResponse)(nil),    // 25: topoplace.v1.ListNodeVersionsResponse
+	(*NodeVersion)(nil),                 // 26: topoplace.v1.NodeVersion
+	(*NodeChange)(nil),                  // 27: topoplace.v1.NodeChange
+	(*CompareNodeVersionsRequest)(nil),  // 28: topoplace.v1.CompareNodeVersionsRequest
+	(*CompareNodeVersionsResponse)(nil), // 29: topoplace.v1.CompareNodeVersionsResponse
+	nil,                                 // 30: topoplace.v1.Node.LabelsEntry
+	nil,                                 // 31: topoplace.v1.Node.AllocatableEntry
+	nil,                                 // 32: topoplace.v1.Node.FreeEntry
+	nil,                                 // 33: topoplace.v1.Lending.ReservedEntry
+	nil,                                 // 34: topoplace.v1.Lending.UsedEntry
+	nil,                                 // 35: topoplace.v1.Lending.LendableEntry
+	nil,                                 // 36: topoplace.v1.Lending.LentEntry
+	nil,                                 // 37: topoplace.v1.NUMAStatus.AllocatableEntry
+	nil,                                 // 38: topoplace.v1.NUMAStatus.FreeEntry
+	nil,                                 // 39: topoplace.v1.ReportNodeRequest.LabelsEntry
+	nil,                                 // 40: topoplace.v1.HeartbeatResponse.LendableEntry
+	nil,                                 // 41: topoplace.v1.UpdateNodeRequest.SetLabelsEntry
+	(*Taint)(nil),                       // 42: topoplace.v1.Taint
+	(*Machine)(nil),                     // 43: topoplace.v1.Machine
+	(*KubeletSettings)(nil),             // 44: topoplace.v1.KubeletSettings
+	(*durationpb.Duration)(nil),         // 45: google.protobuf.Duration
+	(*DeviceRef)(nil),                   // 46: topoplace.v1.DeviceRef
+	(*timestamppb.Timestamp)(nil),       // 47: google.protobuf.Timestamp
+	(*Member)(nil),                      // 48: topoplace.v1.Member
+	(*MemoryGroup)(nil),                 // 49: topoplace.v1.MemoryGroup
+	(*PinnedPod)(nil),                   // 50: topoplace.v1.PinnedPod
+	(*ContainerAllocation)(nil),         // 51: topoplace.v1.ContainerAllocation
 }
 var file_topoplace_v1_node_proto_depIdxs = []int32{
-	28, // 0: topoplace.v1.Node.labels:type_name -> topoplace.v1.Node.LabelsEntry
-	40, // 1: topoplace.v1.Node.taints:type_name -> topoplace.v1.Taint
-	41, // 2: topoplace.v1.Node.machine:type_name -> topoplace.v1.Machine
-	42, // 3: topoplace.v1.Node.kubelet:type_name -> topoplace.v1.KubeletSettings
-	3,  // 4: topoplace.v1.Node.system_reserve:type_name -> topoplace.v1.SystemReserve
-	29, // 5: topoplace.v1.Node.allocatable:type_name -> topoplace.v1.Node.AllocatableEntry
-	30, // 6: topoplace.v1.Node.free:type_name -> topoplace.v1.Node.FreeEntry
-	4,  // 7: topoplace.v1.Node.numa:type_name -> topoplace.v1.NUMAStatus
-	5,  // 8: topoplace.v1.Node.members:type_name -> topoplace.v1.NodeMember
-	43, // 9: topoplace.v1.Node.report_interval:type_name -> google.protobuf.Duration
-	44, // 10: topoplace.v1.Node.unhealthy_devices:type_name -> topoplace.v1.DeviceRef
-	6,  // 11: topoplace.v1.Node.foreign_uses:type_name -> topoplace.v1.ForeignUse
+	30, // 0: topoplace.v1.Node.labels:type_name -> topoplace.v1.Node.LabelsEntry
+	42, // 1: topoplace.v1.Node.taints:type_name -> topoplace.v1.Taint
+	43, // 2: topoplace.v1.Node.machine:type_name -> topoplace.v1.Machine
+	44, // 3: topoplace.v1.Node.kubelet:type_name -> topoplace.v1.KubeletSettings
+	4,  // 4: topoplace.v1.Node.system_reserve:type_name -> topoplace.v1.SystemReserve
+	31, // 5: topoplace.v1.Node.allocatable:type_name -> topoplace.v1.Node.AllocatableEntry
+	32, // 6: topoplace.v1.Node.free:type_name -> topoplace.v1.Node.FreeEntry
+	5,  // 7: topoplace.v1.Node.numa:type_name -> topoplace.v1.NUMAStatus
+	6,  // 8: topoplace.v1.Node.members:type_name -> topoplace.v1.NodeMember
+	45, // 9: topoplace.v1.Node.report_interval:type_name -> google.protobuf.Duration
+	46, // 10: topoplace.v1.Node.unhealthy_devices:type_name -> topoplace.v1.DeviceRef
+	7,  // 11: topoplace.v1.Node.foreign_uses:type_name -> topoplace.v1.ForeignUse
 	1,  // 12: topoplace.v1.Node.lending:type_name -> topoplace.v1.Lending
 	2,  // 13: topoplace.v1.Node.caches:type_name -> topoplace.v1.CacheStatus
-	31, // 14: topoplace.v1.Lending.reserved:type_name -> topoplace.v1.Lending.ReservedEntry
-	32, // 15: topoplace.v1.Lending.used:type_name -> topoplace.v1.Lending.UsedEntry
-	33, // 16: topoplace.v1.Lending.lendable:type_name -> topoplace.v1.Lending.LendableEntry
-	34, // 17: topoplace.v1.Lending.lent:type_name -> topoplace.v1.Lending.LentEntry
-	1,  // 18: topoplace.v1.Lending.sockets:type_name -> topoplace.v1.Lending
-	35, // 19: topoplace.v1.NUMAStatus.allocatable:type_name -> topoplace.v1.NUMAStatus.AllocatableEntry
-	36, // 20: topoplace.v1.NUMAStatus.free:type_name -> topoplace.v1.NUMAStatus.FreeEntry
-	45, // 21: topoplace.v1.NodeMember.member:type_name -> topoplace.v1.Member
-	44, // 22: topoplace.v1.ForeignUse.device:type_name -> topoplace.v1.DeviceRef
-	37, // 23: topoplace.v1.ReportNodeRequest.labels:type_name -> topoplace.v1.ReportNodeRequest.LabelsEntry
-	40, // 24: topoplace.v1.ReportNodeRequest.taints:type_name -> topoplace.v1.Taint
-	41, // 25: topoplace.v1.ReportNodeRequest.machine:type_name -> topoplace.v1.Machine
-	42, // 26: topoplace.v1.ReportNodeRequest.kubelet:type_name -> topoplace.v1.KubeletSettings
-	3,  // 27: topoplace.v1.ReportNodeRequest.system_reserve:type_name -> topoplace.v1.SystemReserve
-	43, // 28: topoplace.v1.ReportNodeRequest.report_interval:type_name -> google.protobuf.Duration
-	10, // 29: topoplace.v1.HeartbeatRequest.use:type_name -> topoplace.v1.MeasuredUse
-	43, // 30: topoplace.v1.MeasuredUse.window:type_name -> google.protobuf.Duration
-	11, // 31: topoplace.v1.MeasuredUse.numa:type_name -> topoplace.v1.NUMALoad
-	38, // 32: topoplace.v1.HeartbeatResponse.lendable:type_name -> topoplace.v1.HeartbeatResponse.LendableEntry
-	14, // 33: topoplace.v1.ReportAllocationsRequest.pods:type_name -> topoplace.v1.ObservedPod
-	46, // 34: topoplace.v1.ReportAllocationsRequest.memory_groups:type_name -> topoplace.v1.MemoryGroup
-	6,  // 35: topoplace.v1.ReportAllocationsRequest.foreign_uses:type_name -> topoplace.v1.ForeignUse
-	47, // 36: topoplace.v1.ReportAllocationsRequest.pinned_pods:type_name -> topoplace.v1.PinnedPod
-	48, // 37: topoplace.v1.ObservedPod.containers:type_name -> topoplace.v1.ContainerAllocation
-	39, // 38: topoplace.v1.UpdateNodeRequest.set_labels:type_name -> topoplace.v1.UpdateNodeRequest.SetLabelsEntry
-	40, // 39: topoplace.v1.UpdateNodeRequest.set_taints:type_name -> topoplace.v1.Taint
-	40, // 40: topoplace.v1.UpdateNodeRequest.remove_taints:type_name -> topoplace.v1.Taint
-	44, // 41: topoplace.v1.UpdateNodeRequest.set_unhealthy:type_name -> topoplace.v1.DeviceRef
-	44, // 42: topoplace.v1.UpdateNodeRequest.remove_unhealthy:type_name -> topoplace.v1.DeviceRef
-	0,  // 43: topoplace.v1.ListNodesResponse.nodes:type_name -> topoplace.v1.Node
-	24, // 44: topoplace.v1.ListNodeVersionsResponse.versions:type_name -> topoplace.v1.NodeVersion
-	49, // 45: topoplace.v1.NodeVersion.time:type_name -> google.protobuf.Timestamp
-	25, // 46: topoplace.v1.NodeVersion.changes:type_name -> topoplace.v1.NodeChange
-	25, // 47: topoplace.v1.CompareNodeVersionsResponse.changes:type_name -> topoplace.v1.NodeChange
-	48, // [48:48] is the sub-list for method output_type
-	48, // [48:48] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	3,  // 14: topoplace.v1.Node.drain:type_name -> topoplace.v1.Drain
+	33, // 15: topoplace.v1.Lending.reserved:type_name -> topoplace.v1.Lending.ReservedEntry
+	34, // 16: topoplace.v1.Lending.used:type_name -> topoplace.v1.Lending.UsedEntry
+	35, // 17: topoplace.v1.Lending.lendable:type_name -> topoplace.v1.Lending.LendableEntry
+	36, // 18: topoplace.v1.Lending.lent:type_name -> topoplace.v1.Lending.LentEntry
+	1,  // 19: topoplace.v1.Lending.sockets:type_name -> topoplace.v1.Lending
+	47, // 20: topoplace.v1.Drain.start_time:type_name -> google.protobuf.Timestamp
+	37, // 21: topoplace.v1.NUMAStatus.allocatable:type_name -> topoplace.v1.NUMAStatus.AllocatableEntry
+	38, // 22: topoplace.v1.NUMAStatus.free:type_name -> topoplace.v1.NUMAStatus.FreeEntry
+	48, // 23: topoplace.v1.NodeMember.member:type_name -> topoplace.v1.Member
+	46, // 24: topoplace.v1.ForeignUse.device:type_name -> topoplace.v1.DeviceRef
+	39, // 25: topoplace.v1.ReportNodeRequest.labels:type_name -> topoplace.v1.ReportNodeRequest.LabelsEntry
+	42, // 26: topoplace.v1.ReportNodeRequest.taints:type_name -> topoplace.v1.Taint
+	43, // 27: topoplace.v1.ReportNodeRequest.machine:type_name -> topoplace.v1.Machine
+	44, // 28: topoplace.v1.ReportNodeRequest.kubelet:type_name -> topoplace.v1.KubeletSettings
+	4,  // 29: topoplace.v1.ReportNodeRequest.system_reserve:type_name -> topoplace.v1.SystemReserve
+	45, // 30: topoplace.v1.ReportNodeRequest.report_interval:type_name -> google.protobuf.Duration
+	11, // 31: topoplace.v1.HeartbeatRequest.use:type_name -> topoplace.v1.MeasuredUse
+	45, // 32: topoplace.v1.MeasuredUse.window:type_name -> google.protobuf.Duration
+	12, // 33: topoplace.v1.MeasuredUse.numa:type_name -> topoplace.v1.NUMALoad
+	40, // 34: topoplace.v1.HeartbeatResponse.lendable:type_name -> topoplace.v1.HeartbeatResponse.LendableEntry
+	15, // 35: topoplace.v1.ReportAllocationsRequest.pods:type_name -> topoplace.v1.ObservedPod
+	49, // 36: topoplace.v1.ReportAllocationsRequest.memory_groups:type_name -> topoplace.v1.MemoryGroup
+	7,  // 37: topoplace.v1.ReportAllocationsRequest.foreign_uses:type_name -> topoplace.v1.ForeignUse
+	50, // 38: topoplace.v1.ReportAllocationsRequest.pinned_pods:type_name -> topoplace.v1.PinnedPod
+	51, // 39: topoplace.v1.ObservedPod.containers:type_name -> topoplace.v1.ContainerAllocation
+	41, // 40: topoplace.v1.UpdateNodeRequest.set_labels:type_name -> topoplace.v1.UpdateNodeRequest.SetLabelsEntry
+	42, // 41: topoplace.v1.UpdateNodeRequest.set_taints:type_name -> topoplace.v1.Taint
+	42, // 42: topoplace.v1.UpdateNodeRequest.remove_taints:type_name -> topoplace.v1.Taint
+	46, // 43: topoplace.v1.UpdateNodeRequest.set_unhealthy:type_name -> topoplace.v1.DeviceRef
+	46, // 44: topoplace.v1.UpdateNodeRequest.remove_unhealthy:type_name -> topoplace.v1.DeviceRef
+	47, // 45: topoplace.v1.DrainNodeRequest.start_time:type_name -> google.protobuf.Timestamp
+	0,  // 46: topoplace.v1.ListNodesResponse.nodes:type_name -> topoplace.v1.Node
+	26, // 47: topoplace.v1.ListNodeVersionsResponse.versions:type_name -> topoplace.v1.NodeVersion
+	47, // 48: topoplace.v1.NodeVersion.time:type_name -> google.protobuf.Timestamp
+	27, // 49: topoplace.v1.NodeVersion.changes:type_name -> topoplace.v1.NodeChange
+	27, // 50: topoplace.v1.CompareNodeVersionsResponse.changes:type_name -> topoplace.v1.NodeChange
+	51, // [51:51] is the sub-list for method output_type
+	51, // [51:51] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_v1_node_proto_init() }
@@ -2631,17 +2824,17 @@ func file_topoplace_v1_node_proto_init() {
 	file_topoplace_v1_node_proto_msgTypes[0].OneofWrappers = []any{}
 	file_topoplace_v1_node_proto_msgTypes[1].OneofWrappers = []any{}
 	file_topoplace_v1_node_proto_msgTypes[2].OneofWrappers = []any{}
-	file_topoplace_v1_node_proto_msgTypes[4].OneofWrappers = []any{}
-	file_topoplace_v1_node_proto_msgTypes[8].OneofWrappers = []any{}
-	file_topoplace_v1_node_proto_msgTypes[11].OneofWrappers = []any{}
-	file_topoplace_v1_node_proto_msgTypes[16].OneofWrappers = []any{}
+	file_topoplace_v1_node_proto_msgTypes[5].OneofWrappers = []any{}
+	file_topoplace_v1_node_proto_msgTypes[9].OneofWrappers = []any{}
+	file_topoplace_v1_node_proto_msgTypes[12].OneofWrappers = []any{}
+	file_topoplace_v1_node_proto_msgTypes[17].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_topoplace_v1_node_proto_rawDesc), len(file_topoplace_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   40,
+			NumMessages:   42,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

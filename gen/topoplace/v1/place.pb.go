@@ -452,7 +452,9 @@ type PlaceResponse struct {
 	// A minimal set of reservations whose release makes the workload fit, if asked for.
 	Victims []*ReservationRef `protobuf:"bytes,8,rep,name=victims,proto3" json:"victims,omitempty"`
 	// What the request's what_if changed.
-	WhatIf        *WhatIfOutcome `protobuf:"bytes,20,opt,name=what_if,json=whatIf,proto3" json:"what_if,omitempty"`
+	WhatIf *WhatIfOutcome `protobuf:"bytes,20,opt,name=what_if,json=whatIf,proto3" json:"what_if,omitempty"`
+	// The places of the workload's spares.
+	Spares        []*Member `protobuf:"bytes,12,rep,name=spares,proto3" json:"spares,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -550,6 +552,13 @@ func (x *PlaceResponse) GetWhatIf() *WhatIfOutcome {
 	return nil
 }
 
+func (x *PlaceResponse) GetSpares() []*Member {
+	if x != nil {
+		return x.Spares
+	}
+	return nil
+}
+
 // Why a workload does not fit. A refused Reserve carries it among its error's details.
 type NoFit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -570,9 +579,11 @@ type NoFit struct {
 	// The search gave up, so the workload may fit after all.
 	GaveUp bool `protobuf:"varint,8,opt,name=gave_up,json=gaveUp,proto3" json:"gave_up,omitempty"`
 	// The namespace's quota is in the way, whatever room there is.
-	OverQuota     bool `protobuf:"varint,9,opt,name=over_quota,json=overQuota,proto3" json:"over_quota,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	OverQuota bool `protobuf:"varint,9,opt,name=over_quota,json=overQuota,proto3" json:"over_quota,omitempty"`
+	// The same Resize would succeed with move_slices.
+	FitsWithMoveSlices bool `protobuf:"varint,12,opt,name=fits_with_move_slices,json=fitsWithMoveSlices,proto3" json:"fits_with_move_slices,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *NoFit) Reset() {
@@ -664,6 +675,13 @@ func (x *NoFit) GetGaveUp() bool {
 func (x *NoFit) GetOverQuota() bool {
 	if x != nil {
 		return x.OverQuota
+	}
+	return false
+}
+
+func (x *NoFit) GetFitsWithMoveSlices() bool {
+	if x != nil {
+		return x.FitsWithMoveSlices
 	}
 	return false
 }
@@ -1150,7 +1168,7 @@ const file_topoplace_v1_place_proto_rawDesc = "" +
 	"\bto_nodes\x18\x03 \x03(\tR\atoNodes\x12\x14\n" +
 	"\x05whole\x18\x04 \x01(\bR\x05whole\x12\x16\n" +
 	"\x06pinned\x18\x05 \x01(\bR\x06pinned\x12*\n" +
-	"\x06no_fit\x18\x06 \x01(\v2\x13.topoplace.v1.NoFitR\x05noFit\"\x9d\x03\n" +
+	"\x06no_fit\x18\x06 \x01(\v2\x13.topoplace.v1.NoFitR\x05noFit\"\xcb\x03\n" +
 	"\rPlaceResponse\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x17\n" +
 	"\x04fits\x18\x02 \x01(\bH\x00R\x04fits\x88\x01\x01\x12.\n" +
@@ -1162,8 +1180,9 @@ const file_topoplace_v1_place_proto_rawDesc = "" +
 	"candidates\x12\x1a\n" +
 	"\bwarnings\x18\a \x03(\tR\bwarnings\x126\n" +
 	"\avictims\x18\b \x03(\v2\x1c.topoplace.v1.ReservationRefR\avictims\x124\n" +
-	"\awhat_if\x18\x14 \x01(\v2\x1b.topoplace.v1.WhatIfOutcomeR\x06whatIfB\a\n" +
-	"\x05_fits\"\xf1\x02\n" +
+	"\awhat_if\x18\x14 \x01(\v2\x1b.topoplace.v1.WhatIfOutcomeR\x06whatIf\x12,\n" +
+	"\x06spares\x18\f \x03(\v2\x14.topoplace.v1.MemberR\x06sparesB\a\n" +
+	"\x05_fits\"\xa4\x03\n" +
 	"\x05NoFit\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\tR\amessage\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x120\n" +
@@ -1174,7 +1193,8 @@ const file_topoplace_v1_place_proto_rawDesc = "" +
 	"\x06domain\x18\a \x01(\v2\x18.topoplace.v1.DomainMissR\x06domain\x12\x17\n" +
 	"\agave_up\x18\b \x01(\bR\x06gaveUp\x12\x1d\n" +
 	"\n" +
-	"over_quota\x18\t \x01(\bR\toverQuotaB\x12\n" +
+	"over_quota\x18\t \x01(\bR\toverQuota\x121\n" +
+	"\x15fits_with_move_slices\x18\f \x01(\bR\x12fitsWithMoveSlicesB\x12\n" +
 	"\x10_members_fitting\"V\n" +
 	"\n" +
 	"CauseCount\x12\x16\n" +
@@ -1265,16 +1285,17 @@ var file_topoplace_v1_place_proto_depIdxs = []int32{
 	10, // 12: topoplace.v1.PlaceResponse.candidates:type_name -> topoplace.v1.Candidate
 	12, // 13: topoplace.v1.PlaceResponse.victims:type_name -> topoplace.v1.ReservationRef
 	3,  // 14: topoplace.v1.PlaceResponse.what_if:type_name -> topoplace.v1.WhatIfOutcome
-	7,  // 15: topoplace.v1.NoFit.causes:type_name -> topoplace.v1.CauseCount
-	8,  // 16: topoplace.v1.NoFit.nearest:type_name -> topoplace.v1.NodeVerdict
-	9,  // 17: topoplace.v1.NoFit.domain:type_name -> topoplace.v1.DomainMiss
-	17, // 18: topoplace.v1.Candidate.member:type_name -> topoplace.v1.Member
-	11, // 19: topoplace.v1.Candidate.scores:type_name -> topoplace.v1.Score
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	17, // 15: topoplace.v1.PlaceResponse.spares:type_name -> topoplace.v1.Member
+	7,  // 16: topoplace.v1.NoFit.causes:type_name -> topoplace.v1.CauseCount
+	8,  // 17: topoplace.v1.NoFit.nearest:type_name -> topoplace.v1.NodeVerdict
+	9,  // 18: topoplace.v1.NoFit.domain:type_name -> topoplace.v1.DomainMiss
+	17, // 19: topoplace.v1.Candidate.member:type_name -> topoplace.v1.Member
+	11, // 20: topoplace.v1.Candidate.scores:type_name -> topoplace.v1.Score
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_v1_place_proto_init() }

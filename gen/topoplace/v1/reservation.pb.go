@@ -67,7 +67,9 @@ type Reservation struct {
 	// Set while it waits. Events do not have it, since the line moves without them.
 	Waiting *Waiting `protobuf:"bytes,20,opt,name=waiting,proto3" json:"waiting,omitempty"`
 	// Set while its owner is asked to release it. It keeps what it holds until then.
-	Eviction      *Eviction `protobuf:"bytes,21,opt,name=eviction,proto3" json:"eviction,omitempty"`
+	Eviction *Eviction `protobuf:"bytes,21,opt,name=eviction,proto3" json:"eviction,omitempty"`
+	// The places that it keeps for repairs. No work is to run there.
+	Spares        []*Member `protobuf:"bytes,28,rep,name=spares,proto3" json:"spares,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -249,6 +251,13 @@ func (x *Reservation) GetEviction() *Eviction {
 	return nil
 }
 
+func (x *Reservation) GetSpares() []*Member {
+	if x != nil {
+		return x.Spares
+	}
+	return nil
+}
+
 // Where a request stands in line, and why it has not started.
 type Waiting struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -340,17 +349,20 @@ func (x *Waiting) GetPreempt() bool {
 	return false
 }
 
-// A request that the owner of a reservation stop its work and release it.
+// A request that the owner of a reservation stop some or all of its work.
 type Eviction struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "preempted", "reclaimed", "overdue" or "pressure".
+	// "preempted", "reclaimed", "overdue", "pressure" or "incomplete", which ask for a release; or "drained"
+	// or "moved", for which a Resize with replace_evicted will do too.
 	Reason string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The members that are to leave.
 	Members []*MemberRef `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
 	// The waiting request that needs the room, if the caller may read its namespace.
 	Beneficiary *ReservationRef `protobuf:"bytes,3,opt,name=beneficiary,proto3" json:"beneficiary,omitempty"`
 	// When it was made.
-	Time          *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=time,proto3" json:"time,omitempty"`
+	Time *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=time,proto3" json:"time,omitempty"`
+	// For "moved": the place that is held for each of the members, in the same order.
+	Destinations  []*Member `protobuf:"bytes,5,rep,name=destinations,proto3" json:"destinations,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -409,6 +421,13 @@ func (x *Eviction) GetBeneficiary() *ReservationRef {
 func (x *Eviction) GetTime() *timestamppb.Timestamp {
 	if x != nil {
 		return x.Time
+	}
+	return nil
+}
+
+func (x *Eviction) GetDestinations() []*Member {
+	if x != nil {
+		return x.Destinations
 	}
 	return nil
 }
@@ -742,9 +761,13 @@ type ResizeRequest struct {
 	// Members to drop. The others keep their ranks.
 	Drop []*MemberRef `protobuf:"bytes,8,rep,name=drop,proto3" json:"drop,omitempty"`
 	// Makes a retry change nothing. Needed with replace, and with drop and counts together; the other forms are safe to repeat.
-	RequestId     string `protobuf:"bytes,9,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	RequestId string `protobuf:"bytes,9,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// A slice that cannot be repaired in its domain moves whole.
+	MoveSlices bool `protobuf:"varint,10,opt,name=move_slices,json=moveSlices,proto3" json:"move_slices,omitempty"`
+	// Places again the members that a "drained" or "moved" eviction names. Those of a move get the places that are held for them.
+	ReplaceEvicted bool `protobuf:"varint,11,opt,name=replace_evicted,json=replaceEvicted,proto3" json:"replace_evicted,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ResizeRequest) Reset() {
@@ -838,6 +861,20 @@ func (x *ResizeRequest) GetRequestId() string {
 		return x.RequestId
 	}
 	return ""
+}
+
+func (x *ResizeRequest) GetMoveSlices() bool {
+	if x != nil {
+		return x.MoveSlices
+	}
+	return false
+}
+
+func (x *ResizeRequest) GetReplaceEvicted() bool {
+	if x != nil {
+		return x.ReplaceEvicted
+	}
+	return false
 }
 
 // Records what a batch system really gave a job. A fact is recorded even where
@@ -1283,7 +1320,7 @@ var File_topoplace_v1_reservation_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_reservation_proto_rawDesc = "" +
 	"\n" +
-	"\x1etopoplace/v1/reservation.proto\x12\ftopoplace.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19topoplace/v1/member.proto\x1a\x18topoplace/v1/place.proto\x1a\x1btopoplace/v1/workload.proto\"\x91\b\n" +
+	"\x1etopoplace/v1/reservation.proto\x12\ftopoplace.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19topoplace/v1/member.proto\x1a\x18topoplace/v1/place.proto\x1a\x1btopoplace/v1/workload.proto\"\xbf\b\n" +
 	"\vReservation\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x10\n" +
@@ -1310,7 +1347,8 @@ const file_topoplace_v1_reservation_proto_rawDesc = "" +
 	"\n" +
 	"start_time\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12/\n" +
 	"\awaiting\x18\x14 \x01(\v2\x15.topoplace.v1.WaitingR\awaiting\x122\n" +
-	"\beviction\x18\x15 \x01(\v2\x16.topoplace.v1.EvictionR\beviction\x1a9\n" +
+	"\beviction\x18\x15 \x01(\v2\x16.topoplace.v1.EvictionR\beviction\x12,\n" +
+	"\x06spares\x18\x1c \x03(\v2\x14.topoplace.v1.MemberR\x06spares\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
@@ -1323,12 +1361,13 @@ const file_topoplace_v1_reservation_proto_rawDesc = "" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12L\n" +
 	"\x14estimated_start_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x12estimatedStartTime\x12'\n" +
 	"\x0fearmarked_nodes\x18\x05 \x03(\tR\x0eearmarkedNodes\x12\x18\n" +
-	"\apreempt\x18\x06 \x01(\bR\apreempt\"\xc5\x01\n" +
+	"\apreempt\x18\x06 \x01(\bR\apreempt\"\xff\x01\n" +
 	"\bEviction\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x121\n" +
 	"\amembers\x18\x02 \x03(\v2\x17.topoplace.v1.MemberRefR\amembers\x12>\n" +
 	"\vbeneficiary\x18\x03 \x01(\v2\x1c.topoplace.v1.ReservationRefR\vbeneficiary\x12.\n" +
-	"\x04time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"\xf6\x05\n" +
+	"\x04time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x128\n" +
+	"\fdestinations\x18\x05 \x03(\v2\x14.topoplace.v1.MemberR\fdestinations\"\xf6\x05\n" +
 	"\x0eReserveRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x122\n" +
@@ -1362,7 +1401,7 @@ const file_topoplace_v1_reservation_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x10\n" +
 	"\x03uid\x18\x03 \x01(\tR\x03uid\x12+\n" +
-	"\x03ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"\x9e\x03\n" +
+	"\x03ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"\xe8\x03\n" +
 	"\rResizeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x10\n" +
@@ -1373,7 +1412,11 @@ const file_topoplace_v1_reservation_proto_rawDesc = "" +
 	"\x10replace_degraded\x18\a \x01(\bR\x0freplaceDegraded\x12+\n" +
 	"\x04drop\x18\b \x03(\v2\x17.topoplace.v1.MemberRefR\x04drop\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\t \x01(\tR\trequestId\x1a9\n" +
+	"request_id\x18\t \x01(\tR\trequestId\x12\x1f\n" +
+	"\vmove_slices\x18\n" +
+	" \x01(\bR\n" +
+	"moveSlices\x12'\n" +
+	"\x0freplace_evicted\x18\v \x01(\bR\x0ereplaceEvicted\x1a9\n" +
 	"\vCountsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\"\xea\x03\n" +
@@ -1475,33 +1518,35 @@ var file_topoplace_v1_reservation_proto_depIdxs = []int32{
 	21, // 9: topoplace.v1.Reservation.start_time:type_name -> google.protobuf.Timestamp
 	1,  // 10: topoplace.v1.Reservation.waiting:type_name -> topoplace.v1.Waiting
 	2,  // 11: topoplace.v1.Reservation.eviction:type_name -> topoplace.v1.Eviction
-	21, // 12: topoplace.v1.Waiting.estimated_start_time:type_name -> google.protobuf.Timestamp
-	23, // 13: topoplace.v1.Eviction.members:type_name -> topoplace.v1.MemberRef
-	24, // 14: topoplace.v1.Eviction.beneficiary:type_name -> topoplace.v1.ReservationRef
-	21, // 15: topoplace.v1.Eviction.time:type_name -> google.protobuf.Timestamp
-	20, // 16: topoplace.v1.ReserveRequest.workload:type_name -> topoplace.v1.Workload
-	22, // 17: topoplace.v1.ReserveRequest.ttl:type_name -> google.protobuf.Duration
-	14, // 18: topoplace.v1.ReserveRequest.labels:type_name -> topoplace.v1.ReserveRequest.LabelsEntry
-	15, // 19: topoplace.v1.ReserveRequest.annotations:type_name -> topoplace.v1.ReserveRequest.AnnotationsEntry
-	25, // 20: topoplace.v1.ReserveRequest.assignments:type_name -> topoplace.v1.Assignment
-	24, // 21: topoplace.v1.ReserveRequest.replace:type_name -> topoplace.v1.ReservationRef
-	22, // 22: topoplace.v1.ReserveRequest.time_limit:type_name -> google.protobuf.Duration
-	22, // 23: topoplace.v1.RenewRequest.ttl:type_name -> google.protobuf.Duration
-	16, // 24: topoplace.v1.ResizeRequest.counts:type_name -> topoplace.v1.ResizeRequest.CountsEntry
-	23, // 25: topoplace.v1.ResizeRequest.replace:type_name -> topoplace.v1.MemberRef
-	23, // 26: topoplace.v1.ResizeRequest.drop:type_name -> topoplace.v1.MemberRef
-	20, // 27: topoplace.v1.ObserveRequest.workload:type_name -> topoplace.v1.Workload
-	25, // 28: topoplace.v1.ObserveRequest.assignments:type_name -> topoplace.v1.Assignment
-	17, // 29: topoplace.v1.ObserveRequest.labels:type_name -> topoplace.v1.ObserveRequest.LabelsEntry
-	18, // 30: topoplace.v1.ObserveRequest.annotations:type_name -> topoplace.v1.ObserveRequest.AnnotationsEntry
-	21, // 31: topoplace.v1.ListReservationsRequest.ended_since:type_name -> google.protobuf.Timestamp
-	0,  // 32: topoplace.v1.ListReservationsResponse.reservations:type_name -> topoplace.v1.Reservation
-	21, // 33: topoplace.v1.ListReservationsResponse.kept_since:type_name -> google.protobuf.Timestamp
-	34, // [34:34] is the sub-list for method output_type
-	34, // [34:34] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	19, // 12: topoplace.v1.Reservation.spares:type_name -> topoplace.v1.Member
+	21, // 13: topoplace.v1.Waiting.estimated_start_time:type_name -> google.protobuf.Timestamp
+	23, // 14: topoplace.v1.Eviction.members:type_name -> topoplace.v1.MemberRef
+	24, // 15: topoplace.v1.Eviction.beneficiary:type_name -> topoplace.v1.ReservationRef
+	21, // 16: topoplace.v1.Eviction.time:type_name -> google.protobuf.Timestamp
+	19, // 17: topoplace.v1.Eviction.destinations:type_name -> topoplace.v1.Member
+	20, // 18: topoplace.v1.ReserveRequest.workload:type_name -> topoplace.v1.Workload
+	22, // 19: topoplace.v1.ReserveRequest.ttl:type_name -> google.protobuf.Duration
+	14, // 20: topoplace.v1.ReserveRequest.labels:type_name -> topoplace.v1.ReserveRequest.LabelsEntry
+	15, // 21: topoplace.v1.ReserveRequest.annotations:type_name -> topoplace.v1.ReserveRequest.AnnotationsEntry
+	25, // 22: topoplace.v1.ReserveRequest.assignments:type_name -> topoplace.v1.Assignment
+	24, // 23: topoplace.v1.ReserveRequest.replace:type_name -> topoplace.v1.ReservationRef
+	22, // 24: topoplace.v1.ReserveRequest.time_limit:type_name -> google.protobuf.Duration
+	22, // 25: topoplace.v1.RenewRequest.ttl:type_name -> google.protobuf.Duration
+	16, // 26: topoplace.v1.ResizeRequest.counts:type_name -> topoplace.v1.ResizeRequest.CountsEntry
+	23, // 27: topoplace.v1.ResizeRequest.replace:type_name -> topoplace.v1.MemberRef
+	23, // 28: topoplace.v1.ResizeRequest.drop:type_name -> topoplace.v1.MemberRef
+	20, // 29: topoplace.v1.ObserveRequest.workload:type_name -> topoplace.v1.Workload
+	25, // 30: topoplace.v1.ObserveRequest.assignments:type_name -> topoplace.v1.Assignment
+	17, // 31: topoplace.v1.ObserveRequest.labels:type_name -> topoplace.v1.ObserveRequest.LabelsEntry
+	18, // 32: topoplace.v1.ObserveRequest.annotations:type_name -> topoplace.v1.ObserveRequest.AnnotationsEntry
+	21, // 33: topoplace.v1.ListReservationsRequest.ended_since:type_name -> google.protobuf.Timestamp
+	0,  // 34: topoplace.v1.ListReservationsResponse.reservations:type_name -> topoplace.v1.Reservation
+	21, // 35: topoplace.v1.ListReservationsResponse.kept_since:type_name -> google.protobuf.Timestamp
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_v1_reservation_proto_init() }

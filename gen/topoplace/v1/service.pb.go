@@ -24,14 +24,16 @@ var File_topoplace_v1_service_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1atopoplace/v1/service.proto\x12\ftopoplace.v1\x1a\x18topoplace/v1/admin.proto\x1a\x1btopoplace/v1/capacity.proto\x1a\x19topoplace/v1/import.proto\x1a\x17topoplace/v1/node.proto\x1a\x18topoplace/v1/place.proto\x1a\x17topoplace/v1/plan.proto\x1a\x18topoplace/v1/quota.proto\x1a\x1etopoplace/v1/reservation.proto\x1a\x18topoplace/v1/usage.proto\x1a\x18topoplace/v1/watch.proto2\xda\x13\n" +
+	"\x1atopoplace/v1/service.proto\x12\ftopoplace.v1\x1a\x18topoplace/v1/admin.proto\x1a\x1btopoplace/v1/capacity.proto\x1a\x18topoplace/v1/drain.proto\x1a\x19topoplace/v1/import.proto\x1a\x17topoplace/v1/node.proto\x1a\x18topoplace/v1/place.proto\x1a\x17topoplace/v1/plan.proto\x1a\x18topoplace/v1/quota.proto\x1a\x19topoplace/v1/repack.proto\x1a\x1etopoplace/v1/reservation.proto\x1a\x18topoplace/v1/usage.proto\x1a\x18topoplace/v1/watch.proto2\xda\x16\n" +
 	"\x10PlacementService\x12O\n" +
 	"\n" +
 	"ReportNode\x12\x1f.topoplace.v1.ReportNodeRequest\x1a .topoplace.v1.ReportNodeResponse\x12L\n" +
 	"\tHeartbeat\x12\x1e.topoplace.v1.HeartbeatRequest\x1a\x1f.topoplace.v1.HeartbeatResponse\x12d\n" +
 	"\x11ReportAllocations\x12&.topoplace.v1.ReportAllocationsRequest\x1a'.topoplace.v1.ReportAllocationsResponse\x12A\n" +
 	"\n" +
-	"UpdateNode\x12\x1f.topoplace.v1.UpdateNodeRequest\x1a\x12.topoplace.v1.Node\x12;\n" +
+	"UpdateNode\x12\x1f.topoplace.v1.UpdateNodeRequest\x1a\x12.topoplace.v1.Node\x12?\n" +
+	"\tDrainNode\x12\x1e.topoplace.v1.DrainNodeRequest\x1a\x12.topoplace.v1.Node\x12L\n" +
+	"\tPlanDrain\x12\x1e.topoplace.v1.PlanDrainRequest\x1a\x1f.topoplace.v1.PlanDrainResponse\x12;\n" +
 	"\aGetNode\x12\x1c.topoplace.v1.GetNodeRequest\x1a\x12.topoplace.v1.Node\x12E\n" +
 	"\tWatchNode\x12\x1e.topoplace.v1.WatchNodeRequest\x1a\x16.topoplace.v1.NodePlan0\x01\x12L\n" +
 	"\tListNodes\x12\x1e.topoplace.v1.ListNodesRequest\x1a\x1f.topoplace.v1.ListNodesResponse\x12O\n" +
@@ -54,7 +56,10 @@ const file_topoplace_v1_service_proto_rawDesc = "" +
 	"\vGetCapacity\x12 .topoplace.v1.GetCapacityRequest\x1a!.topoplace.v1.GetCapacityResponse\x12a\n" +
 	"\x10GetFragmentation\x12%.topoplace.v1.GetFragmentationRequest\x1a&.topoplace.v1.GetFragmentationResponse\x12O\n" +
 	"\n" +
-	"PlanRepack\x12\x1f.topoplace.v1.PlanRepackRequest\x1a .topoplace.v1.PlanRepackResponse\x12>\n" +
+	"PlanRepack\x12\x1f.topoplace.v1.PlanRepackRequest\x1a .topoplace.v1.PlanRepackResponse\x12R\n" +
+	"\vApplyRepack\x12 .topoplace.v1.ApplyRepackRequest\x1a!.topoplace.v1.ApplyRepackResponse\x12R\n" +
+	"\vListRepacks\x12 .topoplace.v1.ListRepacksRequest\x1a!.topoplace.v1.ListRepacksResponse\x12G\n" +
+	"\fCancelRepack\x12!.topoplace.v1.CancelRepackRequest\x1a\x14.topoplace.v1.Repack\x12>\n" +
 	"\bSetQuota\x12\x1d.topoplace.v1.SetQuotaRequest\x1a\x13.topoplace.v1.Quota\x12O\n" +
 	"\n" +
 	"ListQuotas\x12\x1f.topoplace.v1.ListQuotasRequest\x1a .topoplace.v1.ListQuotasResponse\x12R\n" +
@@ -69,127 +74,146 @@ var file_topoplace_v1_service_proto_goTypes = []any{
 	(*HeartbeatRequest)(nil),              // 1: topoplace.v1.HeartbeatRequest
 	(*ReportAllocationsRequest)(nil),      // 2: topoplace.v1.ReportAllocationsRequest
 	(*UpdateNodeRequest)(nil),             // 3: topoplace.v1.UpdateNodeRequest
-	(*GetNodeRequest)(nil),                // 4: topoplace.v1.GetNodeRequest
-	(*WatchNodeRequest)(nil),              // 5: topoplace.v1.WatchNodeRequest
-	(*ListNodesRequest)(nil),              // 6: topoplace.v1.ListNodesRequest
-	(*DeleteNodeRequest)(nil),             // 7: topoplace.v1.DeleteNodeRequest
-	(*ListNodeVersionsRequest)(nil),       // 8: topoplace.v1.ListNodeVersionsRequest
-	(*CompareNodeVersionsRequest)(nil),    // 9: topoplace.v1.CompareNodeVersionsRequest
-	(*ImportRequest)(nil),                 // 10: topoplace.v1.ImportRequest
-	(*PlaceRequest)(nil),                  // 11: topoplace.v1.PlaceRequest
-	(*ReserveRequest)(nil),                // 12: topoplace.v1.ReserveRequest
-	(*ConfirmRequest)(nil),                // 13: topoplace.v1.ConfirmRequest
-	(*RenewRequest)(nil),                  // 14: topoplace.v1.RenewRequest
-	(*ResizeRequest)(nil),                 // 15: topoplace.v1.ResizeRequest
-	(*ObserveRequest)(nil),                // 16: topoplace.v1.ObserveRequest
-	(*ReleaseRequest)(nil),                // 17: topoplace.v1.ReleaseRequest
-	(*GetReservationRequest)(nil),         // 18: topoplace.v1.GetReservationRequest
-	(*ListReservationsRequest)(nil),       // 19: topoplace.v1.ListReservationsRequest
-	(*GetReservationHistoryRequest)(nil),  // 20: topoplace.v1.GetReservationHistoryRequest
-	(*WatchRequest)(nil),                  // 21: topoplace.v1.WatchRequest
-	(*GetCapacityRequest)(nil),            // 22: topoplace.v1.GetCapacityRequest
-	(*GetFragmentationRequest)(nil),       // 23: topoplace.v1.GetFragmentationRequest
-	(*PlanRepackRequest)(nil),             // 24: topoplace.v1.PlanRepackRequest
-	(*SetQuotaRequest)(nil),               // 25: topoplace.v1.SetQuotaRequest
-	(*ListQuotasRequest)(nil),             // 26: topoplace.v1.ListQuotasRequest
-	(*DeleteQuotaRequest)(nil),            // 27: topoplace.v1.DeleteQuotaRequest
-	(*GetUsageRequest)(nil),               // 28: topoplace.v1.GetUsageRequest
-	(*GetStatusRequest)(nil),              // 29: topoplace.v1.GetStatusRequest
-	(*BackupRequest)(nil),                 // 30: topoplace.v1.BackupRequest
-	(*ResumeRequest)(nil),                 // 31: topoplace.v1.ResumeRequest
-	(*ReportNodeResponse)(nil),            // 32: topoplace.v1.ReportNodeResponse
-	(*HeartbeatResponse)(nil),             // 33: topoplace.v1.HeartbeatResponse
-	(*ReportAllocationsResponse)(nil),     // 34: topoplace.v1.ReportAllocationsResponse
-	(*Node)(nil),                          // 35: topoplace.v1.Node
-	(*NodePlan)(nil),                      // 36: topoplace.v1.NodePlan
-	(*ListNodesResponse)(nil),             // 37: topoplace.v1.ListNodesResponse
-	(*DeleteNodeResponse)(nil),            // 38: topoplace.v1.DeleteNodeResponse
-	(*ListNodeVersionsResponse)(nil),      // 39: topoplace.v1.ListNodeVersionsResponse
-	(*CompareNodeVersionsResponse)(nil),   // 40: topoplace.v1.CompareNodeVersionsResponse
-	(*ImportResponse)(nil),                // 41: topoplace.v1.ImportResponse
-	(*PlaceResponse)(nil),                 // 42: topoplace.v1.PlaceResponse
-	(*Reservation)(nil),                   // 43: topoplace.v1.Reservation
-	(*ListReservationsResponse)(nil),      // 44: topoplace.v1.ListReservationsResponse
-	(*GetReservationHistoryResponse)(nil), // 45: topoplace.v1.GetReservationHistoryResponse
-	(*Event)(nil),                         // 46: topoplace.v1.Event
-	(*GetCapacityResponse)(nil),           // 47: topoplace.v1.GetCapacityResponse
-	(*GetFragmentationResponse)(nil),      // 48: topoplace.v1.GetFragmentationResponse
-	(*PlanRepackResponse)(nil),            // 49: topoplace.v1.PlanRepackResponse
-	(*Quota)(nil),                         // 50: topoplace.v1.Quota
-	(*ListQuotasResponse)(nil),            // 51: topoplace.v1.ListQuotasResponse
-	(*DeleteQuotaResponse)(nil),           // 52: topoplace.v1.DeleteQuotaResponse
-	(*GetUsageResponse)(nil),              // 53: topoplace.v1.GetUsageResponse
-	(*GetStatusResponse)(nil),             // 54: topoplace.v1.GetStatusResponse
-	(*BackupResponse)(nil),                // 55: topoplace.v1.BackupResponse
-	(*ResumeResponse)(nil),                // 56: topoplace.v1.ResumeResponse
+	(*DrainNodeRequest)(nil),              // 4: topoplace.v1.DrainNodeRequest
+	(*PlanDrainRequest)(nil),              // 5: topoplace.v1.PlanDrainRequest
+	(*GetNodeRequest)(nil),                // 6: topoplace.v1.GetNodeRequest
+	(*WatchNodeRequest)(nil),              // 7: topoplace.v1.WatchNodeRequest
+	(*ListNodesRequest)(nil),              // 8: topoplace.v1.ListNodesRequest
+	(*DeleteNodeRequest)(nil),             // 9: topoplace.v1.DeleteNodeRequest
+	(*ListNodeVersionsRequest)(nil),       // 10: topoplace.v1.ListNodeVersionsRequest
+	(*CompareNodeVersionsRequest)(nil),    // 11: topoplace.v1.CompareNodeVersionsRequest
+	(*ImportRequest)(nil),                 // 12: topoplace.v1.ImportRequest
+	(*PlaceRequest)(nil),                  // 13: topoplace.v1.PlaceRequest
+	(*ReserveRequest)(nil),                // 14: topoplace.v1.ReserveRequest
+	(*ConfirmRequest)(nil),                // 15: topoplace.v1.ConfirmRequest
+	(*RenewRequest)(nil),                  // 16: topoplace.v1.RenewRequest
+	(*ResizeRequest)(nil),                 // 17: topoplace.v1.ResizeRequest
+	(*ObserveRequest)(nil),                // 18: topoplace.v1.ObserveRequest
+	(*ReleaseRequest)(nil),                // 19: topoplace.v1.ReleaseRequest
+	(*GetReservationRequest)(nil),         // 20: topoplace.v1.GetReservationRequest
+	(*ListReservationsRequest)(nil),       // 21: topoplace.v1.ListReservationsRequest
+	(*GetReservationHistoryRequest)(nil),  // 22: topoplace.v1.GetReservationHistoryRequest
+	(*WatchRequest)(nil),                  // 23: topoplace.v1.WatchRequest
+	(*GetCapacityRequest)(nil),            // 24: topoplace.v1.GetCapacityRequest
+	(*GetFragmentationRequest)(nil),       // 25: topoplace.v1.GetFragmentationRequest
+	(*PlanRepackRequest)(nil),             // 26: topoplace.v1.PlanRepackRequest
+	(*ApplyRepackRequest)(nil),            // 27: topoplace.v1.ApplyRepackRequest
+	(*ListRepacksRequest)(nil),            // 28: topoplace.v1.ListRepacksRequest
+	(*CancelRepackRequest)(nil),           // 29: topoplace.v1.CancelRepackRequest
+	(*SetQuotaRequest)(nil),               // 30: topoplace.v1.SetQuotaRequest
+	(*ListQuotasRequest)(nil),             // 31: topoplace.v1.ListQuotasRequest
+	(*DeleteQuotaRequest)(nil),            // 32: topoplace.v1.DeleteQuotaRequest
+	(*GetUsageRequest)(nil),               // 33: topoplace.v1.GetUsageRequest
+	(*GetStatusRequest)(nil),              // 34: topoplace.v1.GetStatusRequest
+	(*BackupRequest)(nil),                 // 35: topoplace.v1.BackupRequest
+	(*ResumeRequest)(nil),                 // 36: topoplace.v1.ResumeRequest
+	(*ReportNodeResponse)(nil),            // 37: topoplace.v1.ReportNodeResponse
+	(*HeartbeatResponse)(nil),             // 38: topoplace.v1.HeartbeatResponse
+	(*ReportAllocationsResponse)(nil),     // 39: topoplace.v1.ReportAllocationsResponse
+	(*Node)(nil),                          // 40: topoplace.v1.Node
+	(*PlanDrainResponse)(nil),             // 41: topoplace.v1.PlanDrainResponse
+	(*NodePlan)(nil),                      // 42: topoplace.v1.NodePlan
+	(*ListNodesResponse)(nil),             // 43: topoplace.v1.ListNodesResponse
+	(*DeleteNodeResponse)(nil),            // 44: topoplace.v1.DeleteNodeResponse
+	(*ListNodeVersionsResponse)(nil),      // 45: topoplace.v1.ListNodeVersionsResponse
+	(*CompareNodeVersionsResponse)(nil),   // 46: topoplace.v1.CompareNodeVersionsResponse
+	(*ImportResponse)(nil),                // 47: topoplace.v1.ImportResponse
+	(*PlaceResponse)(nil),                 // 48: topoplace.v1.PlaceResponse
+	(*Reservation)(nil),                   // 49: topoplace.v1.Reservation
+	(*ListReservationsResponse)(nil),      // 50: topoplace.v1.ListReservationsResponse
+	(*GetReservationHistoryResponse)(nil), // 51: topoplace.v1.GetReservationHistoryResponse
+	(*Event)(nil),                         // 52: topoplace.v1.Event
+	(*GetCapacityResponse)(nil),           // 53: topoplace.v1.GetCapacityResponse
+	(*GetFragmentationResponse)(nil),      // 54: topoplace.v1.GetFragmentationResponse
+	(*PlanRepackResponse)(nil),            // 55: topoplace.v1.PlanRepackResponse
+	(*ApplyRepackResponse)(nil),           // 56: topoplace.v1.ApplyRepackResponse
+	(*ListRepacksResponse)(nil),           // 57: topoplace.v1.ListRepacksResponse
+	(*Repack)(nil),                        // 58: topoplace.v1.Repack
+	(*Quota)(nil),                         // 59: topoplace.v1.Quota
+	(*ListQuotasResponse)(nil),            // 60: topoplace.v1.ListQuotasResponse
+	(*DeleteQuotaResponse)(nil),           // 61: topoplace.v1.DeleteQuotaResponse
+	(*GetUsageResponse)(nil),              // 62: topoplace.v1.GetUsageResponse
+	(*GetStatusResponse)(nil),             // 63: topoplace.v1.GetStatusResponse
+	(*BackupResponse)(nil),                // 64: topoplace.v1.BackupResponse
+	(*ResumeResponse)(nil),                // 65: topoplace.v1.ResumeResponse
 }
 var file_topoplace_v1_service_proto_depIdxs = []int32{
 	0,  // 0: topoplace.v1.PlacementService.ReportNode:input_type -> topoplace.v1.ReportNodeRequest
 	1,  // 1: topoplace.v1.PlacementService.Heartbeat:input_type -> topoplace.v1.HeartbeatRequest
 	2,  // 2: topoplace.v1.PlacementService.ReportAllocations:input_type -> topoplace.v1.ReportAllocationsRequest
 	3,  // 3: topoplace.v1.PlacementService.UpdateNode:input_type -> topoplace.v1.UpdateNodeRequest
-	4,  // 4: topoplace.v1.PlacementService.GetNode:input_type -> topoplace.v1.GetNodeRequest
-	5,  // 5: topoplace.v1.PlacementService.WatchNode:input_type -> topoplace.v1.WatchNodeRequest
-	6,  // 6: topoplace.v1.PlacementService.ListNodes:input_type -> topoplace.v1.ListNodesRequest
-	7,  // 7: topoplace.v1.PlacementService.DeleteNode:input_type -> topoplace.v1.DeleteNodeRequest
-	8,  // 8: topoplace.v1.PlacementService.ListNodeVersions:input_type -> topoplace.v1.ListNodeVersionsRequest
-	9,  // 9: topoplace.v1.PlacementService.CompareNodeVersions:input_type -> topoplace.v1.CompareNodeVersionsRequest
-	10, // 10: topoplace.v1.PlacementService.Import:input_type -> topoplace.v1.ImportRequest
-	11, // 11: topoplace.v1.PlacementService.Place:input_type -> topoplace.v1.PlaceRequest
-	12, // 12: topoplace.v1.PlacementService.Reserve:input_type -> topoplace.v1.ReserveRequest
-	13, // 13: topoplace.v1.PlacementService.Confirm:input_type -> topoplace.v1.ConfirmRequest
-	14, // 14: topoplace.v1.PlacementService.Renew:input_type -> topoplace.v1.RenewRequest
-	15, // 15: topoplace.v1.PlacementService.Resize:input_type -> topoplace.v1.ResizeRequest
-	16, // 16: topoplace.v1.PlacementService.Observe:input_type -> topoplace.v1.ObserveRequest
-	17, // 17: topoplace.v1.PlacementService.Release:input_type -> topoplace.v1.ReleaseRequest
-	18, // 18: topoplace.v1.PlacementService.GetReservation:input_type -> topoplace.v1.GetReservationRequest
-	19, // 19: topoplace.v1.PlacementService.ListReservations:input_type -> topoplace.v1.ListReservationsRequest
-	20, // 20: topoplace.v1.PlacementService.GetReservationHistory:input_type -> topoplace.v1.GetReservationHistoryRequest
-	21, // 21: topoplace.v1.PlacementService.Watch:input_type -> topoplace.v1.WatchRequest
-	22, // 22: topoplace.v1.PlacementService.GetCapacity:input_type -> topoplace.v1.GetCapacityRequest
-	23, // 23: topoplace.v1.PlacementService.GetFragmentation:input_type -> topoplace.v1.GetFragmentationRequest
-	24, // 24: topoplace.v1.PlacementService.PlanRepack:input_type -> topoplace.v1.PlanRepackRequest
-	25, // 25: topoplace.v1.PlacementService.SetQuota:input_type -> topoplace.v1.SetQuotaRequest
-	26, // 26: topoplace.v1.PlacementService.ListQuotas:input_type -> topoplace.v1.ListQuotasRequest
-	27, // 27: topoplace.v1.PlacementService.DeleteQuota:input_type -> topoplace.v1.DeleteQuotaRequest
-	28, // 28: topoplace.v1.PlacementService.GetUsage:input_type -> topoplace.v1.GetUsageRequest
-	29, // 29: topoplace.v1.PlacementService.GetStatus:input_type -> topoplace.v1.GetStatusRequest
-	30, // 30: topoplace.v1.PlacementService.Backup:input_type -> topoplace.v1.BackupRequest
-	31, // 31: topoplace.v1.PlacementService.Resume:input_type -> topoplace.v1.ResumeRequest
-	32, // 32: topoplace.v1.PlacementService.ReportNode:output_type -> topoplace.v1.ReportNodeResponse
-	33, // 33: topoplace.v1.PlacementService.Heartbeat:output_type -> topoplace.v1.HeartbeatResponse
-	34, // 34: topoplace.v1.PlacementService.ReportAllocations:output_type -> topoplace.v1.ReportAllocationsResponse
-	35, // 35: topoplace.v1.PlacementService.UpdateNode:output_type -> topoplace.v1.Node
-	35, // 36: topoplace.v1.PlacementService.GetNode:output_type -> topoplace.v1.Node
-	36, // 37: topoplace.v1.PlacementService.WatchNode:output_type -> topoplace.v1.NodePlan
-	37, // 38: topoplace.v1.PlacementService.ListNodes:output_type -> topoplace.v1.ListNodesResponse
-	38, // 39: topoplace.v1.PlacementService.DeleteNode:output_type -> topoplace.v1.DeleteNodeResponse
-	39, // 40: topoplace.v1.PlacementService.ListNodeVersions:output_type -> topoplace.v1.ListNodeVersionsResponse
-	40, // 41: topoplace.v1.PlacementService.CompareNodeVersions:output_type -> topoplace.v1.CompareNodeVersionsResponse
-	41, // 42: topoplace.v1.PlacementService.Import:output_type -> topoplace.v1.ImportResponse
-	42, // 43: topoplace.v1.PlacementService.Place:output_type -> topoplace.v1.PlaceResponse
-	43, // 44: topoplace.v1.PlacementService.Reserve:output_type -> topoplace.v1.Reservation
-	43, // 45: topoplace.v1.PlacementService.Confirm:output_type -> topoplace.v1.Reservation
-	43, // 46: topoplace.v1.PlacementService.Renew:output_type -> topoplace.v1.Reservation
-	43, // 47: topoplace.v1.PlacementService.Resize:output_type -> topoplace.v1.Reservation
-	43, // 48: topoplace.v1.PlacementService.Observe:output_type -> topoplace.v1.Reservation
-	43, // 49: topoplace.v1.PlacementService.Release:output_type -> topoplace.v1.Reservation
-	43, // 50: topoplace.v1.PlacementService.GetReservation:output_type -> topoplace.v1.Reservation
-	44, // 51: topoplace.v1.PlacementService.ListReservations:output_type -> topoplace.v1.ListReservationsResponse
-	45, // 52: topoplace.v1.PlacementService.GetReservationHistory:output_type -> topoplace.v1.GetReservationHistoryResponse
-	46, // 53: topoplace.v1.PlacementService.Watch:output_type -> topoplace.v1.Event
-	47, // 54: topoplace.v1.PlacementService.GetCapacity:output_type -> topoplace.v1.GetCapacityResponse
-	48, // 55: topoplace.v1.PlacementService.GetFragmentation:output_type -> topoplace.v1.GetFragmentationResponse
-	49, // 56: topoplace.v1.PlacementService.PlanRepack:output_type -> topoplace.v1.PlanRepackResponse
-	50, // 57: topoplace.v1.PlacementService.SetQuota:output_type -> topoplace.v1.Quota
-	51, // 58: topoplace.v1.PlacementService.ListQuotas:output_type -> topoplace.v1.ListQuotasResponse
-	52, // 59: topoplace.v1.PlacementService.DeleteQuota:output_type -> topoplace.v1.DeleteQuotaResponse
-	53, // 60: topoplace.v1.PlacementService.GetUsage:output_type -> topoplace.v1.GetUsageResponse
-	54, // 61: topoplace.v1.PlacementService.GetStatus:output_type -> topoplace.v1.GetStatusResponse
-	55, // 62: topoplace.v1.PlacementService.Backup:output_type -> topoplace.v1.BackupResponse
-	56, // 63: topoplace.v1.PlacementService.Resume:output_type -> topoplace.v1.ResumeResponse
-	32, // [32:64] is the sub-list for method output_type
-	0,  // [0:32] is the sub-list for method input_type
+	4,  // 4: topoplace.v1.PlacementService.DrainNode:input_type -> topoplace.v1.DrainNodeRequest
+	5,  // 5: topoplace.v1.PlacementService.PlanDrain:input_type -> topoplace.v1.PlanDrainRequest
+	6,  // 6: topoplace.v1.PlacementService.GetNode:input_type -> topoplace.v1.GetNodeRequest
+	7,  // 7: topoplace.v1.PlacementService.WatchNode:input_type -> topoplace.v1.WatchNodeRequest
+	8,  // 8: topoplace.v1.PlacementService.ListNodes:input_type -> topoplace.v1.ListNodesRequest
+	9,  // 9: topoplace.v1.PlacementService.DeleteNode:input_type -> topoplace.v1.DeleteNodeRequest
+	10, // 10: topoplace.v1.PlacementService.ListNodeVersions:input_type -> topoplace.v1.ListNodeVersionsRequest
+	11, // 11: topoplace.v1.PlacementService.CompareNodeVersions:input_type -> topoplace.v1.CompareNodeVersionsRequest
+	12, // 12: topoplace.v1.PlacementService.Import:input_type -> topoplace.v1.ImportRequest
+	13, // 13: topoplace.v1.PlacementService.Place:input_type -> topoplace.v1.PlaceRequest
+	14, // 14: topoplace.v1.PlacementService.Reserve:input_type -> topoplace.v1.ReserveRequest
+	15, // 15: topoplace.v1.PlacementService.Confirm:input_type -> topoplace.v1.ConfirmRequest
+	16, // 16: topoplace.v1.PlacementService.Renew:input_type -> topoplace.v1.RenewRequest
+	17, // 17: topoplace.v1.PlacementService.Resize:input_type -> topoplace.v1.ResizeRequest
+	18, // 18: topoplace.v1.PlacementService.Observe:input_type -> topoplace.v1.ObserveRequest
+	19, // 19: topoplace.v1.PlacementService.Release:input_type -> topoplace.v1.ReleaseRequest
+	20, // 20: topoplace.v1.PlacementService.GetReservation:input_type -> topoplace.v1.GetReservationRequest
+	21, // 21: topoplace.v1.PlacementService.ListReservations:input_type -> topoplace.v1.ListReservationsRequest
+	22, // 22: topoplace.v1.PlacementService.GetReservationHistory:input_type -> topoplace.v1.GetReservationHistoryRequest
+	23, // 23: topoplace.v1.PlacementService.Watch:input_type -> topoplace.v1.WatchRequest
+	24, // 24: topoplace.v1.PlacementService.GetCapacity:input_type -> topoplace.v1.GetCapacityRequest
+	25, // 25: topoplace.v1.PlacementService.GetFragmentation:input_type -> topoplace.v1.GetFragmentationRequest
+	26, // 26: topoplace.v1.PlacementService.PlanRepack:input_type -> topoplace.v1.PlanRepackRequest
+	27, // 27: topoplace.v1.PlacementService.ApplyRepack:input_type -> topoplace.v1.ApplyRepackRequest
+	28, // 28: topoplace.v1.PlacementService.ListRepacks:input_type -> topoplace.v1.ListRepacksRequest
+	29, // 29: topoplace.v1.PlacementService.CancelRepack:input_type -> topoplace.v1.CancelRepackRequest
+	30, // 30: topoplace.v1.PlacementService.SetQuota:input_type -> topoplace.v1.SetQuotaRequest
+	31, // 31: topoplace.v1.PlacementService.ListQuotas:input_type -> topoplace.v1.ListQuotasRequest
+	32, // 32: topoplace.v1.PlacementService.DeleteQuota:input_type -> topoplace.v1.DeleteQuotaRequest
+	33, // 33: topoplace.v1.PlacementService.GetUsage:input_type -> topoplace.v1.GetUsageRequest
+	34, // 34: topoplace.v1.PlacementService.GetStatus:input_type -> topoplace.v1.GetStatusRequest
+	35, // 35: topoplace.v1.PlacementService.Backup:input_type -> topoplace.v1.BackupRequest
+	36, // 36: topoplace.v1.PlacementService.Resume:input_type -> topoplace.v1.ResumeRequest
+	37, // 37: topoplace.v1.PlacementService.ReportNode:output_type -> topoplace.v1.ReportNodeResponse
+	38, // 38: topoplace.v1.PlacementService.Heartbeat:output_type -> topoplace.v1.HeartbeatResponse
+	39, // 39: topoplace.v1.PlacementService.ReportAllocations:output_type -> topoplace.v1.ReportAllocationsResponse
+	40, // 40: topoplace.v1.PlacementService.UpdateNode:output_type -> topoplace.v1.Node
+	40, // 41: topoplace.v1.PlacementService.DrainNode:output_type -> topoplace.v1.Node
+	41, // 42: topoplace.v1.PlacementService.PlanDrain:output_type -> topoplace.v1.PlanDrainResponse
+	40, // 43: topoplace.v1.PlacementService.GetNode:output_type -> topoplace.v1.Node
+	42, // 44: topoplace.v1.PlacementService.WatchNode:output_type -> topoplace.v1.NodePlan
+	43, // 45: topoplace.v1.PlacementService.ListNodes:output_type -> topoplace.v1.ListNodesResponse
+	44, // 46: topoplace.v1.PlacementService.DeleteNode:output_type -> topoplace.v1.DeleteNodeResponse
+	45, // 47: topoplace.v1.PlacementService.ListNodeVersions:output_type -> topoplace.v1.ListNodeVersionsResponse
+	46, // 48: topoplace.v1.PlacementService.CompareNodeVersions:output_type -> topoplace.v1.CompareNodeVersionsResponse
+	47, // 49: topoplace.v1.PlacementService.Import:output_type -> topoplace.v1.ImportResponse
+	48, // 50: topoplace.v1.PlacementService.Place:output_type -> topoplace.v1.PlaceResponse
+	49, // 51: topoplace.v1.PlacementService.Reserve:output_type -> topoplace.v1.Reservation
+	49, // 52: topoplace.v1.PlacementService.Confirm:output_type -> topoplace.v1.Reservation
+	49, // 53: topoplace.v1.PlacementService.Renew:output_type -> topoplace.v1.Reservation
+	49, // 54: topoplace.v1.PlacementService.Resize:output_type -> topoplace.v1.Reservation
+	49, // 55: topoplace.v1.PlacementService.Observe:output_type -> topoplace.v1.Reservation
+	49, // 56: topoplace.v1.PlacementService.Release:output_type -> topoplace.v1.Reservation
+	49, // 57: topoplace.v1.PlacementService.GetReservation:output_type -> topoplace.v1.Reservation
+	50, // 58: topoplace.v1.PlacementService.ListReservations:output_type -> topoplace.v1.ListReservationsResponse
+	51, // 59: topoplace.v1.PlacementService.GetReservationHistory:output_type -> topoplace.v1.GetReservationHistoryResponse
+	52, // 60: topoplace.v1.PlacementService.Watch:output_type -> topoplace.v1.Event
+	53, // 61: topoplace.v1.PlacementService.GetCapacity:output_type -> topoplace.v1.GetCapacityResponse
+	54, // 62: topoplace.v1.PlacementService.GetFragmentation:output_type -> topoplace.v1.GetFragmentationResponse
+	55, // 63: topoplace.v1.PlacementService.PlanRepack:output_type -> topoplace.v1.PlanRepackResponse
+	56, // 64: topoplace.v1.PlacementService.ApplyRepack:output_type -> topoplace.v1.ApplyRepackResponse
+	57, // 65: topoplace.v1.PlacementService.ListRepacks:output_type -> topoplace.v1.ListRepacksResponse
+	58, // 66: topoplace.v1.PlacementService.CancelRepack:output_type -> topoplace.v1.Repack
+	59, // 67: topoplace.v1.PlacementService.SetQuota:output_type -> topoplace.v1.Quota
+	60, // 68: topoplace.v1.PlacementService.ListQuotas:output_type -> topoplace.v1.ListQuotasResponse
+	61, // 69: topoplace.v1.PlacementService.DeleteQuota:output_type -> topoplace.v1.DeleteQuotaResponse
+	62, // 70: topoplace.v1.PlacementService.GetUsage:output_type -> topoplace.v1.GetUsageResponse
+	63, // 71: topoplace.v1.PlacementService.GetStatus:output_type -> topoplace.v1.GetStatusResponse
+	64, // 72: topoplace.v1.PlacementService.Backup:output_type -> topoplace.v1.BackupResponse
+	65, // 73: topoplace.v1.PlacementService.Resume:output_type -> topoplace.v1.ResumeResponse
+	37, // [37:74] is the sub-list for method output_type
+	0,  // [0:37] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -202,11 +226,13 @@ func file_topoplace_v1_service_proto_init() {
 	}
 	file_topoplace_v1_admin_proto_init()
 	file_topoplace_v1_capacity_proto_init()
+	file_topoplace_v1_drain_proto_init()
 	file_topoplace_v1_import_proto_init()
 	file_topoplace_v1_node_proto_init()
 	file_topoplace_v1_place_proto_init()
 	file_topoplace_v1_plan_proto_init()
 	file_topoplace_v1_quota_proto_init()
+	file_topoplace_v1_repack_proto_init()
 	file_topoplace_v1_reservation_proto_init()
 	file_topoplace_v1_usage_proto_init()
 	file_topoplace_v1_watch_proto_init()

@@ -23,6 +23,8 @@ const (
 	PlacementService_Heartbeat_FullMethodName             = "/topoplace.v1.PlacementService/Heartbeat"
 	PlacementService_ReportAllocations_FullMethodName     = "/topoplace.v1.PlacementService/ReportAllocations"
 	PlacementService_UpdateNode_FullMethodName            = "/topoplace.v1.PlacementService/UpdateNode"
+	PlacementService_DrainNode_FullMethodName             = "/topoplace.v1.PlacementService/DrainNode"
+	PlacementService_PlanDrain_FullMethodName             = "/topoplace.v1.PlacementService/PlanDrain"
 	PlacementService_GetNode_FullMethodName               = "/topoplace.v1.PlacementService/GetNode"
 	PlacementService_WatchNode_FullMethodName             = "/topoplace.v1.PlacementService/WatchNode"
 	PlacementService_ListNodes_FullMethodName             = "/topoplace.v1.PlacementService/ListNodes"
@@ -44,6 +46,9 @@ const (
 	PlacementService_GetCapacity_FullMethodName           = "/topoplace.v1.PlacementService/GetCapacity"
 	PlacementService_GetFragmentation_FullMethodName      = "/topoplace.v1.PlacementService/GetFragmentation"
 	PlacementService_PlanRepack_FullMethodName            = "/topoplace.v1.PlacementService/PlanRepack"
+	PlacementService_ApplyRepack_FullMethodName           = "/topoplace.v1.PlacementService/ApplyRepack"
+	PlacementService_ListRepacks_FullMethodName           = "/topoplace.v1.PlacementService/ListRepacks"
+	PlacementService_CancelRepack_FullMethodName          = "/topoplace.v1.PlacementService/CancelRepack"
 	PlacementService_SetQuota_FullMethodName              = "/topoplace.v1.PlacementService/SetQuota"
 	PlacementService_ListQuotas_FullMethodName            = "/topoplace.v1.PlacementService/ListQuotas"
 	PlacementService_DeleteQuota_FullMethodName           = "/topoplace.v1.PlacementService/DeleteQuota"
@@ -67,6 +72,10 @@ type PlacementServiceClient interface {
 	ReportAllocations(ctx context.Context, in *ReportAllocationsRequest, opts ...grpc.CallOption) (*ReportAllocationsResponse, error)
 	// Changes the operator's layer of a node.
 	UpdateNode(ctx context.Context, in *UpdateNodeRequest, opts ...grpc.CallOption) (*Node, error)
+	// Has a node take nothing and its work asked to leave, now or from a later time. Uncordoning ends it.
+	DrainNode(ctx context.Context, in *DrainNodeRequest, opts ...grpc.CallOption) (*Node, error)
+	// Says who is on some nodes and where each could go, and changes nothing.
+	PlanDrain(ctx context.Context, in *PlanDrainRequest, opts ...grpc.CallOption) (*PlanDrainResponse, error)
 	// Reads a node, now or at a past revision.
 	GetNode(ctx context.Context, in *GetNodeRequest, opts ...grpc.CallOption) (*Node, error)
 	// Streams what it takes to make a node match the ledger.
@@ -109,6 +118,12 @@ type PlacementServiceClient interface {
 	GetFragmentation(ctx context.Context, in *GetFragmentationRequest, opts ...grpc.CallOption) (*GetFragmentationResponse, error)
 	// Plans moves that open slots, and changes nothing.
 	PlanRepack(ctx context.Context, in *PlanRepackRequest, opts ...grpc.CallOption) (*PlanRepackResponse, error)
+	// Plans moves that open slots, and has them carried out.
+	ApplyRepack(ctx context.Context, in *ApplyRepackRequest, opts ...grpc.CallOption) (*ApplyRepackResponse, error)
+	// Lists the plans that were applied, with their progress.
+	ListRepacks(ctx context.Context, in *ListRepacksRequest, opts ...grpc.CallOption) (*ListRepacksResponse, error)
+	// Stops a plan that was applied.
+	CancelRepack(ctx context.Context, in *CancelRepackRequest, opts ...grpc.CallOption) (*Repack, error)
 	// Sets a namespace's caps.
 	SetQuota(ctx context.Context, in *SetQuotaRequest, opts ...grpc.CallOption) (*Quota, error)
 	// Lists quotas, with their use.
@@ -167,6 +182,26 @@ func (c *placementServiceClient) UpdateNode(ctx context.Context, in *UpdateNodeR
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Node)
 	err := c.cc.Invoke(ctx, PlacementService_UpdateNode_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *placementServiceClient) DrainNode(ctx context.Context, in *DrainNodeRequest, opts ...grpc.CallOption) (*Node, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Node)
+	err := c.cc.Invoke(ctx, PlacementService_DrainNode_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *placementServiceClient) PlanDrain(ctx context.Context, in *PlanDrainRequest, opts ...grpc.CallOption) (*PlanDrainResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PlanDrainResponse)
+	err := c.cc.Invoke(ctx, PlacementService_PlanDrain_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -401,6 +436,36 @@ func (c *placementServiceClient) PlanRepack(ctx context.Context, in *PlanRepackR
 	return out, nil
 }
 
+func (c *placementServiceClient) ApplyRepack(ctx context.Context, in *ApplyRepackRequest, opts ...grpc.CallOption) (*ApplyRepackResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ApplyRepackResponse)
+	err := c.cc.Invoke(ctx, PlacementService_ApplyRepack_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *placementServiceClient) ListRepacks(ctx context.Context, in *ListRepacksRequest, opts ...grpc.CallOption) (*ListRepacksResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListRepacksResponse)
+	err := c.cc.Invoke(ctx, PlacementService_ListRepacks_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *placementServiceClient) CancelRepack(ctx context.Context, in *CancelRepackRequest, opts ...grpc.CallOption) (*Repack, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Repack)
+	err := c.cc.Invoke(ctx, PlacementService_CancelRepack_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *placementServiceClient) SetQuota(ctx context.Context, in *SetQuotaRequest, opts ...grpc.CallOption) (*Quota, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Quota)
@@ -494,6 +559,10 @@ type PlacementServiceServer interface {
 	ReportAllocations(context.Context, *ReportAllocationsRequest) (*ReportAllocationsResponse, error)
 	// Changes the operator's layer of a node.
 	UpdateNode(context.Context, *UpdateNodeRequest) (*Node, error)
+	// Has a node take nothing and its work asked to leave, now or from a later time. Uncordoning ends it.
+	DrainNode(context.Context, *DrainNodeRequest) (*Node, error)
+	// Says who is on some nodes and where each could go, and changes nothing.
+	PlanDrain(context.Context, *PlanDrainRequest) (*PlanDrainResponse, error)
 	// Reads a node, now or at a past revision.
 	GetNode(context.Context, *GetNodeRequest) (*Node, error)
 	// Streams what it takes to make a node match the ledger.
@@ -536,6 +605,12 @@ type PlacementServiceServer interface {
 	GetFragmentation(context.Context, *GetFragmentationRequest) (*GetFragmentationResponse, error)
 	// Plans moves that open slots, and changes nothing.
 	PlanRepack(context.Context, *PlanRepackRequest) (*PlanRepackResponse, error)
+	// Plans moves that open slots, and has them carried out.
+	ApplyRepack(context.Context, *ApplyRepackRequest) (*ApplyRepackResponse, error)
+	// Lists the plans that were applied, with their progress.
+	ListRepacks(context.Context, *ListRepacksRequest) (*ListRepacksResponse, error)
+	// Stops a plan that was applied.
+	CancelRepack(context.Context, *CancelRepackRequest) (*Repack, error)
 	// Sets a namespace's caps.
 	SetQuota(context.Context, *SetQuotaRequest) (*Quota, error)
 	// Lists quotas, with their use.
@@ -571,6 +646,12 @@ func (UnimplementedPlacementServiceServer) ReportAllocations(context.Context, *R
 }
 func (UnimplementedPlacementServiceServer) UpdateNode(context.Context, *UpdateNodeRequest) (*Node, error) {
 	return nil, status.Error(codes.Unimplemented, "method UpdateNode not implemented")
+}
+func (UnimplementedPlacementServiceServer) DrainNode(context.Context, *DrainNodeRequest) (*Node, error) {
+	return nil, status.Error(codes.Unimplemented, "method DrainNode not implemented")
+}
+func (UnimplementedPlacementServiceServer) PlanDrain(context.Context, *PlanDrainRequest) (*PlanDrainResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PlanDrain not implemented")
 }
 func (UnimplementedPlacementServiceServer) GetNode(context.Context, *GetNodeRequest) (*Node, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetNode not implemented")
@@ -634,6 +715,15 @@ func (UnimplementedPlacementServiceServer) GetFragmentation(context.Context, *Ge
 }
 func (UnimplementedPlacementServiceServer) PlanRepack(context.Context, *PlanRepackRequest) (*PlanRepackResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method PlanRepack not implemented")
+}
+func (UnimplementedPlacementServiceServer) ApplyRepack(context.Context, *ApplyRepackRequest) (*ApplyRepackResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ApplyRepack not implemented")
+}
+func (UnimplementedPlacementServiceServer) ListRepacks(context.Context, *ListRepacksRequest) (*ListRepacksResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListRepacks not implemented")
+}
+func (UnimplementedPlacementServiceServer) CancelRepack(context.Context, *CancelRepackRequest) (*Repack, error) {
+	return nil, status.Error(codes.Unimplemented, "method CancelRepack not implemented")
 }
 func (UnimplementedPlacementServiceServer) SetQuota(context.Context, *SetQuotaRequest) (*Quota, error) {
 	return nil, status.Error(codes.Unimplemented, "method SetQuota not implemented")
@@ -745,6 +835,42 @@ func _PlacementService_UpdateNode_Handler(srv interface{}, ctx context.Context, 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(PlacementServiceServer).UpdateNode(ctx, req.(*UpdateNodeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _PlacementService_DrainNode_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DrainNodeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PlacementServiceServer).DrainNode(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PlacementService_DrainNode_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PlacementServiceServer).DrainNode(ctx, req.(*DrainNodeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _PlacementService_PlanDrain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PlanDrainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PlacementServiceServer).PlanDrain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PlacementService_PlanDrain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PlacementServiceServer).PlanDrain(ctx, req.(*PlanDrainRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1113,6 +1239,60 @@ func _PlacementService_PlanRepack_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PlacementService_ApplyRepack_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ApplyRepackRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PlacementServiceServer).ApplyRepack(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PlacementService_ApplyRepack_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PlacementServiceServer).ApplyRepack(ctx, req.(*ApplyRepackRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _PlacementService_ListRepacks_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListRepacksRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PlacementServiceServer).ListRepacks(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PlacementService_ListRepacks_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PlacementServiceServer).ListRepacks(ctx, req.(*ListRepacksRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _PlacementService_CancelRepack_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CancelRepackRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PlacementServiceServer).CancelRepack(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PlacementService_CancelRepack_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PlacementServiceServer).CancelRepack(ctx, req.(*CancelRepackRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _PlacementService_SetQuota_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(SetQuotaRequest)
 	if err := dec(in); err != nil {
@@ -1256,6 +1436,14 @@ var PlacementService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _PlacementService_UpdateNode_Handler,
 		},
 		{
+			MethodName: "DrainNode",
+			Handler:    _PlacementService_DrainNode_Handler,
+		},
+		{
+			MethodName: "PlanDrain",
+			Handler:    _PlacementService_PlanDrain_Handler,
+		},
+		{
 			MethodName: "GetNode",
 			Handler:    _PlacementService_GetNode_Handler,
 		},
@@ -1330,6 +1518,18 @@ var PlacementService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "PlanRepack",
 			Handler:    _PlacementService_PlanRepack_Handler,
+		},
+		{
+			MethodName: "ApplyRepack",
+			Handler:    _PlacementService_ApplyRepack_Handler,
+		},
+		{
+			MethodName: "ListRepacks",
+			Handler:    _PlacementService_ListRepacks_Handler,
+		},
+		{
+			MethodName: "CancelRepack",
+			Handler:    _PlacementService_CancelRepack_Handler,
 		},
 		{
 			MethodName: "SetQuota",

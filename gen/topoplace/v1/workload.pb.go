@@ -181,7 +181,9 @@ type Group struct {
 	// Ways that the member holds for itself in each L3 cache that its exclusive CPUs lie in. The node needs resctrl.
 	CacheWays int32 `protobuf:"varint,30,opt,name=cache_ways,json=cacheWays,proto3" json:"cache_ways,omitempty"`
 	// Keeps to nodes of the Kubernetes cluster that the server follows, and with exclusive CPUs or devices to those that have an agent.
-	InCluster     bool `protobuf:"varint,32,opt,name=in_cluster,json=inCluster,proto3" json:"in_cluster,omitempty"`
+	InCluster bool `protobuf:"varint,32,opt,name=in_cluster,json=inCluster,proto3" json:"in_cluster,omitempty"`
+	// Places to hold beyond count, in the group's domain, which a repair uses first. With slices, each slice has so many in its own.
+	Spares        int32 `protobuf:"varint,28,opt,name=spares,proto3" json:"spares,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -410,6 +412,13 @@ func (x *Group) GetInCluster() bool {
 		return x.InCluster
 	}
 	return false
+}
+
+func (x *Group) GetSpares() int32 {
+	if x != nil {
+		return x.Spares
+	}
+	return 0
 }
 
 // One container.
@@ -881,7 +890,7 @@ const file_topoplace_v1_workload_proto_rawDesc = "" +
 	"\bpriority\x18\x04 \x01(\x05R\bpriority\x12\x1c\n" +
 	"\tunmovable\x18\x05 \x01(\bR\tunmovable\x12+\n" +
 	"\x11preemption_policy\x18\x06 \x01(\tR\x10preemptionPolicy\x12 \n" +
-	"\vreclaimable\x18\a \x01(\bR\vreclaimable\"\xf9\r\n" +
+	"\vreclaimable\x18\a \x01(\bR\vreclaimable\"\x91\x0e\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
 	"\x05count\x18\x02 \x01(\x05H\x00R\x05count\x88\x01\x01\x12 \n" +
@@ -919,7 +928,8 @@ const file_topoplace_v1_workload_proto_rawDesc = "" +
 	"\n" +
 	"cache_ways\x18\x1e \x01(\x05R\tcacheWays\x12\x1d\n" +
 	"\n" +
-	"in_cluster\x18  \x01(\bR\tinCluster\x1a<\n" +
+	"in_cluster\x18  \x01(\bR\tinCluster\x12\x16\n" +
+	"\x06spares\x18\x1c \x01(\x05R\x06spares\x1a<\n" +
 	"\x0eResourcesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +

@@ -38,7 +38,7 @@ func normalizeWorkload(w *pb.Workload) error {
 		if err == nil && w.GetReclaimable() {
 			err = checkReclaimable(g)
 		}
-		members += int(g.GetCount())
+		members += int(g.GetCount()) + sparesOf(g)
 		return err
 	})
 	return cmp.Or(errGroups, checkWithin(w.GetWithin()),
@@ -61,12 +61,23 @@ func normalizeCounts(g *pb.Group) error {
 		return fleet.CheckLimit("count", int(count), fleet.MaxMembers)
 	case g.MinCount != nil && (least < 1 || least > count):
 		return fleet.Invalid("minCount", "%d is outside 1 to count, which is %d", least, count)
+	case g.GetSpares() < 0 || g.GetSpares() > fleet.MaxMembers:
+		return cmp.Or(NotNegative("spares", g.GetSpares()), fleet.CheckLimit("spares", int(g.GetSpares()), fleet.MaxMembers))
+	case g.GetSpares() > 0 && g.MinCount != nil:
+		return fleet.Invalid("spares", "cannot go with minCount, since an elastic group runs on all that it gets")
 	case g.GetSlices() == nil:
 		return nil
 	case size < 1:
 		return fleet.Invalid("slices.size", "must be at least 1")
 	}
 	return LabelKey("slices.topologyKey", g.GetSlices().GetTopologyKey())
+}
+
+// sparesOf counts the spares of all a group's slices.
+func sparesOf(g *pb.Group) int {
+	count := int(g.GetCount())
+	size := max(1, cmp.Or(int(g.GetSlices().GetSize()), count))
+	return (count + size - 1) / size * int(g.GetSpares())
 }
 
 func checkWithin(list []*pb.Within) error {

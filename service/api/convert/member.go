@@ -11,7 +11,7 @@ import (
 // MemberProto describes a member and what it has, for a reader who may see the visible namespaces.
 func MemberProto(m *fleet.Member, visible func(namespace string) bool) *pb.Member {
 	return &pb.Member{
-		Node: m.Node, Group: m.Spec().Name, Index: new(int32(m.Index)), Pod: podProto(m.Pod),
+		Node: m.Node, Group: m.Spec().Name, Index: new(int32(m.Rank())), Spare: m.Spare(), Pod: podProto(m.Pod),
 		Containers: ContainersProto(m.Containers), Cpus: m.CPUs.String(),
 		Alignment: string(m.Reached), Numa: int32s(m.NUMA), CacheWays: Map(m.CacheWays, cacheGrantProto),
 		Booked: Map(m.Booked, func(use fleet.NUMAUse) *pb.NUMAUse {
@@ -35,9 +35,23 @@ func podProto(p *fleet.Pod) *pb.PodRef {
 	return &pb.PodRef{Name: p.Name, Uid: p.UID, StaticUid: p.StaticUID}
 }
 
-// MembersProto is MemberProto for a list.
+// MembersProto is MemberProto for a list, less its spares.
 func MembersProto(members []*fleet.Member, visible func(namespace string) bool) []*pb.Member {
-	return Map(members, func(m *fleet.Member) *pb.Member { return MemberProto(m, visible) })
+	return membersProto(members, false, visible)
+}
+
+// SparesProto is MemberProto for the spares in a list.
+func SparesProto(members []*fleet.Member, visible func(namespace string) bool) []*pb.Member {
+	return membersProto(members, true, visible)
+}
+
+func membersProto(members []*fleet.Member, spare bool, visible func(namespace string) bool) (out []*pb.Member) {
+	for _, m := range members {
+		if m.Spare() == spare {
+			out = append(out, MemberProto(m, visible))
+		}
+	}
+	return out
 }
 
 // ContainersProto is the inverse of Containers.
@@ -108,6 +122,9 @@ func GroupIndex(w *fleet.Workload, name string) (int, error) {
 // Assignments reads the place of every member of a workload, and returns them
 // by group and rank. An empty list gives nil.
 func Assignments(w *fleet.Workload, list []*pb.Assignment) ([]fleet.Assignment, error) {
+	if len(list) > 0 && slices.ContainsFunc(w.Groups, func(g fleet.Group) bool { return g.Spares > 0 }) {
+		return nil, fleet.Invalid("assignments", "cannot go with spares, in which nothing runs")
+	}
 	listed, seen := make([]int, len(w.Groups)), map[[2]int]bool{}
 	out, err := Each("assignments", list, fleet.MaxMembers, func(a *pb.Assignment) (fleet.Assignment, error) {
 		out, err := assignment(w, a)

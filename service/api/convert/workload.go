@@ -81,11 +81,16 @@ func compile(key workloadKey, normalized *pb.Workload) compiled {
 func groupOf(namespace string, g *pb.Group, reclaimable bool) fleet.Group {
 	shape, rules := shapeOf(g, reclaimable), nodeRulesOf(g)
 	rules.InCluster, rules.NeedsAgent = g.GetInCluster(), g.GetInCluster() && shape.NeedsOwnHardware()
-	return fleet.Group{
+	group := fleet.Group{
 		Name: g.GetName(), Count: int(g.GetCount()), MinCount: int(g.GetMinCount()), Labels: g.GetLabels(),
 		Shape: shape, NodeRules: rules, PodRules: podRulesOf(namespace, g), Within: Map(g.GetWithin(), withinOf),
-		Slices: fleet.Slices{Size: int(g.GetSlices().GetSize()), TopologyKey: g.GetSlices().GetTopologyKey()},
+		Slices: fleet.Slices{Size: int(g.GetSlices().GetSize()), TopologyKey: g.GetSlices().GetTopologyKey()}, Spares: int(g.GetSpares()),
 	}
+	if group.Slices.Size > 0 {
+		group.Slices.Size += group.Spares
+	}
+	group.Count = group.CountFor(group.Count)
+	return group
 }
 
 func withinOf(w *pb.Within) fleet.Within {
@@ -101,7 +106,7 @@ func WorkloadProto(w *fleet.Workload) *pb.Workload {
 	}
 	for i, g := range message.GetGroups() {
 		now := &w.Groups[i]
-		g.Count, g.MinCount = new(int32(now.Count)), nil
+		g.Count, g.MinCount = new(int32(now.Workers())), nil
 		if now.Least() < now.Count {
 			g.MinCount = new(int32(now.MinCount))
 		}

@@ -40,6 +40,12 @@ var commands = map[string]func(*call) (string, error){
 	"line":    (*call).line,
 	"evicted": (*call).evicted,
 
+	"drain":     (*call).drain,
+	"apply":     (*call).applyRepack,
+	"plans":     (*call).repacks,
+	"cancel":    (*call).cancelRepack,
+	"concerned": (*call).concerned,
+
 	"place":   (*call).place,
 	"reserve": (*call).reserve,
 	"resize":  (*call).resize,
@@ -224,6 +230,7 @@ func (c *call) resize() (string, error) {
 	}
 	ask := scheduler.ResizeRequest{
 		Ref: c.ref(), Replace: ranks("replace"), Drop: ranks("drop"), ReplaceNodes: c.list("off"), ReplaceDegraded: c.has("degraded"), RequestID: c.options["id"],
+		ReplaceEvicted: c.has("evicted"), MoveSlices: c.has("moveSlices"),
 	}
 	if c.has("count") {
 		ask.Counts = map[string]int{cmp.Or(c.options["group"], "0"): c.number("count")}

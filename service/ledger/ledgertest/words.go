@@ -62,6 +62,10 @@ func readGroupWord(w *pb.Workload, g *pb.Group, word string) {
 		g.Resources[name] = value
 	case "within":
 		g.Within = []*pb.Within{{TopologyKey: value, Required: true}}
+	case "slices":
+		g.Slices = &pb.Slices{Size: number(value), TopologyKey: "rack"}
+	case "spares":
+		g.Spares = number(value)
 	case "align":
 		g.Alignment = value
 	case "wholeCores":
@@ -145,7 +149,11 @@ func spellReservation(r *fleet.Reservation, err error) (string, error) {
 
 func spellMembers(members []*fleet.Member) string {
 	return joined(members, " ", func(m *fleet.Member) string {
-		return fmt.Sprintf("%d@%s%s", m.Index, m.Node, strings.Repeat("!", min(1, len(m.Degraded))))
+		rank := strconv.Itoa(m.Rank())
+		if m.Spare() {
+			rank = "spare"
+		}
+		return fmt.Sprintf("%s@%s%s", rank, m.Node, strings.Repeat("!", min(1, len(m.Degraded))))
 	})
 }
 

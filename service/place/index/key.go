@@ -51,7 +51,7 @@ var causes = [...]fleet.Cause{
 	fleet.CauseStale, fleet.CauseUnobserved, fleet.CauseCordoned, fleet.CauseNodeName, fleet.CauseTaint,
 	fleet.CauseNodeAffinity, fleet.CauseHostPort, fleet.CauseWholeCores, fleet.CauseDeviceSelector, fleet.CausePairing,
 	fleet.CauseMemoryGroup, fleet.CauseHoldOrder, fleet.CauseTaken, fleet.CausePodAffinity, fleet.CauseAntiAffinity,
-	fleet.CauseSpread, fleet.CauseDomain, fleet.CauseSearchLimit, fleet.CauseAssignment, fleet.CauseEarmarked,
+	fleet.CauseSpread, fleet.CauseDomain, fleet.CauseSearchLimit, fleet.CauseAssignment, fleet.CauseEarmarked, fleet.CauseDraining,
 	fleet.CauseCacheWays,
 }
 

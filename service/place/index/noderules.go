@@ -2,6 +2,7 @@ package index
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/topoplace/topoplace/service/fleet"
 )
@@ -22,6 +23,8 @@ func ruleCause(rules *fleet.NodeRules, n *fleet.Node) fleet.Cause {
 		return fleet.CauseNodeName
 	case !rules.Selects(n):
 		return fleet.CauseNodeAffinity
+	case n.Draining:
+		return fleet.CauseDraining
 	case n.Cordoned && !rules.Tolerates(fleet.CordonTaint):
 		return fleet.CauseCordoned
 	case tainted:
@@ -52,6 +55,11 @@ func ruleMessage(cause fleet.Cause, rules *fleet.NodeRules, n *fleet.Node) strin
 		return fmt.Sprintf("is not %s, the node that nodeName asks for", rules.NodeName)
 	case fleet.CauseCordoned:
 		return "is cordoned"
+	case fleet.CauseDraining:
+		if n.DrainPhase() == fleet.DrainStarted {
+			return "is being drained"
+		}
+		return "will be drained from " + n.Operator.Drain.Start.UTC().Format(time.RFC3339) + ", and takes only work whose time limit ends by then"
 	case fleet.CauseTaint:
 		taint, _ := rules.Untolerated(n)
 		return fmt.Sprintf("has the taint %s, which is not tolerated", taint)

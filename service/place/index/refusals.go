@@ -104,6 +104,7 @@ var causePhrases = map[fleet.Cause]string{
 	fleet.CauseStale:          "stale",
 	fleet.CauseUnobserved:     "not observed since booting",
 	fleet.CauseCordoned:       "cordoned",
+	fleet.CauseDraining:       "drained or about to be",
 	fleet.CauseNodeName:       "not the named node",
 	fleet.CauseTaint:          "tainted",
 	fleet.CauseNodeAffinity:   "not selected by node affinity",
@@ -147,7 +148,7 @@ func (p *Picker) Refusal(slot int) *fleet.Refusal {
 		return refusal
 	}
 	if p.onlyEarmarked(slot) {
-		return &fleet.Refusal{Cause: fleet.CauseEarmarked, Message: "its free room is earmarked for a request that is ahead in line"}
+		return &fleet.Refusal{Cause: fleet.CauseEarmarked, Message: "its free room is earmarked for a request that is ahead in line, or for a repacking plan"}
 	}
 	k := p.estimate(slot).key
 	_, refusal := fit.Member(state, p.Spec.Shape, fit.Preference{})

@@ -28,7 +28,7 @@ const (
 // isIdle reports whether a node could take a request for all its main devices.
 func (r *summary) isIdle() bool {
 	return r.state != nil && r.layout.models.wantsSeveral && r.whole > 1 && r.whole*fleet.Whole == r.totalDeviceMilli &&
-		!r.state.Cordoned && !r.state.Status.Stale
+		!r.state.Cordoned && !r.state.Draining && !r.state.Status.Stale
 }
 
 // refill makes a node's summary anew, and returns the classes of idle nodes that it has left or joined.

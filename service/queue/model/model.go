@@ -141,6 +141,9 @@ func (c *Cluster) Version() int64 { return c.version }
 // Paused is part of queue.World. A model is never restored from a backup.
 func (*Cluster) Paused() bool { return false }
 
+// Kept is part of queue.World. A model applies no plans.
+func (*Cluster) Kept() *queue.Kept { return nil }
+
 // Waiters is part of queue.World.
 func (c *Cluster) Waiters() iter.Seq[*fleet.Reservation] { return maps.Values(c.waiters) }
 

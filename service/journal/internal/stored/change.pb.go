@@ -47,6 +47,10 @@ const (
 	Kind_KIND_DEPARTED_NODE Kind = 9
 	// A Usage, by day, namespace and creator.
 	Kind_KIND_USAGE Kind = 10
+	// A RepackPlan, by its revision.
+	Kind_KIND_REPACK_PLAN Kind = 14
+	// A RepackProgress, by its plan's revision.
+	Kind_KIND_REPACK_PROGRESS Kind = 15
 )
 
 // Enum value maps for Kind.
@@ -63,19 +67,23 @@ var (
 		8:  "KIND_DEMAND",
 		9:  "KIND_DEPARTED_NODE",
 		10: "KIND_USAGE",
+		14: "KIND_REPACK_PLAN",
+		15: "KIND_REPACK_PROGRESS",
 	}
 	Kind_value = map[string]int32{
-		"KIND_UNSPECIFIED":   0,
-		"KIND_IDENTITY":      1,
-		"KIND_HARDWARE":      2,
-		"KIND_NODE":          3,
-		"KIND_MEMORY_GROUPS": 4,
-		"KIND_NAMESPACE":     5,
-		"KIND_QUOTA":         6,
-		"KIND_RESERVATION":   7,
-		"KIND_DEMAND":        8,
-		"KIND_DEPARTED_NODE": 9,
-		"KIND_USAGE":         10,
+		"KIND_UNSPECIFIED":     0,
+		"KIND_IDENTITY":        1,
+		"KIND_HARDWARE":        2,
+		"KIND_NODE":            3,
+		"KIND_MEMORY_GROUPS":   4,
+		"KIND_NAMESPACE":       5,
+		"KIND_QUOTA":           6,
+		"KIND_RESERVATION":     7,
+		"KIND_DEMAND":          8,
+		"KIND_DEPARTED_NODE":   9,
+		"KIND_USAGE":           10,
+		"KIND_REPACK_PLAN":     14,
+		"KIND_REPACK_PROGRESS": 15,
 	}
 )
 
@@ -721,7 +729,7 @@ const file_topoplace_stored_v1_change_proto_rawDesc = "" +
 	"\aoptions\x18\x05 \x01(\fR\aoptions\"8\n" +
 	"\bIdentity\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\tR\x05epoch\x12\x16\n" +
-	"\x06paused\x18\x02 \x01(\bR\x06paused*\xdc\x01\n" +
+	"\x06paused\x18\x02 \x01(\bR\x06paused*\x8c\x02\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rKIND_IDENTITY\x10\x01\x12\x11\n" +
@@ -736,7 +744,9 @@ const file_topoplace_stored_v1_change_proto_rawDesc = "" +
 	"\x12KIND_DEPARTED_NODE\x10\t\x12\x0e\n" +
 	"\n" +
 	"KIND_USAGE\x10\n" +
-	"B@Z>github.com/topoplace/topoplace/service/journal/internal/storedb\x06proto3"
+	"\x12\x14\n" +
+	"\x10KIND_REPACK_PLAN\x10\x0e\x12\x18\n" +
+	"\x14KIND_REPACK_PROGRESS\x10\x0fB@Z>github.com/topoplace/topoplace/service/journal/internal/storedb\x06proto3"
 
 var (
 	file_topoplace_stored_v1_change_proto_rawDescOnce sync.Once

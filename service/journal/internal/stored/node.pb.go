@@ -464,7 +464,11 @@ type Overrides struct {
 	// Absent where it is left to the cluster.
 	Cordoned *bool `protobuf:"varint,5,opt,name=cordoned,proto3,oneof" json:"cordoned,omitempty"`
 	// Devices marked unhealthy.
-	Unhealthy     []*Device `protobuf:"bytes,6,rep,name=unhealthy,proto3" json:"unhealthy,omitempty"`
+	Unhealthy []*Device `protobuf:"bytes,6,rep,name=unhealthy,proto3" json:"unhealthy,omitempty"`
+	// Why the node is cordoned.
+	CordonReason string `protobuf:"bytes,7,opt,name=cordon_reason,json=cordonReason,proto3" json:"cordon_reason,omitempty"`
+	// Set while the node is drained, or is to be.
+	Drain         *Drain `protobuf:"bytes,8,opt,name=drain,proto3" json:"drain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -541,6 +545,84 @@ func (x *Overrides) GetUnhealthy() []*Device {
 	return nil
 }
 
+func (x *Overrides) GetCordonReason() string {
+	if x != nil {
+		return x.CordonReason
+	}
+	return ""
+}
+
+func (x *Overrides) GetDrain() *Drain {
+	if x != nil {
+		return x.Drain
+	}
+	return nil
+}
+
+// An order to empty a node.
+type Drain struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Why.
+	Reason string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
+	// From when, in nanoseconds since 1970.
+	Start int64 `protobuf:"fixed64,2,opt,name=start,proto3" json:"start,omitempty"`
+	// "scheduled", "near" or "started".
+	Phase         string `protobuf:"bytes,3,opt,name=phase,proto3" json:"phase,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Drain) Reset() {
+	*x = Drain{}
+	mi := &file_topoplace_stored_v1_node_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Drain) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Drain) ProtoMessage() {}
+
+func (x *Drain) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_stored_v1_node_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Drain.ProtoReflect.Descriptor instead.
+func (*Drain) Descriptor() ([]byte, []int) {
+	return file_topoplace_stored_v1_node_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Drain) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Drain) GetStart() int64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *Drain) GetPhase() string {
+	if x != nil {
+		return x.Phase
+	}
+	return ""
+}
+
 // A taint, or a pattern for some.
 type Taint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -556,7 +638,7 @@ type Taint struct {
 
 func (x *Taint) Reset() {
 	*x = Taint{}
-	mi := &file_topoplace_stored_v1_node_proto_msgTypes[6]
+	mi := &file_topoplace_stored_v1_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -568,7 +650,7 @@ func (x *Taint) String() string {
 func (*Taint) ProtoMessage() {}
 
 func (x *Taint) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_node_proto_msgTypes[6]
+	mi := &file_topoplace_stored_v1_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -581,7 +663,7 @@ func (x *Taint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Taint.ProtoReflect.Descriptor instead.
 func (*Taint) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_node_proto_rawDescGZIP(), []int{6}
+	return file_topoplace_stored_v1_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Taint) GetKey() string {
@@ -620,7 +702,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_topoplace_stored_v1_node_proto_msgTypes[7]
+	mi := &file_topoplace_stored_v1_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -632,7 +714,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_node_proto_msgTypes[7]
+	mi := &file_topoplace_stored_v1_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -645,7 +727,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_topoplace_stored_v1_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Device) GetResource() string {
@@ -686,7 +768,7 @@ type ForeignUse struct {
 
 func (x *ForeignUse) Reset() {
 	*x = ForeignUse{}
-	mi := &file_topoplace_stored_v1_node_proto_msgTypes[8]
+	mi := &file_topoplace_stored_v1_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -698,7 +780,7 @@ func (x *ForeignUse) String() string {
 func (*ForeignUse) ProtoMessage() {}
 
 func (x *ForeignUse) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_node_proto_msgTypes[8]
+	mi := &file_topoplace_stored_v1_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -711,7 +793,7 @@ func (x *ForeignUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForeignUse.ProtoReflect.Descriptor instead.
 func (*ForeignUse) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_node_proto_rawDescGZIP(), []int{8}
+	return file_topoplace_stored_v1_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ForeignUse) GetDevice() *Device {
@@ -755,7 +837,7 @@ type Amount struct {
 
 func (x *Amount) Reset() {
 	*x = Amount{}
-	mi := &file_topoplace_stored_v1_node_proto_msgTypes[9]
+	mi := &file_topoplace_stored_v1_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -767,7 +849,7 @@ func (x *Amount) String() string {
 func (*Amount) ProtoMessage() {}
 
 func (x *Amount) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_node_proto_msgTypes[9]
+	mi := &file_topoplace_stored_v1_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -780,7 +862,7 @@ func (x *Amount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Amount.ProtoReflect.Descriptor instead.
 func (*Amount) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_topoplace_stored_v1_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Amount) GetResource() string {
@@ -810,7 +892,7 @@ type MemoryGroups struct {
 
 func (x *MemoryGroups) Reset() {
 	*x = MemoryGroups{}
-	mi := &file_topoplace_stored_v1_node_proto_msgTypes[10]
+	mi := &file_topoplace_stored_v1_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -822,7 +904,7 @@ func (x *MemoryGroups) String() string {
 func (*MemoryGroups) ProtoMessage() {}
 
 func (x *MemoryGroups) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_node_proto_msgTypes[10]
+	mi := &file_topoplace_stored_v1_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -835,7 +917,7 @@ func (x *MemoryGroups) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemoryGroups.ProtoReflect.Descriptor instead.
 func (*MemoryGroups) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_topoplace_stored_v1_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *MemoryGroups) GetNode() string {
@@ -869,7 +951,7 @@ type MemoryGroup struct {
 
 func (x *MemoryGroup) Reset() {
 	*x = MemoryGroup{}
-	mi := &file_topoplace_stored_v1_node_proto_msgTypes[11]
+	mi := &file_topoplace_stored_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -881,7 +963,7 @@ func (x *MemoryGroup) String() string {
 func (*MemoryGroup) ProtoMessage() {}
 
 func (x *MemoryGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_node_proto_msgTypes[11]
+	mi := &file_topoplace_stored_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -894,7 +976,7 @@ func (x *MemoryGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemoryGroup.ProtoReflect.Descriptor instead.
 func (*MemoryGroup) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_topoplace_stored_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *MemoryGroup) GetNuma() int32 {
@@ -965,18 +1047,24 @@ const file_topoplace_stored_v1_node_proto_rawDesc = "" +
 	"\x04numa\x18\x01 \x01(\x05R\x04numa\x127\n" +
 	"\bcapacity\x18\x02 \x03(\v2\x1b.topoplace.stored.v1.AmountR\bcapacity\x12=\n" +
 	"\vallocatable\x18\x03 \x03(\v2\x1b.topoplace.stored.v1.AmountR\vallocatable\x129\n" +
-	"\tavailable\x18\x04 \x03(\v2\x1b.topoplace.stored.v1.AmountR\tavailable\"\x8d\x03\n" +
+	"\tavailable\x18\x04 \x03(\v2\x1b.topoplace.stored.v1.AmountR\tavailable\"\xe4\x03\n" +
 	"\tOverrides\x12B\n" +
 	"\x06labels\x18\x01 \x03(\v2*.topoplace.stored.v1.Overrides.LabelsEntryR\x06labels\x12#\n" +
 	"\rhidden_labels\x18\x02 \x03(\tR\fhiddenLabels\x122\n" +
 	"\x06taints\x18\x03 \x03(\v2\x1a.topoplace.stored.v1.TaintR\x06taints\x12?\n" +
 	"\rhidden_taints\x18\x04 \x03(\v2\x1a.topoplace.stored.v1.TaintR\fhiddenTaints\x12\x1f\n" +
 	"\bcordoned\x18\x05 \x01(\bH\x00R\bcordoned\x88\x01\x01\x129\n" +
-	"\tunhealthy\x18\x06 \x03(\v2\x1b.topoplace.stored.v1.DeviceR\tunhealthy\x1a9\n" +
+	"\tunhealthy\x18\x06 \x03(\v2\x1b.topoplace.stored.v1.DeviceR\tunhealthy\x12#\n" +
+	"\rcordon_reason\x18\a \x01(\tR\fcordonReason\x120\n" +
+	"\x05drain\x18\b \x01(\v2\x1a.topoplace.stored.v1.DrainR\x05drain\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\v\n" +
-	"\t_cordoned\"G\n" +
+	"\t_cordoned\"K\n" +
+	"\x05Drain\x12\x16\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x14\n" +
+	"\x05start\x18\x02 \x01(\x10R\x05start\x12\x14\n" +
+	"\x05phase\x18\x03 \x01(\tR\x05phase\"G\n" +
 	"\x05Taint\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x12\x16\n" +
@@ -1015,7 +1103,7 @@ func file_topoplace_stored_v1_node_proto_rawDescGZIP() []byte {
 	return file_topoplace_stored_v1_node_proto_rawDescData
 }
 
-var file_topoplace_stored_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_topoplace_stored_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_topoplace_stored_v1_node_proto_goTypes = []any{
 	(*Node)(nil),                 // 0: topoplace.stored.v1.Node
 	(*Report)(nil),               // 1: topoplace.stored.v1.Report
@@ -1023,43 +1111,45 @@ var file_topoplace_stored_v1_node_proto_goTypes = []any{
 	(*Zones)(nil),                // 3: topoplace.stored.v1.Zones
 	(*Zone)(nil),                 // 4: topoplace.stored.v1.Zone
 	(*Overrides)(nil),            // 5: topoplace.stored.v1.Overrides
-	(*Taint)(nil),                // 6: topoplace.stored.v1.Taint
-	(*Device)(nil),               // 7: topoplace.stored.v1.Device
-	(*ForeignUse)(nil),           // 8: topoplace.stored.v1.ForeignUse
-	(*Amount)(nil),               // 9: topoplace.stored.v1.Amount
-	(*MemoryGroups)(nil),         // 10: topoplace.stored.v1.MemoryGroups
-	(*MemoryGroup)(nil),          // 11: topoplace.stored.v1.MemoryGroup
-	nil,                          // 12: topoplace.stored.v1.Cluster.LabelsEntry
-	nil,                          // 13: topoplace.stored.v1.Overrides.LabelsEntry
-	(*v1.ReportNodeRequest)(nil), // 14: topoplace.v1.ReportNodeRequest
+	(*Drain)(nil),                // 6: topoplace.stored.v1.Drain
+	(*Taint)(nil),                // 7: topoplace.stored.v1.Taint
+	(*Device)(nil),               // 8: topoplace.stored.v1.Device
+	(*ForeignUse)(nil),           // 9: topoplace.stored.v1.ForeignUse
+	(*Amount)(nil),               // 10: topoplace.stored.v1.Amount
+	(*MemoryGroups)(nil),         // 11: topoplace.stored.v1.MemoryGroups
+	(*MemoryGroup)(nil),          // 12: topoplace.stored.v1.MemoryGroup
+	nil,                          // 13: topoplace.stored.v1.Cluster.LabelsEntry
+	nil,                          // 14: topoplace.stored.v1.Overrides.LabelsEntry
+	(*v1.ReportNodeRequest)(nil), // 15: topoplace.v1.ReportNodeRequest
 }
 var file_topoplace_stored_v1_node_proto_depIdxs = []int32{
 	1,  // 0: topoplace.stored.v1.Node.report:type_name -> topoplace.stored.v1.Report
 	2,  // 1: topoplace.stored.v1.Node.cluster:type_name -> topoplace.stored.v1.Cluster
 	5,  // 2: topoplace.stored.v1.Node.operator:type_name -> topoplace.stored.v1.Overrides
-	8,  // 3: topoplace.stored.v1.Node.foreign:type_name -> topoplace.stored.v1.ForeignUse
-	14, // 4: topoplace.stored.v1.Report.request:type_name -> topoplace.v1.ReportNodeRequest
-	12, // 5: topoplace.stored.v1.Cluster.labels:type_name -> topoplace.stored.v1.Cluster.LabelsEntry
-	6,  // 6: topoplace.stored.v1.Cluster.taints:type_name -> topoplace.stored.v1.Taint
-	9,  // 7: topoplace.stored.v1.Cluster.allocatable:type_name -> topoplace.stored.v1.Amount
+	9,  // 3: topoplace.stored.v1.Node.foreign:type_name -> topoplace.stored.v1.ForeignUse
+	15, // 4: topoplace.stored.v1.Report.request:type_name -> topoplace.v1.ReportNodeRequest
+	13, // 5: topoplace.stored.v1.Cluster.labels:type_name -> topoplace.stored.v1.Cluster.LabelsEntry
+	7,  // 6: topoplace.stored.v1.Cluster.taints:type_name -> topoplace.stored.v1.Taint
+	10, // 7: topoplace.stored.v1.Cluster.allocatable:type_name -> topoplace.stored.v1.Amount
 	3,  // 8: topoplace.stored.v1.Cluster.zones:type_name -> topoplace.stored.v1.Zones
-	9,  // 9: topoplace.stored.v1.Cluster.device_capacity:type_name -> topoplace.stored.v1.Amount
+	10, // 9: topoplace.stored.v1.Cluster.device_capacity:type_name -> topoplace.stored.v1.Amount
 	4,  // 10: topoplace.stored.v1.Zones.list:type_name -> topoplace.stored.v1.Zone
-	9,  // 11: topoplace.stored.v1.Zone.capacity:type_name -> topoplace.stored.v1.Amount
-	9,  // 12: topoplace.stored.v1.Zone.allocatable:type_name -> topoplace.stored.v1.Amount
-	9,  // 13: topoplace.stored.v1.Zone.available:type_name -> topoplace.stored.v1.Amount
-	13, // 14: topoplace.stored.v1.Overrides.labels:type_name -> topoplace.stored.v1.Overrides.LabelsEntry
-	6,  // 15: topoplace.stored.v1.Overrides.taints:type_name -> topoplace.stored.v1.Taint
-	6,  // 16: topoplace.stored.v1.Overrides.hidden_taints:type_name -> topoplace.stored.v1.Taint
-	7,  // 17: topoplace.stored.v1.Overrides.unhealthy:type_name -> topoplace.stored.v1.Device
-	7,  // 18: topoplace.stored.v1.ForeignUse.device:type_name -> topoplace.stored.v1.Device
-	11, // 19: topoplace.stored.v1.MemoryGroups.groups:type_name -> topoplace.stored.v1.MemoryGroup
-	9,  // 20: topoplace.stored.v1.MemoryGroup.used:type_name -> topoplace.stored.v1.Amount
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	10, // 11: topoplace.stored.v1.Zone.capacity:type_name -> topoplace.stored.v1.Amount
+	10, // 12: topoplace.stored.v1.Zone.allocatable:type_name -> topoplace.stored.v1.Amount
+	10, // 13: topoplace.stored.v1.Zone.available:type_name -> topoplace.stored.v1.Amount
+	14, // 14: topoplace.stored.v1.Overrides.labels:type_name -> topoplace.stored.v1.Overrides.LabelsEntry
+	7,  // 15: topoplace.stored.v1.Overrides.taints:type_name -> topoplace.stored.v1.Taint
+	7,  // 16: topoplace.stored.v1.Overrides.hidden_taints:type_name -> topoplace.stored.v1.Taint
+	8,  // 17: topoplace.stored.v1.Overrides.unhealthy:type_name -> topoplace.stored.v1.Device
+	6,  // 18: topoplace.stored.v1.Overrides.drain:type_name -> topoplace.stored.v1.Drain
+	8,  // 19: topoplace.stored.v1.ForeignUse.device:type_name -> topoplace.stored.v1.Device
+	12, // 20: topoplace.stored.v1.MemoryGroups.groups:type_name -> topoplace.stored.v1.MemoryGroup
+	10, // 21: topoplace.stored.v1.MemoryGroup.used:type_name -> topoplace.stored.v1.Amount
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_stored_v1_node_proto_init() }
@@ -1074,7 +1164,7 @@ func file_topoplace_stored_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_topoplace_stored_v1_node_proto_rawDesc), len(file_topoplace_stored_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -432,7 +432,11 @@ type Eviction struct {
 	// That waiter's uid.
 	ForUid string `protobuf:"bytes,4,opt,name=for_uid,json=forUid,proto3" json:"for_uid,omitempty"`
 	// When it was made, in nanoseconds since 1970.
-	Since         int64 `protobuf:"fixed64,5,opt,name=since,proto3" json:"since,omitempty"`
+	Since int64 `protobuf:"fixed64,5,opt,name=since,proto3" json:"since,omitempty"`
+	// The members that are to leave, or none for all.
+	Members []*Rank `protobuf:"bytes,6,rep,name=members,proto3" json:"members,omitempty"`
+	// The places that are held for them.
+	To            []*Member `protobuf:"bytes,7,rep,name=to,proto3" json:"to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -502,6 +506,75 @@ func (x *Eviction) GetSince() int64 {
 	return 0
 }
 
+func (x *Eviction) GetMembers() []*Rank {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+func (x *Eviction) GetTo() []*Member {
+	if x != nil {
+		return x.To
+	}
+	return nil
+}
+
+// Names a member.
+type Rank struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The position of its group.
+	Group int32 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
+	// Its index there.
+	Index         int32 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rank) Reset() {
+	*x = Rank{}
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rank) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rank) ProtoMessage() {}
+
+func (x *Rank) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rank.ProtoReflect.Descriptor instead.
+func (*Rank) Descriptor() ([]byte, []int) {
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Rank) GetGroup() int32 {
+	if x != nil {
+		return x.Group
+	}
+	return 0
+}
+
+func (x *Rank) GetIndex() int32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
 // The size of a group.
 type GroupSize struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -515,7 +588,7 @@ type GroupSize struct {
 
 func (x *GroupSize) Reset() {
 	*x = GroupSize{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[4]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -527,7 +600,7 @@ func (x *GroupSize) String() string {
 func (*GroupSize) ProtoMessage() {}
 
 func (x *GroupSize) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[4]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -540,7 +613,7 @@ func (x *GroupSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupSize.ProtoReflect.Descriptor instead.
 func (*GroupSize) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{4}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GroupSize) GetCount() int32 {
@@ -572,7 +645,7 @@ type Pod struct {
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[5]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -584,7 +657,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[5]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -597,7 +670,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{5}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Pod) GetName() string {
@@ -670,7 +743,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[6]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -682,7 +755,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[6]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -695,7 +768,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{6}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Member) GetGroup() int32 {
@@ -851,7 +924,7 @@ type CacheGrant struct {
 
 func (x *CacheGrant) Reset() {
 	*x = CacheGrant{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[7]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -863,7 +936,7 @@ func (x *CacheGrant) String() string {
 func (*CacheGrant) ProtoMessage() {}
 
 func (x *CacheGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[7]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -876,7 +949,7 @@ func (x *CacheGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheGrant.ProtoReflect.Descriptor instead.
 func (*CacheGrant) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{7}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CacheGrant) GetL3() int32 {
@@ -910,7 +983,7 @@ type Reason struct {
 
 func (x *Reason) Reset() {
 	*x = Reason{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[8]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -922,7 +995,7 @@ func (x *Reason) String() string {
 func (*Reason) ProtoMessage() {}
 
 func (x *Reason) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[8]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -935,7 +1008,7 @@ func (x *Reason) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reason.ProtoReflect.Descriptor instead.
 func (*Reason) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{8}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Reason) GetCode() string {
@@ -983,7 +1056,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[9]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -995,7 +1068,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[9]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1008,7 +1081,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{9}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Container) GetName() string {
@@ -1052,7 +1125,7 @@ type Booking struct {
 
 func (x *Booking) Reset() {
 	*x = Booking{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[10]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1064,7 +1137,7 @@ func (x *Booking) String() string {
 func (*Booking) ProtoMessage() {}
 
 func (x *Booking) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[10]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1077,7 +1150,7 @@ func (x *Booking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Booking.ProtoReflect.Descriptor instead.
 func (*Booking) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{10}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Booking) GetNuma() int32 {
@@ -1109,7 +1182,7 @@ type Pair struct {
 
 func (x *Pair) Reset() {
 	*x = Pair{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[11]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1121,7 +1194,7 @@ func (x *Pair) String() string {
 func (*Pair) ProtoMessage() {}
 
 func (x *Pair) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[11]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1134,7 +1207,7 @@ func (x *Pair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pair.ProtoReflect.Descriptor instead.
 func (*Pair) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{11}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Pair) GetDevice() *Device {
@@ -1173,7 +1246,7 @@ type Namespace struct {
 
 func (x *Namespace) Reset() {
 	*x = Namespace{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[12]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1185,7 +1258,7 @@ func (x *Namespace) String() string {
 func (*Namespace) ProtoMessage() {}
 
 func (x *Namespace) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[12]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1198,7 +1271,7 @@ func (x *Namespace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Namespace.ProtoReflect.Descriptor instead.
 func (*Namespace) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{12}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Namespace) GetName() string {
@@ -1241,7 +1314,7 @@ type Quota struct {
 
 func (x *Quota) Reset() {
 	*x = Quota{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[13]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1253,7 +1326,7 @@ func (x *Quota) String() string {
 func (*Quota) ProtoMessage() {}
 
 func (x *Quota) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[13]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1266,7 +1339,7 @@ func (x *Quota) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Quota.ProtoReflect.Descriptor instead.
 func (*Quota) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{13}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Quota) GetNamespace() string {
@@ -1319,7 +1392,7 @@ type Demand struct {
 
 func (x *Demand) Reset() {
 	*x = Demand{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[14]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1331,7 +1404,7 @@ func (x *Demand) String() string {
 func (*Demand) ProtoMessage() {}
 
 func (x *Demand) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[14]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1344,7 +1417,7 @@ func (x *Demand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Demand.ProtoReflect.Descriptor instead.
 func (*Demand) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{14}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Demand) GetGrants() int64 {
@@ -1385,7 +1458,7 @@ type Lesson struct {
 
 func (x *Lesson) Reset() {
 	*x = Lesson{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[15]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1397,7 +1470,7 @@ func (x *Lesson) String() string {
 func (*Lesson) ProtoMessage() {}
 
 func (x *Lesson) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[15]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1410,7 +1483,7 @@ func (x *Lesson) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lesson.ProtoReflect.Descriptor instead.
 func (*Lesson) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{15}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Lesson) GetGrants() int64 {
@@ -1460,7 +1533,7 @@ type DemandKind struct {
 
 func (x *DemandKind) Reset() {
 	*x = DemandKind{}
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[16]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1472,7 +1545,7 @@ func (x *DemandKind) String() string {
 func (*DemandKind) ProtoMessage() {}
 
 func (x *DemandKind) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[16]
+	mi := &file_topoplace_stored_v1_reservation_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1485,7 +1558,7 @@ func (x *DemandKind) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DemandKind.ProtoReflect.Descriptor instead.
 func (*DemandKind) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{16}
+	return file_topoplace_stored_v1_reservation_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DemandKind) GetNamespace() string {
@@ -1571,13 +1644,18 @@ const file_topoplace_stored_v1_reservation_proto_rawDesc = "" +
 	"\aearmark\x18\x03 \x03(\v2\x1b.topoplace.stored.v1.MemberR\aearmark\"-\n" +
 	"\aSteered\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
-	"\x04gang\x18\x02 \x01(\bR\x04gang\"\x91\x01\n" +
+	"\x04gang\x18\x02 \x01(\bR\x04gang\"\xf3\x01\n" +
 	"\bEviction\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12#\n" +
 	"\rfor_namespace\x18\x02 \x01(\tR\fforNamespace\x12\x19\n" +
 	"\bfor_name\x18\x03 \x01(\tR\aforName\x12\x17\n" +
 	"\afor_uid\x18\x04 \x01(\tR\x06forUid\x12\x14\n" +
-	"\x05since\x18\x05 \x01(\x10R\x05since\">\n" +
+	"\x05since\x18\x05 \x01(\x10R\x05since\x123\n" +
+	"\amembers\x18\x06 \x03(\v2\x19.topoplace.stored.v1.RankR\amembers\x12+\n" +
+	"\x02to\x18\a \x03(\v2\x1b.topoplace.stored.v1.MemberR\x02to\"2\n" +
+	"\x04Rank\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\x05R\x05group\x12\x14\n" +
+	"\x05index\x18\x02 \x01(\x05R\x05index\">\n" +
 	"\tGroupSize\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x05R\x05count\x12\x1b\n" +
 	"\tmin_count\x18\x02 \x01(\x05R\bminCount\"J\n" +
@@ -1684,66 +1762,69 @@ func file_topoplace_stored_v1_reservation_proto_rawDescGZIP() []byte {
 	return file_topoplace_stored_v1_reservation_proto_rawDescData
 }
 
-var file_topoplace_stored_v1_reservation_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_topoplace_stored_v1_reservation_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_topoplace_stored_v1_reservation_proto_goTypes = []any{
 	(*Reservation)(nil), // 0: topoplace.stored.v1.Reservation
 	(*Waiting)(nil),     // 1: topoplace.stored.v1.Waiting
 	(*Steered)(nil),     // 2: topoplace.stored.v1.Steered
 	(*Eviction)(nil),    // 3: topoplace.stored.v1.Eviction
-	(*GroupSize)(nil),   // 4: topoplace.stored.v1.GroupSize
-	(*Pod)(nil),         // 5: topoplace.stored.v1.Pod
-	(*Member)(nil),      // 6: topoplace.stored.v1.Member
-	(*CacheGrant)(nil),  // 7: topoplace.stored.v1.CacheGrant
-	(*Reason)(nil),      // 8: topoplace.stored.v1.Reason
-	(*Container)(nil),   // 9: topoplace.stored.v1.Container
-	(*Booking)(nil),     // 10: topoplace.stored.v1.Booking
-	(*Pair)(nil),        // 11: topoplace.stored.v1.Pair
-	(*Namespace)(nil),   // 12: topoplace.stored.v1.Namespace
-	(*Quota)(nil),       // 13: topoplace.stored.v1.Quota
-	(*Demand)(nil),      // 14: topoplace.stored.v1.Demand
-	(*Lesson)(nil),      // 15: topoplace.stored.v1.Lesson
-	(*DemandKind)(nil),  // 16: topoplace.stored.v1.DemandKind
-	nil,                 // 17: topoplace.stored.v1.Reservation.LabelsEntry
-	nil,                 // 18: topoplace.stored.v1.Reservation.AnnotationsEntry
-	nil,                 // 19: topoplace.stored.v1.Namespace.LabelsEntry
-	nil,                 // 20: topoplace.stored.v1.Quota.HardEntry
-	nil,                 // 21: topoplace.stored.v1.Quota.GuaranteedEntry
-	(*Device)(nil),      // 22: topoplace.stored.v1.Device
-	(*Amount)(nil),      // 23: topoplace.stored.v1.Amount
+	(*Rank)(nil),        // 4: topoplace.stored.v1.Rank
+	(*GroupSize)(nil),   // 5: topoplace.stored.v1.GroupSize
+	(*Pod)(nil),         // 6: topoplace.stored.v1.Pod
+	(*Member)(nil),      // 7: topoplace.stored.v1.Member
+	(*CacheGrant)(nil),  // 8: topoplace.stored.v1.CacheGrant
+	(*Reason)(nil),      // 9: topoplace.stored.v1.Reason
+	(*Container)(nil),   // 10: topoplace.stored.v1.Container
+	(*Booking)(nil),     // 11: topoplace.stored.v1.Booking
+	(*Pair)(nil),        // 12: topoplace.stored.v1.Pair
+	(*Namespace)(nil),   // 13: topoplace.stored.v1.Namespace
+	(*Quota)(nil),       // 14: topoplace.stored.v1.Quota
+	(*Demand)(nil),      // 15: topoplace.stored.v1.Demand
+	(*Lesson)(nil),      // 16: topoplace.stored.v1.Lesson
+	(*DemandKind)(nil),  // 17: topoplace.stored.v1.DemandKind
+	nil,                 // 18: topoplace.stored.v1.Reservation.LabelsEntry
+	nil,                 // 19: topoplace.stored.v1.Reservation.AnnotationsEntry
+	nil,                 // 20: topoplace.stored.v1.Namespace.LabelsEntry
+	nil,                 // 21: topoplace.stored.v1.Quota.HardEntry
+	nil,                 // 22: topoplace.stored.v1.Quota.GuaranteedEntry
+	(*Device)(nil),      // 23: topoplace.stored.v1.Device
+	(*Amount)(nil),      // 24: topoplace.stored.v1.Amount
 }
 var file_topoplace_stored_v1_reservation_proto_depIdxs = []int32{
-	6,  // 0: topoplace.stored.v1.Reservation.members:type_name -> topoplace.stored.v1.Member
-	17, // 1: topoplace.stored.v1.Reservation.labels:type_name -> topoplace.stored.v1.Reservation.LabelsEntry
-	18, // 2: topoplace.stored.v1.Reservation.annotations:type_name -> topoplace.stored.v1.Reservation.AnnotationsEntry
-	4,  // 3: topoplace.stored.v1.Reservation.sizes:type_name -> topoplace.stored.v1.GroupSize
+	7,  // 0: topoplace.stored.v1.Reservation.members:type_name -> topoplace.stored.v1.Member
+	18, // 1: topoplace.stored.v1.Reservation.labels:type_name -> topoplace.stored.v1.Reservation.LabelsEntry
+	19, // 2: topoplace.stored.v1.Reservation.annotations:type_name -> topoplace.stored.v1.Reservation.AnnotationsEntry
+	5,  // 3: topoplace.stored.v1.Reservation.sizes:type_name -> topoplace.stored.v1.GroupSize
 	1,  // 4: topoplace.stored.v1.Reservation.waiting:type_name -> topoplace.stored.v1.Waiting
 	3,  // 5: topoplace.stored.v1.Reservation.eviction:type_name -> topoplace.stored.v1.Eviction
 	2,  // 6: topoplace.stored.v1.Reservation.steered:type_name -> topoplace.stored.v1.Steered
-	6,  // 7: topoplace.stored.v1.Waiting.earmark:type_name -> topoplace.stored.v1.Member
-	9,  // 8: topoplace.stored.v1.Member.containers:type_name -> topoplace.stored.v1.Container
-	22, // 9: topoplace.stored.v1.Member.devices:type_name -> topoplace.stored.v1.Device
-	10, // 10: topoplace.stored.v1.Member.booked:type_name -> topoplace.stored.v1.Booking
-	11, // 11: topoplace.stored.v1.Member.pairs:type_name -> topoplace.stored.v1.Pair
-	8,  // 12: topoplace.stored.v1.Member.caveat_codes:type_name -> topoplace.stored.v1.Reason
-	8,  // 13: topoplace.stored.v1.Member.degraded_codes:type_name -> topoplace.stored.v1.Reason
-	5,  // 14: topoplace.stored.v1.Member.pod:type_name -> topoplace.stored.v1.Pod
-	7,  // 15: topoplace.stored.v1.Member.cache_ways:type_name -> topoplace.stored.v1.CacheGrant
-	22, // 16: topoplace.stored.v1.Container.devices:type_name -> topoplace.stored.v1.Device
-	23, // 17: topoplace.stored.v1.Booking.resources:type_name -> topoplace.stored.v1.Amount
-	22, // 18: topoplace.stored.v1.Pair.device:type_name -> topoplace.stored.v1.Device
-	22, // 19: topoplace.stored.v1.Pair.with:type_name -> topoplace.stored.v1.Device
-	19, // 20: topoplace.stored.v1.Namespace.labels:type_name -> topoplace.stored.v1.Namespace.LabelsEntry
-	20, // 21: topoplace.stored.v1.Quota.hard:type_name -> topoplace.stored.v1.Quota.HardEntry
-	21, // 22: topoplace.stored.v1.Quota.guaranteed:type_name -> topoplace.stored.v1.Quota.GuaranteedEntry
-	16, // 23: topoplace.stored.v1.Demand.tally:type_name -> topoplace.stored.v1.DemandKind
-	16, // 24: topoplace.stored.v1.Demand.mix:type_name -> topoplace.stored.v1.DemandKind
-	16, // 25: topoplace.stored.v1.Lesson.tallied:type_name -> topoplace.stored.v1.DemandKind
-	16, // 26: topoplace.stored.v1.Lesson.mix:type_name -> topoplace.stored.v1.DemandKind
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	7,  // 7: topoplace.stored.v1.Waiting.earmark:type_name -> topoplace.stored.v1.Member
+	4,  // 8: topoplace.stored.v1.Eviction.members:type_name -> topoplace.stored.v1.Rank
+	7,  // 9: topoplace.stored.v1.Eviction.to:type_name -> topoplace.stored.v1.Member
+	10, // 10: topoplace.stored.v1.Member.containers:type_name -> topoplace.stored.v1.Container
+	23, // 11: topoplace.stored.v1.Member.devices:type_name -> topoplace.stored.v1.Device
+	11, // 12: topoplace.stored.v1.Member.booked:type_name -> topoplace.stored.v1.Booking
+	12, // 13: topoplace.stored.v1.Member.pairs:type_name -> topoplace.stored.v1.Pair
+	9,  // 14: topoplace.stored.v1.Member.caveat_codes:type_name -> topoplace.stored.v1.Reason
+	9,  // 15: topoplace.stored.v1.Member.degraded_codes:type_name -> topoplace.stored.v1.Reason
+	6,  // 16: topoplace.stored.v1.Member.pod:type_name -> topoplace.stored.v1.Pod
+	8,  // 17: topoplace.stored.v1.Member.cache_ways:type_name -> topoplace.stored.v1.CacheGrant
+	23, // 18: topoplace.stored.v1.Container.devices:type_name -> topoplace.stored.v1.Device
+	24, // 19: topoplace.stored.v1.Booking.resources:type_name -> topoplace.stored.v1.Amount
+	23, // 20: topoplace.stored.v1.Pair.device:type_name -> topoplace.stored.v1.Device
+	23, // 21: topoplace.stored.v1.Pair.with:type_name -> topoplace.stored.v1.Device
+	20, // 22: topoplace.stored.v1.Namespace.labels:type_name -> topoplace.stored.v1.Namespace.LabelsEntry
+	21, // 23: topoplace.stored.v1.Quota.hard:type_name -> topoplace.stored.v1.Quota.HardEntry
+	22, // 24: topoplace.stored.v1.Quota.guaranteed:type_name -> topoplace.stored.v1.Quota.GuaranteedEntry
+	17, // 25: topoplace.stored.v1.Demand.tally:type_name -> topoplace.stored.v1.DemandKind
+	17, // 26: topoplace.stored.v1.Demand.mix:type_name -> topoplace.stored.v1.DemandKind
+	17, // 27: topoplace.stored.v1.Lesson.tallied:type_name -> topoplace.stored.v1.DemandKind
+	17, // 28: topoplace.stored.v1.Lesson.mix:type_name -> topoplace.stored.v1.DemandKind
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_stored_v1_reservation_proto_init() }
@@ -1758,7 +1839,7 @@ func file_topoplace_stored_v1_reservation_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_topoplace_stored_v1_reservation_proto_rawDesc), len(file_topoplace_stored_v1_reservation_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   22,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
