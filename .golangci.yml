@@ -95,6 +95,7 @@ linters:
             - github.com/topoplace/topoplace/service/usage
             - github.com/topoplace/topoplace/service/capacity
             - github.com/topoplace/topoplace/service/queue
+            - github.com/topoplace/topoplace/service/kube/dra$
           deny:
             - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/design.md}
         store:
@@ -117,6 +118,7 @@ linters:
             - github.com/topoplace/topoplace/service/usage
             - github.com/topoplace/topoplace/service/capacity
             - github.com/topoplace/topoplace/service/queue
+            - github.com/topoplace/topoplace/service/kube/dra$
             - github.com/topoplace/topoplace/service/api/convert
             - github.com/topoplace/topoplace/service/journal
           deny:

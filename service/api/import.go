@@ -28,6 +28,7 @@ func (s *Service) Import(ctx context.Context, r *pb.ImportRequest) (*pb.ImportRe
 	return &pb.ImportResponse{
 		Revision: result.Revision, Warnings: append(warnings, result.Warnings...),
 		Nodes: importCountProto(result.Nodes), Namespaces: importCountProto(result.Namespaces), Pods: importCountProto(result.Pods),
+		Devices: importCountProto(result.Devices),
 	}, nil
 }
 
@@ -43,7 +44,7 @@ func (s *Service) readChunk(ctx context.Context, r *pb.ImportRequest) (importer.
 	}
 	chunk := importer.Chunk{
 		Source: r.GetSource(), DumpID: r.GetDumpId(), Index: int(r.GetChunk()), More: r.GetMore(),
-		Nodes: dump.Nodes, Zones: dump.Zones, Namespaces: dump.Namespaces,
+		Nodes: dump.Nodes, Zones: dump.Zones, Namespaces: dump.Namespaces, DRA: dump.DRA,
 	}
 	for name := range dump.Nodes {
 		if err := convert.Name("name", name); err != nil {
@@ -61,7 +62,7 @@ func (s *Service) readChunk(ctx context.Context, r *pb.ImportRequest) (importer.
 }
 
 func importedPod(bound manifest.BoundPod) (pod importer.Pod, err error) {
-	pod = importer.Pod{Node: bound.Node, Terminating: bound.Terminating, Finished: bound.Finished, Nominated: bound.Nominated}
+	pod = importer.Pod{Node: bound.Node, Terminating: bound.Terminating, Finished: bound.Finished, Nominated: bound.Nominated, Claimant: bound.Claimant}
 	if pod.Key, err = convert.Key(bound.Namespace, bound.Name); err == nil && !pod.Finished {
 		pod.Workload, err = convert.Workload(pod.Namespace, bound.Workload)
 	}

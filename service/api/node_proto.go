@@ -91,7 +91,7 @@ func fullNodeProto(ctx context.Context, n ledger.Node) *pb.Node {
 		return out
 	}
 	out := nodeProto(ctx, n)
-	out.Machine = machineProto(n)
+	out.Machine, out.PublishedDevices = machineProto(n), convert.PublishedProto(n.NodeState)
 	for _, m := range slices.SortedFunc(slices.Values(n.Members), fleet.CompareMembers) {
 		if access.FromContext(ctx).InNamespace(m.Owner.Namespace) {
 			out.Members = append(out.Members, &pb.NodeMember{

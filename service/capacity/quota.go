@@ -51,7 +51,7 @@ func (c *Count) applyQuota(ctx context.Context, snap *place.Snapshot, q Query) {
 // chargeVaries reports whether a copy can count for more against a quota than the least that it asks for.
 func chargeVaries(w *fleet.Workload) bool {
 	return slices.ContainsFunc(w.Groups, func(g fleet.Group) bool {
-		return g.Least() < g.Count || g.Shape.WholeCores || g.Shape.WholeL3 || g.Shape.CacheWays > 0 || len(g.Shape.DeviceMemory) > 0
+		return g.Least() < g.Count || g.Shape.WholeCores || g.Shape.WholeL3 || g.Shape.CacheWays > 0 || len(g.Shape.DeviceMemory)+len(g.Shape.Claims) > 0
 	})
 }
 

@@ -42,7 +42,7 @@ func CommonShapes(mix fleet.Mix) fleet.Mix {
 			continue
 		}
 		class := &without
-		if fleet.IsExtended(SortedAmounts(g.Shape.Peak)[0].Resource) {
+		if len(g.Shape.Claims) > 0 || fleet.IsExtended(SortedAmounts(g.Shape.Peak)[0].Resource) {
 			class = &withDevices
 		}
 		if len(*class) < commonPerClass && !slices.ContainsFunc(*class, func(other fleet.Demand) bool { return alike(g, other.Example()) }) {
@@ -57,7 +57,7 @@ func alike(a, b *fleet.Group) bool {
 		return (&fleet.NodeRules{Selector: g.NodeRules.Selector, Required: g.NodeRules.Required}).Key()
 	}
 	sameAlignment := a.Shape.Alignment == b.Shape.Alignment || !a.Shape.Alignment.Strict() && !b.Shape.Alignment.Strict()
-	return slices.Equal(a.Shape.Peak, b.Shape.Peak) && sameAlignment && selection(a) == selection(b)
+	return slices.Equal(a.Shape.Asks(), b.Shape.Asks()) && sameAlignment && selection(a) == selection(b)
 }
 
 // ShapeSlots is the count for one member of a common kind, without the rules

@@ -99,7 +99,7 @@ func suits(w *fleet.Workload, n *fleet.Node) bool {
 func isIndependent(w *fleet.Workload) bool {
 	g := &w.Groups[0]
 	rules := &g.PodRules
-	return len(w.Groups) == 1 && g.Count == 1 && len(bindingKeys(w, g))+len(rules.Affinity)+len(rules.AntiAffinity) == 0 &&
+	return len(w.Groups) == 1 && g.Count == 1 && len(bindingKeys(w, g))+len(rules.Affinity)+len(rules.AntiAffinity)+len(rules.SharedClaims) == 0 &&
 		!requiresSpread(g)
 }
 

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/topoplace/topoplace/service/fit/claims"
 	"github.com/topoplace/topoplace/service/fit/direct"
 	"github.com/topoplace/topoplace/service/fleet"
 )
@@ -50,6 +51,9 @@ func Member(n *fleet.NodeState, s *fleet.Shape, p Preference) (fleet.Allocation,
 	if s.Reclaimable {
 		return lend(n, s, ^fleet.CellMask(0))
 	}
+	if claims.Wanted(n.Node, s) {
+		return fitClaims(n, s, p)
+	}
 	return kindOf(n.Node).fit(n, s, p)
 }
 
@@ -64,6 +68,9 @@ func Assign(n *fleet.NodeState, s *fleet.Shape, a fleet.Assignment) (fleet.Alloc
 	}
 	if s.Reclaimable {
 		return assignLent(n, s, a)
+	}
+	if claims.Wanted(n.Node, s) {
+		return assignClaims(n, s, a)
 	}
 	return kindOf(n.Node).assign(n, s, a)
 }
@@ -88,6 +95,9 @@ func checkAnyKind(n *fleet.NodeState, s *fleet.Shape) *fleet.Refusal {
 		if refusal := direct.CheckCacheControl(n, s); refusal != nil {
 			return refusal
 		}
+	}
+	if refusal := checkClaimBlocks(n, s); refusal != nil {
+		return refusal
 	}
 	return checkDeviceRules(n, s)
 }

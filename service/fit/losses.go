@@ -5,12 +5,17 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/topoplace/topoplace/service/fit/claims"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
 // Losses says what a member was given and may no longer have: lost
 // CPUs, memory and devices, and units that another member of the node claims too.
 func Losses(n *fleet.NodeState, m *fleet.Member) []fleet.Reason {
+	return append(hardwareLosses(n, m), claims.Losses(n, m)...)
+}
+
+func hardwareLosses(n *fleet.NodeState, m *fleet.Member) []fleet.Reason {
 	if n.Machine == nil {
 		if !m.CPUs.IsEmpty() || len(m.Devices) > 0 {
 			return []fleet.Reason{{Code: fleet.ReasonHardwareMissing}}

@@ -3,6 +3,7 @@ package fit
 import (
 	"slices"
 
+	"github.com/topoplace/topoplace/service/fit/claims"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
@@ -22,6 +23,9 @@ func RestoreNode(l fleet.Layers) *fleet.Node {
 	if err := compile(n); err != nil {
 		n.Fault = "its stored settings are no longer valid, so it takes no work until its agent reports others: " + err.Error()
 		n.Supply = fleet.Supply{Memory: make([]fleet.Resources, len(n.Machine.Cells)), Usable: make([]bool, len(n.Machine.Devices))}
+		if n.DRA != nil {
+			claims.Join(n)
+		}
 	}
 	return n
 }
@@ -34,12 +38,15 @@ func compile(n *fleet.Node) error {
 		markUsable(n)
 	}
 	applyCluster(n)
+	if n.DRA != nil {
+		claims.Join(n)
+	}
 	return nil
 }
 
 // Interchangeable reports whether two nodes, while empty, are sure to give every shape the same answer.
 func Interchangeable(a, b *fleet.Node) bool {
-	return a.Machine == b.Machine && a.Kubelet == b.Kubelet && a.Zones == b.Zones &&
+	return a.Machine == b.Machine && a.Kubelet == b.Kubelet && a.Zones == b.Zones && a.DRA == b.DRA &&
 		a.Supply.MaxPods == b.Supply.MaxPods && a.Supply.CPUs.Equal(b.Supply.CPUs) &&
 		slices.Equal(a.Supply.Totals, b.Supply.Totals) && slices.Equal(a.Supply.Usable, b.Supply.Usable)
 }

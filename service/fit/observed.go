@@ -3,6 +3,7 @@ package fit
 import (
 	"slices"
 
+	"github.com/topoplace/topoplace/service/fit/claims"
 	"github.com/topoplace/topoplace/service/fit/direct"
 	"github.com/topoplace/topoplace/service/fleet"
 )
@@ -71,9 +72,12 @@ func bookObserved(n *fleet.NodeState, s *fleet.Shape, cells fleet.CellMask, a *f
 
 // ObservedAssignment is Observed for a member whose place is known only as a whole.
 func ObservedAssignment(n *fleet.NodeState, s *fleet.Shape, assigned fleet.Assignment) fleet.Allocation {
+	published, others := claims.Split(n.Node, assigned.Devices)
+	assigned.Devices = others
 	memory := slices.Compact(slices.Sorted(slices.Values(assigned.MemoryNUMA)))
 	a := fleet.Allocation{Containers: s.BareContainers(), CPUs: assigned.CPUs, Devices: assigned.Devices,
 		Reached: fleet.AlignNone, Origin: fleet.Observed, Certainty: fleet.CertaintyObserved}
+	a.Claims = claims.Observed(n.Node, s, published)
 	for i := range a.Containers {
 		a.Containers[i].MemoryNUMA = memory
 	}

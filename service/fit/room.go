@@ -3,6 +3,7 @@ package fit
 import (
 	"slices"
 
+	"github.com/topoplace/topoplace/service/fit/claims"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
@@ -20,6 +21,9 @@ func RoomByTotals(n *fleet.NodeState, s *fleet.Shape) int {
 		if room > 0 && n.Counts(amount.Resource) {
 			room = min(room, n.Free(amount.Resource)/amount.Value)
 		}
+	}
+	if room > 0 {
+		room = min(room, int64(claims.Room(n, s)))
 	}
 	for _, sized := range s.DeviceMemory {
 		room = min(room, roomByDeviceMemory(n, s, sized))
@@ -51,13 +55,13 @@ func FollowsTotals(n *fleet.NodeState, s *fleet.Shape) bool {
 	if s.Reclaimable {
 		return !s.Alignment.Strict()
 	}
-	return kindOf(n.Node).followsTotals(n, s)
+	return !claims.Wanted(n.Node, s) && kindOf(n.Node).followsTotals(n, s)
 }
 
 // DependsOnOrder reports whether the number of members of a shape that a node
 // takes can depend on where each of them is steered.
 func DependsOnOrder(n *fleet.NodeState, s *fleet.Shape) bool {
-	return !s.Reclaimable && kindOf(n.Node).dependsOnOrder(n, s)
+	return !s.Reclaimable && (kindOf(n.Node).dependsOnOrder(n, s) || claims.DependsOnOrder(n, s))
 }
 
 // asksOnlyAmounts reports whether a shape takes any CPU and any memory, and nothing else that has a place.

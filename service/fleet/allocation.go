@@ -77,6 +77,8 @@ type Allocation struct {
 	CPUs    CPUSet
 	Devices []DeviceGrant
 	Booked  []NUMAUse
+	// Claims hold published devices, which neither Devices nor Containers lists.
+	Claims []ClaimAllocation
 	// CacheWays has an entry for each L3 cache of CPUs, where the shape asks for ways.
 	CacheWays []CacheGrant
 

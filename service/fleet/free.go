@@ -41,6 +41,13 @@ func (s *NodeState) Free(resource string) int64 {
 	if s.Steerable && s.Machine.Pool(resource) != nil {
 		return s.freeDevices(resource)
 	}
+	switch {
+	case s.DRA == nil:
+	case s.Publishes(resource):
+		return s.publishedSpace(resource, -1).Free
+	case s.ClaimBlocks(resource):
+		return 0
+	}
 	return max(0, total-s.Used.Requested.Get(resource))
 }
 
@@ -83,6 +90,8 @@ func (s *NodeState) CellSpace(cell int, resource string) Space {
 	case s.Machine == nil:
 		supply := s.Zones.List[cell].Allocatable.Get(resource)
 		return Space{supply, min(supply, max(0, s.FreeInZone(cell).Get(resource)))}
+	case s.Publishes(resource):
+		return s.publishedSpace(resource, cell)
 	case resource == ResourceCPU:
 		return Space{int64(s.Supply.CPUs.Overlap(s.Machine.Cells[cell].CPUs)) * Whole, s.FreeMilliCPU(cell)}
 	case IsMemory(resource) && !s.PinsMemory:
@@ -141,7 +150,7 @@ func (s *NodeState) FreeMemory(cell int, resource string) int64 {
 
 // FreeDeviceMilli returns how much of a device, given by index, can be granted.
 func (s *NodeState) FreeDeviceMilli(device int) int64 {
-	if !s.Supply.Usable[device] {
+	if !s.Supply.Usable[device] || s.Used.Claims != nil && s.Used.Claims.Hardware[device] {
 		return 0
 	}
 	return max(0, Whole-s.Used.DeviceMilli[device])

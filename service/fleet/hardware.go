@@ -109,6 +109,8 @@ type Device struct {
 	PhysicalFunction string
 	Attributes       map[string]string
 	Unhealthy        bool
+	// Unadvertised is set where no device plugin offers it. It is then in no pool, and only a claim can get it.
+	Unadvertised bool
 }
 
 // LinkKind says how two devices are connected.

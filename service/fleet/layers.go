@@ -7,8 +7,10 @@ import "time"
 type Layers struct {
 	Name string
 	// Report and Cluster are nil until an agent, or an import, supplies them.
-	Report   *Report
-	Cluster  *ClusterNode
+	Report  *Report
+	Cluster *ClusterNode
+	// DRA is nil unless ResourceSlices publish devices on the node.
+	DRA      *DRA
 	Operator Overrides
 	Status   Status
 }

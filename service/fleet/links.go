@@ -10,11 +10,13 @@ func (m *Machine) indexPeers() {
 			m.Peers[a], m.Peers[b] = append(m.Peers[a], b), append(m.Peers[b], a)
 		}
 	}
+	for _, peers := range m.Peers {
+		slices.Sort(peers)
+	}
 	for i := range m.Pools {
 		pool := &m.Pools[i]
 		fewest := len(pool.Devices)
 		for _, device := range pool.Devices {
-			slices.Sort(m.Peers[device])
 			fewest, pool.MostPeers = min(fewest, len(m.Peers[device])), max(pool.MostPeers, len(m.Peers[device]))
 		}
 		pool.PartlyLinked = pool.MostPeers > 0 && fewest < len(pool.Devices)-1

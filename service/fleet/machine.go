@@ -177,7 +177,9 @@ func (m *Machine) indexDevices() {
 			// There is nowhere else for it to be.
 			m.DeviceCells[i] = OneCell(0)
 		}
-		pools[device.Resource] = append(pools[device.Resource], i)
+		if !device.Unadvertised {
+			pools[device.Resource] = append(pools[device.Resource], i)
+		}
 	}
 	for _, resource := range slices.Sorted(maps.Keys(pools)) {
 		m.Pools = append(m.Pools, DevicePool{Resource: resource, Devices: pools[resource]})

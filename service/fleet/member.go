@@ -52,7 +52,7 @@ func (m *Member) Spec() *Group { return &m.Workload.Groups[m.Group] }
 func (m *Member) Shape() *Shape { return m.Spec().Shape }
 
 // Holds returns what the member keeps from others. That is what it asked for,
-// or more where it was granted cache ways or CPUs to keep idle, or its share was sized by device memory.
+// or more where it was granted cache ways or CPUs to keep idle, or its share was sized by device memory. Its claims come on top.
 func (m *Member) Holds() Resources {
 	held := m.Shape().Peak
 	if idle := m.CPUs.Len() - m.Shape().ExclusiveCPUs; idle > 0 && m.Origin == Granted {
@@ -69,6 +69,9 @@ func (m *Member) Holds() Resources {
 	}
 	for _, grant := range m.CacheWays {
 		held = held.Plus(Resources{{ResourceCacheWays, int64(grant.Ways.Len()) * Whole}})
+	}
+	for i := range m.Claims {
+		held = held.Plus(m.Claims[i].charge())
 	}
 	return held
 }

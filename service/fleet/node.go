@@ -68,6 +68,8 @@ type Supply struct {
 	Memory []Resources
 	// Usable is parallel to Machine.Devices: healthy, and not in foreign use.
 	Usable []bool
+	// Published is parallel to DRA.Devices.
+	Published []PublishedSupply
 }
 
 // Merge combines the layers. It leaves Traits, Kubelet and Supply for package fit to fill in.

@@ -33,6 +33,8 @@ type Usage struct {
 	// DeviceMilli is parallel to Machine.Devices. Observed use can exceed Whole.
 	DeviceMilli []int64
 	HostPorts   []HostPort
+	// Claims is nil on a node without published devices.
+	Claims *ClaimUsage
 	// Reclaimable counts the members that are.
 	Reclaimable int
 }
@@ -47,7 +49,7 @@ func NewNodeState(n *Node, members []*Member, groups MemoryGroups) *NodeState {
 	for _, m := range members {
 		s.hold(m)
 	}
-	return s
+	return s.withClaimUsage()
 }
 
 // WithMembers returns the state of the same node, as it was measured, with other members.
@@ -70,6 +72,7 @@ func (s *NodeState) Append(m *Member, groups MemoryGroups) *NodeState {
 func (s *NodeState) appendTo(members []*Member, m *Member, groups MemoryGroups) *NodeState {
 	next := s.successor(append(members, m), groups)
 	next.hold(m)
+	next.withClaimUsage()
 	// What is lent is worked out without the placeholder, for a gang's next member too.
 	if s.Unearmarked != nil && m.Shape().Reclaimable {
 		next.Unearmarked = s.Unearmarked.With(m, groups)
@@ -99,7 +102,7 @@ func (s *NodeState) Without(m *Member, groups MemoryGroups) *NodeState {
 			next.Used.HostPorts = append(next.Used.HostPorts, other.Shape().HostPorts...)
 		}
 	}
-	return next
+	return next.withClaimUsage()
 }
 
 func (s *NodeState) successor(members []*Member, groups MemoryGroups) *NodeState {

@@ -32,6 +32,8 @@ type PodRules struct {
 	Affinity, AntiAffinity                   []PodTerm
 	PreferredAffinity, PreferredAntiAffinity []PodTerm
 	Spread                                   []Spread
+	// SharedClaims keep a member on the node where each of those claims is allocated, once it is.
+	SharedClaims []Key
 }
 
 // HasTerms reports whether there is any affinity or anti-affinity term.
@@ -40,4 +42,4 @@ func (r *PodRules) HasTerms() bool {
 }
 
 // IsEmpty reports whether there is no rule at all.
-func (r *PodRules) IsEmpty() bool { return !r.HasTerms() && len(r.Spread) == 0 }
+func (r *PodRules) IsEmpty() bool { return !r.HasTerms() && len(r.Spread)+len(r.SharedClaims) == 0 }

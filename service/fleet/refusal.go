@@ -31,6 +31,8 @@ const (
 	CauseDomain         Cause = "DOMAIN"
 	// CauseCacheWays means that the node has no resctrl, or too few ways free.
 	CauseCacheWays Cause = "CACHE_WAYS"
+	// CauseClaim means that the published devices cannot meet a claim, or that a shared claim is on another node.
+	CauseClaim Cause = "CLAIM"
 	// CauseEarmarked means that the member would fit, but for room that is kept for a waiting request or a repacking plan.
 	CauseEarmarked Cause = "EARMARKED"
 	// CauseSearchLimit means that the search gave up, so the member may yet fit.

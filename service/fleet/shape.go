@@ -124,6 +124,7 @@ type ShapeSpec struct {
 	CacheWays int
 	// Reclaimable borrows the containers' CPU and memory. Only the overhead is reserved as usual.
 	Reclaimable bool
+	Claims      []Claim
 	// Unmodelled names features of the pod that a prediction does not cover.
 	Unmodelled []string
 }
@@ -216,7 +217,7 @@ func (s *Shape) NeedsOwnHardware() bool {
 // NamesHardware reports whether the shape asks more of its CPUs, memory or devices than amounts and an alignment.
 func (s *Shape) NamesHardware() bool {
 	return s.WholeCores || s.WholeL3 || s.CPUKind != "" || s.MemoryKind != "" || s.CacheWays > 0 ||
-		len(s.DeviceSelectors)+len(s.Pairings)+len(s.LinkedDevices)+len(s.DeviceMemory) > 0
+		len(s.DeviceSelectors)+len(s.Pairings)+len(s.LinkedDevices)+len(s.DeviceMemory)+len(s.Claims) > 0
 }
 
 func qosOf(containers []Container) QoS {
@@ -271,6 +272,11 @@ func (s *ShapeSpec) identity() string {
 		k.Text(p.Resource, p.With)
 		k.Int(int64(p.Within))
 		k.Bool(p.Required)
+	}
+	k.Int(int64(len(s.Claims)))
+	for _, c := range s.Claims {
+		k.Text(c.Name, c.Shared.Namespace, c.Shared.Name, c.Encoded)
+		k.Text(c.UsedBy...)
 	}
 	k.Text(s.Unmodelled...)
 	k.Int(int64(s.CacheWays))

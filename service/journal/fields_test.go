@@ -12,6 +12,7 @@ import (
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
+	"github.com/topoplace/topoplace/service/kube/dra"
 	"github.com/topoplace/topoplace/store/memory"
 )
 
@@ -82,6 +83,7 @@ func checkStored[T any](t *testing.T, written, read T) {
 	t.Helper()
 	if diff := gocmp.Diff(written, read,
 		gocmp.Transformer("text", fleet.CPUSet.String), gocmp.Comparer((*fleet.Workload).Equal),
+		gocmp.Comparer(func(a, b *fleet.Inventory) bool { return a.Encoded == b.Encoded }),
 		gocmp.Comparer(func(a, b *fleet.Machine) bool { return a == b }),
 	); diff != "" {
 		t.Errorf("a field is not stored (-written +read):\n%s", diff)
@@ -111,7 +113,11 @@ func TestEveryFieldOfARepackPlanIsStored(t *testing.T) {
 
 func TestEveryFieldOfANodesLayersIsStored(t *testing.T) {
 	machine := fleettest.Machine("cpu=4 memory=8Gi")
-	layers := *filled[fleet.Layers](machine)
+	inventory, err := dra.Decode(`{"pools": [{"driver": "gpu.example.com", "name": "p", "devices": [{"name": "g0"}]}]}`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	layers := *filled[fleet.Layers](machine, inventory)
 	checkStored(t, layers, readBack(t, &Node{Node: &fleet.Node{Layers: layers}}, machine).Layers)
 }
 

@@ -30,7 +30,7 @@ func encodeMember(m *fleet.Member) *stored.Member {
 		Pairs: convert.Map(m.Pairs, func(p fleet.DevicePair) *stored.Pair {
 			return &stored.Pair{Device: encodeDevice(p.Device), With: encodeDevice(p.With), Reached: int32(p.Reached)}
 		}),
-		Origin: string(m.Origin), Certainty: string(m.Certainty),
+		Claims: convert.Map(m.Claims, encodeClaim), Origin: string(m.Origin), Certainty: string(m.Certainty),
 		CaveatCodes: convert.Map(m.Caveats, encodeReason), DegradedCodes: convert.Map(m.Degraded, encodeReason),
 	}
 	if p := m.Pod; p != nil {
@@ -56,7 +56,7 @@ func decodeMember(r *fleet.Reservation, in *stored.Member) (*fleet.Member, error
 			CacheWays: convert.Map(in.GetCacheWays(), func(g *stored.CacheGrant) fleet.CacheGrant {
 				return fleet.CacheGrant{L3: int(g.GetL3()), Ways: fleet.WayMask(g.GetWays())}
 			}),
-			Reached: fleet.Alignment(in.GetReached()), Origin: fleet.Origin(in.GetOrigin()),
+			Claims: convert.Map(in.GetClaims(), decodeClaim), Reached: fleet.Alignment(in.GetReached()), Origin: fleet.Origin(in.GetOrigin()),
 			Certainty: fleet.Certainty(in.GetCertainty()), Caveats: convert.Map(in.GetCaveatCodes(), decodeReason),
 		},
 	}

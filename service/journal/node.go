@@ -34,7 +34,7 @@ func (n *Node) key() string { return recordKey(stored.Kind_KIND_NODE, n.Name) }
 
 func (n *Node) encode() proto.Message {
 	out := &stored.Node{
-		Name: n.Name, Revision: n.Revision, Cluster: encodeCluster(n.Cluster), Operator: encodeOverrides(&n.Operator),
+		Name: n.Name, Revision: n.Revision, Cluster: encodeCluster(n.Cluster), Dra: encodeDRA(n.DRA), Operator: encodeOverrides(&n.Operator),
 		Stale: n.Status.Stale, ObservedBootId: n.Status.ObservedBootID,
 		Foreign: convert.Map(n.Status.Foreign, func(u fleet.ForeignUse) *stored.ForeignUse {
 			return &stored.ForeignUse{Device: encodeDevice(u.DeviceRef), User: u.User, Command: u.Command, Pid: int64(u.PID)}
@@ -54,8 +54,12 @@ func decodeNode(ctx context.Context, d *decoder, value []byte) (Record, error) {
 		return nil, err
 	}
 	n := &Node{Revision: in.GetRevision(), Hardware: digestFrom(in.GetReport().GetHardware())}
+	published, err := decodeDRA(in.GetDra())
+	if err != nil {
+		return nil, err
+	}
 	layers := fleet.Layers{
-		Name: in.GetName(), Cluster: decodeCluster(in.GetCluster()), Operator: decodeOverrides(in.GetOperator()),
+		Name: in.GetName(), DRA: published, Cluster: decodeCluster(in.GetCluster()), Operator: decodeOverrides(in.GetOperator()),
 		Status: fleet.Status{
 			Stale: in.GetStale(), ObservedBootID: in.GetObservedBootId(),
 			Foreign: convert.Map(in.GetForeign(), func(u *stored.ForeignUse) fleet.ForeignUse {

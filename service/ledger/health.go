@@ -97,7 +97,7 @@ func isNoExecute(taint fleet.Taint) bool { return taint.Effect == fleet.NoExecut
 func (t *Txn) MarkNodeDirty(node string) { t.dirtyNodes = append(t.dirtyNodes, node) }
 
 // updateDegraded works out which members of the dirty nodes are degraded, and
-// saves one change for each reservation where that differs.
+// saves one change for each reservation where that differs, or where the charge for a shared claim passes to it.
 func (t *Txn) updateDegraded() {
 	if len(t.dirtyNodes) == 0 {
 		return
@@ -109,8 +109,12 @@ func (t *Txn) updateDegraded() {
 		for _, m := range t.MembersOn(node) {
 			reasons, due := t.diagnose(n, m)
 			nextDue = min(nextDue, due)
-			if !slices.EqualFunc(reasons, m.Degraded, fleet.Reason.Equal) {
+			recharged := fit.Recharged(n, m)
+			if recharged != nil || !slices.EqualFunc(reasons, m.Degraded, fleet.Reason.Equal) {
 				next := new(*m)
+				if recharged != nil {
+					next.Claims = recharged
+				}
 				next.Degraded = reasons
 				marked[m.Owner] = append(marked[m.Owner], next)
 			}

@@ -73,7 +73,8 @@ func (t *Txn) moveOnNode(node string, moves []move) {
 	// A conflict marks both sides, so only a degraded member's leaving can end one, and only a fact's arrival start one.
 	isDegraded := func(m *fleet.Member) bool { return len(m.Degraded) > 0 }
 	isFact := func(m *fleet.Member) bool { return m.Origin == fleet.Observed }
-	if slices.ContainsFunc(leaving, isDegraded) || slices.ContainsFunc(arriving, isFact) ||
+	sharesClaim := func(m *fleet.Member) bool { return len(m.Spec().PodRules.SharedClaims) > 0 }
+	if slices.ContainsFunc(leaving, isDegraded) || slices.ContainsFunc(leaving, sharesClaim) || slices.ContainsFunc(arriving, isFact) ||
 		len(arriving) > 0 && (n == nil || n.Status.Stale || slices.ContainsFunc(n.Taints, isNoExecute)) {
 		t.MarkNodeDirty(node)
 	}

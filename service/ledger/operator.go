@@ -64,6 +64,9 @@ func (u *NodeUpdate) apply(n *fleet.Node) (fleet.Layers, error) {
 		}
 	}
 	for _, ref := range u.SetUnhealthy {
+		if _, published := cmp.Or(layers.Inventory(), &fleet.Inventory{}).Index[ref]; published {
+			continue
+		}
 		if n.Machine == nil {
 			return layers, fleet.Invalid("setUnhealthy", "node %q has reported no devices", n.Name)
 		}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/topoplace/topoplace/service/fit/claims"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place"
 )
@@ -175,6 +176,13 @@ func placeholder(n *fleet.NodeState, planned []*fleet.Member) *fleet.Member {
 		add(each, +1)
 		m.CPUs, m.Devices = m.CPUs.Union(each.CPUs), append(m.Devices, each.Devices...)
 		m.CacheWays = append(m.CacheWays, each.CacheWays...)
+		for _, claim := range each.Claims {
+			// Nobody may share a claim that is only planned.
+			claim.Shared = fleet.Key{}
+			if !claim.Joined {
+				m.Claims = append(m.Claims, claim)
+			}
+		}
 		shape.SharedMilliCPU += sharedMilliCPU(each)
 		shape.HostPorts = append(shape.HostPorts, each.Shape().HostPorts...)
 		group.PodRules.AntiAffinity = append(group.PodRules.AntiAffinity, each.Spec().PodRules.AntiAffinity...)
@@ -228,7 +236,7 @@ func overlapping(n *fleet.NodeState, planned []*fleet.Member) []*fleet.Member {
 	}
 	conflicts := func(port fleet.HostPort) bool { return slices.ContainsFunc(ports, port.Conflicts) }
 	return slices.DeleteFunc(slices.Clone(n.Members), func(m *fleet.Member) bool {
-		sharesWays := slices.ContainsFunc(planned, func(p *fleet.Member) bool { return p.SharesWays(&m.Allocation) })
-		return m.CPUs.Overlap(cpus) == 0 && !sharesWays && !slices.ContainsFunc(m.Devices, contested) && !slices.ContainsFunc(m.Shape().HostPorts, conflicts)
+		contends := slices.ContainsFunc(planned, func(p *fleet.Member) bool { return p.SharesWays(&m.Allocation) || claims.Overlap(n.Node, p, m) })
+		return m.CPUs.Overlap(cpus) == 0 && !contends && !slices.ContainsFunc(m.Devices, contested) && !slices.ContainsFunc(m.Shape().HostPorts, conflicts)
 	})
 }

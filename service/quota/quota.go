@@ -34,11 +34,11 @@ func Charge(r *fleet.Reservation, members []*fleet.Member) fleet.Resources {
 }
 
 // Held sums what members hold. That exceeds what they ask for where they keep
-// CPUs idle, or their shares were sized by device memory.
+// CPUs idle, have claims, or their shares were sized by device memory.
 func Held(members []*fleet.Member) fleet.Resources {
 	sum := Requested(members)
 	for _, m := range members {
-		if m.Shape().NamesHardware() {
+		if m.Shape().NamesHardware() || len(m.Claims) > 0 {
 			sum = sum.Plus(m.Holds().Minus(m.Shape().Peak))
 		}
 	}
@@ -63,7 +63,7 @@ func Requested(members []*fleet.Member) (sum fleet.Resources) {
 // Least returns what a workload asks for at its least size.
 func Least(w *fleet.Workload) (sum fleet.Resources) {
 	for i := range w.Groups {
-		sum = sum.Plus(w.Groups[i].Shape.Peak.Times(w.Groups[i].Least()))
+		sum = sum.Plus(w.Groups[i].Shape.Asks().Times(w.Groups[i].Least()))
 	}
 	return sum
 }
@@ -71,7 +71,7 @@ func Least(w *fleet.Workload) (sum fleet.Resources) {
 // Most returns what a workload asks for at its whole size.
 func Most(w *fleet.Workload) (sum fleet.Resources) {
 	for i := range w.Groups {
-		sum = sum.Plus(w.Groups[i].Shape.Peak.Times(w.Groups[i].Count))
+		sum = sum.Plus(w.Groups[i].Shape.Asks().Times(w.Groups[i].Count))
 	}
 	return sum
 }

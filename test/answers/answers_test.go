@@ -3,6 +3,8 @@
 package answers
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,11 +14,13 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
+	resourceapi "k8s.io/api/resource/v1"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/client"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
+	"github.com/topoplace/topoplace/service/kube/dra/dratest"
 	"github.com/topoplace/topoplace/service/server/servertest"
 )
 
@@ -123,7 +127,23 @@ func (s *site) addNodes(g generator) {
 	zones := `{apiVersion: topology.node.k8s.io/v1alpha2, kind: NodeResourceTopology, metadata: {name: zones},
   attributes: [{name: topologyManagerPolicy, value: single-numa-node}], zones: [` + fmt.Sprintf(zone+", "+zone, 0, 1) + "]}"
 	s.must(s.Import(ctx, &pb.ImportRequest{Manifest: fmt.Sprintf(node, "totals") + fmt.Sprintf(node, "zones") + zones}))
-	s.must(s.SetQuota(ctx, &pb.SetQuotaRequest{Namespace: cappedNamespace, Hard: map[string]string{"cpu": "14", gpu: "4", "ephemeral-storage": "45Gi"}}))
+	var published []*resourceapi.ResourceSlice
+	for _, name := range []string{"direct-0", "kubelet", "totals"} {
+		published = append(published, dratest.Generator{Rand: g.Rand}.Slices(name)...)
+	}
+	classes, errClasses := json.Marshal(dratest.Classes())
+	devices, errDevices := json.Marshal(published)
+	s.must(nil, cmp.Or(errClasses, errDevices))
+	s.must(s.Import(ctx, &pb.ImportRequest{Manifest: string(classes) + string(devices)}))
+	s.must(s.SetQuota(ctx, &pb.SetQuotaRequest{Namespace: cappedNamespace, Hard: map[string]string{"cpu": "14", gpu: "4", dratest.GPUs: "4", "ephemeral-storage": "45Gi"}}))
+}
+
+// sameMember counts the caveats without comparing them, since they can name the reservation, which Place does not know.
+func sameMember(a, b *pb.Member) bool {
+	a, b = proto.CloneOf(a), proto.CloneOf(b)
+	clear(a.GetCaveats())
+	clear(b.GetCaveats())
+	return proto.Equal(a, b)
 }
 
 // compare asks every call about the workload. With keep, one copy of it stays for later workloads to meet.
@@ -152,7 +172,7 @@ func (s *site) compare(keep bool) {
 	switch {
 	case len(granted) != min(tries, slots):
 		s.failf("%d of %d Reserves were granted, but the count is %v", len(granted), tries, count)
-	case fits && !slices.EqualFunc(granted[0].GetMembers(), placed.GetMembers(), func(a, b *pb.Member) bool { return proto.Equal(a, b) }):
+	case fits && !slices.EqualFunc(granted[0].GetMembers(), placed.GetMembers(), sameMember):
 		s.failf("Place gave %v, but Reserve %v", placed.GetMembers(), granted[0].GetMembers())
 	case fits:
 		s.seen.fitting++

@@ -9,6 +9,8 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
+	"github.com/topoplace/topoplace/service/kube/dra"
+	"github.com/topoplace/topoplace/service/kube/dra/dratest"
 )
 
 const (
@@ -86,6 +88,7 @@ func (g generator) group(name string) *pb.Group {
 			group.Spares = sometimes(g, 4, int32(1))
 		}
 	}
+	group.Claims = sometimes(g, 6, []*pb.Claim{g.claim()})
 	requests := g.resources()
 	g.addHardware(group, requests)
 	if g.oneIn(2) {
@@ -104,6 +107,19 @@ func (g generator) group(name string) *pb.Group {
 	}})
 	group.PodRequests = sometimes(g, 6, map[string]string{"cpu": g.pick("2", "8", "10")})
 	return group
+}
+
+func (g generator) claim() *pb.Claim {
+	claim, err := dra.ClaimProto(&dratest.Generator{Rand: g.Rand}.Claim("").Spec)
+	if err != nil {
+		panic(err)
+	}
+	claim.Name, claim.SharedName, claim.UsedBy = "devices", sometimes(g, 4, "ours"), sometimes(g, 2, []string{"main"})
+	if exactly := claim.GetRequests()[0].GetExactly(); exactly != nil {
+		exactly.AdminAccess = g.oneIn(5)
+		exactly.Tolerations = sometimes(g, 3, []*pb.DeviceToleration{{Key: "example.com/ailing", Value: "badly", Effect: "NoSchedule"}})
+	}
+	return claim
 }
 
 func (g generator) resources() map[string]string {

@@ -24,13 +24,15 @@ func Import(a *cli.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "import -f FILE",
 		Short: "Load a Kubernetes cluster's nodes, namespaces and pods",
-		Long: `Load Nodes, Namespaces, bound Pods and NodeResourceTopology objects, as YAML or JSON
-of any size. All of it is read and checked before anything is sent, and only what
-placement needs is sent: no environment variable, command or image.
+		Long: `Load Nodes, Namespaces, bound Pods, NodeResourceTopology objects, DeviceClasses,
+ResourceSlices and ResourceClaims, as YAML or JSON of any size. All of it is read and
+checked before anything is sent, and only what placement needs is sent: no environment
+variable, command, image or driver's configuration.
 
 Importing twice changes nothing. With --source, whatever an earlier import of that
 name had and this one lacks is removed, so give it the whole cluster each time.`,
 		Example: `  kubectl get nodes,namespaces,pods -A -o yaml | topoplace import -f - --source prod
+  kubectl get nodes,pods,deviceclasses,resourceslices,resourceclaims -A -o yaml | topoplace import -f -
   topoplace import -f cluster.json -f topologies.yaml`,
 		Args: cobra.NoArgs,
 	}
@@ -88,7 +90,7 @@ func splitDump(ctx context.Context, a *cli.App, paths []string, progress *output
 }
 
 func sendDump(ctx context.Context, c *client.Client, dump *manifest.Chunks, source string, progress *output.Progress) (*pb.ImportResponse, error) {
-	total := &pb.ImportResponse{Nodes: &pb.ImportCount{}, Namespaces: &pb.ImportCount{}, Pods: &pb.ImportCount{}}
+	total := &pb.ImportResponse{Nodes: &pb.ImportCount{}, Namespaces: &pb.ImportCount{}, Pods: &pb.ImportCount{}, Devices: &pb.ImportCount{}}
 	id, sent := rand.Text(), 0
 	for i, chunk := range dump.List {
 		text, err := chunk.Manifest()
@@ -132,6 +134,7 @@ func addImport(total, part *pb.ImportResponse) {
 	add(total.GetNodes(), part.GetNodes())
 	add(total.GetNamespaces(), part.GetNamespaces())
 	add(total.GetPods(), part.GetPods())
+	add(total.GetDevices(), part.GetDevices())
 	total.Revision = part.GetRevision()
 	for _, warning := range part.GetWarnings() {
 		switch {
@@ -152,5 +155,8 @@ func importTable(total *pb.ImportResponse) *output.Table {
 	row("nodes", total.GetNodes())
 	row("namespaces", total.GetNamespaces())
 	row("pods", total.GetPods())
+	if n := total.GetDevices(); n.GetAdded()+n.GetUpdated()+n.GetUnchanged()+n.GetRemoved() > 0 {
+		row("nodes with DRA devices", n)
+	}
 	return t
 }

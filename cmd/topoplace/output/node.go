@@ -57,6 +57,7 @@ func (p *Printer) PrintNode(n *pb.Node) {
 	p.printSection("Lending", lendingTable(n))
 	p.printSection("Cache ways", cacheTable(n))
 	p.printSection("Devices", nodeDeviceTable(n))
+	p.printSection("DRA devices", publishedDeviceTable(n))
 	p.printSection("Members", nodeMemberTable(n))
 }
 
@@ -110,6 +111,15 @@ func nodeDeviceTable(n *pb.Node) *Table {
 		t.Row(d.GetResource(), d.GetId(), cmp.Or(idList(d.GetNuma()), "unknown"), d.GetPciAddress(), d.GetAttributes()["model"], health, strings.Join(users[key], ", "))
 	}
 	return t.DropEmpty("PCI", "MODEL")
+}
+
+func publishedDeviceTable(n *pb.Node) *Table {
+	users := deviceUsers(n)
+	t := NewTable("DRIVER", "ID", "NUMA", "MODEL", "SAME AS", "FREE", "USED BY")
+	for _, d := range n.GetPublishedDevices() {
+		t.Row(d.GetResource(), d.GetId(), idList(d.GetNuma()), d.GetModel(), d.GetSameAs(), d.GetFree(), strings.Join(users[deviceKey{d.GetResource(), d.GetId()}], ", "))
+	}
+	return t.DropEmpty("NUMA", "MODEL", "SAME AS")
 }
 
 func deviceUsers(n *pb.Node) map[deviceKey][]string {

@@ -24,7 +24,7 @@ const (
 // Loads Kubernetes objects: a whole dump, or one chunk of it.
 type ImportRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Nodes, Namespaces, bound Pods and NodeResourceTopology objects, as YAML or JSON.
+	// Nodes, Namespaces, bound Pods, NodeResourceTopology objects, DeviceClasses, ResourceSlices and ResourceClaims, as YAML or JSON.
 	Manifest string `protobuf:"bytes,1,opt,name=manifest,proto3" json:"manifest,omitempty"`
 	// Names the cluster. When its dump ends, what the dump lacks is removed. Empty removes nothing.
 	Source string `protobuf:"bytes,2,opt,name=source,proto3" json:"source,omitempty"`
@@ -115,7 +115,9 @@ type ImportResponse struct {
 	// Pods.
 	Pods *ImportCount `protobuf:"bytes,4,opt,name=pods,proto3" json:"pods,omitempty"`
 	// What was skipped or not understood.
-	Warnings      []string `protobuf:"bytes,5,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []string `protobuf:"bytes,5,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// Nodes' ResourceSlices, counted once for each node.
+	Devices       *ImportCount `protobuf:"bytes,6,opt,name=devices,proto3" json:"devices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -181,6 +183,13 @@ func (x *ImportResponse) GetPods() *ImportCount {
 func (x *ImportResponse) GetWarnings() []string {
 	if x != nil {
 		return x.Warnings
+	}
+	return nil
+}
+
+func (x *ImportResponse) GetDevices() *ImportCount {
+	if x != nil {
+		return x.Devices
 	}
 	return nil
 }
@@ -268,7 +277,7 @@ const file_topoplace_v1_import_proto_rawDesc = "" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\x17\n" +
 	"\adump_id\x18\x03 \x01(\tR\x06dumpId\x12\x12\n" +
 	"\x04more\x18\x04 \x01(\bR\x04more\x12\x14\n" +
-	"\x05chunk\x18\x05 \x01(\x05R\x05chunk\"\xe3\x01\n" +
+	"\x05chunk\x18\x05 \x01(\x05R\x05chunk\"\x98\x02\n" +
 	"\x0eImportResponse\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12/\n" +
 	"\x05nodes\x18\x02 \x01(\v2\x19.topoplace.v1.ImportCountR\x05nodes\x129\n" +
@@ -276,7 +285,8 @@ const file_topoplace_v1_import_proto_rawDesc = "" +
 	"namespaces\x18\x03 \x01(\v2\x19.topoplace.v1.ImportCountR\n" +
 	"namespaces\x12-\n" +
 	"\x04pods\x18\x04 \x01(\v2\x19.topoplace.v1.ImportCountR\x04pods\x12\x1a\n" +
-	"\bwarnings\x18\x05 \x03(\tR\bwarnings\"u\n" +
+	"\bwarnings\x18\x05 \x03(\tR\bwarnings\x123\n" +
+	"\adevices\x18\x06 \x01(\v2\x19.topoplace.v1.ImportCountR\adevices\"u\n" +
 	"\vImportCount\x12\x14\n" +
 	"\x05added\x18\x01 \x01(\x05R\x05added\x12\x18\n" +
 	"\aupdated\x18\x02 \x01(\x05R\aupdated\x12\x1c\n" +
@@ -305,11 +315,12 @@ var file_topoplace_v1_import_proto_depIdxs = []int32{
 	2, // 0: topoplace.v1.ImportResponse.nodes:type_name -> topoplace.v1.ImportCount
 	2, // 1: topoplace.v1.ImportResponse.namespaces:type_name -> topoplace.v1.ImportCount
 	2, // 2: topoplace.v1.ImportResponse.pods:type_name -> topoplace.v1.ImportCount
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	2, // 3: topoplace.v1.ImportResponse.devices:type_name -> topoplace.v1.ImportCount
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_v1_import_proto_init() }

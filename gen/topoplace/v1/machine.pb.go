@@ -479,8 +479,10 @@ type Device struct {
 	Unhealthy bool `protobuf:"varint,8,opt,name=unhealthy,proto3" json:"unhealthy,omitempty"`
 	// For an SR-IOV function, the PCI address of its physical function.
 	PhysicalFunction string `protobuf:"bytes,9,opt,name=physical_function,json=physicalFunction,proto3" json:"physical_function,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// No device plugin of the kubelet offers it, so only a DRA claim can get it.
+	Unadvertised  bool `protobuf:"varint,10,opt,name=unadvertised,proto3" json:"unadvertised,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Device) Reset() {
@@ -574,6 +576,13 @@ func (x *Device) GetPhysicalFunction() string {
 		return x.PhysicalFunction
 	}
 	return ""
+}
+
+func (x *Device) GetUnadvertised() bool {
+	if x != nil {
+		return x.Unadvertised
+	}
+	return false
 }
 
 // Names a device on a machine.
@@ -765,7 +774,7 @@ const file_topoplace_v1_machine_proto_rawDesc = "" +
 	"\x0eDistancesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01B\x05\n" +
-	"\x03_id\"\xe8\x02\n" +
+	"\x03_id\"\x8c\x03\n" +
 	"\x06Device\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
@@ -778,7 +787,9 @@ const file_topoplace_v1_machine_proto_rawDesc = "" +
 	"attributes\x18\a \x03(\v2$.topoplace.v1.Device.AttributesEntryR\n" +
 	"attributes\x12\x1c\n" +
 	"\tunhealthy\x18\b \x01(\bR\tunhealthy\x12+\n" +
-	"\x11physical_function\x18\t \x01(\tR\x10physicalFunction\x1a=\n" +
+	"\x11physical_function\x18\t \x01(\tR\x10physicalFunction\x12\"\n" +
+	"\funadvertised\x18\n" +
+	" \x01(\bR\funadvertised\x1a=\n" +
 	"\x0fAttributesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"7\n" +

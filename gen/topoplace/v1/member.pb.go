@@ -57,7 +57,9 @@ type Member struct {
 	// The cache ways that the member holds.
 	CacheWays []*CacheGrant `protobuf:"bytes,20,rep,name=cache_ways,json=cacheWays,proto3" json:"cache_ways,omitempty"`
 	// Set on a spare, which only keeps a place for a repair. Its index counts the group's spares.
-	Spare         bool `protobuf:"varint,18,opt,name=spare,proto3" json:"spare,omitempty"`
+	Spare bool `protobuf:"varint,18,opt,name=spare,proto3" json:"spare,omitempty"`
+	// What its claims were given. The containers that use those devices list them too.
+	Claims        []*ClaimAllocation `protobuf:"bytes,21,rep,name=claims,proto3" json:"claims,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -202,6 +204,13 @@ func (x *Member) GetSpare() bool {
 		return x.Spare
 	}
 	return false
+}
+
+func (x *Member) GetClaims() []*ClaimAllocation {
+	if x != nil {
+		return x.Claims
+	}
+	return nil
 }
 
 // Consecutive ways of one L3 cache.
@@ -729,7 +738,7 @@ var File_topoplace_v1_member_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_member_proto_rawDesc = "" +
 	"\n" +
-	"\x19topoplace/v1/member.proto\x12\ftopoplace.v1\"\xa2\x04\n" +
+	"\x19topoplace/v1/member.proto\x12\ftopoplace.v1\x1a\x18topoplace/v1/claim.proto\"\xd9\x04\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12A\n" +
 	"\n" +
@@ -750,7 +759,8 @@ const file_topoplace_v1_member_proto_rawDesc = "" +
 	"\x03pod\x18\x0e \x01(\v2\x14.topoplace.v1.PodRefR\x03pod\x127\n" +
 	"\n" +
 	"cache_ways\x18\x14 \x03(\v2\x18.topoplace.v1.CacheGrantR\tcacheWays\x12\x14\n" +
-	"\x05spare\x18\x12 \x01(\bR\x05spareB\b\n" +
+	"\x05spare\x18\x12 \x01(\bR\x05spare\x125\n" +
+	"\x06claims\x18\x15 \x03(\v2\x1d.topoplace.v1.ClaimAllocationR\x06claimsB\b\n" +
 	"\x06_index\"<\n" +
 	"\n" +
 	"CacheGrant\x12\x13\n" +
@@ -823,6 +833,7 @@ var file_topoplace_v1_member_proto_goTypes = []any{
 	(*Assignment)(nil),          // 7: topoplace.v1.Assignment
 	(*MemberRef)(nil),           // 8: topoplace.v1.MemberRef
 	nil,                         // 9: topoplace.v1.NUMAUse.ResourcesEntry
+	(*ClaimAllocation)(nil),     // 10: topoplace.v1.ClaimAllocation
 }
 var file_topoplace_v1_member_proto_depIdxs = []int32{
 	3,  // 0: topoplace.v1.Member.containers:type_name -> topoplace.v1.ContainerAllocation
@@ -830,16 +841,17 @@ var file_topoplace_v1_member_proto_depIdxs = []int32{
 	6,  // 2: topoplace.v1.Member.pairs:type_name -> topoplace.v1.DevicePair
 	2,  // 3: topoplace.v1.Member.pod:type_name -> topoplace.v1.PodRef
 	1,  // 4: topoplace.v1.Member.cache_ways:type_name -> topoplace.v1.CacheGrant
-	4,  // 5: topoplace.v1.ContainerAllocation.devices:type_name -> topoplace.v1.DeviceGrant
-	9,  // 6: topoplace.v1.NUMAUse.resources:type_name -> topoplace.v1.NUMAUse.ResourcesEntry
-	4,  // 7: topoplace.v1.DevicePair.device:type_name -> topoplace.v1.DeviceGrant
-	4,  // 8: topoplace.v1.DevicePair.with:type_name -> topoplace.v1.DeviceGrant
-	4,  // 9: topoplace.v1.Assignment.devices:type_name -> topoplace.v1.DeviceGrant
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	10, // 5: topoplace.v1.Member.claims:type_name -> topoplace.v1.ClaimAllocation
+	4,  // 6: topoplace.v1.ContainerAllocation.devices:type_name -> topoplace.v1.DeviceGrant
+	9,  // 7: topoplace.v1.NUMAUse.resources:type_name -> topoplace.v1.NUMAUse.ResourcesEntry
+	4,  // 8: topoplace.v1.DevicePair.device:type_name -> topoplace.v1.DeviceGrant
+	4,  // 9: topoplace.v1.DevicePair.with:type_name -> topoplace.v1.DeviceGrant
+	4,  // 10: topoplace.v1.Assignment.devices:type_name -> topoplace.v1.DeviceGrant
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_v1_member_proto_init() }
@@ -847,6 +859,7 @@ func file_topoplace_v1_member_proto_init() {
 	if File_topoplace_v1_member_proto != nil {
 		return
 	}
+	file_topoplace_v1_claim_proto_init()
 	file_topoplace_v1_member_proto_msgTypes[0].OneofWrappers = []any{}
 	file_topoplace_v1_member_proto_msgTypes[1].OneofWrappers = []any{}
 	file_topoplace_v1_member_proto_msgTypes[5].OneofWrappers = []any{}

@@ -83,9 +83,11 @@ type Node struct {
 	// Why an operator has cordoned the node.
 	CordonReason string `protobuf:"bytes,28,opt,name=cordon_reason,json=cordonReason,proto3" json:"cordon_reason,omitempty"`
 	// Set from when a drain is ordered until the node is uncordoned.
-	Drain         *Drain `protobuf:"bytes,29,opt,name=drain,proto3" json:"drain,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Drain *Drain `protobuf:"bytes,29,opt,name=drain,proto3" json:"drain,omitempty"`
+	// The devices that ResourceSlices publish on it. Lists leave them out, as they do the machine.
+	PublishedDevices []*PublishedDevice `protobuf:"bytes,33,rep,name=published_devices,json=publishedDevices,proto3" json:"published_devices,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
@@ -317,6 +319,13 @@ func (x *Node) GetCordonReason() string {
 func (x *Node) GetDrain() *Drain {
 	if x != nil {
 		return x.Drain
+	}
+	return nil
+}
+
+func (x *Node) GetPublishedDevices() []*PublishedDevice {
+	if x != nil {
+		return x.PublishedDevices
 	}
 	return nil
 }
@@ -2443,7 +2452,7 @@ var File_topoplace_v1_node_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x17topoplace/v1/node.proto\x12\ftopoplace.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atopoplace/v1/kubelet.proto\x1a\x1atopoplace/v1/machine.proto\x1a\x19topoplace/v1/member.proto\x1a\x17topoplace/v1/plan.proto\x1a\x18topoplace/v1/rules.proto\"\xad\v\n" +
+	"\x17topoplace/v1/node.proto\x12\ftopoplace.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18topoplace/v1/claim.proto\x1a\x1atopoplace/v1/kubelet.proto\x1a\x1atopoplace/v1/machine.proto\x1a\x19topoplace/v1/member.proto\x1a\x17topoplace/v1/plan.proto\x1a\x18topoplace/v1/rules.proto\"\xf9\v\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x12\n" +
@@ -2474,7 +2483,8 @@ const file_topoplace_v1_node_proto_rawDesc = "" +
 	"\x06caches\x18\x1f \x03(\v2\x19.topoplace.v1.CacheStatusR\x06caches\x12B\n" +
 	"\x1dreclaimable_bandwidth_percent\x18  \x01(\x05R\x1breclaimableBandwidthPercent\x12#\n" +
 	"\rcordon_reason\x18\x1c \x01(\tR\fcordonReason\x12)\n" +
-	"\x05drain\x18\x1d \x01(\v2\x13.topoplace.v1.DrainR\x05drain\x1a9\n" +
+	"\x05drain\x18\x1d \x01(\v2\x13.topoplace.v1.DrainR\x05drain\x12J\n" +
+	"\x11published_devices\x18! \x03(\v2\x1d.topoplace.v1.PublishedDeviceR\x10publishedDevices\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
@@ -2746,11 +2756,12 @@ var file_topoplace_v1_node_proto_goTypes = []any{
 	(*KubeletSettings)(nil),             // 44: topoplace.v1.KubeletSettings
 	(*durationpb.Duration)(nil),         // 45: google.protobuf.Duration
 	(*DeviceRef)(nil),                   // 46: topoplace.v1.DeviceRef
-	(*timestamppb.Timestamp)(nil),       // 47: google.protobuf.Timestamp
-	(*Member)(nil),                      // 48: topoplace.v1.Member
-	(*MemoryGroup)(nil),                 // 49: topoplace.v1.MemoryGroup
-	(*PinnedPod)(nil),                   // 50: topoplace.v1.PinnedPod
-	(*ContainerAllocation)(nil),         // 51: topoplace.v1.ContainerAllocation
+	(*PublishedDevice)(nil),             // 47: topoplace.v1.PublishedDevice
+	(*timestamppb.Timestamp)(nil),       // 48: google.protobuf.Timestamp
+	(*Member)(nil),                      // 49: topoplace.v1.Member
+	(*MemoryGroup)(nil),                 // 50: topoplace.v1.MemoryGroup
+	(*PinnedPod)(nil),                   // 51: topoplace.v1.PinnedPod
+	(*ContainerAllocation)(nil),         // 52: topoplace.v1.ContainerAllocation
 }
 var file_topoplace_v1_node_proto_depIdxs = []int32{
 	30, // 0: topoplace.v1.Node.labels:type_name -> topoplace.v1.Node.LabelsEntry
@@ -2768,47 +2779,48 @@ var file_topoplace_v1_node_proto_depIdxs = []int32{
 	1,  // 12: topoplace.v1.Node.lending:type_name -> topoplace.v1.Lending
 	2,  // 13: topoplace.v1.Node.caches:type_name -> topoplace.v1.CacheStatus
 	3,  // 14: topoplace.v1.Node.drain:type_name -> topoplace.v1.Drain
-	33, // 15: topoplace.v1.Lending.reserved:type_name -> topoplace.v1.Lending.ReservedEntry
-	34, // 16: topoplace.v1.Lending.used:type_name -> topoplace.v1.Lending.UsedEntry
-	35, // 17: topoplace.v1.Lending.lendable:type_name -> topoplace.v1.Lending.LendableEntry
-	36, // 18: topoplace.v1.Lending.lent:type_name -> topoplace.v1.Lending.LentEntry
-	1,  // 19: topoplace.v1.Lending.sockets:type_name -> topoplace.v1.Lending
-	47, // 20: topoplace.v1.Drain.start_time:type_name -> google.protobuf.Timestamp
-	37, // 21: topoplace.v1.NUMAStatus.allocatable:type_name -> topoplace.v1.NUMAStatus.AllocatableEntry
-	38, // 22: topoplace.v1.NUMAStatus.free:type_name -> topoplace.v1.NUMAStatus.FreeEntry
-	48, // 23: topoplace.v1.NodeMember.member:type_name -> topoplace.v1.Member
-	46, // 24: topoplace.v1.ForeignUse.device:type_name -> topoplace.v1.DeviceRef
-	39, // 25: topoplace.v1.ReportNodeRequest.labels:type_name -> topoplace.v1.ReportNodeRequest.LabelsEntry
-	42, // 26: topoplace.v1.ReportNodeRequest.taints:type_name -> topoplace.v1.Taint
-	43, // 27: topoplace.v1.ReportNodeRequest.machine:type_name -> topoplace.v1.Machine
-	44, // 28: topoplace.v1.ReportNodeRequest.kubelet:type_name -> topoplace.v1.KubeletSettings
-	4,  // 29: topoplace.v1.ReportNodeRequest.system_reserve:type_name -> topoplace.v1.SystemReserve
-	45, // 30: topoplace.v1.ReportNodeRequest.report_interval:type_name -> google.protobuf.Duration
-	11, // 31: topoplace.v1.HeartbeatRequest.use:type_name -> topoplace.v1.MeasuredUse
-	45, // 32: topoplace.v1.MeasuredUse.window:type_name -> google.protobuf.Duration
-	12, // 33: topoplace.v1.MeasuredUse.numa:type_name -> topoplace.v1.NUMALoad
-	40, // 34: topoplace.v1.HeartbeatResponse.lendable:type_name -> topoplace.v1.HeartbeatResponse.LendableEntry
-	15, // 35: topoplace.v1.ReportAllocationsRequest.pods:type_name -> topoplace.v1.ObservedPod
-	49, // 36: topoplace.v1.ReportAllocationsRequest.memory_groups:type_name -> topoplace.v1.MemoryGroup
-	7,  // 37: topoplace.v1.ReportAllocationsRequest.foreign_uses:type_name -> topoplace.v1.ForeignUse
-	50, // 38: topoplace.v1.ReportAllocationsRequest.pinned_pods:type_name -> topoplace.v1.PinnedPod
-	51, // 39: topoplace.v1.ObservedPod.containers:type_name -> topoplace.v1.ContainerAllocation
-	41, // 40: topoplace.v1.UpdateNodeRequest.set_labels:type_name -> topoplace.v1.UpdateNodeRequest.SetLabelsEntry
-	42, // 41: topoplace.v1.UpdateNodeRequest.set_taints:type_name -> topoplace.v1.Taint
-	42, // 42: topoplace.v1.UpdateNodeRequest.remove_taints:type_name -> topoplace.v1.Taint
-	46, // 43: topoplace.v1.UpdateNodeRequest.set_unhealthy:type_name -> topoplace.v1.DeviceRef
-	46, // 44: topoplace.v1.UpdateNodeRequest.remove_unhealthy:type_name -> topoplace.v1.DeviceRef
-	47, // 45: topoplace.v1.DrainNodeRequest.start_time:type_name -> google.protobuf.Timestamp
-	0,  // 46: topoplace.v1.ListNodesResponse.nodes:type_name -> topoplace.v1.Node
-	26, // 47: topoplace.v1.ListNodeVersionsResponse.versions:type_name -> topoplace.v1.NodeVersion
-	47, // 48: topoplace.v1.NodeVersion.time:type_name -> google.protobuf.Timestamp
-	27, // 49: topoplace.v1.NodeVersion.changes:type_name -> topoplace.v1.NodeChange
-	27, // 50: topoplace.v1.CompareNodeVersionsResponse.changes:type_name -> topoplace.v1.NodeChange
-	51, // [51:51] is the sub-list for method output_type
-	51, // [51:51] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	47, // 15: topoplace.v1.Node.published_devices:type_name -> topoplace.v1.PublishedDevice
+	33, // 16: topoplace.v1.Lending.reserved:type_name -> topoplace.v1.Lending.ReservedEntry
+	34, // 17: topoplace.v1.Lending.used:type_name -> topoplace.v1.Lending.UsedEntry
+	35, // 18: topoplace.v1.Lending.lendable:type_name -> topoplace.v1.Lending.LendableEntry
+	36, // 19: topoplace.v1.Lending.lent:type_name -> topoplace.v1.Lending.LentEntry
+	1,  // 20: topoplace.v1.Lending.sockets:type_name -> topoplace.v1.Lending
+	48, // 21: topoplace.v1.Drain.start_time:type_name -> google.protobuf.Timestamp
+	37, // 22: topoplace.v1.NUMAStatus.allocatable:type_name -> topoplace.v1.NUMAStatus.AllocatableEntry
+	38, // 23: topoplace.v1.NUMAStatus.free:type_name -> topoplace.v1.NUMAStatus.FreeEntry
+	49, // 24: topoplace.v1.NodeMember.member:type_name -> topoplace.v1.Member
+	46, // 25: topoplace.v1.ForeignUse.device:type_name -> topoplace.v1.DeviceRef
+	39, // 26: topoplace.v1.ReportNodeRequest.labels:type_name -> topoplace.v1.ReportNodeRequest.LabelsEntry
+	42, // 27: topoplace.v1.ReportNodeRequest.taints:type_name -> topoplace.v1.Taint
+	43, // 28: topoplace.v1.ReportNodeRequest.machine:type_name -> topoplace.v1.Machine
+	44, // 29: topoplace.v1.ReportNodeRequest.kubelet:type_name -> topoplace.v1.KubeletSettings
+	4,  // 30: topoplace.v1.ReportNodeRequest.system_reserve:type_name -> topoplace.v1.SystemReserve
+	45, // 31: topoplace.v1.ReportNodeRequest.report_interval:type_name -> google.protobuf.Duration
+	11, // 32: topoplace.v1.HeartbeatRequest.use:type_name -> topoplace.v1.MeasuredUse
+	45, // 33: topoplace.v1.MeasuredUse.window:type_name -> google.protobuf.Duration
+	12, // 34: topoplace.v1.MeasuredUse.numa:type_name -> topoplace.v1.NUMALoad
+	40, // 35: topoplace.v1.HeartbeatResponse.lendable:type_name -> topoplace.v1.HeartbeatResponse.LendableEntry
+	15, // 36: topoplace.v1.ReportAllocationsRequest.pods:type_name -> topoplace.v1.ObservedPod
+	50, // 37: topoplace.v1.ReportAllocationsRequest.memory_groups:type_name -> topoplace.v1.MemoryGroup
+	7,  // 38: topoplace.v1.ReportAllocationsRequest.foreign_uses:type_name -> topoplace.v1.ForeignUse
+	51, // 39: topoplace.v1.ReportAllocationsRequest.pinned_pods:type_name -> topoplace.v1.PinnedPod
+	52, // 40: topoplace.v1.ObservedPod.containers:type_name -> topoplace.v1.ContainerAllocation
+	41, // 41: topoplace.v1.UpdateNodeRequest.set_labels:type_name -> topoplace.v1.UpdateNodeRequest.SetLabelsEntry
+	42, // 42: topoplace.v1.UpdateNodeRequest.set_taints:type_name -> topoplace.v1.Taint
+	42, // 43: topoplace.v1.UpdateNodeRequest.remove_taints:type_name -> topoplace.v1.Taint
+	46, // 44: topoplace.v1.UpdateNodeRequest.set_unhealthy:type_name -> topoplace.v1.DeviceRef
+	46, // 45: topoplace.v1.UpdateNodeRequest.remove_unhealthy:type_name -> topoplace.v1.DeviceRef
+	48, // 46: topoplace.v1.DrainNodeRequest.start_time:type_name -> google.protobuf.Timestamp
+	0,  // 47: topoplace.v1.ListNodesResponse.nodes:type_name -> topoplace.v1.Node
+	26, // 48: topoplace.v1.ListNodeVersionsResponse.versions:type_name -> topoplace.v1.NodeVersion
+	48, // 49: topoplace.v1.NodeVersion.time:type_name -> google.protobuf.Timestamp
+	27, // 50: topoplace.v1.NodeVersion.changes:type_name -> topoplace.v1.NodeChange
+	27, // 51: topoplace.v1.CompareNodeVersionsResponse.changes:type_name -> topoplace.v1.NodeChange
+	52, // [52:52] is the sub-list for method output_type
+	52, // [52:52] is the sub-list for method input_type
+	52, // [52:52] is the sub-list for extension type_name
+	52, // [52:52] is the sub-list for extension extendee
+	0,  // [0:52] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_v1_node_proto_init() }
@@ -2816,6 +2828,7 @@ func file_topoplace_v1_node_proto_init() {
 	if File_topoplace_v1_node_proto != nil {
 		return
 	}
+	file_topoplace_v1_claim_proto_init()
 	file_topoplace_v1_kubelet_proto_init()
 	file_topoplace_v1_machine_proto_init()
 	file_topoplace_v1_member_proto_init()

@@ -183,7 +183,9 @@ type Group struct {
 	// Keeps to nodes of the Kubernetes cluster that the server follows, and with exclusive CPUs or devices to those that have an agent.
 	InCluster bool `protobuf:"varint,32,opt,name=in_cluster,json=inCluster,proto3" json:"in_cluster,omitempty"`
 	// Places to hold beyond count, in the group's domain, which a repair uses first. With slices, each slice has so many in its own.
-	Spares        int32 `protobuf:"varint,28,opt,name=spares,proto3" json:"spares,omitempty"`
+	Spares int32 `protobuf:"varint,28,opt,name=spares,proto3" json:"spares,omitempty"`
+	// Devices that a cluster publishes through dynamic resource allocation (DRA).
+	Claims        []*Claim `protobuf:"bytes,33,rep,name=claims,proto3" json:"claims,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -419,6 +421,13 @@ func (x *Group) GetSpares() int32 {
 		return x.Spares
 	}
 	return 0
+}
+
+func (x *Group) GetClaims() []*Claim {
+	if x != nil {
+		return x.Claims
+	}
+	return nil
 }
 
 // One container.
@@ -882,7 +891,7 @@ var File_topoplace_v1_workload_proto protoreflect.FileDescriptor
 
 const file_topoplace_v1_workload_proto_rawDesc = "" +
 	"\n" +
-	"\x1btopoplace/v1/workload.proto\x12\ftopoplace.v1\x1a\x18topoplace/v1/rules.proto\"\x8a\x02\n" +
+	"\x1btopoplace/v1/workload.proto\x12\ftopoplace.v1\x1a\x18topoplace/v1/claim.proto\x1a\x18topoplace/v1/rules.proto\"\x8a\x02\n" +
 	"\bWorkload\x12+\n" +
 	"\x06groups\x18\x01 \x03(\v2\x13.topoplace.v1.GroupR\x06groups\x12,\n" +
 	"\x06within\x18\x02 \x03(\v2\x14.topoplace.v1.WithinR\x06within\x12\x1a\n" +
@@ -890,7 +899,7 @@ const file_topoplace_v1_workload_proto_rawDesc = "" +
 	"\bpriority\x18\x04 \x01(\x05R\bpriority\x12\x1c\n" +
 	"\tunmovable\x18\x05 \x01(\bR\tunmovable\x12+\n" +
 	"\x11preemption_policy\x18\x06 \x01(\tR\x10preemptionPolicy\x12 \n" +
-	"\vreclaimable\x18\a \x01(\bR\vreclaimable\"\x91\x0e\n" +
+	"\vreclaimable\x18\a \x01(\bR\vreclaimable\"\xbe\x0e\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
 	"\x05count\x18\x02 \x01(\x05H\x00R\x05count\x88\x01\x01\x12 \n" +
@@ -929,7 +938,8 @@ const file_topoplace_v1_workload_proto_rawDesc = "" +
 	"cache_ways\x18\x1e \x01(\x05R\tcacheWays\x12\x1d\n" +
 	"\n" +
 	"in_cluster\x18  \x01(\bR\tinCluster\x12\x16\n" +
-	"\x06spares\x18\x1c \x01(\x05R\x06spares\x1a<\n" +
+	"\x06spares\x18\x1c \x01(\x05R\x06spares\x12+\n" +
+	"\x06claims\x18! \x03(\v2\x13.topoplace.v1.ClaimR\x06claims\x1a<\n" +
 	"\x0eResourcesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
@@ -1025,7 +1035,8 @@ var file_topoplace_v1_workload_proto_goTypes = []any{
 	(*Affinity)(nil),                 // 18: topoplace.v1.Affinity
 	(*Toleration)(nil),               // 19: topoplace.v1.Toleration
 	(*TopologySpreadConstraint)(nil), // 20: topoplace.v1.TopologySpreadConstraint
-	(*Requirement)(nil),              // 21: topoplace.v1.Requirement
+	(*Claim)(nil),                    // 21: topoplace.v1.Claim
+	(*Requirement)(nil),              // 22: topoplace.v1.Requirement
 }
 var file_topoplace_v1_workload_proto_depIdxs = []int32{
 	1,  // 0: topoplace.v1.Workload.groups:type_name -> topoplace.v1.Group
@@ -1045,17 +1056,18 @@ var file_topoplace_v1_workload_proto_depIdxs = []int32{
 	7,  // 14: topoplace.v1.Group.within:type_name -> topoplace.v1.Within
 	8,  // 15: topoplace.v1.Group.slices:type_name -> topoplace.v1.Slices
 	14, // 16: topoplace.v1.Group.device_memory:type_name -> topoplace.v1.Group.DeviceMemoryEntry
-	3,  // 17: topoplace.v1.Container.resources:type_name -> topoplace.v1.ResourceRequirements
-	4,  // 18: topoplace.v1.Container.ports:type_name -> topoplace.v1.ContainerPort
-	15, // 19: topoplace.v1.ResourceRequirements.requests:type_name -> topoplace.v1.ResourceRequirements.RequestsEntry
-	16, // 20: topoplace.v1.ResourceRequirements.limits:type_name -> topoplace.v1.ResourceRequirements.LimitsEntry
-	17, // 21: topoplace.v1.DeviceSelector.match_attributes:type_name -> topoplace.v1.DeviceSelector.MatchAttributesEntry
-	21, // 22: topoplace.v1.DeviceSelector.match_expressions:type_name -> topoplace.v1.Requirement
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	21, // 17: topoplace.v1.Group.claims:type_name -> topoplace.v1.Claim
+	3,  // 18: topoplace.v1.Container.resources:type_name -> topoplace.v1.ResourceRequirements
+	4,  // 19: topoplace.v1.Container.ports:type_name -> topoplace.v1.ContainerPort
+	15, // 20: topoplace.v1.ResourceRequirements.requests:type_name -> topoplace.v1.ResourceRequirements.RequestsEntry
+	16, // 21: topoplace.v1.ResourceRequirements.limits:type_name -> topoplace.v1.ResourceRequirements.LimitsEntry
+	17, // 22: topoplace.v1.DeviceSelector.match_attributes:type_name -> topoplace.v1.DeviceSelector.MatchAttributesEntry
+	22, // 23: topoplace.v1.DeviceSelector.match_expressions:type_name -> topoplace.v1.Requirement
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_v1_workload_proto_init() }
@@ -1063,6 +1075,7 @@ func file_topoplace_v1_workload_proto_init() {
 	if File_topoplace_v1_workload_proto != nil {
 		return
 	}
+	file_topoplace_v1_claim_proto_init()
 	file_topoplace_v1_rules_proto_init()
 	file_topoplace_v1_workload_proto_msgTypes[1].OneofWrappers = []any{}
 	type x struct{}

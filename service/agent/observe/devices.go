@@ -60,6 +60,8 @@ func withUnhealthy(healthy, earlier []fleet.Device, registered map[string][]stri
 // on its PCI bus. Names and locality are the plugins' alone, since the kubelet
 // knows nothing else. Where an id is a discovered device's UUID or PCI address,
 // the device keeps its place in the PCI tree, its attributes and its links.
+//
+// The devices of a resource that no plugin serves stay, as unadvertised, because a DRA driver may publish them.
 func Advertised(machine fleet.Hardware, devices []fleet.Device) fleet.Hardware {
 	discovered := map[string]fleet.Device{}
 	for _, device := range machine.Devices {
@@ -69,6 +71,7 @@ func Advertised(machine fleet.Hardware, devices []fleet.Device) fleet.Hardware {
 	delete(discovered, "")
 
 	renamed := map[fleet.DeviceRef]fleet.DeviceRef{}
+	onBus := machine.Devices
 	machine.Devices = nil
 	for _, device := range devices {
 		id, _, replica := strings.Cut(device.ID, replicaMark)
@@ -82,6 +85,14 @@ func Advertised(machine fleet.Hardware, devices []fleet.Device) fleet.Hardware {
 			return !slices.ContainsFunc(machine.NUMANodes, func(n fleet.NUMANode) bool { return n.ID == numa })
 		})
 		machine.Devices = append(machine.Devices, merged)
+	}
+	for _, device := range onBus {
+		if !slices.ContainsFunc(machine.Devices, func(d fleet.Device) bool {
+			return !d.Unadvertised && (d.Resource == device.Resource || d.PCIAddress != "" && d.PCIAddress == device.PCIAddress)
+		}) {
+			device.Unadvertised, renamed[device.DeviceRef] = true, device.DeviceRef
+			machine.Devices = append(machine.Devices, device)
+		}
 	}
 	machine.Links = relink(machine.Links, renamed)
 	return machine

@@ -58,7 +58,7 @@ func checkCacheWays(g *pb.Group) error {
 	switch ways := g.GetCacheWays(); {
 	case ways < 0 || ways > fleet.MaxCacheWays:
 		return fleet.Invalid("cacheWays", "%d is outside 0 to %d", ways, fleet.MaxCacheWays)
-	case ways > 0 && shapeOf(g, false).ExclusiveCPUs == 0:
+	case ways > 0 && shapeOf("", g, false).ExclusiveCPUs == 0:
 		return fleet.Invalid("cacheWays", "needs CPUs of its own, which decide the cache; set requests equal to limits and ask for whole CPUs")
 	}
 	return nil

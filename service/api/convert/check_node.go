@@ -2,6 +2,7 @@ package convert
 
 import (
 	"cmp"
+	"strings"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/fit/kubelet"
@@ -98,6 +99,10 @@ func checkDevice(d *pb.Device) error {
 func checkDeviceRef(r fleet.DeviceRef) error {
 	if r.ID == "" {
 		return fleet.Invalid("id", "is required")
+	}
+	// A published device has its DRA driver as its resource, and POOL/DEVICE as its id.
+	if strings.Contains(r.ID, "/") && isDriver(r.Resource) {
+		return Text("id", r.ID)
 	}
 	return cmp.Or(checkDeviceResource("resource", r.Resource), Text("id", r.ID))
 }

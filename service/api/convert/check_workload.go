@@ -103,6 +103,7 @@ func normalizeShape(g *pb.Group) error {
 		checkNotes("unmodelled", g.GetUnmodelled()),
 		normalizeHardware(g),
 		normalizeContainers(g),
+		normalizeClaims(g),
 	)
 	if err != nil {
 		return err
@@ -158,7 +159,7 @@ func normalizeContainers(g *pb.Group) error {
 		g.Containers = []*pb.Container{{}} // The shorthand asked only for zeros.
 	}
 	apps, inits := g.GetContainers(), g.GetInitContainers()
-	if len(apps) == 0 && len(g.GetDeviceMemory()) > 0 {
+	if len(apps) == 0 && len(g.GetDeviceMemory())+len(g.GetClaims()) > 0 {
 		apps = []*pb.Container{{}}
 		g.Containers = apps
 	}
@@ -272,7 +273,7 @@ func checkDevicesAreRequested(g *pb.Group) error {
 	if len(g.GetDeviceSelectors())+len(g.GetDevicePairings())+len(g.GetLinkedDevices()) == 0 {
 		return nil
 	}
-	peak := shapeOf(g, false).Peak
+	peak := shapeOf("", g, false).Peak
 	requested := func(field, resource string) error {
 		if peak.Get(resource) == 0 {
 			return fleet.Invalid(field, "the member asks for no %s", resource)

@@ -10,7 +10,7 @@ import (
 
 // checkReclaimable refuses what a normalized group cannot have while it borrows.
 func checkReclaimable(g *pb.Group) error {
-	s := shapeOf(g, true)
+	s := shapeOf("", g, true)
 	for _, amount := range s.Peak {
 		reserved := !fleet.IsExtended(amount.Resource) && !fleet.IsHugepages(amount.Resource) && amount.Value == s.Overhead.Get(amount.Resource)
 		if !fleet.IsReclaimable(amount.Resource) && !reserved {
@@ -19,7 +19,7 @@ func checkReclaimable(g *pb.Group) error {
 	}
 	switch {
 	case s.NamesHardware():
-		return fleet.Invalid("", "is reclaimable and shares its CPUs, so it cannot have wholeCores, wholeL3, cpuKind, memoryKind or cacheWays")
+		return fleet.Invalid("", "is reclaimable and shares its CPUs, so it cannot have wholeCores, wholeL3, cpuKind, memoryKind, cacheWays or claims")
 	case s.Alignment.Strict() && s.Alignment != fleet.AlignSingleNUMANode:
 		return fleet.Invalid("alignment", "reclaimable work runs anywhere on its node, or has single-numa-node")
 	case len(g.GetAffinity().GetPodAntiAffinity().GetRequiredDuringSchedulingIgnoredDuringExecution()) > 0:

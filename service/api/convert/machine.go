@@ -64,7 +64,7 @@ func deviceOf(d *pb.Device) fleet.Device {
 		DeviceRef: fleet.DeviceRef{Resource: d.GetResource(), ID: d.GetId()},
 		Kind:      fleet.DeviceKind(d.GetKind()), NUMA: idSet(d.GetNuma()),
 		PCIAddress: d.GetPciAddress(), PCIPath: d.GetPciPath(), PhysicalFunction: d.GetPhysicalFunction(),
-		Attributes: d.GetAttributes(), Unhealthy: d.GetUnhealthy(),
+		Attributes: d.GetAttributes(), Unhealthy: d.GetUnhealthy(), Unadvertised: d.GetUnadvertised(),
 	}
 }
 
@@ -99,7 +99,7 @@ func MachineProto(h *fleet.Hardware) *pb.Machine {
 		Devices: Map(h.Devices, func(d fleet.Device) *pb.Device {
 			return &pb.Device{
 				Resource: d.Resource, Id: d.ID, Kind: string(d.Kind), Numa: int32s(d.NUMA), PciAddress: d.PCIAddress,
-				PciPath: d.PCIPath, PhysicalFunction: d.PhysicalFunction, Attributes: d.Attributes, Unhealthy: d.Unhealthy,
+				PciPath: d.PCIPath, PhysicalFunction: d.PhysicalFunction, Attributes: d.Attributes, Unhealthy: d.Unhealthy, Unadvertised: d.Unadvertised,
 			}
 		}),
 		Links: Map(h.Links, func(l fleet.Link) *pb.DeviceLink {

@@ -12,7 +12,7 @@ import (
 func MemberProto(m *fleet.Member, visible func(namespace string) bool) *pb.Member {
 	return &pb.Member{
 		Node: m.Node, Group: m.Spec().Name, Index: new(int32(m.Rank())), Spare: m.Spare(), Pod: podProto(m.Pod),
-		Containers: ContainersProto(m.Containers), Cpus: m.CPUs.String(),
+		Containers: ContainersProto(m.ContainersWithClaims()), Claims: Map(m.Claims, claimProto), Cpus: m.CPUs.String(),
 		Alignment: string(m.Reached), Numa: int32s(m.NUMA), CacheWays: Map(m.CacheWays, cacheGrantProto),
 		Booked: Map(m.Booked, func(use fleet.NUMAUse) *pb.NUMAUse {
 			return &pb.NUMAUse{Numa: new(int32(use.NUMA)), Resources: ResourcesProto(use.Resources)}

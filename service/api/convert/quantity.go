@@ -142,7 +142,7 @@ func pageSize(text string) (int64, error) {
 
 // checkResourceName catches "cpus" and "gpu", which would otherwise be devices that no node has.
 func checkResourceName(name string) error {
-	if fleet.IsExtended(name) && !strings.Contains(name, "/") {
+	if fleet.IsExtended(name) && !strings.Contains(name, "/") && !isDriver(name) {
 		return fleet.Invalid("", "is not cpu, memory, ephemeral-storage, hugepages-SIZE or a name with a domain, such as nvidia.com/gpu")
 	}
 	// A ResourceQuota spells it so, and a cap of that name would cap nothing.

@@ -6,6 +6,7 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/kube/dra"
 )
 
 const (
@@ -16,13 +17,14 @@ const (
 )
 
 // shapeOf builds what a member of a normalized group needs from its node.
-func shapeOf(g *pb.Group, reclaimable bool) *fleet.Shape {
+func shapeOf(namespace string, g *pb.Group, reclaimable bool) *fleet.Shape {
 	spec := fleet.ShapeSpec{
 		Alignment: fleet.Alignment(g.GetAlignment()), WholeCores: g.GetWholeCores(), Unmodelled: g.GetUnmodelled(),
 		Overhead: resourcesOf(g.GetOverhead()), PodRequests: resourcesOf(g.GetPodRequests()),
 		DeviceSelectors: Map(g.GetDeviceSelectors(), deviceSelectorOf), Pairings: Map(g.GetDevicePairings(), pairingOf),
 		WholeL3: g.GetWholeL3(), CPUKind: fleet.CPUKind(g.GetCpuKind()), MemoryKind: fleet.MemoryKind(g.GetMemoryKind()),
 		LinkedDevices: g.GetLinkedDevices(), DeviceMemory: deviceMemoryOf(g.GetDeviceMemory()),
+		Claims:    Map(g.GetClaims(), func(c *pb.Claim) fleet.Claim { return dra.Compile(namespace, c) }),
 		CacheWays: int(g.GetCacheWays()), Reclaimable: reclaimable,
 	}
 	if shorthand := resourcesOf(g.GetResources()); len(shorthand) > 0 {

@@ -69,17 +69,17 @@ func unmarshalWorkload(encoded string) (*pb.Workload, error) {
 }
 
 func compile(key workloadKey, normalized *pb.Workload) compiled {
-	return recent.keep(key, compiled{normalized: normalized, workload: &fleet.Workload{
+	return recent.keep(key, compiled{normalized: normalized, workload: tieSharedClaims(&fleet.Workload{
 		Namespace: key.namespace, Encoded: key.encoded, Priority: normalized.GetPriority(), Unmovable: normalized.GetUnmovable(),
 		Strategy:      cmp.Or(fleet.Strategy(normalized.GetStrategy()), fleet.StrategyPack),
 		NeverPreempts: normalized.GetPreemptionPolicy() == fleet.PreemptNever,
 		Within:        Map(normalized.GetWithin(), withinOf),
 		Groups:        Map(normalized.GetGroups(), func(g *pb.Group) fleet.Group { return groupOf(key.namespace, g, normalized.GetReclaimable()) }),
-	}})
+	})})
 }
 
 func groupOf(namespace string, g *pb.Group, reclaimable bool) fleet.Group {
-	shape, rules := shapeOf(g, reclaimable), nodeRulesOf(g)
+	shape, rules := shapeOf(namespace, g, reclaimable), nodeRulesOf(g)
 	rules.InCluster, rules.NeedsAgent = g.GetInCluster(), g.GetInCluster() && shape.NeedsOwnHardware()
 	group := fleet.Group{
 		Name: g.GetName(), Count: int(g.GetCount()), MinCount: int(g.GetMinCount()), Labels: g.GetLabels(),

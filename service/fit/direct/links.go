@@ -21,7 +21,11 @@ const (
 // pathWeights rates two devices by their closeness, where no fabric joins them.
 var pathWeights = [...]int64{fleet.SamePCIeSwitch: 512, fleet.SameRootComplex: 64, fleet.SameNUMANode: 8, fleet.SameSocket: 1, fleet.SameMachine: 0}
 
-func linkWeight(m *fleet.Machine, a, b int) int64 {
+// PathWeight rates two devices by their closeness alone, on the scale of LinkWeight.
+func PathWeight(c fleet.Closeness) int64 { return pathWeights[c] }
+
+// LinkWeight rates how well two devices, given by index, are connected.
+func LinkWeight(m *fleet.Machine, a, b int) int64 {
 	weight := pathWeights[m.Closeness(a, b)]
 	var bandwidth int64
 	for _, link := range m.LinksBetween(a, b) {
@@ -83,7 +87,7 @@ func (s *solver) fillWeights(p *pool) {
 	for a := range n {
 		for b := range a {
 			if p.candidates[a].free == fleet.Whole && p.candidates[b].free == fleet.Whole {
-				w := linkWeight(s.machine, p.candidates[a].device, p.candidates[b].device)
+				w := LinkWeight(s.machine, p.candidates[a].device, p.candidates[b].device)
 				p.weights[a*n+b], p.weights[b*n+a] = w, w
 				p.weights[a*n+a] += w
 				p.weights[b*n+b] += w

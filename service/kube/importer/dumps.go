@@ -28,6 +28,7 @@ type dump struct {
 	nodes, namespaces map[string]bool
 	pods              map[fleet.Key]bool
 	zones             map[string]*fleet.Zones
+	devices           dumpedDevices
 }
 
 // dumps are kept in memory alone: after a restart, a dump starts again.
@@ -51,7 +52,7 @@ func (all *dumps) find(chunk *Chunk) (*dump, error) {
 		return nil, fleet.Invalid("dumpId", "is required for a dump of several chunks")
 	case chunk.Index == 0:
 		d = &dump{
-			source: chunk.Source, id: chunk.DumpID,
+			source: chunk.Source, id: chunk.DumpID, devices: newDumpedDevices(),
 			nodes: map[string]bool{}, namespaces: map[string]bool{}, pods: map[fleet.Key]bool{}, zones: map[string]*fleet.Zones{},
 		}
 	case at < 0 || all.open[at].id != chunk.DumpID:
@@ -71,6 +72,6 @@ func (all *dumps) find(chunk *Chunk) (*dump, error) {
 
 // finish forgets the names, which take much memory.
 func (d *dump) finish() {
-	d.finished = true
+	d.finished, d.devices = true, newDumpedDevices()
 	d.nodes, d.namespaces, d.pods, d.zones = map[string]bool{}, map[string]bool{}, map[fleet.Key]bool{}, map[string]*fleet.Zones{}
 }

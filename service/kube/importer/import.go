@@ -9,9 +9,12 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/journal"
+	"github.com/topoplace/topoplace/service/kube/manifest"
 	"github.com/topoplace/topoplace/service/ledger"
 )
 
@@ -36,6 +39,7 @@ type Chunk struct {
 	Nodes      map[string]*fleet.ClusterNode
 	Zones      map[string]*fleet.Zones
 	Namespaces map[string]map[string]string
+	DRA        manifest.DRA
 	Pods       []Pod
 }
 
@@ -46,6 +50,8 @@ type Pod struct {
 	// Workload has one member. A finished pod needs none.
 	Workload    *fleet.Workload
 	Terminating bool
+	// Claimant is the pod itself, if it has claims.
+	Claimant *corev1.Pod
 	// Finished pods hold nothing, and end what an earlier import recorded for them.
 	Finished bool
 	// Nominated is set on a pod that kube-scheduler has chosen the node for, but not yet bound.
@@ -56,7 +62,9 @@ type Pod struct {
 type Result struct {
 	Revision                int64
 	Nodes, Namespaces, Pods Count
-	Warnings                []string
+	// Devices counts the nodes that have ResourceSlices.
+	Devices  Count
+	Warnings []string
 }
 
 // Count says what happened to the objects of one kind.
@@ -105,9 +113,12 @@ func (i *Importer) Import(ctx context.Context, by ledger.Caller, chunk Chunk) (R
 		return Result{}, err
 	}
 	d.next = chunk.Index + 1
-	d.objects += len(chunk.Nodes) + len(chunk.Zones) + len(chunk.Namespaces) + len(chunk.Pods)
+	d.objects += len(chunk.Nodes) + len(chunk.Zones) + len(chunk.Namespaces) + chunk.DRA.Len() + len(chunk.Pods)
 	if !chunk.More && !d.finished {
 		if err := im.finish(ctx); err != nil {
+			return Result{}, err
+		}
+		if err := im.recordDevices(ctx, true); err != nil {
 			return Result{}, err
 		}
 		d.finish()
@@ -151,6 +162,12 @@ func (im *chunkImport) take(ctx context.Context, chunk *Chunk) error {
 		return fleet.Under("node "+name, im.node(t, name, chunk.Nodes[name]))
 	}); err != nil {
 		return err
+	}
+	im.dump.devices.add(chunk.DRA)
+	if im.dump.devices.pending && len(chunk.Pods) > 0 {
+		if err := im.recordDevices(ctx, false); err != nil {
+			return err
+		}
 	}
 	return inTurns(ctx, im, chunk.Pods, im.pod)
 }
@@ -240,6 +257,7 @@ func (im *chunkImport) pod(t *ledger.Txn, pod Pod) error {
 
 func (im *chunkImport) recordPod(t *ledger.Txn, old *fleet.Reservation, pod Pod) (changed bool) {
 	n := t.Node(pod.Node)
+	claims := im.withClaims(n, &pod)
 	m := &fleet.Member{Owner: pod.Key, Workload: pod.Workload, Node: n.Name, Terminating: pod.Terminating}
 	next := &fleet.Reservation{Key: pod.Key, State: fleet.Active, Manager: im.manager}
 	if old != nil {
@@ -248,11 +266,20 @@ func (im *chunkImport) recordPod(t *ledger.Txn, old *fleet.Reservation, pod Pod)
 	}
 	next.Workload, next.Members = pod.Workload, []*fleet.Member{m}
 
+	var was *fleet.Member
+	if old != nil && len(old.Members) == 1 && old.On(m.Node) {
+		was = old.Members[0]
+	}
+	claims = fit.ObservedClaims(n, was, claims)
+	// A dump of pods alone does not say that their devices are free.
+	if was != nil && len(claims) == 0 && pod.Claimant != nil && im.dump.source == "" {
+		claims = was.Claims
+	}
+
 	// A pod that stays as it was keeps whatever an agent has observed of it.
 	switch {
-	case old != nil && len(old.Members) == 1 && old.On(m.Node) && old.Members[0].Shape().Key == m.Shape().Key && old.Nominated() == pod.Nominated:
-		was := old.Members[0]
-		if old.Workload.Equal(pod.Workload) && old.Manager == next.Manager && was.Terminating == m.Terminating {
+	case was != nil && was.Shape().Key == m.Shape().Key && old.Nominated() == pod.Nominated:
+		if old.Workload.Equal(pod.Workload) && old.Manager == next.Manager && was.Terminating == m.Terminating && fleet.SameClaims(was.Claims, claims) {
 			return false
 		}
 		m.Allocation, m.Degraded = was.Allocation, was.Degraded
@@ -261,6 +288,7 @@ func (im *chunkImport) recordPod(t *ledger.Txn, old *fleet.Reservation, pod Pod)
 	default:
 		m.Allocation = fit.Observed(n, m.Shape(), nil)
 	}
+	m.Claims = claims
 	t.MarkNodeDirty(m.Node)
 	t.Save(old, next, journal.CauseImported)
 	return true
@@ -270,7 +298,7 @@ func (im *chunkImport) recordPod(t *ledger.Txn, old *fleet.Reservation, pod Pod)
 func (im *chunkImport) finish(ctx context.Context) error {
 	// A command that failed upstream in a pipe leaves an empty dump, which must not be taken for an empty cluster.
 	if im.dump.objects == 0 {
-		return fleet.Invalid("manifest", "has no Node, Pod, Namespace or NodeResourceTopology, so nothing was imported or removed")
+		return fleet.Invalid("manifest", "has no Node, Pod, Namespace, NodeResourceTopology or ResourceSlice, so nothing was imported or removed")
 	}
 	s, err := im.ledger.Snapshot(ctx)
 	if err != nil {
@@ -330,7 +358,9 @@ func (im *chunkImport) trimNode(t *ledger.Txn, name string) (err error) {
 		_, err = t.SetClusterLayer(name, &layer, journal.CauseVanished)
 		im.result.Nodes.Updated++
 	case n.Report != nil:
-		_, err = t.SetClusterLayer(name, nil, journal.CauseVanished)
+		layers := n.Layers
+		layers.Cluster, layers.DRA = nil, nil
+		_, err = t.EditNode(layers, journal.CauseVanished)
 		im.result.Nodes.Removed++
 	default:
 		t.DepartNode(name)

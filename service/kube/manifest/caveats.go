@@ -22,9 +22,6 @@ func (g *gang) warnOfCaveats(set podSet) {
 			warnf("volume %s is not checked, and may limit the nodes", shorten(volume.Name))
 		}
 	}
-	for _, claim := range spec.ResourceClaims {
-		warnf("resource claim %s is not checked", shorten(claim.Name))
-	}
 	if resourcehelper.IsPodLevelResourcesSet(set.pod) {
 		warnf("pod-level resources count toward a node's totals, but are not aligned")
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
@@ -22,8 +23,19 @@ type Dump struct {
 	Namespaces map[string]map[string]string
 	// Pods are in the order given, each name once.
 	Pods     []BoundPod
+	DRA      DRA
 	Warnings []string
 }
+
+// DRA is a dump's objects of dynamic resource allocation, in the order given.
+type DRA struct {
+	Classes []*resourceapi.DeviceClass
+	Slices  []*resourceapi.ResourceSlice
+	Claims  []*resourceapi.ResourceClaim
+}
+
+// Len returns the number of objects.
+func (d DRA) Len() int { return len(d.Classes) + len(d.Slices) + len(d.Claims) }
 
 // BoundPod is a pod that has been given a node.
 type BoundPod struct {
@@ -33,6 +45,8 @@ type BoundPod struct {
 	Node       string
 	// Workload has one member, and no node name.
 	Workload *pb.Workload
+	// Claimant is the pod itself, if it has claims.
+	Claimant *corev1.Pod
 	// A Terminating pod still holds its resources, and a Finished one holds nothing.
 	Terminating, Finished bool
 	// A Nominated pod is not bound yet. kube-scheduler keeps its room from pods of the same or lower priority.
@@ -41,7 +55,7 @@ type BoundPod struct {
 
 const configHashAnnotation = "kubernetes.io/config.hash"
 
-// Cluster reads Nodes, Namespaces, bound Pods and NodeResourceTopology objects.
+// Cluster reads Nodes, Namespaces, bound Pods, NodeResourceTopology objects and those of DRA.
 // Of an object that is given twice, the last one counts.
 func Cluster(text []byte) (*Dump, error) {
 	dump := &Dump{
@@ -63,6 +77,12 @@ func Cluster(text []byte) (*Dump, error) {
 			dump.Zones[o.name] = r.zones
 		case r.namespace != nil:
 			dump.Namespaces[o.name] = r.namespace
+		case r.class != nil:
+			dump.DRA.Classes = append(dump.DRA.Classes, r.class)
+		case r.slice != nil:
+			dump.DRA.Slices = append(dump.DRA.Slices, r.slice)
+		case r.claim != nil:
+			dump.DRA.Claims = append(dump.DRA.Claims, r.claim)
 		case r.pod != nil:
 			pod := boundPod(r.pod)
 			key := fleet.Key{Namespace: pod.Namespace, Name: pod.Name}
@@ -84,7 +104,12 @@ func Cluster(text []byte) (*Dump, error) {
 func boundPod(pod *corev1.Pod) BoundPod {
 	workload := PodWorkload(pod)
 	workload.Groups[0].NodeName = ""
+	var claimant *corev1.Pod
+	if len(pod.Spec.ResourceClaims) > 0 {
+		claimant = pod
+	}
 	return BoundPod{
+		Claimant:    claimant,
 		Namespace:   cmp.Or(pod.Namespace, fleet.DefaultNamespace),
 		Name:        pod.Name,
 		UID:         string(pod.UID),
@@ -97,13 +122,16 @@ func boundPod(pod *corev1.Pod) BoundPod {
 	}
 }
 
-// clusterObject is one object of a cluster, checked. At most one of its first four
-// fields is set, and none where the object is skipped.
+// clusterObject is one object of a cluster, checked. At most one of the fields before
+// trimmed is set, and none where the object is skipped.
 type clusterObject struct {
 	node      *fleet.ClusterNode
 	zones     *fleet.Zones
 	namespace map[string]string
 	pod       *corev1.Pod
+	class     *resourceapi.DeviceClass
+	slice     *resourceapi.ResourceSlice
+	claim     *resourceapi.ResourceClaim
 
 	// trimmed marshals to the object less everything that placement does not need.
 	trimmed  any
@@ -112,6 +140,7 @@ type clusterObject struct {
 
 var clusterReaders = map[string]func(object) (clusterObject, error){
 	kindNode: readNode, kindTopology: readTopology, kindNamespace: readNamespace, kindPod: readPod,
+	kindDeviceClass: readDeviceClass, kindSlice: readSlice, kindClaim: readClaim,
 }
 
 func readClusterObject(o object) (clusterObject, error) {
@@ -193,6 +222,7 @@ func trimPod(p *corev1.Pod) *corev1.Pod {
 		},
 		Status: corev1.PodStatus{
 			Phase: p.Status.Phase, NominatedNodeName: p.Status.NominatedNodeName, ExtendedResourceClaimStatus: p.Status.ExtendedResourceClaimStatus,
+			ResourceClaimStatuses: p.Status.ResourceClaimStatuses,
 		},
 	}
 }

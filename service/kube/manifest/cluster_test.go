@@ -143,7 +143,7 @@ func split(ctx context.Context, text string) (*Chunks, error) {
 func TestChunksSayWhatTheDumpSays(t *testing.T) {
 	long, extraPods := longDump(t)
 	short, want := mustRead(t, sample(t, "cluster.yaml")), mustRead(t, long)
-	wantEqual(t, &Dump{want.Nodes, want.Zones, want.Namespaces, want.Pods[extraPods:], want.Warnings}, short)
+	wantEqual(t, &Dump{want.Nodes, want.Zones, want.Namespaces, want.Pods[extraPods:], want.DRA, want.Warnings}, short)
 
 	head, rest, _ := strings.Cut(long, "\nitems:\n")
 	items, tail, _ := strings.Cut(rest, "\nkind: List")

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"reflect"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -93,6 +94,8 @@ const (
 	asText
 	asUnquoted
 	asQuantity
+	// asAttribute is asWritten for a device's attributes, whose names are the driver's and mean nothing here.
+	asAttribute
 )
 
 // converter turns an object's tree into JSON.
@@ -162,8 +165,13 @@ func (c *converter) mapping(n *yaml.Node, path *field.Path, mode scalarMode) (an
 		case e.repeated:
 			c.warn(path.Child(key).String(), e.key, "given more than once; the last one counts")
 		}
-		switch {
+		own, differs := draMode(key, e.value)
+		switch isDRA := slices.Contains(draKinds, c.object.kind); {
 		case mode != asWritten:
+		case isDRA && unreadDRAKeys.Has(key):
+			continue
+		case isDRA && differs:
+			inner = own
 		case unreadKeys.Has(key) && !c.protobuf:
 			c.warnOfMisplaced(e.value, path.Child(key))
 			fields[key] = nil

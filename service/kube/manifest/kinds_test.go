@@ -132,7 +132,7 @@ func TestNothingThatWasAskedIsLeftOut(t *testing.T) {
 	for _, tc := range []struct{ text, want string }{
 		{documents(podWith(oneContainer), custom("Experiment", "", "trial: {template: T}")), "Experiment j: it holds a pod template, and this kind is not known; to leave it out, annotate it with topoplace/skip"},
 		{custom("Deploymnet", "", "template: T"), "did you mean Deployment?"},
-		{podWith("resourceClaims: [{name: gpus, resourceClaimName: x}], " + oneContainer), "resource claim gpus cannot be resolved"},
+		{podWith("resourceClaims: [{name: gpus, resourceClaimTemplateName: x}], " + oneContainer), "resource claim gpus: ResourceClaimTemplate x is not in the manifest"},
 		{custom("TrainJob", "", "runtimeRef: {name: torch}"), "TrainJob j: spec.runtimeRef: ClusterTrainingRuntime torch is not in the manifest"},
 		{annotated("topoplace/gang: g, topoplace/gang-size: 4"), "the gang has 4 pods, and the manifest only 1"},
 		{annotated("topoplace/slices: rack"), `annotation topoplace/slices: "rack" is not SIZE:KEY`},

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	resourceapi "k8s.io/api/resource/v1"
 
 	"github.com/topoplace/topoplace/service/fleet"
 )
@@ -45,6 +46,10 @@ var apiGroups = map[string][]string{
 	kindNode:          {""},
 	kindNamespace:     {""},
 	kindTopology:      {"topology.node.k8s.io"},
+	kindDeviceClass:   {resourceapi.GroupName},
+	kindSlice:         {resourceapi.GroupName},
+	kindClaim:         {resourceapi.GroupName},
+	kindClaimTemplate: {resourceapi.GroupName},
 }
 
 // object is one Kubernetes object, parsed but not yet decoded.

@@ -18,7 +18,7 @@ import (
 
 // PodWorkload returns a pod as a workload of one member, with the API server's
 // defaults. It never fails and does not change the pod: what it cannot express
-// is named in the group's Unmodelled.
+// is named in the group's Unmodelled. So are its claims, until AddClaims resolves them.
 func PodWorkload(pod *corev1.Pod) *pb.Workload {
 	workload := plainWorkload(pod)
 	if err := readColocation(pod, workload); err != nil {
@@ -61,7 +61,7 @@ func plainWorkload(pod *corev1.Pod) *pb.Workload {
 		group.Unmodelled = append(group.Unmodelled, "pod-level resources")
 	}
 	for _, claim := range spec.ResourceClaims {
-		group.Unmodelled = append(group.Unmodelled, "resource claim "+claim.Name)
+		group.Unmodelled = append(group.Unmodelled, unmodelledClaim(claim))
 	}
 	for _, t := range spec.Tolerations {
 		group.Tolerations = append(group.Tolerations, &pb.Toleration{

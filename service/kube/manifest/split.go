@@ -20,13 +20,15 @@ const chunkBytes = 512 << 10
 // Counts says how many objects of each kind there are.
 type Counts struct {
 	Namespaces, Nodes, Topologies, Pods int
+	// DRA counts DeviceClasses, ResourceSlices and ResourceClaims.
+	DRA int
 }
 
 // Total is the number of objects of all kinds.
-func (c Counts) Total() int { return c.Namespaces + c.Nodes + c.Topologies + c.Pods }
+func (c Counts) Total() int { return c.Namespaces + c.Nodes + c.Topologies + c.Pods + c.DRA }
 
 // Chunks is a dump that has been checked, cut up and put in the order for import:
-// namespaces, nodes, their topologies, and then pods.
+// namespaces, nodes, their topologies and devices, claims, and then pods.
 type Chunks struct {
 	Counts   Counts
 	List     []Chunk
@@ -58,7 +60,7 @@ type Splitter struct {
 	progress   func(Counts)
 }
 
-var importOrder = []string{kindNamespace, kindNode, kindTopology, kindPod}
+var importOrder = []string{kindNamespace, kindNode, kindTopology, kindDeviceClass, kindSlice, kindClaim, kindPod}
 
 // NewSplitter returns a Splitter that calls progress now and then with the objects read so far.
 func NewSplitter(progress func(Counts)) *Splitter {
@@ -86,7 +88,7 @@ func (s *Splitter) Finish() (*Chunks, error) {
 		chunks.List = append(chunks.List, s.queues[kind].sealed...)
 	}
 	if len(chunks.List) == 0 {
-		return nil, fleet.Invalid("", "the dump has no Node, Namespace, bound Pod or NodeResourceTopology%s", s.warnings.summary())
+		return nil, fleet.Invalid("", "the dump has no Node, Namespace, bound Pod, NodeResourceTopology or ResourceSlice%s", s.warnings.summary())
 	}
 	return chunks, nil
 }
@@ -134,7 +136,7 @@ func (s *Splitter) readBatch() error {
 
 func (s *Splitter) counts() Counts {
 	total := func(kind string) int { return s.queues[kind].total }
-	return Counts{total(kindNamespace), total(kindNode), total(kindTopology), total(kindPod)}
+	return Counts{total(kindNamespace), total(kindNode), total(kindTopology), total(kindPod), total(kindDeviceClass) + total(kindSlice) + total(kindClaim)}
 }
 
 func (p piece) trimmedObjects() ([]trimmedObject, error) {

@@ -6,11 +6,12 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/kube/dra"
 )
 
 // Parsed is a manifest's workload.
@@ -40,7 +41,10 @@ type gang struct {
 	sets     []podSet
 	classes  map[string]priorityClass
 	runtimes map[identity]trainingRuntime
-	warnings warningSet
+	// claims has the spec of each ResourceClaim and ResourceClaimTemplate.
+	claims        map[identity]*resourceapi.ResourceClaimSpec
+	deviceClasses dra.Classes
+	warnings      warningSet
 }
 
 type priorityClass struct {
@@ -51,7 +55,7 @@ type priorityClass struct {
 func newGang() *gang {
 	// Every cluster has these two classes.
 	classes := map[string]priorityClass{"system-cluster-critical": {value: 2_000_000_000}, "system-node-critical": {value: 2_000_001_000}}
-	return &gang{classes: classes, runtimes: map[identity]trainingRuntime{}}
+	return &gang{classes: classes, runtimes: map[identity]trainingRuntime{}, claims: map[identity]*resourceapi.ResourceClaimSpec{}, deviceClasses: dra.Classes{}}
 }
 
 func (g *gang) add(o object) error {
@@ -71,6 +75,9 @@ func (g *gang) add(o object) error {
 		runtime, err := readRuntime(o)
 		g.runtimes[identity{kind: o.kind, name: o.name}] = runtime
 		return err
+	}
+	if draReaders[o.kind] != nil {
+		return g.addDRA(o)
 	}
 	if why := whySkipped(o); why != "" {
 		g.warnings.add(skipped(o, why))
@@ -112,14 +119,6 @@ func (g *gang) resolve(set podSet) ([]podSet, error) {
 		return g.withRuntime(set)
 	}
 	return []podSet{set}, nil
-}
-
-func checkClaims(pod *corev1.Pod) error {
-	if skip, _ := parseBool(pod.Annotations[SkipClaimsAnnotation]); skip || len(pod.Spec.ResourceClaims) == 0 {
-		return nil
-	}
-	return fleet.Invalid("", `resource claim %s cannot be resolved, because DRA's devices are not known; to place the pods without them, add the annotation %s: "true"`,
-		shorten(pod.Spec.ResourceClaims[0].Name), SkipClaimsAnnotation)
 }
 
 // independent returns the sets whose pods no other object in the manifest stands for.
@@ -177,6 +176,9 @@ func (g *gang) finish() (*Parsed, error) {
 		if err := parsed.addGroup(sets, i, within[i]); err != nil {
 			return nil, set.object.wrap(err)
 		}
+		if err := g.resolveClaims(set, parsed.Workload.Groups[i]); err != nil {
+			return nil, set.object.wrap(err)
+		}
 		if set.replica == "" || set.replica == "0" {
 			g.warnings.add(set.warnings...)
 			g.warnOfCaveats(set)
@@ -203,7 +205,7 @@ func (p *Parsed) addGroup(sets []podSet, i int, within []*pb.Within) error {
 	}
 	p.Namespace = cmp.Or(p.Namespace, set.meta.Namespace)
 	_, err := readAnnotations(set.pod.Annotations)
-	if err := cmp.Or(err, readHardware(set.pod, &pb.Group{}), checkClaims(set.pod)); err != nil {
+	if err := cmp.Or(err, readHardware(set.pod, &pb.Group{})); err != nil {
 		return err
 	}
 	one := plainWorkload(set.pod)

@@ -30,7 +30,7 @@ func (s *Solver) backtrack(in index.Scope) bool {
 func (s *Solver) orderMatters() bool {
 	return slices.ContainsFunc(s.order, func(g *groupState) bool {
 		rules := &g.Spec.PodRules
-		return len(rules.Affinity) > 0 || slices.ContainsFunc(rules.Spread, func(spread fleet.Spread) bool { return spread.Required })
+		return len(rules.Affinity)+len(rules.SharedClaims) > 0 || slices.ContainsFunc(rules.Spread, func(spread fleet.Spread) bool { return spread.Required })
 	})
 }
 

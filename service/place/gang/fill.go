@@ -104,7 +104,7 @@ func (s *Solver) fillIsExact(g *groupState) bool {
 	helped := func(selector fleet.Selector) bool {
 		return slices.ContainsFunc(s.order, func(other *groupState) bool { return other != g && selector.Matches(other.Spec.Labels) })
 	}
-	if g.hasOtherPartner() || len(g.shared)+len(g.followers) > 0 {
+	if g.hasOtherPartner() || len(g.shared)+len(g.followers)+len(rules.SharedClaims) > 0 {
 		return false
 	}
 	for _, spread := range rules.Spread {

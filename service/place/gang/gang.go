@@ -39,7 +39,7 @@ func (p *Problem) OverLimit(counts []int) *fleet.Amount {
 	}
 	var sum fleet.Resources
 	for group, count := range counts {
-		sum = sum.Plus(p.Template.Workload.Groups[group].Shape.Peak.Times(count))
+		sum = sum.Plus(p.Template.Workload.Groups[group].Shape.Asks().Times(count))
 	}
 	return p.excess(sum)
 }

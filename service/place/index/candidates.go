@@ -37,6 +37,9 @@ func (p *Picker) scores(s solved) []Score {
 		{"links", int64(max(e.links, r.linksPenaltyOf(e.devices, &s.allocation))), weightLinks},
 		{"certainty", int64(certaintyPenalty(&s.allocation)), weightCertainty},
 	}
+	if len(s.allocation.Claims) > 0 {
+		scores = append(scores, Score{"claims", int64(claimsPenalty(r.state.Node, &s.allocation)), weightClaims})
+	}
 	if !p.need.spread {
 		return append(scores, Score{"packing", packingLoss(s.key), 1})
 	}

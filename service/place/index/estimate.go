@@ -2,6 +2,7 @@ package index
 
 import (
 	"github.com/topoplace/topoplace/service/fit"
+	"github.com/topoplace/topoplace/service/fit/claims"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place/packing"
 )
@@ -41,6 +42,14 @@ func (r *summary) estimate(n *need, s ruleScore) estimate {
 	}
 	if n.shape.Reclaimable {
 		return estimate{key: fitKey(int(s), r.lendingOrder())}
+	}
+	if len(n.shape.Claims) > 0 && claims.Room(r.state, n.shape) == 0 {
+		// A node with published devices is a nearer miss than one without.
+		shortfall := worstShortfall
+		if r.state.DRA != nil {
+			shortfall = 0
+		}
+		return estimate{key: refusalKey(stageTotals, codeClaim, noResource, shortfall)}
 	}
 	taken, ok := r.takeDevices(main, &r.space, everyCell)
 	if !ok {

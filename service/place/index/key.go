@@ -47,7 +47,7 @@ const (
 
 // causes numbers the causes for keys.
 var causes = [...]fleet.Cause{
-	fleet.CauseInsufficient, fleet.CauseAlignment, fleet.CausePodLimit, fleet.CauseDeviceShare, fleet.CauseNoTopology,
+	fleet.CauseInsufficient, fleet.CauseAlignment, fleet.CausePodLimit, fleet.CauseDeviceShare, fleet.CauseNoTopology, fleet.CauseClaim,
 	fleet.CauseStale, fleet.CauseUnobserved, fleet.CauseCordoned, fleet.CauseNodeName, fleet.CauseTaint,
 	fleet.CauseNodeAffinity, fleet.CauseHostPort, fleet.CauseWholeCores, fleet.CauseDeviceSelector, fleet.CausePairing,
 	fleet.CauseMemoryGroup, fleet.CauseHoldOrder, fleet.CauseTaken, fleet.CausePodAffinity, fleet.CauseAntiAffinity,
@@ -62,6 +62,7 @@ const (
 	codePodLimit
 	codeDeviceShare
 	codeNoTopology
+	codeClaim
 )
 
 func causeCode(cause fleet.Cause) int { return max(0, slices.Index(causes[:], cause)) }

@@ -67,7 +67,7 @@ func newNeed(s *fleet.Shape, strategy fleet.Strategy) *need {
 		restricted:   s.Alignment == fleet.AlignRestricted,
 		perUnit:      make([]float64, len(s.Peak)),
 	}
-	wantsDevices := false
+	wantsDevices := len(s.Claims) > 0
 	for at, amount := range s.Peak {
 		n.perUnit[at] = worstShortfall / float64(amount.Value)
 		switch amount.Resource {

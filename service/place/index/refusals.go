@@ -127,6 +127,7 @@ var causePhrases = map[fleet.Cause]string{
 	fleet.CauseDomain:         "outside the required domain",
 	fleet.CauseEarmarked:      "earmarked for a waiting request",
 	fleet.CauseCacheWays:      "unable to give the cache ways",
+	fleet.CauseClaim:          "unable to meet a claim",
 	fleet.CauseSearchLimit:    "where the search gave up",
 }
 

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/topoplace/topoplace/service/fit"
+	"github.com/topoplace/topoplace/service/fit/claims"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place/interpod"
 	"github.com/topoplace/topoplace/service/place/packing"
@@ -24,6 +25,7 @@ const (
 	weightPairing      = 1
 	weightLinks        = 1
 	weightCertainty    = 1
+	weightClaims       = 2
 )
 
 // Score is one named part of a candidate's score.
@@ -143,7 +145,24 @@ func AsGood(node *fleet.Node, s *fleet.Shape, a, other *fleet.Allocation) bool {
 		}
 	}
 	n := newNeed(s, fleet.StrategyPack)
-	return alignmentPenalty(n, a) <= alignmentPenalty(n, other) && pairingPenalty(s, a) <= pairingPenalty(s, other)
+	return alignmentPenalty(n, a) <= alignmentPenalty(n, other) && pairingPenalty(s, a) <= pairingPenalty(s, other) &&
+		claimsPenalty(node, a) <= claimsPenalty(node, other)
+}
+
+// claimsPenalty grows with each better option that a request had to pass over, and less with claimed GPUs that are not linked.
+func claimsPenalty(n *fleet.Node, a *fleet.Allocation) int {
+	if len(a.Claims) == 0 {
+		return 0
+	}
+	fallbacks := 0
+	for i := range a.Claims {
+		fallbacks += a.Claims[i].Fallbacks
+	}
+	if fallbacks > 0 {
+		return worst - worst/2/fallbacks
+	}
+	pairs, linked := claims.LinkedPairs(n, a)
+	return worst / 3 * (pairs - linked) / max(1, pairs)
 }
 
 // certaintyPenalty steers away from nodes where the kubelet might yet decide otherwise. A granted

@@ -1,6 +1,7 @@
 package index
 
 import (
+	"slices"
 	"strings"
 	"unique"
 
@@ -82,6 +83,11 @@ func mainResource(n *fleet.Node) string {
 		if main == "" && pool != nil && kind != fleet.DeviceNIC {
 			main = amount.Resource
 		}
+	}
+	if main == "" && n.DRA != nil {
+		// Drivers do not say what their devices are, but those of GPUs are named so.
+		gpu := slices.IndexFunc(n.DRA.Devices, func(d fleet.PublishedDevice) bool { return strings.HasPrefix(d.Resource, "gpu.") })
+		return n.DRA.Devices[max(0, gpu)].Resource
 	}
 	return main
 }

@@ -25,6 +25,7 @@ type Index struct {
 	nodes      []*fleet.NodeState // By slot; nil where there is no node.
 	namespaces map[string]map[string]string
 
+	claims  sharedClaims
 	domains map[string]*Domains
 	// keyLimit is the size of domains at which unused keys are cleared out.
 	keyLimit int
@@ -35,7 +36,7 @@ type Index struct {
 
 // New returns an index of an empty fleet.
 func New() *Index {
-	x := &Index{}
+	x := &Index{claims: sharedClaims{}}
 	x.reset()
 	return x
 }
@@ -66,6 +67,7 @@ func (x *Index) Put(slot int, next *fleet.NodeState) {
 		x.nodes = append(x.nodes, nil)
 	}
 	old := x.nodes[slot]
+	x.claims.follow(slot, old, next)
 	if old != nil && next != nil && sameIdentity(old.Node, next.Node) {
 		x.nodes[slot] = next
 		left, joined := difference(old.Members, next.Members)

@@ -13,7 +13,8 @@ const WorstPenalty = 100
 // View judges nodes for one newcomer. It holds until the fleet next changes.
 // A nil View passes every node without penalty.
 type View struct {
-	rules *fleet.PodRules
+	rules  *fleet.PodRules
+	claims sharedClaims
 	// affinity and antiAffinity are parallel to the newcomer's required terms.
 	affinity     []*domainCounts
 	antiAffinity []netCounts
@@ -45,7 +46,7 @@ func (x *Index) View(namespace string, g *fleet.Group) *View {
 	if r.IsEmpty() && len(existing) == 0 {
 		return nil
 	}
-	v := &View{rules: r}
+	v := &View{rules: r, claims: x.claims}
 	for _, m := range existing {
 		if m.term.weight == 0 {
 			v.excludedBy = append(v.excludedBy, m)
@@ -93,7 +94,7 @@ func (v *View) HasAffinityMatch() bool {
 
 // CanRefuse reports whether any required rule bears on the newcomer.
 func (v *View) CanRefuse() bool {
-	return v != nil && len(v.affinity)+len(v.antiAffinity)+len(v.excludedBy)+len(v.hardSpread) > 0
+	return v != nil && len(v.affinity)+len(v.antiAffinity)+len(v.excludedBy)+len(v.hardSpread)+len(v.rules.SharedClaims) > 0
 }
 
 // Cause returns why the node in a slot is ruled out, or "" if it is not.
@@ -101,6 +102,8 @@ func (v *View) Cause(slot int) fleet.Cause {
 	switch {
 	case v == nil:
 		return ""
+	case v.claimElsewhere(slot) >= 0:
+		return fleet.CauseClaim
 	case v.brokenSpread(slot) >= 0:
 		return fleet.CauseSpread
 	case v.unmetAffinity(slot) >= 0:
@@ -149,6 +152,9 @@ func (v *View) excluded(slot int) bool {
 
 // Message puts Cause into words, for a node that is ruled out.
 func (v *View) Message(slot int) string {
+	if i := v.claimElsewhere(slot); i >= 0 {
+		return "the shared claim " + v.rules.SharedClaims[i].Name + " is allocated on another node"
+	}
 	if i := v.brokenSpread(slot); i >= 0 {
 		s := v.hardSpread[i]
 		count, inDomain := s.at(slot)

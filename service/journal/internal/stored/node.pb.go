@@ -40,7 +40,9 @@ type Node struct {
 	// The boot during which allocations were last reported.
 	ObservedBootId string `protobuf:"bytes,7,opt,name=observed_boot_id,json=observedBootId,proto3" json:"observed_boot_id,omitempty"`
 	// Devices in use outside any reservation.
-	Foreign       []*ForeignUse `protobuf:"bytes,8,rep,name=foreign,proto3" json:"foreign,omitempty"`
+	Foreign []*ForeignUse `protobuf:"bytes,8,rep,name=foreign,proto3" json:"foreign,omitempty"`
+	// The layer of its ResourceSlices and ResourceClaims.
+	Dra           *DRA `protobuf:"bytes,9,opt,name=dra,proto3" json:"dra,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -127,6 +129,13 @@ func (x *Node) GetObservedBootId() string {
 func (x *Node) GetForeign() []*ForeignUse {
 	if x != nil {
 		return x.Foreign
+	}
+	return nil
+}
+
+func (x *Node) GetDra() *DRA {
+	if x != nil {
+		return x.Dra
 	}
 	return nil
 }
@@ -1007,11 +1016,239 @@ func (x *MemoryGroup) GetUsed() []*Amount {
 	return nil
 }
 
+// The devices that ResourceSlices publish on a node.
+type DRA struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Their pools, and the selectors of each DeviceClass, as JSON.
+	Inventory string `protobuf:"bytes,1,opt,name=inventory,proto3" json:"inventory,omitempty"`
+	// The claims on them that no member stands for.
+	Allocated     []*Claim `protobuf:"bytes,2,rep,name=allocated,proto3" json:"allocated,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DRA) Reset() {
+	*x = DRA{}
+	mi := &file_topoplace_stored_v1_node_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DRA) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DRA) ProtoMessage() {}
+
+func (x *DRA) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_stored_v1_node_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DRA.ProtoReflect.Descriptor instead.
+func (*DRA) Descriptor() ([]byte, []int) {
+	return file_topoplace_stored_v1_node_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *DRA) GetInventory() string {
+	if x != nil {
+		return x.Inventory
+	}
+	return ""
+}
+
+func (x *DRA) GetAllocated() []*Claim {
+	if x != nil {
+		return x.Allocated
+	}
+	return nil
+}
+
+// What one claim holds.
+type Claim struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name in its member.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The namespace of a shared claim.
+	SharedNamespace string `protobuf:"bytes,2,opt,name=shared_namespace,json=sharedNamespace,proto3" json:"shared_namespace,omitempty"`
+	// The name under which it is shared.
+	SharedName string `protobuf:"bytes,3,opt,name=shared_name,json=sharedName,proto3" json:"shared_name,omitempty"`
+	// The devices.
+	Devices []*ClaimedDevice `protobuf:"bytes,4,rep,name=devices,proto3" json:"devices,omitempty"`
+	// How many better options its requests passed over.
+	Fallbacks int32 `protobuf:"varint,5,opt,name=fallbacks,proto3" json:"fallbacks,omitempty"`
+	// Whether another member is charged for it.
+	Joined        bool `protobuf:"varint,6,opt,name=joined,proto3" json:"joined,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Claim) Reset() {
+	*x = Claim{}
+	mi := &file_topoplace_stored_v1_node_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Claim) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Claim) ProtoMessage() {}
+
+func (x *Claim) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_stored_v1_node_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Claim.ProtoReflect.Descriptor instead.
+func (*Claim) Descriptor() ([]byte, []int) {
+	return file_topoplace_stored_v1_node_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Claim) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Claim) GetSharedNamespace() string {
+	if x != nil {
+		return x.SharedNamespace
+	}
+	return ""
+}
+
+func (x *Claim) GetSharedName() string {
+	if x != nil {
+		return x.SharedName
+	}
+	return ""
+}
+
+func (x *Claim) GetDevices() []*ClaimedDevice {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
+func (x *Claim) GetFallbacks() int32 {
+	if x != nil {
+		return x.Fallbacks
+	}
+	return 0
+}
+
+func (x *Claim) GetJoined() bool {
+	if x != nil {
+		return x.Joined
+	}
+	return false
+}
+
+// One device of a claim.
+type ClaimedDevice struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The device, and how much of it is held.
+	Device *Device `protobuf:"bytes,1,opt,name=device,proto3" json:"device,omitempty"`
+	// The request that it serves.
+	Request string `protobuf:"bytes,2,opt,name=request,proto3" json:"request,omitempty"`
+	// Quantities by capacity, on a device that several claims can use at once.
+	Consumed map[string]string `protobuf:"bytes,3,rep,name=consumed,proto3" json:"consumed,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Whether it has admin access, and so is not held.
+	Admin bool `protobuf:"varint,4,opt,name=admin,proto3" json:"admin,omitempty"`
+	// The other names that it counts under.
+	Aliases       []string `protobuf:"bytes,5,rep,name=aliases,proto3" json:"aliases,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClaimedDevice) Reset() {
+	*x = ClaimedDevice{}
+	mi := &file_topoplace_stored_v1_node_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClaimedDevice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClaimedDevice) ProtoMessage() {}
+
+func (x *ClaimedDevice) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_stored_v1_node_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClaimedDevice.ProtoReflect.Descriptor instead.
+func (*ClaimedDevice) Descriptor() ([]byte, []int) {
+	return file_topoplace_stored_v1_node_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ClaimedDevice) GetDevice() *Device {
+	if x != nil {
+		return x.Device
+	}
+	return nil
+}
+
+func (x *ClaimedDevice) GetRequest() string {
+	if x != nil {
+		return x.Request
+	}
+	return ""
+}
+
+func (x *ClaimedDevice) GetConsumed() map[string]string {
+	if x != nil {
+		return x.Consumed
+	}
+	return nil
+}
+
+func (x *ClaimedDevice) GetAdmin() bool {
+	if x != nil {
+		return x.Admin
+	}
+	return false
+}
+
+func (x *ClaimedDevice) GetAliases() []string {
+	if x != nil {
+		return x.Aliases
+	}
+	return nil
+}
+
 var File_topoplace_stored_v1_node_proto protoreflect.FileDescriptor
 
 const file_topoplace_stored_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x1etopoplace/stored/v1/node.proto\x12\x13topoplace.stored.v1\x1a\x17topoplace/v1/node.proto\"\xda\x02\n" +
+	"\x1etopoplace/stored/v1/node.proto\x12\x13topoplace.stored.v1\x1a\x17topoplace/v1/node.proto\"\x86\x03\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x123\n" +
@@ -1020,7 +1257,8 @@ const file_topoplace_stored_v1_node_proto_rawDesc = "" +
 	"\boperator\x18\x05 \x01(\v2\x1e.topoplace.stored.v1.OverridesR\boperator\x12\x14\n" +
 	"\x05stale\x18\x06 \x01(\bR\x05stale\x12(\n" +
 	"\x10observed_boot_id\x18\a \x01(\tR\x0eobservedBootId\x129\n" +
-	"\aforeign\x18\b \x03(\v2\x1f.topoplace.stored.v1.ForeignUseR\aforeign\"_\n" +
+	"\aforeign\x18\b \x03(\v2\x1f.topoplace.stored.v1.ForeignUseR\aforeign\x12*\n" +
+	"\x03dra\x18\t \x01(\v2\x18.topoplace.stored.v1.DRAR\x03dra\"_\n" +
 	"\x06Report\x129\n" +
 	"\arequest\x18\x01 \x01(\v2\x1f.topoplace.v1.ReportNodeRequestR\arequest\x12\x1a\n" +
 	"\bhardware\x18\x02 \x01(\fR\bhardware\"\x8c\x04\n" +
@@ -1089,7 +1327,27 @@ const file_topoplace_stored_v1_node_proto_rawDesc = "" +
 	"\x04numa\x18\x01 \x01(\x05R\x04numa\x12\x14\n" +
 	"\x05group\x18\x02 \x03(\x05R\x05group\x12 \n" +
 	"\vassignments\x18\x03 \x01(\x03R\vassignments\x12/\n" +
-	"\x04used\x18\x04 \x03(\v2\x1b.topoplace.stored.v1.AmountR\x04usedB@Z>github.com/topoplace/topoplace/service/journal/internal/storedb\x06proto3"
+	"\x04used\x18\x04 \x03(\v2\x1b.topoplace.stored.v1.AmountR\x04used\"]\n" +
+	"\x03DRA\x12\x1c\n" +
+	"\tinventory\x18\x01 \x01(\tR\tinventory\x128\n" +
+	"\tallocated\x18\x02 \x03(\v2\x1a.topoplace.stored.v1.ClaimR\tallocated\"\xdb\x01\n" +
+	"\x05Claim\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
+	"\x10shared_namespace\x18\x02 \x01(\tR\x0fsharedNamespace\x12\x1f\n" +
+	"\vshared_name\x18\x03 \x01(\tR\n" +
+	"sharedName\x12<\n" +
+	"\adevices\x18\x04 \x03(\v2\".topoplace.stored.v1.ClaimedDeviceR\adevices\x12\x1c\n" +
+	"\tfallbacks\x18\x05 \x01(\x05R\tfallbacks\x12\x16\n" +
+	"\x06joined\x18\x06 \x01(\bR\x06joined\"\x99\x02\n" +
+	"\rClaimedDevice\x123\n" +
+	"\x06device\x18\x01 \x01(\v2\x1b.topoplace.stored.v1.DeviceR\x06device\x12\x18\n" +
+	"\arequest\x18\x02 \x01(\tR\arequest\x12L\n" +
+	"\bconsumed\x18\x03 \x03(\v20.topoplace.stored.v1.ClaimedDevice.ConsumedEntryR\bconsumed\x12\x14\n" +
+	"\x05admin\x18\x04 \x01(\bR\x05admin\x12\x18\n" +
+	"\aaliases\x18\x05 \x03(\tR\aaliases\x1a;\n" +
+	"\rConsumedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B@Z>github.com/topoplace/topoplace/service/journal/internal/storedb\x06proto3"
 
 var (
 	file_topoplace_stored_v1_node_proto_rawDescOnce sync.Once
@@ -1103,7 +1361,7 @@ func file_topoplace_stored_v1_node_proto_rawDescGZIP() []byte {
 	return file_topoplace_stored_v1_node_proto_rawDescData
 }
 
-var file_topoplace_stored_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_topoplace_stored_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_topoplace_stored_v1_node_proto_goTypes = []any{
 	(*Node)(nil),                 // 0: topoplace.stored.v1.Node
 	(*Report)(nil),               // 1: topoplace.stored.v1.Report
@@ -1118,38 +1376,47 @@ var file_topoplace_stored_v1_node_proto_goTypes = []any{
 	(*Amount)(nil),               // 10: topoplace.stored.v1.Amount
 	(*MemoryGroups)(nil),         // 11: topoplace.stored.v1.MemoryGroups
 	(*MemoryGroup)(nil),          // 12: topoplace.stored.v1.MemoryGroup
-	nil,                          // 13: topoplace.stored.v1.Cluster.LabelsEntry
-	nil,                          // 14: topoplace.stored.v1.Overrides.LabelsEntry
-	(*v1.ReportNodeRequest)(nil), // 15: topoplace.v1.ReportNodeRequest
+	(*DRA)(nil),                  // 13: topoplace.stored.v1.DRA
+	(*Claim)(nil),                // 14: topoplace.stored.v1.Claim
+	(*ClaimedDevice)(nil),        // 15: topoplace.stored.v1.ClaimedDevice
+	nil,                          // 16: topoplace.stored.v1.Cluster.LabelsEntry
+	nil,                          // 17: topoplace.stored.v1.Overrides.LabelsEntry
+	nil,                          // 18: topoplace.stored.v1.ClaimedDevice.ConsumedEntry
+	(*v1.ReportNodeRequest)(nil), // 19: topoplace.v1.ReportNodeRequest
 }
 var file_topoplace_stored_v1_node_proto_depIdxs = []int32{
 	1,  // 0: topoplace.stored.v1.Node.report:type_name -> topoplace.stored.v1.Report
 	2,  // 1: topoplace.stored.v1.Node.cluster:type_name -> topoplace.stored.v1.Cluster
 	5,  // 2: topoplace.stored.v1.Node.operator:type_name -> topoplace.stored.v1.Overrides
 	9,  // 3: topoplace.stored.v1.Node.foreign:type_name -> topoplace.stored.v1.ForeignUse
-	15, // 4: topoplace.stored.v1.Report.request:type_name -> topoplace.v1.ReportNodeRequest
-	13, // 5: topoplace.stored.v1.Cluster.labels:type_name -> topoplace.stored.v1.Cluster.LabelsEntry
-	7,  // 6: topoplace.stored.v1.Cluster.taints:type_name -> topoplace.stored.v1.Taint
-	10, // 7: topoplace.stored.v1.Cluster.allocatable:type_name -> topoplace.stored.v1.Amount
-	3,  // 8: topoplace.stored.v1.Cluster.zones:type_name -> topoplace.stored.v1.Zones
-	10, // 9: topoplace.stored.v1.Cluster.device_capacity:type_name -> topoplace.stored.v1.Amount
-	4,  // 10: topoplace.stored.v1.Zones.list:type_name -> topoplace.stored.v1.Zone
-	10, // 11: topoplace.stored.v1.Zone.capacity:type_name -> topoplace.stored.v1.Amount
-	10, // 12: topoplace.stored.v1.Zone.allocatable:type_name -> topoplace.stored.v1.Amount
-	10, // 13: topoplace.stored.v1.Zone.available:type_name -> topoplace.stored.v1.Amount
-	14, // 14: topoplace.stored.v1.Overrides.labels:type_name -> topoplace.stored.v1.Overrides.LabelsEntry
-	7,  // 15: topoplace.stored.v1.Overrides.taints:type_name -> topoplace.stored.v1.Taint
-	7,  // 16: topoplace.stored.v1.Overrides.hidden_taints:type_name -> topoplace.stored.v1.Taint
-	8,  // 17: topoplace.stored.v1.Overrides.unhealthy:type_name -> topoplace.stored.v1.Device
-	6,  // 18: topoplace.stored.v1.Overrides.drain:type_name -> topoplace.stored.v1.Drain
-	8,  // 19: topoplace.stored.v1.ForeignUse.device:type_name -> topoplace.stored.v1.Device
-	12, // 20: topoplace.stored.v1.MemoryGroups.groups:type_name -> topoplace.stored.v1.MemoryGroup
-	10, // 21: topoplace.stored.v1.MemoryGroup.used:type_name -> topoplace.stored.v1.Amount
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	13, // 4: topoplace.stored.v1.Node.dra:type_name -> topoplace.stored.v1.DRA
+	19, // 5: topoplace.stored.v1.Report.request:type_name -> topoplace.v1.ReportNodeRequest
+	16, // 6: topoplace.stored.v1.Cluster.labels:type_name -> topoplace.stored.v1.Cluster.LabelsEntry
+	7,  // 7: topoplace.stored.v1.Cluster.taints:type_name -> topoplace.stored.v1.Taint
+	10, // 8: topoplace.stored.v1.Cluster.allocatable:type_name -> topoplace.stored.v1.Amount
+	3,  // 9: topoplace.stored.v1.Cluster.zones:type_name -> topoplace.stored.v1.Zones
+	10, // 10: topoplace.stored.v1.Cluster.device_capacity:type_name -> topoplace.stored.v1.Amount
+	4,  // 11: topoplace.stored.v1.Zones.list:type_name -> topoplace.stored.v1.Zone
+	10, // 12: topoplace.stored.v1.Zone.capacity:type_name -> topoplace.stored.v1.Amount
+	10, // 13: topoplace.stored.v1.Zone.allocatable:type_name -> topoplace.stored.v1.Amount
+	10, // 14: topoplace.stored.v1.Zone.available:type_name -> topoplace.stored.v1.Amount
+	17, // 15: topoplace.stored.v1.Overrides.labels:type_name -> topoplace.stored.v1.Overrides.LabelsEntry
+	7,  // 16: topoplace.stored.v1.Overrides.taints:type_name -> topoplace.stored.v1.Taint
+	7,  // 17: topoplace.stored.v1.Overrides.hidden_taints:type_name -> topoplace.stored.v1.Taint
+	8,  // 18: topoplace.stored.v1.Overrides.unhealthy:type_name -> topoplace.stored.v1.Device
+	6,  // 19: topoplace.stored.v1.Overrides.drain:type_name -> topoplace.stored.v1.Drain
+	8,  // 20: topoplace.stored.v1.ForeignUse.device:type_name -> topoplace.stored.v1.Device
+	12, // 21: topoplace.stored.v1.MemoryGroups.groups:type_name -> topoplace.stored.v1.MemoryGroup
+	10, // 22: topoplace.stored.v1.MemoryGroup.used:type_name -> topoplace.stored.v1.Amount
+	14, // 23: topoplace.stored.v1.DRA.allocated:type_name -> topoplace.stored.v1.Claim
+	15, // 24: topoplace.stored.v1.Claim.devices:type_name -> topoplace.stored.v1.ClaimedDevice
+	8,  // 25: topoplace.stored.v1.ClaimedDevice.device:type_name -> topoplace.stored.v1.Device
+	18, // 26: topoplace.stored.v1.ClaimedDevice.consumed:type_name -> topoplace.stored.v1.ClaimedDevice.ConsumedEntry
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_stored_v1_node_proto_init() }
@@ -1164,7 +1431,7 @@ func file_topoplace_stored_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_topoplace_stored_v1_node_proto_rawDesc), len(file_topoplace_stored_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -736,7 +736,9 @@ type Member struct {
 	// The pod that it stands for, if any.
 	Pod *Pod `protobuf:"bytes,19,opt,name=pod,proto3" json:"pod,omitempty"`
 	// The cache ways that it holds.
-	CacheWays     []*CacheGrant `protobuf:"bytes,30,rep,name=cache_ways,json=cacheWays,proto3" json:"cache_ways,omitempty"`
+	CacheWays []*CacheGrant `protobuf:"bytes,30,rep,name=cache_ways,json=cacheWays,proto3" json:"cache_ways,omitempty"`
+	// What its claims hold.
+	Claims        []*Claim `protobuf:"bytes,31,rep,name=claims,proto3" json:"claims,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -907,6 +909,13 @@ func (x *Member) GetPod() *Pod {
 func (x *Member) GetCacheWays() []*CacheGrant {
 	if x != nil {
 		return x.CacheWays
+	}
+	return nil
+}
+
+func (x *Member) GetClaims() []*Claim {
+	if x != nil {
+		return x.Claims
 	}
 	return nil
 }
@@ -1663,7 +1672,7 @@ const file_topoplace_stored_v1_reservation_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x1d\n" +
 	"\n" +
-	"static_uid\x18\x03 \x01(\tR\tstaticUid\"\xfa\x05\n" +
+	"static_uid\x18\x03 \x01(\tR\tstaticUid\"\xae\x06\n" +
 	"\x06Member\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\x05R\x05group\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x05R\x05index\x12\x12\n" +
@@ -1688,7 +1697,8 @@ const file_topoplace_stored_v1_reservation_proto_rawDesc = "" +
 	"\x0edegraded_codes\x18\x12 \x03(\v2\x1b.topoplace.stored.v1.ReasonR\rdegradedCodes\x12*\n" +
 	"\x03pod\x18\x13 \x01(\v2\x18.topoplace.stored.v1.PodR\x03pod\x12>\n" +
 	"\n" +
-	"cache_ways\x18\x1e \x03(\v2\x1f.topoplace.stored.v1.CacheGrantR\tcacheWays\"0\n" +
+	"cache_ways\x18\x1e \x03(\v2\x1f.topoplace.stored.v1.CacheGrantR\tcacheWays\x122\n" +
+	"\x06claims\x18\x1f \x03(\v2\x1a.topoplace.stored.v1.ClaimR\x06claims\"0\n" +
 	"\n" +
 	"CacheGrant\x12\x0e\n" +
 	"\x02l3\x18\x01 \x01(\x05R\x02l3\x12\x12\n" +
@@ -1788,7 +1798,8 @@ var file_topoplace_stored_v1_reservation_proto_goTypes = []any{
 	nil,                 // 21: topoplace.stored.v1.Quota.HardEntry
 	nil,                 // 22: topoplace.stored.v1.Quota.GuaranteedEntry
 	(*Device)(nil),      // 23: topoplace.stored.v1.Device
-	(*Amount)(nil),      // 24: topoplace.stored.v1.Amount
+	(*Claim)(nil),       // 24: topoplace.stored.v1.Claim
+	(*Amount)(nil),      // 25: topoplace.stored.v1.Amount
 }
 var file_topoplace_stored_v1_reservation_proto_depIdxs = []int32{
 	7,  // 0: topoplace.stored.v1.Reservation.members:type_name -> topoplace.stored.v1.Member
@@ -1809,22 +1820,23 @@ var file_topoplace_stored_v1_reservation_proto_depIdxs = []int32{
 	9,  // 15: topoplace.stored.v1.Member.degraded_codes:type_name -> topoplace.stored.v1.Reason
 	6,  // 16: topoplace.stored.v1.Member.pod:type_name -> topoplace.stored.v1.Pod
 	8,  // 17: topoplace.stored.v1.Member.cache_ways:type_name -> topoplace.stored.v1.CacheGrant
-	23, // 18: topoplace.stored.v1.Container.devices:type_name -> topoplace.stored.v1.Device
-	24, // 19: topoplace.stored.v1.Booking.resources:type_name -> topoplace.stored.v1.Amount
-	23, // 20: topoplace.stored.v1.Pair.device:type_name -> topoplace.stored.v1.Device
-	23, // 21: topoplace.stored.v1.Pair.with:type_name -> topoplace.stored.v1.Device
-	20, // 22: topoplace.stored.v1.Namespace.labels:type_name -> topoplace.stored.v1.Namespace.LabelsEntry
-	21, // 23: topoplace.stored.v1.Quota.hard:type_name -> topoplace.stored.v1.Quota.HardEntry
-	22, // 24: topoplace.stored.v1.Quota.guaranteed:type_name -> topoplace.stored.v1.Quota.GuaranteedEntry
-	17, // 25: topoplace.stored.v1.Demand.tally:type_name -> topoplace.stored.v1.DemandKind
-	17, // 26: topoplace.stored.v1.Demand.mix:type_name -> topoplace.stored.v1.DemandKind
-	17, // 27: topoplace.stored.v1.Lesson.tallied:type_name -> topoplace.stored.v1.DemandKind
-	17, // 28: topoplace.stored.v1.Lesson.mix:type_name -> topoplace.stored.v1.DemandKind
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	24, // 18: topoplace.stored.v1.Member.claims:type_name -> topoplace.stored.v1.Claim
+	23, // 19: topoplace.stored.v1.Container.devices:type_name -> topoplace.stored.v1.Device
+	25, // 20: topoplace.stored.v1.Booking.resources:type_name -> topoplace.stored.v1.Amount
+	23, // 21: topoplace.stored.v1.Pair.device:type_name -> topoplace.stored.v1.Device
+	23, // 22: topoplace.stored.v1.Pair.with:type_name -> topoplace.stored.v1.Device
+	20, // 23: topoplace.stored.v1.Namespace.labels:type_name -> topoplace.stored.v1.Namespace.LabelsEntry
+	21, // 24: topoplace.stored.v1.Quota.hard:type_name -> topoplace.stored.v1.Quota.HardEntry
+	22, // 25: topoplace.stored.v1.Quota.guaranteed:type_name -> topoplace.stored.v1.Quota.GuaranteedEntry
+	17, // 26: topoplace.stored.v1.Demand.tally:type_name -> topoplace.stored.v1.DemandKind
+	17, // 27: topoplace.stored.v1.Demand.mix:type_name -> topoplace.stored.v1.DemandKind
+	17, // 28: topoplace.stored.v1.Lesson.tallied:type_name -> topoplace.stored.v1.DemandKind
+	17, // 29: topoplace.stored.v1.Lesson.mix:type_name -> topoplace.stored.v1.DemandKind
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_stored_v1_reservation_proto_init() }
