@@ -87,7 +87,7 @@ func TestMatchNeverGuessesBetweenTwo(t *testing.T) {
 func TestOtherFilesAreRefused(t *testing.T) {
 	whole := saved("n1/mlx5_0=a")
 	for text, want := range map[string]string{
-		whole[:strings.Index(whole, "Ca")]:                         "cut short",
+		strings.Split(whole, "Ca")[0]:                              "cut short",
 		strings.Replace(whole, "\t\t# \"n1", "\n# \"n1", 1):        "line 7",
 		"SW 1 1 0x2c5eab0300b87b40 4x NDR - CA 2 1 0xe09d ( 'a' )": "without -l, -p",
 	} {
