@@ -37,5 +37,5 @@ func OpenBackend(ctx context.Context, s store.Store, o BackendOptions) (*Backend
 	}
 	o.Scheduler.Logger = o.Ledger.Logger
 	solver := scheduler.New(l, o.Scheduler)
-	return &Backend{l, history.New(l, o.History), solver, pods.NewTracker(l, solver, cmp.Or(o.Ledger.Logger, slog.Default())), importer.New(l)}, nil
+	return &Backend{l, history.New(l, o.History), solver, pods.NewTracker(l, cmp.Or(o.Ledger.Logger, slog.Default())), importer.New(l)}, nil
 }

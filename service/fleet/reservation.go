@@ -138,7 +138,12 @@ func (r *Reservation) EditMembers(edit func(*Member)) *Reservation {
 
 // Activated returns a copy that is active.
 func (r *Reservation) Activated() *Reservation {
-	next := r.EditMembers(func(m *Member) { m.Held = false })
+	return r.EditMembers(func(m *Member) { m.Held = false }).Confirmed()
+}
+
+// Confirmed returns a copy that is active, with its members as they are.
+func (r *Reservation) Confirmed() *Reservation {
+	next := new(*r)
 	next.State, next.Waiting = Active, nil
 	next.TTL, next.Expires, next.ConfirmBy = 0, time.Time{}, time.Time{}
 	return next

@@ -19,6 +19,7 @@ func BenchmarkFilter(b *testing.B) {
 	for i := range names {
 		names[i] = fmt.Sprintf("node-%04d", i)
 		agents.Go(func() error {
+			cluster.put("nodes", node(names[i], "boot"))
 			cluster.report(names[i], "boot")
 			cluster.observe(names[i], "boot")
 			return nil

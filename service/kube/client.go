@@ -11,10 +11,10 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 )
 
-// The client's own limit. The API server's fairness rules apply besides.
+// The client's own limit, which allows a nomination for each pod of a burst. The API server's fairness rules apply besides.
 const (
-	clientQPS   = 100
-	clientBurst = 200
+	clientQPS   = 1000
+	clientBurst = 2000
 )
 
 // Connect returns a client for the core API group, from a kubeconfig file or,

@@ -43,11 +43,10 @@ func TestRepeatedFilterKeepsOrMovesTheHold(t *testing.T) {
 
 func TestHoldEndsWithItsTimeOrItsPod(t *testing.T) {
 	b := newFixture(t, "a").start(kube.Options{HoldTTL: 20 * time.Millisecond})
-	b.passes(pod("p", "4"), "a", "a")
-	b.has("")
+	b.put("pods", pod("p", "4"))
+	b.tells("p", "did not bind it while its place was held")
 
 	b = newFixture(t, "a").start(kube.Options{HoldTTL: time.Hour})
-	b.put("pods", pod("p", "4"))
 	b.passes(pod("p", "4"), "a", "a")
 	b.remove("pods", pod("p", "4"))
 	b.has("")
@@ -75,30 +74,30 @@ func TestNothingGoesToANodeThatIsNotObserved(t *testing.T) {
 	b := newFixture(t, "a")
 	b.put("nodes", node("agentless", "boot"))
 	b.start(kube.Options{})
-	const unobserved = "topoplace: the node's kubelet has not been observed"
-	b.refuses(pod("p", "2"), "unresolvable map[agentless:"+unobserved, "agentless")
+	b.refuses(pod("elsewhere", "2"), "not offered", "agentless")
+	b.remove("pods", pod("elsewhere", "2"))
 
 	b.put("nodes", node("a", "second boot"))
 	b.await("the boot", func() string { return b.snapshot().Nodes[0].Cluster.BootID }, "second boot")
+	const unobserved = "not reported"
 	b.refuses(pod("p", "2"), unobserved, "a")
 	b.report("a", "second boot")
 	b.refuses(pod("p", "2"), unobserved, "a")
 	b.observe("a", "second boot")
-	b.await("wakes", b.woken, "p/status")
+	b.wakes("p")
 	b.passes(pod("p", "2"), "a", "a")
 }
 
 func TestUnlikePodWaitsUntilTheLastIsSeen(t *testing.T) {
-	b := newFixture(t, "a", "b").start(kube.Options{})
+	b := newFixture(t, "a").start(kube.Options{})
 	b.passes(pod("first", "2"), "a", "a")
-	b.passes(pod("elsewhere", "3"), "b", "a", "b")
 	b.refuses(pod("second", "3"), "waiting to see where the kubelet puts", "a")
 	if got := b.preempt(pod("second", "3"), "a", "first"); got != "" {
 		t.Errorf("evictions on %q were approved for a pod that only has to wait", got)
 	}
 	b.bind(pod("first", "2"), "a")
 	b.observe("a", "boot", "first=1-2")
-	b.await("wakes", b.woken, "second/status")
+	b.wakes("second")
 	b.passes(pod("second", "3"), "a", "a")
 }
 
@@ -111,6 +110,8 @@ func TestPodThatALeaverWouldUpsetWaitsForIt(t *testing.T) {
 	b.observe("a", "boot", "leaver=1-2")
 	// Beside the leaver only NUMA 1 has 6 CPUs. Without it they come from NUMA 0, which then lacks 4 for the GPU.
 	b.refuses(pod("p", "6", "4+gpu"), "waiting for a terminating pod", "a")
+	b.remove("pods", pod("p"))
+	b.has("leaver:terminating@a")
 	b.passes(pod("q", "4+gpu", "6"), "a", "a")
 }
 
@@ -123,6 +124,7 @@ func TestQuotaIsARefusal(t *testing.T) {
 
 func TestWholeNodesAreAnsweredInKind(t *testing.T) {
 	b := newFixture(t, "a").start(kube.Options{})
+	b.put("pods", pod("p", "2"))
 	result := call[extender.ExtenderFilterResult](b, "filter", extender.ExtenderArgs{
 		Pod: pod("p", "2"), Nodes: &corev1.NodeList{Items: []corev1.Node{*node("other", ""), *node("a", "boot")}},
 	})
@@ -146,7 +148,7 @@ func (b *fixture) preempt(p *corev1.Pod, node string, victims ...string) string 
 func TestOnlyEvictionsThatMakeRoomAreApproved(t *testing.T) {
 	b := newFixture(t, "a").start(kube.Options{})
 	for _, name := range []string{"w", "x", "y", "z"} {
-		b.bind(pod(name, "3"), "a")
+		b.bind(foreign(pod(name, "3")), "a")
 	}
 	b.has("w:active@a x:active@a y:active@a z:active@a")
 	b.observe("a", "boot", "w=1-3", "x=4-6", "y=8-10", "z=11-13")
@@ -156,9 +158,14 @@ func TestOnlyEvictionsThatMakeRoomAreApproved(t *testing.T) {
 		{"room, but not beside the GPU", "7+gpu", "y z", ""},
 		{"a pod that is not steered", "7500m", "x y", "a"},
 	} {
-		if got := b.preempt(pod("p", tc.pod), "a", strings.Fields(tc.victims)...); got != tc.want {
+		p := pod(strings.ReplaceAll("p"+tc.pod+tc.victims, " ", ""), tc.pod)
+		p.Name = strings.ReplaceAll(p.Name, "+", "-")
+		b.filter(p, "a")
+		if got := b.preempt(p, "a", strings.Fields(tc.victims)...); got != tc.want {
 			t.Errorf("%s: got %q, want %q", tc.name, got, tc.want)
 		}
+		b.remove("pods", p)
+		b.await("the line", func() string { return fmt.Sprint(b.snapshot().WaiterCount(), b.ledger.Line().IsEmpty()) }, "0 true")
 	}
 }
 
@@ -182,6 +189,7 @@ func TestShadowModeSteersNothingAndStillCompares(t *testing.T) {
 
 func TestBadRequestsNameTheirFault(t *testing.T) {
 	b := newFixture(t, "a").start(kube.Options{})
+	b.refuses(pod("empty"), "cannot read the pod", "a")
 	for _, tc := range []struct {
 		verb, body string
 		code       int
@@ -191,13 +199,18 @@ func TestBadRequestsNameTheirFault(t *testing.T) {
 		{"filter", `{}`, http.StatusBadRequest, "Pod: needs a name"},
 		{"preempt", `{"Pod":{"metadata":{"name":"p"}}}`, http.StatusBadRequest, "Pod: needs a name"},
 		{"filter", strings.Repeat(" ", 17<<20), http.StatusRequestEntityTooLarge, "nodeCacheCapable"},
-		{"filter", `{"Pod":{"metadata":{"name":"p","namespace":"ns","uid":"u"}},"NodeNames":["a"]}`, http.StatusOK, "cannot read the pod"},
 		{"bind", `{}`, http.StatusNotFound, ""},
 	} {
 		if reply := b.post(tc.verb, strings.NewReader(tc.body)); reply.Code != tc.code || !strings.Contains(reply.Body.String(), tc.words) {
 			t.Errorf("%s %.40q: got %d %s", tc.verb, tc.body, reply.Code, reply.Body)
 		}
 	}
+}
+
+// foreign makes a pod another scheduler's.
+func foreign(p *corev1.Pod) *corev1.Pod {
+	p.Spec.SchedulerName = "another"
+	return p
 }
 
 func nominated(p *corev1.Pod, node string, priority int32) *corev1.Pod {
@@ -207,26 +220,42 @@ func nominated(p *corev1.Pod, node string, priority int32) *corev1.Pod {
 
 func TestNominatedPodKeepsItsAlignedRoom(t *testing.T) {
 	b := newFixture(t, "a").start(kube.Options{})
-	nominee := nominated(pod("nominee", "7+gpu"), "a", 10)
-	b.put("pods", nominee)
+	b.put("pods", nominated(foreign(pod("nominee", "7+gpu")), "a", 10))
 	b.has("nominee:active@a")
 	// The totals have room for this pod too, but the kubelet would put it beside the GPUs.
 	b.refuses(nominated(pod("equal", "2"), "", 10), "kept for a nominated pod", "a")
+	b.remove("pods", pod("equal"))
+	b.has("nominee:active@a")
 	b.passes(pod("elsewhere", "8"), "a", "a")
-	b.bind(pod("elsewhere", "8"), "a")
-	b.observe("a", "boot", "elsewhere=8-15")
-	b.passes(nominee, "a", "a")
-	b.put("pods", nominee)
-	b.has("elsewhere:active@a nominee:held@a")
 }
 
 func TestNominationYieldsToHigherPriorityAndEnds(t *testing.T) {
 	b := newFixture(t, "a").start(kube.Options{})
-	b.put("pods", nominated(pod("nominee", "7+gpu"), "a", 10))
+	b.put("pods", nominated(foreign(pod("nominee", "7+gpu")), "a", 10))
 	b.has("nominee:active@a")
 	b.passes(nominated(pod("urgent", "7+gpu"), "", 11), "a", "a")
-	b.put("pods", nominated(pod("nominee", "7+gpu"), "", 10))
+	b.put("pods", nominated(foreign(pod("nominee", "7+gpu")), "", 10))
 	b.has("urgent:held@a")
+}
+
+func TestPodWithoutAPlaceKeepsOutOfHeldRoom(t *testing.T) {
+	b := newFixture(t, "a", "b").start(kube.Options{})
+	b.passes(pod("held", "8"), "a", "a", "b")
+	b.passes(pod("small", "6500m"), "a b", "a", "b")
+	b.passes(pod("large", "7500m"), "b", "a", "b")
+	b.refuses(pod("large", "7500m"), "held or earmarked", "a")
+	b.remove("pods", pod("held"))
+	b.wakes("large")
+}
+
+func TestPodWaitsElsewhereForANodeThatTheSchedulerRulesOut(t *testing.T) {
+	b := newFixture(t, "a", "b").start(kube.Options{})
+	blocker := b.bind(foreign(pod("blocker", "8")), "b")
+	b.has("blocker:active@b")
+	b.observe("b", "boot", "blocker=8-15")
+	b.refuses(nominated(pod("p", "8"), "a", 0), "in line", "b")
+	b.remove("pods", blocker)
+	b.has("p:held@b")
 }
 
 func TestResourceThatNoPluginServesIsLeftToTheScheduler(t *testing.T) {
@@ -236,11 +265,12 @@ func TestResourceThatNoPluginServesIsLeftToTheScheduler(t *testing.T) {
 		p.Spec.Containers[0].Resources.Limits[resourceName] = resource.MustParse("1")
 		return p
 	}
-	b.passes(claiming("shared", "500m", "deviceclass.resource.kubernetes.io/gpu"), "a", "a")
+	shared := claiming("shared", "500m", "deviceclass.resource.kubernetes.io/gpu")
+	b.passes(shared, "a", "a")
 	b.passes(claiming("pinned", "2", "example.com/tpu"), "a", "a")
-	b.refuses(claiming("wide", "10", "example.com/tpu"), "10 CPUs", "a")
+	b.refuses(claiming("wide", "10", "example.com/tpu"), "topoplace: ", "a")
 	b.has("pinned:held@a")
-	if b.preempt(claiming("shared", "500m", "example.com/tpu"), "a", "anyone") != "a" {
+	if b.preempt(shared, "a", "anyone") != "a" {
 		t.Error("an eviction was vetoed")
 	}
 }

@@ -29,6 +29,7 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 	"github.com/topoplace/topoplace/service/kube"
+	"github.com/topoplace/topoplace/service/kube/manifest"
 	"github.com/topoplace/topoplace/service/kube/pods"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/ledger/ledgertest"
@@ -41,7 +42,11 @@ type apiServer struct {
 	// objects and watchers are keyed by resource.
 	objects  map[string]map[string]json.RawMessage
 	watchers map[string][]chan json.RawMessage
-	patched  []string
+	// others has the objects that are only read, by path.
+	others map[string]string
+	// woken and evicted list pods, and events has each pod's last message.
+	woken, evicted []string
+	events         map[string]string
 }
 
 var kinds = map[string]string{"nodes": "Node", "namespaces": "Namespace", "pods": "Pod"}
@@ -53,12 +58,12 @@ func event(kind string, object json.RawMessage) json.RawMessage {
 func (s *apiServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
 	s.mu.Lock()
-	if r.Method == http.MethodPatch {
-		s.patched = append(s.patched, strings.TrimPrefix(r.URL.Path, "/api/v1/namespaces/ns/pods/"))
-		s.mu.Unlock()
+	if !r.URL.Query().Has("watch") {
+		defer s.mu.Unlock()
+		s.serveOnce(w, r)
 		return
 	}
-	name, events := path.Base(r.URL.Path), make(chan json.RawMessage, 1000)
+	name, events := path.Base(r.URL.Path), make(chan json.RawMessage, 10_000)
 	for _, object := range s.objects[name] {
 		events <- event("ADDED", object)
 	}
@@ -74,6 +79,24 @@ func (s *apiServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		case <-r.Context().Done():
 			return
 		}
+	}
+}
+
+func (s *apiServer) serveOnce(w http.ResponseWriter, r *http.Request) {
+	body, _ := io.ReadAll(r.Body)
+	pod, subresource := path.Base(path.Dir(r.URL.Path)), path.Base(r.URL.Path)
+	var e corev1.Event
+	switch {
+	case r.Method == http.MethodGet && s.others[r.URL.Path] == "":
+		w.WriteHeader(http.StatusNotFound)
+	case r.Method == http.MethodGet:
+		_, _ = io.WriteString(w, s.others[r.URL.Path])
+	case subresource == "eviction":
+		s.evicted = append(s.evicted, pod)
+	case subresource == "status" && bytes.Contains(body, []byte(manifest.WakeAnnotation)):
+		s.woken = append(s.woken, pod)
+	case json.Unmarshal(body, &e) == nil:
+		s.events[e.InvolvedObject.Name] = e.Message
 	}
 }
 
@@ -109,6 +132,7 @@ func must(t testing.TB, err error) {
 func newFixture(t testing.TB, nodes ...string) *fixture {
 	b := &fixture{TB: t, ledger: ledgertest.New(t).Backend, api: &apiServer{
 		objects: map[string]map[string]json.RawMessage{"nodes": {}, "namespaces": {}, "pods": {}}, watchers: map[string][]chan json.RawMessage{},
+		others: map[string]string{}, events: map[string]string{},
 	}}
 	b.core = connect(t, b.api)
 	for _, name := range nodes {
@@ -142,7 +166,7 @@ func (b *fixture) start(options kube.Options) *fixture {
 
 func (b *fixture) await(what string, get func() string, want string) {
 	b.Helper()
-	for deadline := time.Now().Add(time.Minute); get() != want; time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(20 * time.Second); get() != want; time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			b.Fatalf("%s: got %q, want %q", what, get(), want)
 		}
@@ -167,10 +191,37 @@ func (b *fixture) send(kind, resource string, object metav1.Object) {
 	}
 }
 
-func (b *fixture) woken() string {
+func (b *fixture) listed(names *[]string) string {
 	b.api.mu.Lock()
 	defer b.api.mu.Unlock()
-	return strings.Join(slices.Compact(slices.Sorted(slices.Values(b.api.patched))), " ")
+	return strings.Join(slices.Compact(slices.Sorted(slices.Values(*names))), " ")
+}
+
+func (b *fixture) evicted() string { return b.listed(&b.api.evicted) }
+
+// wakes waits until a pod has been woken.
+func (b *fixture) wakes(name string) {
+	b.Helper()
+	b.await("the waking of "+name, func() string { return fmt.Sprint(slices.Contains(strings.Fields(b.listed(&b.api.woken)), name)) }, "true")
+}
+
+// tells waits until a pod's Event has some words.
+func (b *fixture) tells(name, words string) {
+	b.Helper()
+	b.await("the Event of "+name, func() string {
+		b.api.mu.Lock()
+		defer b.api.mu.Unlock()
+		if strings.Contains(b.api.events[name], words) {
+			return words
+		}
+		return b.api.events[name]
+	}, words)
+}
+
+func (b *fixture) provide(path, object string) {
+	b.api.mu.Lock()
+	defer b.api.mu.Unlock()
+	b.api.others[path] = object
 }
 
 func (b *fixture) report(name, boot string) {
@@ -212,7 +263,11 @@ func (b *fixture) has(want string) {
 			if r.Members[0].Terminating {
 				state = "terminating"
 			}
-			got = append(got, fmt.Sprintf("%s:%s@%s", r.Name, state, r.Members[0].Node))
+			var nodes []string
+			for _, m := range r.Members {
+				nodes = append(nodes, m.Node)
+			}
+			got = append(got, fmt.Sprintf("%s:%s@%s", r.Name, state, strings.Join(nodes, ",")))
 		}
 		return strings.Join(got, " ")
 	}, want)
@@ -230,6 +285,7 @@ func node(name, boot string) *corev1.Node {
 // pod is Guaranteed. Each container is its CPUs, with "+gpu" for one GPU.
 func pod(name string, containers ...string) *corev1.Pod {
 	p := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name, UID: types.UID("uid-" + name)}}
+	p.Spec.SchedulerName = kube.DefaultSchedulerName
 	for i, text := range containers {
 		cpus, gpu := strings.CutSuffix(text, "+gpu")
 		limits := corev1.ResourceList{"cpu": resource.MustParse(cpus), "memory": resource.MustParse("1Gi")}
@@ -267,6 +323,7 @@ func call[Result, Args any](b *fixture, verb string, args Args) (result Result) 
 // filter returns the nodes that pass, or else every reason given.
 func (b *fixture) filter(p *corev1.Pod, nodes ...string) string {
 	b.Helper()
+	b.put("pods", p)
 	result := call[extender.ExtenderFilterResult](b, "filter", extender.ExtenderArgs{Pod: p, NodeNames: &nodes})
 	if result.NodeNames != nil && len(*result.NodeNames) > 0 {
 		return strings.Join(*result.NodeNames, " ")

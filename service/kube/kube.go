@@ -1,7 +1,8 @@
 // Package kube connects a ledger to a Kubernetes cluster. The package sync
-// records what the cluster has, and the package extender steers its pods.
+// records what the cluster has, steer takes its pods to their places, and extender
+// answers its scheduler.
 //
-// Neither stores anything of its own. After a restart the ledger is compared
+// None stores anything of its own. After a restart the ledger is compared
 // with the cluster, and no pod is steered until they agree.
 package kube
 
@@ -10,6 +11,7 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,6 +20,7 @@ import (
 
 	"github.com/topoplace/topoplace/service/kube/extender"
 	"github.com/topoplace/topoplace/service/kube/pods"
+	"github.com/topoplace/topoplace/service/kube/steer"
 	kubesync "github.com/topoplace/topoplace/service/kube/sync"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/scheduler"
@@ -27,18 +30,16 @@ import (
 // its hold has expired is still recorded.
 const DefaultHoldTTL = 30 * time.Second
 
-// Options configure a Cluster.
-type Options struct {
-	// Shadow predicts and compares, but lets every pod pass and writes nothing to the cluster.
-	Shadow bool
-	// HoldTTL is how long a place is kept for a pod that is not yet bound.
-	HoldTTL time.Duration
-	Logger  *slog.Logger
-}
+// DefaultSchedulerName is what pods give as their schedulerName.
+const DefaultSchedulerName = "topoplace"
+
+// Options configure a Cluster. Every zero field has a default.
+type Options = steer.Options
 
 // Cluster connects one ledger to one cluster.
 type Cluster struct {
 	syncer   *kubesync.Syncer
+	steering *steer.Controller
 	extender *extender.Extender
 }
 
@@ -46,32 +47,32 @@ type Cluster struct {
 func New(l *ledger.Ledger, s *scheduler.Scheduler, tracker *pods.Tracker, core rest.Interface, o Options) (*Cluster, error) {
 	o.HoldTTL = cmp.Or(o.HoldTTL, DefaultHoldTTL)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
-	syncer, err := kubesync.New(l, tracker, core, o.Logger.With("shadow", o.Shadow))
+	if len(o.SchedulerNames) == 0 {
+		o.SchedulerNames = []string{DefaultSchedulerName}
+	}
+	steering, syncer, err := steer.New(l, s, tracker, core, o)
 	if err != nil {
 		return nil, err
 	}
-	return &Cluster{syncer, extender.New(l, s, tracker, core, syncer, extender.Options(o))}, nil
+	return &Cluster{syncer: syncer, steering: steering, extender: extender.New(steering)}, nil
 }
 
 // Run follows the cluster until ctx ends. It outlasts any outage of the API server.
 func (c *Cluster) Run(ctx context.Context) error {
 	var group sync.WaitGroup
 	group.Go(func() { c.syncer.Run(ctx) })
-	group.Go(func() { c.extender.Run(ctx) })
+	group.Go(func() { c.steering.Run(ctx) })
 	group.Wait()
 	return nil
 }
 
 // Ready returns an error until the ledger has caught up with the cluster.
-func (c *Cluster) Ready() error {
-	_, err := c.syncer.SyncedAt()
-	return err
-}
+func (c *Cluster) Ready() error { return c.steering.Ready() }
 
 // Handler serves the extender's verbs, as POST /filter and POST /preempt.
 func (c *Cluster) Handler() http.Handler { return c.extender.Handler() }
 
 // Collectors returns the cluster's metrics, for a registry.
 func (c *Cluster) Collectors() []prometheus.Collector {
-	return append(c.extender.Collectors(), c.syncer.Collector())
+	return slices.Concat(c.extender.Collectors(), c.steering.Collectors(), []prometheus.Collector{c.syncer.Collector()})
 }

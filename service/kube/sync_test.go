@@ -34,9 +34,8 @@ func TestPodMadeAgainUnderItsNameReplacesTheOld(t *testing.T) {
 	b.has("p:active@a")
 	successor := pod("p", "2")
 	successor.UID = "successor"
-	b.refuses(successor, "error topoplace: a pod of this name is still recorded on a", "b")
 	b.put("pods", successor)
-	b.has("")
+	b.has("p:held@a")
 	b.passes(successor, "b", "b")
 }
 
@@ -63,7 +62,6 @@ func TestRestartCatchesUpWithWhatItMissed(t *testing.T) {
 		t.Errorf("namespaces %s", got)
 	}
 	for _, name := range []string{"binding", "bound"} {
-		b.put("pods", pod(name, "2"))
 		b.passes(pod(name, "2"), "a", "a")
 	}
 	gone := b.bind(pod("gone", "2"), "a")
@@ -76,14 +74,11 @@ func TestRestartCatchesUpWithWhatItMissed(t *testing.T) {
 	b.remove("pods", gone)
 	b.remove("nodes", node("b", "boot"))
 	b.remove("namespaces", namespace)
-	for name, message := range map[string]string{"ours": "0/2 nodes are available: 2 topoplace: no room", "theirs": "2 Insufficient cpu"} {
-		waiter := pod(name, "2")
-		waiter.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Message: message}}
-		b.put("pods", waiter)
-	}
+	b.put("pods", pod("ours", "2"))
+	b.put("pods", foreign(pod("theirs", "2")))
 	b.start(kube.Options{})
-	b.has("binding:held@a bound:active@a new:active@a")
-	b.await("wakes", b.woken, "ours/status")
+	b.has("binding:held@a bound:active@a new:active@a ours:held@a")
+	b.wakes("ours")
 	if s := b.snapshot(); len(s.Nodes) != 1 || len(s.Namespaces["ns"]) != 0 {
 		t.Errorf("%d nodes and the namespaces %v are left", len(s.Nodes), s.Namespaces)
 	}
@@ -103,7 +98,8 @@ func TestOnlyPodsThatFitAreWoken(t *testing.T) {
 	b.refuses(pod("never", "9"), "9 CPUs", "a")
 	b.refuses(pod("soon", "8"), "8 CPUs", "a")
 	b.remove("pods", blocker)
-	b.await("wakes", b.woken, "soon/status")
+	b.wakes("soon")
+	b.has("soon:held@a")
 }
 
 func TestAgentIsKnownByItsPodsNode(t *testing.T) {

@@ -21,6 +21,7 @@ func kubeFlags(_ *cli.App, cmd *cobra.Command, config *server.Config) func() err
 	kubeconfig := flags.String("kubeconfig", "", "follow the cluster of this `file`, and serve a scheduler extender")
 	inCluster := flags.Bool("in-cluster", false, "the same, with the pod's own service account")
 	flags.BoolVar(&options.Shadow, "shadow", false, "predict and compare what kubelets do, but steer no pod")
+	flags.StringSliceVar(&options.SchedulerNames, "scheduler-name", []string{kube.DefaultSchedulerName}, "steer the pods that give this `name` as their schedulerName")
 	flags.DurationVar(&options.HoldTTL, "hold-ttl", kube.DefaultHoldTTL, "how long a place is held for a pod that is not yet bound")
 	agentAccount := flags.String("agent-service-account", "", "accept the tokens of this `NAMESPACE/NAME`, each as the agent of its pod's node")
 	return func() error {
@@ -28,7 +29,7 @@ func kubeFlags(_ *cli.App, cmd *cobra.Command, config *server.Config) func() err
 		case *kubeconfig != "" && *inCluster:
 			return errors.New("give --kubeconfig or --in-cluster, not both")
 		case *kubeconfig == "" && !*inCluster:
-			for _, name := range []string{"kubeconfig", "shadow", "hold-ttl", "agent-service-account"} {
+			for _, name := range []string{"kubeconfig", "shadow", "scheduler-name", "hold-ttl", "agent-service-account"} {
 				if flags.Changed(name) {
 					return fleet.Invalid("--"+name, "needs a cluster: give --kubeconfig FILE or --in-cluster")
 				}

@@ -1,26 +1,15 @@
-// Package extender steers pods through kube-scheduler's extender protocol.
-//
-// A pod that a kubelet would pin gets a hold when the scheduler asks, and that
-// one node is the answer. The next pod's filter call can come before this pod's
-// binding, so booking any later would give one NUMA node to both.
+// Package extender speaks kube-scheduler's extender protocol. The package steer makes the decisions.
 package extender
 
 import (
 	"context"
 	"encoding/json"
 	"errors"
-	"log/slog"
 	"net/http"
-	"sync"
 	"time"
 
-	"k8s.io/client-go/rest"
-
 	"github.com/topoplace/topoplace/service/fleet"
-	"github.com/topoplace/topoplace/service/kube/pods"
-	kubesync "github.com/topoplace/topoplace/service/kube/sync"
-	"github.com/topoplace/topoplace/service/ledger"
-	"github.com/topoplace/topoplace/service/scheduler"
+	"github.com/topoplace/topoplace/service/kube/steer"
 )
 
 const (
@@ -30,31 +19,16 @@ const (
 	verbTimeout = 4 * time.Second
 )
 
-// Options configure an Extender. They mean what those of the package kube do.
-type Options struct {
-	Shadow  bool
-	HoldTTL time.Duration
-	Logger  *slog.Logger
-}
-
-// Extender answers kube-scheduler, and wakes the pods that it refused when room appears.
+// Extender answers kube-scheduler.
 type Extender struct {
-	options   Options
-	ledger    *ledger.Ledger
-	scheduler *scheduler.Scheduler
-	tracker   *pods.Tracker
-	core      rest.Interface
-	syncer    *kubesync.Syncer
-	waiting   *refusedPods
-	metrics   *metrics
-	// steering serializes filter calls, from the screening of nodes to the hold.
-	steering sync.Mutex
+	steering *steer.Controller
+	metrics  *metrics
+	pacer    pacer
 }
 
-// New returns an Extender that steers no pod until the syncer has caught up.
-func New(l *ledger.Ledger, s *scheduler.Scheduler, tracker *pods.Tracker, core rest.Interface, syncer *kubesync.Syncer, o Options) *Extender {
-	waiting := &refusedPods{pods: map[string]*waiter{}}
-	return &Extender{options: o, ledger: l, scheduler: s, tracker: tracker, core: core, syncer: syncer, waiting: waiting, metrics: newMetrics(waiting)}
+// New returns an Extender that gives a controller's answers.
+func New(steering *steer.Controller) *Extender {
+	return &Extender{steering: steering, metrics: newMetrics()}
 }
 
 // Handler serves POST /filter and POST /preempt.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/topoplace/topoplace/service/fleet"
 )
@@ -21,6 +22,8 @@ const (
 	// GangAnnotation names a gang of several objects, and GangSizeAnnotation says how many pods it has.
 	GangAnnotation     = "topoplace/gang"
 	GangSizeAnnotation = "topoplace/gang-size"
+	// TimeLimitAnnotation says how long the work will run, as the flag of the same name does.
+	TimeLimitAnnotation = "topoplace/time-limit"
 	// SkipAnnotation, when "true", leaves an object out of a manifest's workload.
 	SkipAnnotation = "topoplace/skip"
 	// SkipClaimsAnnotation, when "true", places pods without the devices that they claim through DRA.
@@ -39,7 +42,7 @@ var (
 		wholeCoresAnnotation, wholeL3Annotation, cpuKindAnnotation, memoryKindAnnotation, linkedDevicesAnnotation, deviceMemoryAnnotation,
 		reclaimableAnnotation, cacheWaysAnnotation,
 		AlignmentAnnotation, UnmovableAnnotation, WithinAnnotation, SlicesAnnotation, MinCountAnnotation,
-		GangAnnotation, GangSizeAnnotation, SkipAnnotation, SkipClaimsAnnotation,
+		GangAnnotation, GangSizeAnnotation, TimeLimitAnnotation, SkipAnnotation, SkipClaimsAnnotation,
 	}
 	alignments = []string{"none", "best-effort", "restricted", "single-socket", "single-numa-node"}
 )
@@ -74,4 +77,17 @@ func readAnnotations(annotations map[string]string) (podAnnotations, error) {
 		}
 	}
 	return w, cmp.Or(badAlignment, badUnmovable)
+}
+
+// TimeLimit returns the time limit that annotations give, or zero.
+func TimeLimit(annotations map[string]string) (time.Duration, error) {
+	text := strings.TrimSpace(annotations[TimeLimitAnnotation])
+	if text == "" {
+		return 0, nil
+	}
+	limit, err := time.ParseDuration(text)
+	if err != nil || limit < time.Second || limit > 365*24*time.Hour {
+		return 0, badAnnotation(TimeLimitAnnotation, text, "a time from a second to a year, such as 90m or 48h")
+	}
+	return limit, nil
 }

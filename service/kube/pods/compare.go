@@ -12,28 +12,28 @@ import (
 // Agreement returns how predictions of kubelets have fared.
 func (p *Tracker) Agreement() Agreement { return p.scorecard.read() }
 
-func (t podTxn) score(r *fleet.Reservation, outcome Outcome, message string) {
-	t.tracker.scorecard.record(outcome, Drift{Key: KeyOf(r), Node: r.Members[0].Node, Message: message, Time: t.Now})
+func (t podTxn) score(m *fleet.Member, outcome Outcome, message string) {
+	t.tracker.scorecard.record(outcome, Drift{Key: KeyOf(m), Node: m.Node, Message: message, Time: t.Now})
 	if !outcome.Agrees() {
-		t.tracker.logger.Warn("a kubelet did not do as predicted", "pod", KeyOf(r).String(), "node", r.Members[0].Node, "difference", message)
+		t.tracker.logger.Warn("a kubelet did not do as predicted", "pod", KeyOf(m).String(), "node", m.Node, "difference", message)
 	}
 }
 
-func (t podTxn) scoreRejection(r *fleet.Reservation, reason string) {
-	switch m := r.Members[0]; {
+func (t podTxn) scoreRejection(m *fleet.Member, reason string) {
+	switch {
 	case reason == "":
 	case m.Origin == fleet.Predicted:
-		t.score(r, OutcomeRejectedUnexpectedly, "predicted to fit, but rejected with "+reason)
+		t.score(m, OutcomeRejectedUnexpectedly, "predicted to fit, but rejected with "+reason)
 	case rejectionForeseen(m) != "":
-		t.score(r, OutcomeRejectedAsPredicted, "")
+		t.score(m, OutcomeRejectedAsPredicted, "")
 	}
 }
 
-// scoreArrivals takes the reservations as they were before the observation that is now recorded.
-func (t podTxn) scoreArrivals(node string, arrivals []*fleet.Reservation, seen map[fleet.Key]bool) {
+// scoreArrivals takes the members as they were before the observation that is now recorded.
+func (t podTxn) scoreArrivals(node string, arrivals []*fleet.Member, seen map[memberID]bool) {
 	n := t.Node(node)
-	for _, r := range arrivals {
-		expected, got := r.Members[0], t.Reservation(r.Key).Members[0]
+	for _, expected := range arrivals {
+		got := t.current(expected)
 		var outcome Outcome
 		var message string
 		switch why := rejectionForeseen(expected); {
@@ -44,27 +44,26 @@ func (t podTxn) scoreArrivals(node string, arrivals []*fleet.Reservation, seen m
 		default:
 			continue
 		}
-		if !outcome.Agrees() && t.rightInHindsight(n, r, arrivals, seen) {
+		if !outcome.Agrees() && t.rightInHindsight(n, got, arrivals, seen) {
 			outcome = OutcomeTiming
 		}
-		t.score(r, outcome, message)
+		t.score(got, outcome, message)
 	}
 }
 
 // rightInHindsight predicts again from what the observation shows. Two things
 // stay unknown, and both ways are tried for each: whether the pods that are
 // gone had left by then, and whether those that were sent later came first.
-func (t podTxn) rightInHindsight(n *fleet.NodeState, r *fleet.Reservation, arrivals []*fleet.Reservation, seen map[fleet.Key]bool) bool {
-	got := t.Reservation(r.Key).Members[0]
+func (t podTxn) rightInHindsight(n *fleet.NodeState, got *fleet.Member, arrivals []*fleet.Member, seen map[memberID]bool) bool {
 	var gone, sentLater []*fleet.Member
 	for _, m := range n.Members {
 		switch {
 		case m == got || m.Origin == fleet.Predicted:
 			n = fit.Remove(n, m)
-		case !seen[m.Owner] && t.Reservation(m.Owner).Manager != fleet.ManagerKubelet:
+		case !seen[idOf(m)] && t.Reservation(m.Owner).Manager != fleet.ManagerKubelet:
 			gone = append(gone, m)
-		case slices.ContainsFunc(arrivals, func(other *fleet.Reservation) bool {
-			return other.Key == m.Owner && other.CreateRevision > r.CreateRevision
+		case slices.ContainsFunc(arrivals, func(other *fleet.Member) bool {
+			return idOf(other) == idOf(m) && t.Reservation(m.Owner).CreateRevision >= t.Reservation(got.Owner).CreateRevision
 		}):
 			sentLater = append(sentLater, m)
 		}

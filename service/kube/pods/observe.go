@@ -68,25 +68,26 @@ func (t podTxn) observePods(seen Observation) (warnings []string) {
 	last := &lastObservation{bootID: seen.BootID, pods: seen.Pods, lacking: map[fleet.Key]time.Time{}}
 	t.tracker.observations[node] = last
 
-	known, settled := map[fleet.Key]bool{}, map[fleet.Key]bool{}
-	var arrivals []*fleet.Reservation
-	for _, r := range t.podsOn(node) {
-		containers, found := last.find(KeyOf(r), kubeletUID(r))
-		if !found || known[KeyOf(r)] {
+	known, settled := map[fleet.Key]bool{}, map[memberID]bool{}
+	var arrivals []*fleet.Member
+	for _, m := range t.podsOn(node) {
+		key := KeyOf(m)
+		containers, found := last.find(key, kubeletUID(m))
+		if !found || known[key] {
 			continue
 		}
-		known[KeyOf(r)] = true
-		if kubelet.Lacks(t.Node(node).Node, r.Members[0].Shape(), containers) {
-			since := cmp.Or(lackedBefore[KeyOf(r)], t.Now)
-			last.lacking[KeyOf(r)] = since
+		known[key] = true
+		if kubelet.Lacks(t.Node(node).Node, m.Shape(), containers) {
+			since := cmp.Or(lackedBefore[key], t.Now)
+			last.lacking[key] = since
 			if t.Now.Sub(since) < admissionLimit {
 				continue
 			}
 		}
-		t.recordSeen(r, containers)
-		settled[r.Key] = true
-		if r.Members[0].Certainty != fleet.CertaintyObserved {
-			arrivals = append(arrivals, r)
+		t.recordSeen(m, containers)
+		settled[idOf(m)] = true
+		if m.Certainty != fleet.CertaintyObserved {
+			arrivals = append(arrivals, m)
 		}
 	}
 	warnings = t.recordUntracked(node, slices.DeleteFunc(slices.Clone(seen.Pods), func(p ObservedPod) bool { return p.Name == "" || known[p.Key] }))
@@ -96,34 +97,33 @@ func (t podTxn) observePods(seen Observation) (warnings []string) {
 	return warnings
 }
 
-// podsOn returns the reservations on a node that can each be a pod, the cluster's own first.
-func (t podTxn) podsOn(node string) []*fleet.Reservation {
-	var own, others []*fleet.Reservation
+// podsOn returns the members on a node that can each be a pod, the cluster's own first.
+func (t podTxn) podsOn(node string) []*fleet.Member {
+	var own, others []*fleet.Member
 	for _, m := range t.sortedMembersOn(node) {
 		switch r := t.Reservation(m.Owner); {
 		case r.Nominated():
 		case r.Manager == fleet.ManagerKubernetes:
-			own = append(own, r)
+			own = append(own, m)
 		case r.Manager != fleet.ManagerKubelet && len(r.Members) == 1:
-			others = append(others, r)
+			others = append(others, m)
 		}
 	}
 	return append(own, others...)
 }
 
-func (t podTxn) recordSeen(r *fleet.Reservation, containers []fleet.ContainerAllocation) {
-	m := r.Members[0]
-	n := t.Node(m.Node)
-	observed := fit.Observed(n, m.Shape(), containers)
-	if m.Certainty == fleet.CertaintyObserved && sameHoldings(&m.Allocation, &observed) {
-		return
+func (t podTxn) recordSeen(m *fleet.Member, containers []fleet.ContainerAllocation) {
+	observed := fit.Observed(t.Node(m.Node), m.Shape(), containers)
+	if m.Certainty != fleet.CertaintyObserved || !sameHoldings(&m.Allocation, &observed) {
+		t.reallocate(m, observed)
 	}
-	t.reallocate(r, observed)
 }
 
-func (t podTxn) reallocate(r *fleet.Reservation, to fleet.Allocation) {
-	t.Save(r, r.EditMembers(func(m *fleet.Member) { m.Allocation = to }), journal.CauseObserved)
-	t.MarkNodeDirty(r.Members[0].Node)
+func (t podTxn) reallocate(m *fleet.Member, to fleet.Allocation) {
+	r, next := t.Reservation(m.Owner), new(*m)
+	next.Allocation = to
+	t.Save(r, r.WithMembers(next), journal.CauseObserved)
+	t.MarkNodeDirty(m.Node)
 }
 
 func sameHoldings(a, b *fleet.Allocation) bool {
@@ -196,7 +196,7 @@ func untrackedPod(n *fleet.NodeState, pod ObservedPod) (*fleet.Reservation, erro
 	return &fleet.Reservation{Key: m.Owner, State: fleet.Active, Workload: workload, Members: []*fleet.Member{m}, Manager: fleet.ManagerKubelet}, nil
 }
 
-func (t podTxn) recordGroups(node string, groups fleet.MemoryGroups, settled map[fleet.Key]bool) {
+func (t podTxn) recordGroups(node string, groups fleet.MemoryGroups, settled map[memberID]bool) {
 	n := *t.Node(node)
 	if n.Kubelet == nil || !n.Kubelet.StaticMemory || len(groups) == 0 {
 		return
@@ -206,7 +206,7 @@ func (t podTxn) recordGroups(node string, groups fleet.MemoryGroups, settled map
 		n.MemoryGroups = groups
 	}
 	for _, m := range t.sortedMembersOn(node) {
-		if !settled[m.Owner] {
+		if !settled[idOf(m)] {
 			n.MemoryGroups = kubelet.Admit(&n, m)
 		}
 	}
@@ -215,13 +215,13 @@ func (t podTxn) recordGroups(node string, groups fleet.MemoryGroups, settled map
 
 // predictDisplaced predicts again for pods on their way whose CPUs or devices another has got.
 func (t podTxn) predictDisplaced(node string) {
-	for _, r := range t.podsOn(node) {
-		m, n := r.Members[0], t.Node(node)
+	for _, m := range t.podsOn(node) {
+		n := t.Node(node)
 		if m.Origin != fleet.Predicted || !slices.ContainsFunc(n.Members, func(other *fleet.Member) bool { return other != m && collide(m, other) }) {
 			continue
 		}
 		if predicted, refusal := forecast(fit.Remove(n, m), m.Shape()); refusal == nil {
-			t.reallocate(r, predicted)
+			t.reallocate(m, predicted)
 		}
 	}
 }

@@ -118,7 +118,9 @@ func (b *podBench) scored(want map[pods.Outcome]int64) {
 func TestPodIsHeldBoundObservedAndReleased(t *testing.T) {
 	b := newPodBench(t, "None")
 	a := b.pod("a", "2")
-	_, err := b.HoldPod(t.Context(), ledger.Caller{}, a, []string{"n"}, time.Hour)
+	_, _, err := b.Reserve(t.Context(), ledger.Caller{}, scheduler.ReserveRequest{
+		Key: a.Key, Workload: a.Workload, TTL: time.Hour, Manager: fleet.ManagerKubernetes, Steered: &fleet.Steered{ID: a.UID},
+	})
 	b.ok(err)
 	b.has("a held exact 1-2")
 	b.sync(a)

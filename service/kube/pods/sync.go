@@ -1,16 +1,15 @@
 package pods
 
 import (
+	"cmp"
 	"context"
 	"strings"
-	"time"
 
 	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fit/kubelet"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/journal"
 	"github.com/topoplace/topoplace/service/ledger"
-	"github.com/topoplace/topoplace/service/scheduler"
 )
 
 // Pod is what a cluster says about one pod.
@@ -23,6 +22,8 @@ type Pod struct {
 	Workload    *fleet.Workload
 	Node        string
 	Terminating bool
+	// Steered is set on a pod of our own scheduler, which may be asked to leave.
+	Steered bool
 	// Pending is set on a pod that is not bound. Its Node is the one that it is nominated to, if any.
 	Pending bool
 	// Ended is set once the pod has finished or is gone.
@@ -31,24 +32,15 @@ type Pod struct {
 	Rejection string
 }
 
-func (p *Pod) identity() *fleet.Pod {
-	return &fleet.Pod{Name: p.Name, UID: p.UID, StaticUID: p.StaticUID}
+func (p *Pod) steered() *fleet.Steered {
+	if p.Steered {
+		return &fleet.Steered{ID: p.UID}
+	}
+	return nil
 }
 
-// HoldPod reserves a place on one of the nodes for a pod that has no reservation but its nomination.
-func (p *Tracker) HoldPod(ctx context.Context, by ledger.Caller, pod Pod, nodes []string, ttl time.Duration) (*fleet.Reservation, error) {
-	request := scheduler.ReserveRequest{Workload: pod.Workload, TTL: ttl, Nodes: nodes, Pod: pod.identity(), Manager: fleet.ManagerKubernetes}
-	if err := p.ledger.Read(ctx, func(s *ledger.State) error {
-		request.Key = keyFor(s, pod.Key)
-		if r := ReservationOf(s, pod.Key); r != nil && r.Nominated() {
-			request.Key, request.Replace = r.Key, []ledger.Ref{{Key: r.Key, UID: r.UID}}
-		}
-		return nil
-	}); err != nil {
-		return nil, err
-	}
-	r, _, err := p.scheduler.Reserve(ctx, by, request)
-	return r, err
+func (p *Pod) identity() *fleet.Pod {
+	return &fleet.Pod{Name: p.Name, UID: p.UID, StaticUID: p.StaticUID}
 }
 
 // SyncPods records, in order and in one commit, pods that are nominated, bound
@@ -71,7 +63,11 @@ func (p *Tracker) DropNode(ctx context.Context, by ledger.Caller, name string) e
 			return nil
 		}
 		for _, m := range t.sortedMembersOn(name) {
-			if r := t.Reservation(m.Owner); r != nil && (r.Manager == n.Cluster.Manager || r.Manager == fleet.ManagerKubelet) {
+			switch r := t.Reservation(m.Owner); {
+			case r == nil:
+			case r.IsPodGang():
+				t.vacate(t.current(m))
+			case r.Manager == n.Cluster.Manager || r.Manager == fleet.ManagerKubelet:
 				t.End(r, fleet.Released, journal.CauseVanished)
 			}
 		}
@@ -84,6 +80,10 @@ func (p *Tracker) DropNode(ctx context.Context, by ledger.Caller, name string) e
 func (t podTxn) sync(p *Pod) {
 	t.tracker.noteFinished(p)
 	r := ReservationOf(t, p.Key)
+	if m := t.gangMemberOf(p); m != nil {
+		t.syncMember(m, p)
+		return
+	}
 	if r != nil && r.Nominated() {
 		if p.Ended && UIDOf(r) != p.UID || p.Pending && UIDOf(r) == p.UID && r.On(p.Node) && r.Workload.Equal(p.Workload) {
 			return
@@ -94,17 +94,19 @@ func (t podTxn) sync(p *Pod) {
 	switch {
 	case p.Pending:
 		// A hold keeps the pod's room already.
-		if r == nil {
+		if r == nil && p.Node != "" {
 			t.addNominee(p)
 		}
 	case p.Ended:
 		if r != nil && UIDOf(r) == p.UID {
-			t.scoreRejection(r, p.Rejection)
+			for _, m := range r.Members {
+				t.scoreRejection(m, p.Rejection)
+			}
 			t.endPod(r, fleet.Released, journal.CauseReleased)
 		}
 	case r == nil:
 		t.addPod(p)
-	case UIDOf(r) != p.UID || r.Members[0].Node != p.Node:
+	case UIDOf(r) != p.UID || !r.On(p.Node):
 		t.endPod(r, fleet.Replaced, journal.CauseReplaced)
 		t.addPod(p)
 	default:
@@ -113,20 +115,27 @@ func (t podTxn) sync(p *Pod) {
 }
 
 func (t podTxn) endPod(r *fleet.Reservation, as fleet.State, cause journal.Cause) {
-	if last := t.tracker.observations[r.Members[0].Node]; last != nil && r.State == fleet.Active {
-		last.forget(KeyOf(r), kubeletUID(r))
+	for _, m := range r.Members {
+		t.forget(m)
 	}
 	t.End(r, as, cause)
 }
 
+func (t podTxn) forget(m *fleet.Member) {
+	if last := t.tracker.observations[m.Node]; last != nil && !m.Held {
+		last.forget(KeyOf(m), kubeletUID(m))
+	}
+}
+
 // updatePod confirms a hold, and follows a pod's labels, size and deletion. The pod keeps its place.
 func (t podTxn) updatePod(r *fleet.Reservation, p *Pod) {
-	if r.State == fleet.Active && r.Members[0].Terminating == p.Terminating && r.Workload.Equal(p.Workload) {
+	if r.State == fleet.Active && r.Members[0].Terminating == p.Terminating && r.Workload.Equal(p.Workload) && (r.Steered != nil || !p.Steered) {
 		return
 	}
 	before := t.Node(p.Node)
 	next := r.Activated()
 	next.Workload, next.Members[0].Workload, next.Members[0].Terminating = p.Workload, p.Workload, p.Terminating
+	next.Steered, next.Members[0].Pod = cmp.Or(r.Steered, p.steered()), p.identity()
 	cause := journal.CauseSynced
 	if r.State == fleet.Held {
 		cause = journal.CauseConfirmed
@@ -140,7 +149,7 @@ func (t podTxn) updatePod(r *fleet.Reservation, p *Pod) {
 }
 
 func (t podTxn) addNominee(p *Pod) {
-	n, key := t.Node(p.Node), keyFor(t, p.Key)
+	n, key := t.Node(p.Node), KeyFor(t, p.Key)
 	if n == nil || t.Reservation(key) != nil {
 		return
 	}
@@ -155,14 +164,15 @@ func (t podTxn) addPod(p *Pod) {
 	if r := t.Reservation(p.Key); r != nil && strings.HasPrefix(r.Manager, fleet.ManagerImport) {
 		t.End(r, fleet.Replaced, journal.CauseReplaced)
 	}
-	key := keyFor(t, p.Key)
+	key := KeyFor(t, p.Key)
 	if taken := t.Reservation(key); taken != nil {
 		t.End(taken, fleet.Replaced, journal.CauseReplaced)
 	}
 	m := &fleet.Member{Owner: key, Workload: p.Workload, Node: p.Node, Terminating: p.Terminating, Pod: p.identity()}
 	r := &fleet.Reservation{Key: key, State: fleet.Active, Workload: p.Workload, Members: []*fleet.Member{m}, Manager: fleet.ManagerKubernetes}
+	r.Steered = p.steered()
 
-	containers, seen := t.seenWhole(r)
+	containers, seen := t.seenWhole(m)
 	if !seen {
 		m.Allocation = expectation(t.Node(p.Node), m.Shape())
 		t.Save(nil, r, journal.CauseSynced)
@@ -178,13 +188,12 @@ func (t podTxn) addPod(p *Pod) {
 	t.SetMemoryGroups(p.Node, n.MemoryGroups)
 }
 
-// seenWhole returns what the agent last saw of a reservation's pod, unless that was not yet everything.
-func (t podTxn) seenWhole(r *fleet.Reservation) ([]fleet.ContainerAllocation, bool) {
-	m := r.Members[0]
+// seenWhole returns what the agent last saw of a member's pod, unless that was not yet everything.
+func (t podTxn) seenWhole(m *fleet.Member) ([]fleet.ContainerAllocation, bool) {
 	n, last := t.Node(m.Node), t.tracker.observations[m.Node]
 	if n == nil || n.Unobserved() || last == nil || last.bootID != n.Status.ObservedBootID {
 		return nil, false
 	}
-	containers, seen := last.find(KeyOf(r), kubeletUID(r))
+	containers, seen := last.find(KeyOf(m), kubeletUID(m))
 	return containers, seen && !kubelet.Lacks(n.Node, m.Shape(), containers)
 }

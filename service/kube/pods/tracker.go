@@ -1,4 +1,4 @@
-// Package pods keeps a reservation for each pod of a live cluster.
+// Package pods keeps a reservation, or a member of its gang's, for each pod of a live cluster.
 //
 // Two sources tell of a pod, in either order. The cluster says where it is bound
 // and when it ends, and the node's agent says which CPUs, memory and devices its
@@ -10,16 +10,15 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"strings"
 
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
-	"github.com/topoplace/topoplace/service/scheduler"
 )
 
 // Tracker is safe for concurrent use.
 type Tracker struct {
 	ledger    *ledger.Ledger
-	scheduler *scheduler.Scheduler
 	logger    *slog.Logger
 	scorecard scorecard
 	// observations is by node. It is used only inside the ledger's transactions, which take turns.
@@ -29,8 +28,8 @@ type Tracker struct {
 }
 
 // NewTracker returns a tracker of the pods in a ledger.
-func NewTracker(l *ledger.Ledger, s *scheduler.Scheduler, logger *slog.Logger) *Tracker {
-	return &Tracker{ledger: l, scheduler: s, logger: logger, observations: map[string]*lastObservation{}, finished: map[fleet.Key]Pod{}}
+func NewTracker(l *ledger.Ledger, logger *slog.Logger) *Tracker {
+	return &Tracker{ledger: l, logger: logger, observations: map[string]*lastObservation{}, finished: map[fleet.Key]Pod{}}
 }
 
 // podTxn is a transaction on pods.
@@ -48,29 +47,51 @@ func (t podTxn) sortedMembersOn(node string) []*fleet.Member {
 	return slices.SortedFunc(slices.Values(t.MembersOn(node)), fleet.CompareMembers)
 }
 
-// KeyOf names the pod that a reservation of one member stands for. Without a
-// pod of its own, that is any pod of the reservation's name.
-func KeyOf(r *fleet.Reservation) fleet.Key {
-	if pod := r.Members[0].Pod; pod != nil {
-		return fleet.Key{Namespace: r.Namespace, Name: pod.Name}
+// KeyOf names the pod that a member stands for. Without a pod of its own, that is any pod of its reservation's name.
+func KeyOf(m *fleet.Member) fleet.Key {
+	if m.Pod != nil {
+		return fleet.Key{Namespace: m.Owner.Namespace, Name: m.Pod.Name}
 	}
-	return r.Key
+	return m.Owner
 }
 
-// UIDOf returns the UID of the pod that a reservation stands for, if the cluster has told of it.
+// NameOf names the pod that one of the cluster's reservations is for, or its gang.
+func NameOf(r *fleet.Reservation) fleet.Key {
+	return fleet.Key{Namespace: r.Namespace, Name: strings.TrimSuffix(r.Name, "@"+fleet.ManagerKubernetes)}
+}
+
+// UIDOf returns the UID of the one pod that a reservation stands for, if the cluster has told of it.
 func UIDOf(r *fleet.Reservation) string {
-	if len(r.Members) == 0 || r.Members[0].Pod == nil {
+	switch {
+	case r.Steered != nil:
+		return r.Steered.ID
+	case len(r.Members) == 0 || r.Members[0].Pod == nil:
 		return ""
 	}
 	return r.Members[0].Pod.UID
 }
 
-// kubeletUID is the UID by which its kubelet knows a reservation's pod.
-func kubeletUID(r *fleet.Reservation) string {
-	if pod := r.Members[0].Pod; pod != nil {
-		return cmp.Or(pod.StaticUID, pod.UID)
+// kubeletUID is the UID by which its kubelet knows a member's pod.
+func kubeletUID(m *fleet.Member) string {
+	if m.Pod != nil {
+		return cmp.Or(m.Pod.StaticUID, m.Pod.UID)
 	}
 	return ""
+}
+
+// A memberID names a member through its versions.
+type memberID struct {
+	owner        fleet.Key
+	group, index int
+}
+
+func idOf(m *fleet.Member) memberID { return memberID{m.Owner, m.Group, m.Index} }
+
+// current returns the latest version of a member that is still live.
+func (t podTxn) current(m *fleet.Member) *fleet.Member {
+	members := t.Reservation(m.Owner).Members
+	at, _ := slices.BinarySearchFunc(members, m, fleet.CompareRanks)
+	return members[at]
 }
 
 // suffixed returns a name for a pod's reservation that no pod has, since their names have no "@".
@@ -99,8 +120,8 @@ func ReservationOf(in reservations, pod fleet.Key) *fleet.Reservation {
 	return nil
 }
 
-// keyFor returns the name for a pod's new reservation. It is free unless callers have taken both.
-func keyFor(in reservations, pod fleet.Key) fleet.Key {
+// KeyFor returns the name for a pod's new reservation. It is free unless callers have taken both.
+func KeyFor(in reservations, pod fleet.Key) fleet.Key {
 	keys := keysFor(pod)
 	if in.Reservation(keys[0]) == nil {
 		return keys[0]

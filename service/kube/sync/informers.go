@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -17,8 +18,8 @@ import (
 	"github.com/topoplace/topoplace/service/kube/manifest"
 )
 
-// byNode indexes pods by the node that they are bound to.
-const byNode = "node"
+// Pods are indexed by the node that they are bound to, and by the gang that they may belong to.
+const byNode, byGang = "node", "gang"
 
 // informer caches the cluster's objects of one kind.
 type informer[T any] struct {
@@ -76,6 +77,11 @@ func (s *Syncer) makeInformers(core rest.Interface) error {
 	}
 	return s.pods.AddIndexers(cache.Indexers{byNode: func(pod any) ([]string, error) {
 		return []string{pod.(*corev1.Pod).Spec.NodeName}, nil
+	}, byGang: func(pod any) ([]string, error) {
+		if m, ok := manifest.GangOf(pod.(*corev1.Pod)); ok {
+			return []string{m.Key.String()}, nil
+		}
+		return nil, nil
 	}})
 }
 
@@ -100,11 +106,12 @@ func (s *Syncer) nodeChanged(before, after *corev1.Node) {
 // podChanged leaves out pods that wait without a nomination. The queue then has
 // pods in the order of their binding, which is the order in which kubelets see them.
 func (s *Syncer) podChanged(before, after *corev1.Pod) {
+	s.steering.PodChanged(before, after)
 	// After a new list, a pod that was made again under its name comes as an update.
 	if before != nil && (after == nil || before.UID != after.UID) {
 		s.queue.Add(podItem(before))
 	}
-	nominated := func(pod *corev1.Pod) bool { return pod != nil && pod.Status.NominatedNodeName != "" }
+	nominated := func(pod *corev1.Pod) bool { return pod != nil && s.isNominee(pod) }
 	if after != nil && (!IsPending(after) || nominated(before) || nominated(after)) {
 		s.queue.Add(podItem(after))
 	}
@@ -114,17 +121,22 @@ func (s *Syncer) podChanged(before, after *corev1.Pod) {
 func (s *Syncer) Pod(key fleet.Key) *corev1.Pod { return s.pods.get(key) }
 
 // PodsOn returns the pods that are bound to a node, or for the empty name those that are not bound.
-func (s *Syncer) PodsOn(node string) []*corev1.Pod {
-	objects, _ := s.pods.GetIndexer().ByIndex(byNode, node) // Only an unknown index fails.
+func (s *Syncer) PodsOn(node string) []*corev1.Pod { return s.podsBy(byNode, node) }
+
+// PodsOf returns the pods that may belong to a gang.
+func (s *Syncer) PodsOf(gang fleet.Key) []*corev1.Pod { return s.podsBy(byGang, gang.String()) }
+
+// Record has a pod recorded again.
+func (s *Syncer) Record(pod *corev1.Pod) { s.queue.Add(podItem(pod)) }
+
+func (s *Syncer) podsBy(index, value string) []*corev1.Pod {
+	objects, _ := s.pods.GetIndexer().ByIndex(index, value) // Only an unknown index fails.
 	pods := make([]*corev1.Pod, len(objects))
 	for i, object := range objects {
 		pods[i] = object.(*corev1.Pod)
 	}
 	return pods
 }
-
-// NodeNames returns the names of the cluster's nodes.
-func (s *Syncer) NodeNames() []string { return s.nodes.GetStore().ListKeys() }
 
 // trim drops what placement never reads, which is most of an object.
 func trim(object any) (any, error) {
@@ -134,7 +146,8 @@ func trim(object any) (any, error) {
 	case *corev1.Node:
 		manifest.TrimNode(o)
 	case *corev1.Pod:
-		o.ManagedFields, o.OwnerReferences, o.Spec.Volumes, o.Spec.EphemeralContainers = nil, nil, nil, nil
+		o.ManagedFields, o.Spec.EphemeralContainers = nil, nil
+		o.Spec.Volumes = slices.Clone(slices.DeleteFunc(o.Spec.Volumes, func(v corev1.Volume) bool { return !IsClaim(v) }))
 		delete(o.Annotations, corev1.LastAppliedConfigAnnotation)
 		for _, containers := range [][]corev1.Container{o.Spec.InitContainers, o.Spec.Containers} {
 			for i, c := range containers {

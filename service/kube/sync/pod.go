@@ -15,14 +15,19 @@ import (
 // staticUIDAnnotation, on a static pod's mirror, holds the UID that the kubelet uses.
 const staticUIDAnnotation = "kubernetes.io/config.hash"
 
-func keyOf(pod *corev1.Pod) fleet.Key { return fleet.Key{Namespace: pod.Namespace, Name: pod.Name} }
+// KeyOf names a pod.
+func KeyOf(pod *corev1.Pod) fleet.Key { return fleet.Key{Namespace: pod.Namespace, Name: pod.Name} }
 
-func finished(pod *corev1.Pod) bool {
+// Finished reports whether a pod has succeeded or failed.
+func Finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
 // IsPending reports whether a pod still waits to be bound.
-func IsPending(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" && !finished(pod) }
+func IsPending(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" && !Finished(pod) }
+
+// IsClaim reports whether a volume may have to be provisioned before its pod is bound.
+func IsClaim(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil }
 
 // rejection returns the kubelet's reason, if it turned the pod away for want of room.
 func rejection(pod *corev1.Pod) string {
@@ -37,14 +42,22 @@ func rejection(pod *corev1.Pod) string {
 //
 // If the pod's rules or labels exceed the ledger's limits, they are all left out.
 // kube-scheduler has applied them, and the pod's resources must still count.
-func DescribePod(pod *corev1.Pod) (pods.Pod, error) {
-	described := pods.Pod{Key: keyOf(pod), UID: string(pod.UID), Node: pod.Spec.NodeName, Terminating: pod.DeletionTimestamp != nil}
+func DescribePod(pod *corev1.Pod) (pods.Pod, error) { return describe(pod, false) }
+
+// Request returns what is to be reserved for a pod that is not bound.
+func Request(pod *corev1.Pod) (*fleet.Workload, error) {
+	described, err := describe(pod, true)
+	return described.Workload, err
+}
+
+func describe(pod *corev1.Pod, inCluster bool) (pods.Pod, error) {
+	described := pods.Pod{Key: KeyOf(pod), UID: string(pod.UID), Node: pod.Spec.NodeName, Terminating: pod.DeletionTimestamp != nil}
 	if _, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; mirror {
 		described.StaticUID = pod.Annotations[staticUIDAnnotation]
 	}
 	workload := manifest.PodWorkload(pod)
 	group := workload.Groups[0]
-	group.NodeName = ""
+	group.NodeName, group.InCluster = "", inCluster
 	converted, err := convert.Workload(pod.Namespace, workload)
 	if err != nil {
 		group.Labels, group.NodeSelector, group.Affinity, group.TopologySpreadConstraints = nil, nil, nil, nil

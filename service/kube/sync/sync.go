@@ -3,6 +3,7 @@
 package sync
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -62,19 +63,34 @@ type item struct {
 	fleet.Key
 	// uid tells a pod from its successor of the same name.
 	uid string
+	// node is where the pod was bound, if it was.
+	node string
 }
 
 var resyncItem = item{kind: resyncKind}
 
 func nodeItem(name string) item      { return item{kind: nodeKind, Key: fleet.Key{Name: name}} }
 func namespaceItem(name string) item { return item{kind: namespaceKind, Key: fleet.Key{Name: name}} }
-func podItem(pod *corev1.Pod) item   { return item{kind: podKind, Key: keyOf(pod), uid: string(pod.UID)} }
+func podItem(pod *corev1.Pod) item {
+	return item{kind: podKind, Key: KeyOf(pod), uid: string(pod.UID), node: pod.Spec.NodeName}
+}
+
+// Steering is what the Syncer must know of the pods that are steered, and tells about them.
+type Steering interface {
+	// PodChanged is given nil for the side on which the pod does not exist.
+	PodChanged(before, after *corev1.Pod)
+	// MayEvict reports whether a pod is our own scheduler's, and may be asked to leave.
+	MayEvict(*corev1.Pod) bool
+	// Places reports whether a pending pod gets its room from the line, so that its nomination adds nothing.
+	Places(*corev1.Pod) bool
+}
 
 // Syncer is the only writer of what the cluster says.
 type Syncer struct {
 	ledger     *ledger.Ledger
 	tracker    *pods.Tracker
 	logger     *slog.Logger
+	steering   Steering
 	nodes      informer[corev1.Node]
 	namespaces informer[corev1.Namespace]
 	pods       informer[corev1.Pod]
@@ -86,8 +102,8 @@ type Syncer struct {
 }
 
 // New returns a Syncer that does nothing until it is run.
-func New(l *ledger.Ledger, tracker *pods.Tracker, core rest.Interface, logger *slog.Logger) (*Syncer, error) {
-	s := &Syncer{ledger: l, tracker: tracker, logger: logger, queue: workqueue.NewTyped[item](), deletedNodes: expiring.NewExpiring()}
+func New(l *ledger.Ledger, tracker *pods.Tracker, core rest.Interface, steering Steering, logger *slog.Logger) (*Syncer, error) {
+	s := &Syncer{ledger: l, tracker: tracker, steering: steering, logger: logger, queue: workqueue.NewTyped[item](), deletedNodes: expiring.NewExpiring()}
 	return s, s.makeInformers(core)
 }
 
@@ -193,14 +209,16 @@ func (s *Syncer) allItems(ctx context.Context, queued []item) ([]item, error) {
 		}
 	}
 	for r := range snapshot.Reservations() {
-		if r.Manager == fleet.ManagerKubernetes {
-			all.Add(item{kind: podKind, Key: pods.KeyOf(r), uid: pods.UIDOf(r)})
+		for _, m := range r.Members {
+			if r.Manager == fleet.ManagerKubernetes && (m.Pod != nil || r.Steered == nil) {
+				all.Add(item{kind: podKind, Key: pods.KeyOf(m), uid: cmp.Or(m.Pod, &fleet.Pod{}).UID, node: m.Node})
+			}
 		}
 	}
 	for _, next := range queued {
 		all.Add(next)
 	}
-	for _, name := range s.NodeNames() {
+	for _, name := range s.nodes.GetStore().ListKeys() {
 		all.Add(nodeItem(name))
 	}
 	for _, name := range append(namespaces, s.namespaces.GetStore().ListKeys()...) {
@@ -290,12 +308,12 @@ func (s *Syncer) syncNamespace(ctx context.Context, name string) error {
 }
 
 func (s *Syncer) podState(changed item) pods.Pod {
-	gone := pods.Pod{Key: changed.Key, UID: changed.uid, Ended: true}
+	gone := pods.Pod{Key: changed.Key, UID: changed.uid, Node: changed.node, Ended: true}
 	pod := s.pods.get(changed.Key)
 	switch {
 	case pod == nil || string(pod.UID) != changed.uid:
 		return gone
-	case IsPending(pod) && pod.Status.NominatedNodeName == "":
+	case IsPending(pod) && !s.isNominee(pod):
 		return pods.Pod{Key: changed.Key, UID: changed.uid, Pending: true}
 	case pod.Spec.NodeName != "" && s.nodes.get(fleet.Key{Name: pod.Spec.NodeName}) == nil:
 		return gone
@@ -305,10 +323,16 @@ func (s *Syncer) podState(changed item) pods.Pod {
 	case err != nil:
 		s.logger.Warn("a pod that cannot be read counts only as its agent sees it", "pod", changed.Key, "error", err)
 		return gone
-	case finished(pod):
+	case Finished(pod):
 		state.Ended, state.Rejection = true, rejection(pod)
 	case IsPending(pod):
 		state.Pending, state.Node = true, pod.Status.NominatedNodeName
 	}
+	state.Steered = s.steering.MayEvict(pod)
 	return state
+}
+
+// isNominee reports whether kube-scheduler keeps room for a pod, which the ledger must then keep too.
+func (s *Syncer) isNominee(pod *corev1.Pod) bool {
+	return pod.Status.NominatedNodeName != "" && !s.steering.Places(pod)
 }

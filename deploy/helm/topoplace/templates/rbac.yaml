@@ -23,10 +23,28 @@ rules:
     resources: [tokenreviews]
     verbs: [create]
   {{- if not .Values.shadow }}
-  # To wake a waiting pod with an annotation. Unlike "pods", this cannot change what a pod runs.
+  # To nominate a pod to its node, and wake it. Unlike "pods", this cannot change what a pod runs.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
+  # To say what a pod waits for, and why it is evicted.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  # To evict, and to see first whether a whole gang may go.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  # To learn a gang's size and roles from its owner.
+  - {apiGroups: [batch, batch.volcano.sh], resources: [jobs], verbs: [get]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs, jaxjobs, xgboostjobs, paddlejobs, mxjobs], verbs: [get]}
+  - {apiGroups: [ray.io], resources: [rayclusters], verbs: [get]}
+  - {apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [get]}
   {{- end }}
 {{- $bindings := dict "server" (printf "%s-server" $global) "scheduler" "system:kube-scheduler" "scheduler-volumes" "system:volume-scheduler" }}
 {{- range $binding, $role := $bindings }}

@@ -5,6 +5,8 @@ leaderElection:
   leaderElect: true
   resourceName: {{ .Release.Name }}-scheduler
   resourceNamespace: {{ quote .Release.Namespace }}
+# At the default of 50 calls a second, a large gang would take minutes to bind.
+clientConnection: {qps: 500, burst: 1000}
 # A sample of the nodes can miss the few that have aligned room.
 percentageOfNodesToScore: 100
 # A woken pod should not sit out a long back-off.

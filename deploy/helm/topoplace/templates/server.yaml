@@ -59,6 +59,7 @@ spec:
             - --access-file=/run/topoplace/access/access.yaml
             - --in-cluster
             - --agent-service-account={{ .Release.Namespace }}/{{ .Release.Name }}-agent
+            - {{ printf "--scheduler-name=%s" .Values.scheduler.name | quote }}
             - --hold-ttl={{ .Values.server.holdTTL }}
             - --shadow={{ .Values.shadow }}
             {{- range .Values.server.extraArgs }}

@@ -1,0 +1,46 @@
+package extender
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/topoplace/topoplace/service/kube/steer"
+)
+
+const (
+	// costlyOffer is the number of nodes from which the scheduler's looking at all of them costs much more than a nomination.
+	costlyOffer = 500
+	// burstGap is the longest time between two pods of a burst.
+	burstGap = 50 * time.Millisecond
+	// longestPause is what a pod can lose to the pacer.
+	longestPause = 500 * time.Millisecond
+	// Pauses go on while nominatedPerPause pods follow each. Otherwise they do not pay, and there is one in futileInterval.
+	nominatedPerPause, futileInterval = 8, 2 * time.Second
+)
+
+// A pacer keeps the scheduler behind the nominations during a burst.
+//
+// The scheduler hears of a pod as soon as we do. While it keeps up, it looks at
+// every node for every pod, and takes the CPU that the nominations need to get ahead.
+type pacer struct {
+	mu        sync.Mutex
+	paused    time.Time
+	nominated int
+}
+
+// pause holds back the answer for a pod that came without a nomination, while more pods are arriving.
+func (p *pacer) pause(ctx context.Context, offered int, outcome steer.Outcome, lastArrival func() time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if offered == 1 {
+		p.nominated++
+	}
+	if offered < costlyOffer || outcome == steer.Passed || p.nominated < nominatedPerPause && time.Since(p.paused) < futileInterval {
+		return
+	}
+	for began := time.Now(); time.Since(lastArrival()) < burstGap && time.Since(began) < longestPause && ctx.Err() == nil; {
+		time.Sleep(burstGap / 2)
+		p.paused, p.nominated = time.Now(), 0
+	}
+}
