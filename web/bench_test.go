@@ -5,6 +5,7 @@ package web
 import (
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"sync"
 	"syscall"
 	"testing"
@@ -76,6 +77,9 @@ func busyFleet(b *testing.B) site {
 	large := tryForm{count: "512", gpu: "8", cpu: "64"}
 	s.must(reserve(keyOf("waiter"), large, true))
 	inParallel(2000, func(i int) error { return reserve(keyOf(fmt.Sprint("behind-", i)), large, true) })
+	if reserve(keyOf("refused"), large, false) == nil {
+		b.Fatal("the overview has no refusal to explain")
+	}
 	return s
 }
 
@@ -87,8 +91,8 @@ func cpuTime(b *testing.B) time.Duration {
 	return time.Duration(used.Utime.Nano() + used.Stime.Nano())
 }
 
-// BenchmarkPages draws every page of 5,000 nodes: cold with nothing analysed yet, and warm on an
-// unchanged fleet. No page should take over 300 ms. On a busy machine, go by the CPU time.
+// BenchmarkPages draws every page of 5,000 nodes: cold with nothing analysed yet, and warm after a
+// change to one node. No page should take over 300 ms. The CPU time includes a count that goes on after its page has been sent.
 func BenchmarkPages(b *testing.B) {
 	s := busyFleet(b)
 	for _, target := range []string{
@@ -98,14 +102,30 @@ func BenchmarkPages(b *testing.B) {
 	} {
 		for _, state := range []string{"cold", "warm"} {
 			b.Run(state+target, func(b *testing.B) {
-				size, before := s.get(target).Body.Len(), cpuTime(b)
+				complete := func(w *httptest.ResponseRecorder) *httptest.ResponseRecorder {
+					for w.Header().Get("ETag") == laggingETag {
+						time.Sleep(time.Second)
+						w = s.get(target)
+					}
+					if w.Code != http.StatusOK {
+						b.Fatal(textOf(w))
+					}
+					return w
+				}
+				size, before := complete(s.get(target)).Body.Len(), cpuTime(b)
 				for b.Loop() {
 					if state == "cold" {
 						s.Dashboard = newDashboard(s.ledger)
 					}
-					if w := s.get(target); w.Code != http.StatusOK {
-						b.Fatal(textOf(w))
-					}
+					// Without a change, the last count would simply be shown again.
+					b.StopTimer()
+					_, err := s.ledger.UpdateNode(b.Context(), tester, "node-4999", ledger.NodeUpdate{SetLabels: map[string]string{"time": fmt.Sprint(time.Now().UnixNano())}})
+					s.must(err)
+					b.StartTimer()
+					w := s.get(target)
+					b.StopTimer()
+					complete(w)
+					b.StartTimer()
 				}
 				b.ReportMetric((cpuTime(b)-before).Seconds()*1000/float64(b.N), "cpu-ms/op")
 				b.ReportMetric(float64(size)/1000, "kB")

@@ -17,29 +17,40 @@ type fleetMap struct {
 	painter           painter
 	resources, shapes []option
 	shape             *fleet.Workload
+	freshness         freshness
 	// sum sums up the matching nodes.
 	sum string
 	mapLayout
 }
 
 func (d *Dashboard) mapPage(r *http.Request, snap *ledger.Snapshot) (page, error) {
-	use, here := d.config.Analyzer.FleetUse(snap.Snapshot), addressOf(r.URL)
-	v := fleetMap{nodeFilter: newNodeFilter(use.Nodes, here, d.earmarks(snap)), resources: resourceOptions(use.Total)}
-	v.painter = painter{colouring: colouring(here.get("colour")), resource: here.get("resource")}
+	patience, cancel := patienceFor(r.Context(), snap)
+	defer cancel()
+	here := addressOf(r.URL)
+	v := fleetMap{painter: painter{colouring: colouring(here.get("colour")), resource: here.get("resource")}}
 	if v.painter.colouring != byStranded && v.painter.colouring != bySlots {
 		v.painter.colouring = byAllocated
 	}
+	awaitSlots := func() (none timed[slotsByNode]) { return none }
 	if v.painter.colouring == bySlots {
-		if err := d.countSlots(r.Context(), &v, snap); err != nil {
+		if err := v.chooseShape(here, snap.Mix); err != nil {
 			return page{}, err
 		}
-		// The commonest shape changes, so the address names the one that is drawn.
-		if v.shape != nil && here.get("workload") == "" {
-			return page{redirect: here.withWorkload(v.shape).String()}, nil
-		}
 	}
+	if shape := v.shape; shape != nil {
+		// The commonest shape changes, so the address names the one that is drawn.
+		if here.get("workload") == "" {
+			return page{redirect: here.withWorkload(shape).String()}, nil
+		}
+		awaitSlots = d.mapSlots.start(patience, shape.Encoded, snap, func(ctx context.Context) slotsByNode { return d.countByNode(ctx, snap, shape) })
+	}
+	use := d.config.Analyzer.FleetUse(snap.Snapshot)
+	v.nodeFilter, v.resources = newNodeFilter(use.Nodes, here, d.earmarks(snap)), resourceOptions(use.Total)
+	slots := awaitSlots()
+	v.painter.setSlots(slots.value)
+	v.freshness = slots.freshness
 	v.sum, v.mapLayout = v.painter.note(v.nodes), layOutMap(v.nodes, snap.Levels, here)
-	return page{title: "Fleet map", status: v.status(), body: mapView(v)}, nil
+	return page{title: "Fleet map", status: v.status(), body: mapView(v), freshness: v.freshness}, nil
 }
 
 func resourceOptions(uses capacity.Uses) []option {
@@ -57,13 +68,13 @@ func resourceOption(resource string) option {
 	return option{resource, title(resource)}
 }
 
-// countSlots counts the chosen shape, or else the commonest. A gang is counted by its first member.
-func (d *Dashboard) countSlots(ctx context.Context, v *fleetMap, snap *ledger.Snapshot) error {
-	chosen, err := v.here.workload()
+// chooseShape takes the address's shape, or else the commonest. A gang is counted by its first member.
+func (v *fleetMap) chooseShape(here address, mix fleet.Mix) error {
+	chosen, err := here.workload()
 	if err != nil {
 		return err
 	}
-	shapes := commonMembers(snap.Mix)
+	shapes := commonMembers(mix)
 	if chosen != nil {
 		v.shape = memberOf(chosen, 0)
 	}
@@ -77,10 +88,22 @@ func (d *Dashboard) countSlots(ctx context.Context, v *fleetMap, snap *ledger.Sn
 	for _, w := range shapes {
 		v.shapes = append(v.shapes, option{workloadToken(w), describeWorkload(w)})
 	}
-	count, err := d.config.Analyzer.Slots(ctx, snap.Snapshot, capacity.Query{Workload: v.shape})
-	if err != nil {
-		return err
-	}
-	v.painter.setSlots(count)
 	return nil
+}
+
+// slotsByNode is by name, and keeps no node's state. It is nil where there was no time to count.
+type slotsByNode map[string]capacity.NodeSlots
+
+func (d *Dashboard) countByNode(ctx context.Context, snap *ledger.Snapshot, shape *fleet.Workload) slotsByNode {
+	count, err := d.config.Analyzer.Slots(ctx, snap.Snapshot, capacity.Query{Workload: shape})
+	if err != nil {
+		return nil
+	}
+	slots := make(slotsByNode, len(count.Nodes))
+	for _, n := range count.Nodes {
+		name := n.Node.Name
+		n.Node = nil
+		slots[name] = n
+	}
+	return slots
 }

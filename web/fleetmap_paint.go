@@ -52,15 +52,14 @@ type painter struct {
 	// resource is empty for each node's GPUs, or its CPUs where it has none.
 	resource string
 
-	slots map[*fleet.NodeState]capacity.NodeSlots
+	slots slotsByNode
 	// mostSlots takes the deepest colour.
 	mostSlots int
 }
 
-func (p *painter) setSlots(count *capacity.Count) {
-	p.slots = make(map[*fleet.NodeState]capacity.NodeSlots, len(count.Nodes))
-	for _, n := range count.Nodes {
-		p.slots[n.Node] = n
+func (p *painter) setSlots(all slotsByNode) {
+	p.slots = all
+	for _, n := range all {
 		for _, slots := range slotsByCell(n) {
 			p.mostSlots = max(p.mostSlots, slots.Now)
 		}
@@ -160,7 +159,7 @@ func (p painter) useCell(u capacity.Use) mapCell {
 }
 
 func (p painter) slotCells(n *capacity.NodeUse) []mapCell {
-	slots, eligible := p.slots[n.Node]
+	slots, eligible := p.slots[n.Node.Name]
 	if !eligible || slots.TooSmall {
 		return []mapCell{{shadeNotApplicable, "–", "does not suit the shape"}}
 	}
@@ -192,11 +191,14 @@ func describeCells(name string, cells []mapCell, alerts []alert, kept []waiter) 
 
 // note sums up some nodes in a few words.
 func (p painter) note(nodes []*capacity.NodeUse) string {
+	if p.colouring == bySlots && p.slots == nil {
+		return "slots not counted"
+	}
 	if p.colouring == bySlots {
 		var sum capacity.Slots
 		for _, n := range nodes {
-			sum.Now += p.slots[n.Node].Now
-			sum.ByTotals += p.slots[n.Node].ByTotals
+			sum.Now += p.slots[n.Node.Name].Now
+			sum.ByTotals += p.slots[n.Node.Name].ByTotals
 		}
 		if sum.Fragmented() == 0 {
 			return counted(sum.Now, "slot")

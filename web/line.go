@@ -179,6 +179,7 @@ func requestWords(r *fleet.Reservation) string {
 var evictionTexts = map[fleet.EvictionReason]string{
 	fleet.EvictionPreempted: "a request of higher priority needs its room",
 	fleet.EvictionReclaimed: "it borrows what another team is guaranteed, and that team needs it",
+	fleet.EvictionPressure:  "it is reclaimable, and its node can no longer lend that much",
 	fleet.EvictionOverdue:   "its time limit has passed",
 }
 

@@ -21,13 +21,15 @@ type picture struct {
 	selected string
 	// here is the page whose "owner" parameter selects. It has no path on a page
 	// that is about something else, where owners lead to the node's own page.
-	here address
+	here    address
+	lending capacity.NodeLending
 	// kept has the waiters with an earmark on the node.
 	kept []waiter
 }
 
 func newPicture(n *fleet.NodeState, mix fleet.Mix, selected string, here address) picture {
 	p := picture{Machine: drawing.New(n), use: capacity.NodeUseOf(n, mix), here: here}
+	p.lending = p.use.Lending()
 	if slices.ContainsFunc(p.Owners, func(o *drawing.Owner) bool { return o.Key.String() == selected }) {
 		p.selected = selected
 	}
@@ -86,6 +88,14 @@ func partByID(parts []capacity.Part, id int) capacity.Part {
 		return parts[at]
 	}
 	return capacity.Part{ID: id}
+}
+
+// lends reports whether there is more to show than what is reserved.
+func (p picture) lends() bool { return p.lending.Measured || len(p.lending.Lent) > 0 }
+
+// unpinned leaves out reclaimable work, which the sockets show as lent.
+func (p picture) unpinned() fleet.Resources {
+	return slices.DeleteFunc(p.use.Unpinned(), func(a fleet.Amount) bool { return fleet.IsReclaimable(a.Resource) })
 }
 
 // freeWords gives "Free: 2 GPUs, 24 CPUs".

@@ -276,6 +276,8 @@ func memberState(m *fleet.Member) (tone, text string) {
 		return "warn", "Held"
 	case m.Terminating:
 		return "", "Terminating"
+	case m.Shape().Reclaimable:
+		return "good", "Reclaimable"
 	case m.Origin == fleet.Predicted:
 		return "", "Predicted"
 	}
@@ -283,7 +285,7 @@ func memberState(m *fleet.Member) (tone, text string) {
 }
 
 func memberMemory(m *fleet.Member) string {
-	if bytes := m.Shape().Peak.Get(fleet.ResourceMemory); bytes > 0 {
+	if bytes := m.Shape().Peak.Renamed(fleet.Ordinary).Get(fleet.ResourceMemory); bytes > 0 {
 		return quantity(fleet.ResourceMemory, bytes)
 	}
 	return ""

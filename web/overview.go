@@ -20,6 +20,7 @@ type overview struct {
 	banner    *banner
 	tiles     []tile
 	shapes    []shapeRow
+	freshness freshness
 	alerts    []alert
 	alignment capacity.AlignmentCount
 	agreement pods.Agreement
@@ -49,29 +50,34 @@ func (d *Dashboard) overviewPage(r *http.Request, snap *ledger.Snapshot) (page, 
 	if isLimited(r.Context()) {
 		return page{redirect: teamsSection.path}, nil
 	}
+	patience, cancel := patienceFor(r.Context(), snap)
+	defer cancel()
+	awaitSlots := d.commonSlots.start(patience, "", snap, func(context.Context) []capacity.ShapeSlots { return d.config.Analyzer.CommonSlots(snap.Snapshot) })
 	v := overview{snap: snap, alignment: capacity.CountAlignment(snap.Reservations()), agreement: d.config.Backend.Agreement()}
 	uses := d.config.Analyzer.FleetUse(snap.Snapshot).Total
 	samples := d.trend.endingWith(sampleOf(time.Now(), uses))
 	for _, use := range uses.Sorted() {
 		v.tiles = append(v.tiles, tile{use, newChart(samples, use.Resource)})
 	}
-	for _, slots := range d.config.Analyzer.CommonSlots(snap.Snapshot) {
-		if member := memberOf(slots.Workload, slots.Group); member != nil {
-			v.shapes = append(v.shapes, shapeRow{slots, member})
-		}
-	}
 	refusals := slices.DeleteFunc(d.config.Backend.RecentRefusals(), func(refusal scheduler.Refusal) bool {
 		granted := snap.Reservation(refusal.Key)
 		return time.Since(refusal.Time) > recentFor || granted != nil && granted.Created.After(refusal.Time)
 	})
 	v.alerts = fleetAlerts(snap, refusals, v.agreement.Recent)
+	common := awaitSlots()
+	v.freshness = common.freshness
+	for _, slots := range common.value {
+		if member := memberOf(slots.Workload, slots.Group); member != nil {
+			v.shapes = append(v.shapes, shapeRow{slots, member})
+		}
+	}
 	// A shape that nobody has asked for makes a banner only while nobody waits.
 	shapes := v.shapes
 	if waiters := waitersInOrder(snap, d.config.Backend.Line(), func(*fleet.Reservation) bool { return true }); len(waiters) > 0 {
 		v.first, shapes = &waiters[0], nil
 	}
 	v.banner = d.findBanner(r.Context(), snap, refusals, shapes)
-	return page{title: "Overview", body: overviewView(v)}, nil
+	return page{title: "Overview", body: overviewView(v), freshness: v.freshness}, nil
 }
 
 // findBanner asks Place about the latest refusals, and then about the common

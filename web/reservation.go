@@ -244,6 +244,9 @@ func workloadFacts(w *fleet.Workload) []fact {
 			name = "Group " + g.Name
 		}
 		parts := []string{amounts(g.Shape.Peak), g.Shape.QoS.String(), string(g.Shape.Alignment)}
+		if ways := g.Shape.CacheWays; ways > 0 {
+			parts = append(parts, counted(ways, "cache way"))
+		}
 		if within := withinWords(g.Within); within != "" {
 			parts = append(parts, "within "+within)
 		}

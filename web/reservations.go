@@ -94,7 +94,7 @@ func hasState(r *fleet.Reservation, state string) bool {
 func held(r *fleet.Reservation, matches func(resource string) bool) (sum int64) {
 	for _, m := range r.Members {
 		for _, a := range m.Shape().Peak {
-			if matches(a.Resource) {
+			if matches(fleet.Ordinary(a.Resource)) {
 				sum += a.Value
 			}
 		}

@@ -54,16 +54,19 @@ func (r teamRow) capWords() string {
 func (d *Dashboard) teamsPage(r *http.Request, snap *ledger.Snapshot) (page, error) {
 	ctx, here := r.Context(), addressOf(r.URL)
 	v := teamList{here: here, namespace: here.get("namespace"), sorting: sortingOf(here, "-held")}
-	supply := map[string]int64{}
-	for _, n := range snap.Nodes {
-		for _, total := range n.Supply.Totals {
-			supply[total.Resource] += total.Value
+	supply := supplyOf(snap)
+	v.resource = cmp.Or(here.get("resource"), append(commonestGPUs(supply), fleet.ResourceCPU)[0])
+	// What is only lent is in no node's supply.
+	for account := range snap.Accounts() {
+		for _, held := range account.Held {
+			if fleet.IsReclaimable(held.Resource) && visibleTo(ctx)(account.Namespace) {
+				supply[held.Resource] = 0
+			}
 		}
 	}
-	v.resource = cmp.Or(here.get("resource"), mainResource(supply))
 	// The address names what is drawn, since the default follows the fleet.
 	v.here = here.with("resource", v.resource)
-	supply[v.resource] += 0
+	supply[v.resource] = 0 // Only the names matter from here on.
 	v.resources = convert.Map(slices.SortedFunc(maps.Keys(supply), capacity.CompareResources), resourceOption)
 
 	// GetUsage also refuses a namespace that the reader may not see.
@@ -88,15 +91,20 @@ func (d *Dashboard) teamsPage(r *http.Request, snap *ledger.Snapshot) (page, err
 	return page{title: "Teams", body: teamsView(v)}, nil
 }
 
-// mainResource returns the commonest kind of GPU, or else CPU.
-func mainResource(supply map[string]int64) string {
-	main := fleet.ResourceCPU
-	for _, resource := range slices.Sorted(maps.Keys(supply)) {
-		if capacity.IsGPU(resource) && (main == fleet.ResourceCPU || supply[resource] > supply[main]) {
-			main = resource
+func supplyOf(snap *ledger.Snapshot) map[string]int64 {
+	supply := map[string]int64{}
+	for _, n := range snap.Nodes {
+		for _, total := range n.Supply.Totals {
+			supply[total.Resource] += total.Value
 		}
 	}
-	return main
+	return supply
+}
+
+func commonestGPUs(supply map[string]int64) []string {
+	gpus := slices.DeleteFunc(slices.Sorted(maps.Keys(supply)), func(resource string) bool { return !capacity.IsGPU(resource) })
+	slices.SortStableFunc(gpus, func(a, b string) int { return cmp.Compare(supply[b], supply[a]) })
+	return gpus
 }
 
 // teamRows has the namespaces that have a quota, hold, wait or have used something, and all of a limited reader's own.

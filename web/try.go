@@ -3,6 +3,7 @@ package web
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"time"
 
@@ -13,8 +14,6 @@ import (
 )
 
 const (
-	// planTime bounds the count and the plan for one page.
-	planTime = 20 * time.Second
 	// mostLinked is the longest URL that is offered. Proxies commonly refuse more.
 	mostLinked = 8000
 	nodesDrawn = 2
@@ -44,7 +43,13 @@ type trial struct {
 	members memberList
 	// pictures are the first nodes that it would land on, or else the nearest miss.
 	pictures []picture
-	// count and plan are nil where there was no time for them.
+	countAndPlan
+	freshness freshness
+}
+
+// countAndPlan has nil for what there was no time for.
+type countAndPlan struct {
+	// count has only its totals.
 	count *capacity.Count
 	plan  *capacity.Plan
 }
@@ -67,11 +72,16 @@ func (q question) linkable() bool { return len(q.address().String()) <= mostLink
 func (d *Dashboard) tryPage(r *http.Request, snap *ledger.Snapshot) (page, error) {
 	v := &trial{examples: commonMembers(snap.Mix), fleetSize: len(snap.Nodes), page: r.URL.Query().Get("page")}
 	p := page{title: "Try a placement", body: tryView(v), static: r.Method == http.MethodPost}
+	patience, cancel := patienceFor(r.Context(), snap)
+	defer cancel()
+	if p.static {
+		patience = r.Context() // No refresh would bring the count later.
+	}
 	err := v.read(r)
 	if err == nil && v.workload != nil && v.workload.Size() == 0 {
 		err = errors.New("it has no members, so there is nothing to place")
 	}
-	v.gpus, v.levels = gpuOptions(d.config.Analyzer.FleetUse(snap.Snapshot).Total, v.form.gpuResource), withinOptions(snap.Levels, v.form.within)
+	v.gpus, v.levels = gpuOptions(supplyOf(snap), v.form.gpuResource), withinOptions(snap.Levels, v.form.within)
 	switch {
 	case err != nil:
 		v.problem, p.status = err.Error(), http.StatusBadRequest
@@ -79,12 +89,14 @@ func (d *Dashboard) tryPage(r *http.Request, snap *ledger.Snapshot) (page, error
 	case r.Method == http.MethodPost && v.linkable():
 		p.redirect = v.address().String()
 	case v.fleetSize > 0:
-		return p, d.answer(r.Context(), v, snap)
+		err := d.answer(r.Context(), patience, v, snap)
+		p.freshness = v.freshness
+		return p, err
 	}
 	return p, nil
 }
 
-func (d *Dashboard) answer(ctx context.Context, v *trial, snap *ledger.Snapshot) error {
+func (d *Dashboard) answer(ctx, patience context.Context, v *trial, snap *ledger.Snapshot) error {
 	placement, err := d.place(ctx, v.question)
 	if err != nil {
 		return err
@@ -100,24 +112,31 @@ func (d *Dashboard) answer(ctx context.Context, v *trial, snap *ledger.Snapshot)
 	for i, p := range v.pictures {
 		v.pictures[i].kept = kept[p.use.Node.Name]
 	}
-	d.countAndPlan(ctx, v, snap)
+	w, wantsPlan := v.workload, v.miss != nil && !v.miss.overQuota
+	counted := d.trySlots.start(patience, fmt.Sprint(wantsPlan, w.Namespace, "/", w.Encoded), snap, func(ctx context.Context) countAndPlan {
+		return d.countAndPlan(ctx, snap, w, wantsPlan)
+	})()
+	v.countAndPlan, v.freshness = counted.value, counted.freshness
 	return nil
 }
 
 // countAndPlan fails only by running out of time, and the page then goes without them.
-func (d *Dashboard) countAndPlan(ctx context.Context, v *trial, snap *ledger.Snapshot) {
-	ctx, cancel := context.WithTimeout(ctx, planTime)
-	defer cancel()
+func (d *Dashboard) countAndPlan(ctx context.Context, snap *ledger.Snapshot, w *fleet.Workload, wantsPlan bool) (found countAndPlan) {
 	if d.planning.Acquire(ctx, 1) != nil {
-		return
+		return found
 	}
 	defer d.planning.Release(1)
-	account := snap.Account(v.workload.Namespace)
-	v.count, _ = d.config.Analyzer.Slots(ctx, snap.Snapshot, capacity.Query{Workload: v.workload, Quota: account})
-	// With a slot free only earmarks are in the way, and a plan does not count those.
-	if v.miss != nil && !v.miss.overQuota && (v.count == nil || v.count.Now == 0) {
-		v.plan, _ = d.config.Analyzer.Repack(ctx, snap.Snapshot, v.workload, account, capacity.Goal{})
+	account := snap.Account(w.Namespace)
+	count, err := d.config.Analyzer.Slots(ctx, snap.Snapshot, capacity.Query{Workload: w, Quota: account})
+	if err != nil {
+		return found
 	}
+	found.count = &capacity.Count{Slots: count.Slots, Exact: count.Exact}
+	// With a slot free only earmarks are in the way, and a plan does not count those.
+	if wantsPlan && count.Now == 0 {
+		found.plan, _ = d.config.Analyzer.Repack(ctx, snap.Snapshot, w, account, capacity.Goal{})
+	}
+	return found
 }
 
 func (v *trial) showMembers(snap *ledger.Snapshot, members []*fleet.Member) {

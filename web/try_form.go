@@ -66,7 +66,7 @@ func formLike(w *fleet.Workload) tryForm {
 	g := &w.Groups[0]
 	f := tryForm{base: w, count: strconv.Itoa(g.Count), alignment: string(g.Shape.Alignment)}
 	var other []string
-	for _, a := range g.Shape.Peak {
+	for _, a := range g.Shape.Peak.Renamed(fleet.Ordinary) {
 		switch text := fleet.FormatQuantity(a.Resource, a.Value); {
 		case a.Resource == fleet.ResourceCPU:
 			f.cpu = text
@@ -269,11 +269,11 @@ func (v *trial) readManifest(r *http.Request) error {
 }
 
 // gpuOptions puts the chosen kind first, and then the commonest.
-func gpuOptions(uses capacity.Uses, chosen string) []option {
+func gpuOptions(supply map[string]int64, chosen string) []option {
 	var options []option
-	for _, use := range slices.SortedStableFunc(slices.Values(uses), func(a, b capacity.Use) int { return cmp.Compare(b.Total(), a.Total()) }) {
-		if capacity.IsGPU(use.Resource) && use.Resource != chosen {
-			options = append(options, option{use.Resource, use.Resource})
+	for _, resource := range commonestGPUs(supply) {
+		if resource != chosen {
+			options = append(options, option{resource, resource})
 		}
 	}
 	if chosen != "" {

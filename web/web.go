@@ -50,7 +50,10 @@ type Dashboard struct {
 	// perNamespace has the patterns of the pages that keep to the reader's namespaces.
 	perNamespace []string
 	// planning lets the Try page work on one count or plan at a time, however many readers it has.
-	planning *semaphore.Weighted
+	planning    *semaphore.Weighted
+	commonSlots *slowCounts[[]capacity.ShapeSlots]
+	mapSlots    *slowCounts[slotsByNode]
+	trySlots    *slowCounts[countAndPlan]
 }
 
 // New returns a dashboard to be mounted at the root of a server.
@@ -60,6 +63,7 @@ func New(config Config) *Dashboard {
 	}
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	d := &Dashboard{config: config, mux: http.NewServeMux(), planning: semaphore.NewWeighted(1)}
+	d.commonSlots, d.mapSlots, d.trySlots = newSlowCounts[[]capacity.ShapeSlots](config.Logger), newSlowCounts[slotsByNode](config.Logger), newSlowCounts[countAndPlan](config.Logger)
 	d.route("GET /assets/{name}", true, serveAsset)
 	d.route("GET "+usageCSVPath, true, d.serveUsageCSV)
 	d.handle("GET /{$}", overviewSection, d.overviewPage)
@@ -98,6 +102,8 @@ type page struct {
 	redirect string
 	// static is set on a page that cannot change, or that no URL gives again.
 	static bool
+	// freshness is that of the count that the page shows, if any.
+	freshness freshness
 
 	// The rest is filled in for the layout.
 	section               section
@@ -107,6 +113,9 @@ type page struct {
 }
 
 type pageHandler func(*http.Request, *ledger.Snapshot) (page, error)
+
+// laggingETag is that of a page whose count is behind. It matches no request.
+const laggingETag = `W/"lagging"`
 
 // clockTick is how often a page is drawn again without a new revision: ages, refusals and the trend move on.
 const clockTick = 5 * time.Second
@@ -153,6 +162,11 @@ func (d *Dashboard) handle(pattern string, in section, handler pageHandler) {
 			http.Redirect(w, r, p.redirect, http.StatusSeeOther)
 			return
 		}
+		if p.freshness.lagging {
+			// The same revision will soon give a better page.
+			etag = laggingETag
+			w.Header().Set("ETag", etag)
+		}
 		p.section, p.etag, p.revision, p.nodes = in, etag, snap.Revision, len(snap.Nodes)
 		d.write(w, r, p, began)
 	})
@@ -165,7 +179,11 @@ func (d *Dashboard) write(w http.ResponseWriter, r *http.Request, p page, began 
 		http.Error(w, "the page could not be drawn: "+err.Error(), http.StatusInternalServerError)
 		return
 	}
-	w.Header().Set("Topoplace-Refresh-Ms", strconv.FormatInt(refreshInterval(time.Since(began), p.nodes).Milliseconds(), 10))
+	refresh := refreshInterval(time.Since(began), p.nodes)
+	if p.freshness.pending() {
+		refresh = time.Second
+	}
+	w.Header().Set("Topoplace-Refresh-Ms", strconv.FormatInt(refresh.Milliseconds(), 10))
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.WriteHeader(cmp.Or(p.status, http.StatusOK))
 	_, _ = html.WriteTo(w) // Only a reader who has left can make it fail.

@@ -68,6 +68,8 @@ func resourceName(resource string) string {
 	switch base := path.Base(resource); {
 	case resource == fleet.ResourceCPU, base == "gpu", base == "nic":
 		return strings.ToUpper(base)
+	case fleet.IsReclaimable(resource):
+		return "reclaimable " + resourceName(fleet.Ordinary(resource))
 	case base == "nic-vf":
 		return "NIC function"
 	case base == "accelerator":
@@ -228,7 +230,7 @@ func deviceList(grants []fleet.DeviceGrant) string {
 
 // cpuList gives a member's CPUs by id, or else how much it shares.
 func cpuList(m *fleet.Member) string {
-	if shared := m.Shape().Peak.Get(fleet.ResourceCPU); m.CPUs.IsEmpty() && shared > 0 {
+	if shared := m.Shape().Peak.Renamed(fleet.Ordinary).Get(fleet.ResourceCPU); m.CPUs.IsEmpty() && shared > 0 {
 		return fleet.RoundQuantity(fleet.ResourceCPU, shared) + " shared"
 	}
 	return strings.ReplaceAll(m.CPUs.String(), ",", ", ")

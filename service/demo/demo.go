@@ -37,7 +37,7 @@ type Demo struct {
 // Start adds the fleet and its first jobs. Equal seeds give equal fleets.
 func Start(ctx context.Context, l *api.Backend, seed uint64) (*Demo, error) {
 	d := &Demo{backend: l, random: rand.New(rand.NewPCG(seed, seed))}
-	for _, step := range []func(context.Context) error{d.addNodes, d.addTrouble, d.addJobs, d.addTeams, d.startPoolJobs} {
+	for _, step := range []func(context.Context) error{d.addNodes, d.addTrouble, d.addJobs, d.addTeams, d.startPoolJobs, d.addLending} {
 		if err := step(ctx); err != nil {
 			return nil, fmt.Errorf("building the synthetic fleet: %w", err)
 		}
@@ -46,11 +46,11 @@ func Start(ctx context.Context, l *api.Backend, seed uint64) (*Demo, error) {
 }
 
 // Run takes a Step at every interval, until ctx ends or the ledger fails. With an
-// interval of zero it only renews the demo's holds, so that nothing changes.
+// interval of zero it only renews the demo's holds and its measurement, so that nothing changes.
 func (d *Demo) Run(ctx context.Context, interval time.Duration) error {
 	step := d.Step
 	if interval == 0 {
-		step, interval = d.renewHolds, holdTime/4
+		step, interval = d.standStill, holdTime/4
 	}
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
@@ -66,7 +66,7 @@ func (d *Demo) Run(ctx context.Context, interval time.Duration) error {
 	}
 }
 
-func (d *Demo) renewHolds(ctx context.Context) error {
+func (d *Demo) standStill(ctx context.Context) error {
 	snap, err := d.backend.Snapshot(ctx)
 	if err != nil {
 		return err
@@ -77,7 +77,7 @@ func (d *Demo) renewHolds(ctx context.Context) error {
 			_, _ = d.backend.Renew(ctx, caller, ledger.Ref{Key: r.Key, UID: r.UID}, 0)
 		}
 	}
-	return nil
+	return d.measure(ctx)
 }
 
 // shelf is some equal nodes in one rack.

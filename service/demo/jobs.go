@@ -127,7 +127,7 @@ func (d *Demo) Step(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, step := range []func(context.Context) error{d.obeyEvictions, d.stepPool, d.keepBigJobWaiting} {
+	for _, step := range []func(context.Context) error{d.obeyEvictions, d.stepPool, d.measure, d.keepBigJobWaiting} {
 		if err := step(ctx); err != nil {
 			return err
 		}

@@ -145,9 +145,14 @@ func (b *tab) evaluate(expression string) string {
 // await waits for an expression to be true.
 func (b *tab) await(expression string) {
 	b.t.Helper()
-	for deadline := time.Now().Add(time.Minute); b.evaluate(expression) != "true"; time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(50 * time.Millisecond) {
+		// It fails while the tab goes from one page to the next.
+		value, err := chromedp.Run(b.ctx, chromedp.Evaluate[string]("String("+expression+")"))
+		if value == "true" {
+			return
+		}
 		if time.Now().After(deadline) {
-			b.t.Fatalf("never true: %s\non %s:\n%s", expression, b.evaluate("location"), b.evaluate("document.body.innerText"))
+			b.t.Fatalf("never true (%v): %s\non %s:\n%s", err, expression, b.evaluate("location"), b.evaluate("document.body.innerText"))
 		}
 	}
 }

@@ -44,7 +44,7 @@ func (b *tab) checkLayout(pages map[string]string) {
 func TestEveryPageOfTheDemoFitsItsWindowInBothThemes(t *testing.T) {
 	newDemoTab(t).checkLayout(map[string]string{
 		"overview": "/", "map": "/map", "slots": "/map?colour=slots", "nodes": "/nodes", "racks": "/nodes?by=rack",
-		"node": "/nodes/demo-tune-04", "node-earmarked": "/nodes/demo-pool-01", "node-db": "/nodes/demo-db-01",
+		"node": "/nodes/demo-tune-04", "node-earmarked": "/nodes/demo-pool-01", "node-db": "/nodes/demo-db-02",
 		"reservations": "/reservations", "gang": "/reservations/research/pretrain-1", "evicted": "/reservations/vision/augment",
 		"line": "/line", "waiter": "/reservations/foundation/llm-pretrain", "teams": "/teams", "team": "/teams?namespace=vision",
 		"try": "/try?gpu=1&count=3", "try-miss": "/try?gpu=4&cpu=32&alignment=single-numa-node",

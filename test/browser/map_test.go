@@ -11,6 +11,8 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/demo"
+	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/ledger"
 )
 
 // choose picks an option as a click on it would.
@@ -79,4 +81,23 @@ func TestTroubleIsMarkedOnTheMap(t *testing.T) {
 	b.seeIn(`[data-key="Needs attention"]`, "NotReady", "lost", "Unhealthy", "faulty")
 	b.open("/nodes/lost")
 	b.see("NotReady")
+}
+
+func TestSocketsShowWhatIsReservedUsedAndLent(t *testing.T) {
+	b := newTab(t)
+	b.report("n1", asBuilt)
+	b.reserveGroup("service", &pb.Group{Alignment: "single-numa-node", Resources: map[string]string{"cpu": "40500m", "memory": "100Gi"}})
+	b.open("/nodes/n1")
+	b.see("service", "!Lent")
+	b.ok(b.server.Client.Reserve(b.ctx, &pb.ReserveRequest{Name: "batch", Workload: &pb.Workload{
+		Reclaimable: true, Groups: []*pb.Group{{Alignment: "single-numa-node", Resources: map[string]string{"cpu": "12", "memory": "10Gi"}}},
+	}}))
+	const figures = `[...document.querySelectorAll(".lending dl")].map((dl) => dl.innerText.replace(/\s+/g, " ")).join("|")`
+	b.await(figures + `.startsWith("CPUs 64 Reserved 40.5 Used not measured Lent") && ` + figures + `.includes("Lent 12 of")`)
+	b.seeIn(".owners", "12 shared", "Reclaimable")
+	_, err := b.server.Backend().Measure(b.ctx, "n1", ledger.MeasuredUse{Loads: map[int]fleet.Load{
+		0: {Used: fleet.NewResources(map[string]int64{"cpu": 7 * fleet.Whole, "memory": 30 << 30})},
+	}})
+	b.must(err)
+	b.await(figures + `.includes("Reserved 40.5 Used 7 Lent") && ` + figures + `.includes("Reserved 100Gi Used 30Gi")`)
 }
