@@ -4,9 +4,11 @@ package run_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -16,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/agent/enforce/cgroup"
 	"github.com/topoplace/topoplace/service/client"
 )
 
@@ -30,7 +33,7 @@ var nodeOfCPUs = map[string]int{"0-1": 0, "2-3": 1}
 func testInGuest(t *testing.T) {
 	boot(t)
 	server := startServer(t)
-	agent := topoplace(agentUser, "agent", "--interval", "1s")
+	agent := topoplace(agentUser, "agent", "--interval", "1s", "--use-window", "3s")
 	agent.SysProcAttr.AmbientCaps = []uintptr{unix.CAP_KILL}
 	background(t, agent)
 	api, err := client.Dial(client.Options{Server: address})
@@ -98,6 +101,19 @@ func testInGuest(t *testing.T) {
 		}
 	})
 
+	t.Run("a fraction of a CPU is limited, and reserved memory is protected", func(t *testing.T) {
+		c := start(t, root, "wait", "--wait", "--cpu", "750m", "--memory", "64Mi")
+		c.look(t)
+		dir := cgroup.Mount.Join(c.Cgroup)
+		got := []string{dir.Read("cpu.weight"), dir.Read("cpu.max"), dir.Read("memory.min"), lineWith(fmt.Sprintf("/proc/%d/oom_score_adj", c.PID), "")}
+		if want := "75|75000 100000|67108864|-997"; strings.Join(got, "|") != want || dir.Parent() != cgroup.Mount {
+			t.Errorf("%s has %q, want %s", dir, got, want)
+		}
+		c.checkSaid(t, "750m, limited by cgroup")
+		must(t, c.input.Close())
+		c.status()
+	})
+
 	t.Run("another user's released command is stopped before its CPUs are used again", func(t *testing.T) {
 		all := []string{"--wait", "--cpu", "4", "--name", "all"}
 		for _, killWrapper := range []bool{false, true} {
@@ -146,26 +162,49 @@ func testInGuest(t *testing.T) {
 		}
 		c.checkSaid(t, home+"/topoplace-", "for want of memory")
 	})
+
+	t.Run("a reclaimable hog gives way to a service", func(t *testing.T) {
+		must(t, system.Write("cgroup.procs", "1"))
+		_, err := api.Reserve(t.Context(), &pb.ReserveRequest{
+			Name: "socket", Workload: &pb.Workload{Groups: []*pb.Group{{Resources: map[string]string{"cpu": "2"}}}},
+			Assignments: []*pb.Assignment{{Node: "guest", Cpus: "0-1"}},
+		})
+		must(t, err)
+		checkColocation(t, func(name, script string, mebibytes int) func() cgroup.Dir {
+			// The hog can only borrow what the service has reserved.
+			flags := map[string][]string{"service": {"--cpu", "1900m"}, "hog": {"--cpu", "1", "--reclaimable"}}[name]
+			background(t, topoplace(root, slices.Concat([]string{"run", "--wait", "--memory", fmt.Sprint(mebibytes, "Mi")}, flags,
+				[]string{"--", "sh", "-c", "cut -d: -f3 /proc/self/cgroup >/out/" + name + ".cgroup; " + script})...))
+			return func() cgroup.Dir { return cgroup.Mount.Join(out.Read(name + ".cgroup")) }
+		}, func() { kill(t, server) })
+	})
 }
 
+// system is the cgroup of the test and its daemons.
+const system = cgroup.Mount + "/system"
+
 func boot(t *testing.T) {
-	for _, m := range [][2]string{{"proc", "/proc"}, {"sysfs", "/sys"}, {"devtmpfs", "/dev"}, {"tmpfs", "/tmp"}, {"cgroup2", "/sys/fs/cgroup"}} {
+	// runc cannot pivot away from the kernel's first root, so the root becomes a mount on top of that.
+	must(t, errors.Join(os.Mkdir("/next", 0o755), unix.Mount("/", "/next", "", unix.MS_BIND, ""), os.Chdir("/next")))
+	must(t, errors.Join(unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), os.Chdir("/")))
+	for _, m := range [][2]string{{"proc", "/proc"}, {"sysfs", "/sys"}, {"devtmpfs", "/dev"}, {"tmpfs", "/tmp"}, {"tmpfs", "/var"}, {"tmpfs", string(out)}, {"cgroup2", "/sys/fs/cgroup"}} {
 		must(t, os.MkdirAll(m[1], 0o755))
 		must(t, unix.Mount(m[0], m[1], m[0], 0, ""))
 	}
-	must(t, os.Chmod("/", 0o755))
-	must(t, unix.Sethostname([]byte("guest")))
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	must(t, err)
-	loopback, err := unix.NewIfreq("lo")
-	must(t, err)
-	loopback.SetUint16(unix.IFF_UP)
-	must(t, unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, loopback))
+	must(t, errors.Join(os.Chmod("/", 0o755), unix.Sethostname([]byte("guest")), exec.Command("busybox", "--install", "/bin").Run()))
+	must(t, errors.Join(cgroup.Mount.Write("cgroup.subtree_control", "+cpuset"), os.Mkdir(string(system), 0o755), system.Write("cgroup.procs", "1")))
+	raiseInterface(t, "lo", "127.0.0.1")
+}
+
+func raiseInterface(t *testing.T, name, ip string) {
+	if output, err := exec.Command("ifconfig", name, ip, "up").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
 }
 
 func topoplace(uid uint32, args ...string) *exec.Cmd {
 	cmd := exec.Command("/topoplace", args...)
-	cmd.Env = []string{"TOPOPLACE_SERVER=" + address}
+	cmd.Env = []string{"TOPOPLACE_SERVER=" + address, "PATH=/bin"}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uid, Gid: uid}}
 	return cmd
 }

@@ -1,10 +1,11 @@
 //go:build e2e && linux
 
-// Package run_test proves topoplace run on a real kernel with two NUMA nodes.
+// Package run_test proves topoplace run and the NRI plugin on a real kernel with two NUMA nodes.
 //
 // The test binary plays three parts. On the host it boots QEMU with itself as
-// init. As init it starts a server and an agent, and checks commands. As such
-// a command it reports what the kernel allows it. The guest has no network device.
+// init. As init it starts a server and an agent, and checks commands or pods. As such
+// a command it reports what the kernel allows it. QEMU runs in the rig's sandbox, so a
+// guest with a network device reaches only that sandbox's loopback.
 package run_test
 
 import (
@@ -12,15 +13,19 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/topoplace/topoplace/test/rig"
 )
 
 // guestVariable comes from the guest's kernel command line. Being process 1 is no proof: a container's first process is too.
@@ -33,13 +38,13 @@ func TestMain(m *testing.M) {
 		probe(os.Args[2])
 		return
 	}
-	status := m.Run()
-	if inGuest() {
-		fmt.Printf("guest status %d\n", status)
-		_ = unix.IoctlSetInt(1, unix.TCSBRK, 1) // Drains the console.
-		_ = unix.Reboot(unix.LINUX_REBOOT_CMD_POWER_OFF)
+	if !inGuest() {
+		rig.Main(m, "github.com/topoplace/topoplace/cmd/topoplace")
+		return
 	}
-	os.Exit(status)
+	fmt.Printf("guest status %d\n", m.Run())
+	_ = unix.IoctlSetInt(1, unix.TCSBRK, 1) // Drains the console.
+	_ = unix.Reboot(unix.LINUX_REBOOT_CMD_POWER_OFF)
 }
 
 func TestOnTwoNodes(t *testing.T) {
@@ -47,22 +52,55 @@ func TestOnTwoNodes(t *testing.T) {
 		testInGuest(t)
 		return
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
+	runGuest(t, 768, map[string]string{}, "-nic", "none")
+}
+
+// runGuest runs the same test in a guest with so many MiB on each NUMA node. files maps the guest's paths to the host's.
+func runGuest(t *testing.T, mebibytes int, files map[string]string, network ...string) {
+	ctx, cancel := context.WithTimeout(t.Context(), 15*time.Minute)
 	defer cancel()
-	qemu := exec.CommandContext(ctx, "qemu-system-x86_64",
-		"-accel", "tcg", "-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot",
-		"-smp", "4,sockets=2,cores=2", "-m", "1536M",
-		"-object", "memory-backend-ram,id=m0,size=768M", "-numa", "node,nodeid=0,cpus=0-1,memdev=m0",
-		"-object", "memory-backend-ram,id=m1,size=768M", "-numa", "node,nodeid=1,cpus=2-3,memdev=m1",
-		"-kernel", kernel(t), "-initrd", initramfs(t),
-		"-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off "+guestVariable+"=yes -- -test.v",
-	)
-	output, err := qemu.CombinedOutput()
-	t.Logf("console:\n%s", bytes.ReplaceAll(output, []byte("\r"), nil))
-	if err != nil || !bytes.Contains(output, []byte("--- PASS: "+t.Name()+" ")) || !bytes.Contains(output, []byte("guest status 0")) {
+	qemu := exec.CommandContext(ctx, "qemu-system-x86_64", append(network,
+		"-accel", "tcg", "-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot",
+		"-smp", "4,sockets=2,cores=2", "-m", fmt.Sprint(2*mebibytes, "M"),
+		"-object", fmt.Sprintf("memory-backend-ram,id=m0,size=%dM", mebibytes), "-numa", "node,nodeid=0,cpus=0-1,memdev=m0",
+		"-object", fmt.Sprintf("memory-backend-ram,id=m1,size=%dM", mebibytes), "-numa", "node,nodeid=1,cpus=2-3,memdev=m1",
+		"-kernel", kernel(t), "-initrd", initramfs(t, files),
+		"-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off PATH=/bin "+guestVariable+"=yes -- -test.v -test.run="+t.Name(),
+	)...)
+	var console bytes.Buffer
+	qemu.Stdout, qemu.Stderr = io.MultiWriter(&console, t.Output()), t.Output()
+	err := qemu.Run()
+	if output := console.String(); err != nil || !strings.Contains(output, "--- PASS: "+t.Name()+" ") || !strings.Contains(output, "guest status 0") {
 		t.Fatalf("the guest did not pass; QEMU's error: %v", err)
 	}
 	t.Logf("QEMU used %v of CPU", qemu.ProcessState.UserTime()+qemu.ProcessState.SystemTime())
+}
+
+func lookPath(t *testing.T, program string) string {
+	path, err := exec.LookPath(program)
+	if err != nil {
+		t.Fatalf("%v; .ci/programs installs it", err)
+	}
+	return path
+}
+
+// modules returns the files of the kernel's modules, each after those that it needs. One that is built in has none.
+func modules(t *testing.T, names ...string) (paths []string) {
+	dir := "/lib/modules/" + strings.TrimPrefix(filepath.Base(kernel(t)), "vmlinuz-")
+	dependencies, err := os.ReadFile(dir + "/modules.dep")
+	must(t, err)
+	for line := range strings.Lines(string(dependencies)) {
+		files := strings.Fields(strings.Replace(line, ":", "", 1))
+		if !slices.Contains(names, strings.TrimSuffix(filepath.Base(files[0]), ".ko")) {
+			continue
+		}
+		for _, file := range slices.Backward(files) {
+			if path := filepath.Join(dir, file); !slices.Contains(paths, path) {
+				paths = append(paths, path)
+			}
+		}
+	}
+	return paths
 }
 
 func kernel(t *testing.T) string {
@@ -76,16 +114,13 @@ func kernel(t *testing.T) string {
 	return paths[len(paths)-1]
 }
 
-// initramfs packs both programs with the libraries that they load.
-func initramfs(t *testing.T) string {
+// initramfs packs the files, this program, topoplace and busybox, with the libraries that they load.
+func initramfs(t *testing.T, files map[string]string) string {
 	dir := t.TempDir()
 	self, err := os.Executable()
 	must(t, err)
-	files := map[string]string{"/init": self, "/topoplace": filepath.Join(dir, "topoplace")}
-	if output, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", files["/topoplace"], "../../cmd/topoplace").CombinedOutput(); err != nil {
-		t.Fatalf("go build: %v\n%s", err, output)
-	}
-	libraries, _ := exec.Command("ldd", self, files["/topoplace"]).Output() // It fails for static programs.
+	files["/init"], files["/topoplace"], files["/bin/busybox"] = self, lookPath(t, "topoplace"), lookPath(t, "busybox")
+	libraries, _ := exec.Command("ldd", slices.Collect(maps.Values(files))...).Output() // It fails for all but dynamic programs.
 	for _, match := range regexp.MustCompile(`(/\S+) \(0x`).FindAllStringSubmatch(string(libraries), -1) {
 		files[match[1]] = match[1]
 	}

@@ -1,0 +1,89 @@
+//go:build e2e && linux
+
+package run_test
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/topoplace/topoplace/service/agent/enforce/cgroup"
+)
+
+// out is the folder through which scripts and the test signal each other.
+const out = cgroup.Dir("/out")
+
+// hogScript and serviceScript do nothing until they are told to. dd holds its buffer while nobody reads its pipe.
+const (
+	awaitScript = `await() { until [ -e /out/$1 ]; do sleep 0.3; done; }; spin() { while :; do :; done; }; `
+	hogScript   = awaitScript + `touch /out/hog; await eat; dd if=/dev/zero bs=%dM 2>/dev/null | (head -c1 >/out/full; sleep 1d) &
+		await spin; for i in 1 2 3 4; do spin & done; wait`
+	serviceScript = awaitScript + `touch /out/service; await work; spin & a=$!; spin & b=$!; await grow; kill $a $b
+		for i in $(seq %d); do dd if=/dev/zero bs=32M 2>/dev/null | (head -c1 >/out/step; sleep 1d) & await step; rm /out/step; done
+		touch /out/grown; wait`
+)
+
+func tell(t *testing.T, word string) { must(t, os.WriteFile(string(out.Join(word)), nil, 0o644)) }
+
+func hear(t *testing.T, word string) {
+	t.Helper()
+	eventually(t, "a script says "+word, func() bool { return out.Has(word) })
+}
+
+// checkColocation runs a service and a reclaimable hog on the same two CPUs, with memory for only one of them, while the server is away.
+// launch starts a script that may use so many MiB, and returns a function that finds its cgroup once it runs.
+func checkColocation(t *testing.T, launch func(name, script string, mebibytes int) func() cgroup.Dir, stopServer func()) {
+	available, err := strconv.Atoi(strings.TrimSuffix(lineWith("/proc/meminfo", "MemAvailable:"), " kB"))
+	must(t, err)
+	steps := (available >> 10) * 55 / 100 / 32
+	findService := launch("service", fmt.Sprintf(serviceScript, steps), steps*32+64)
+	hear(t, "service")
+	findHog := launch("hog", fmt.Sprintf(hogScript, steps*32), steps*32+32)
+	hear(t, "hog")
+	service, hog := findService(), findHog()
+	stopServer()
+	tell(t, "eat")
+	hear(t, "full")
+
+	// Emulated daemons are slow enough to blur the figures, so they stay off the service's CPUs.
+	must(t, system.Write("cpuset.cpus", "0-1"))
+	rates := func() (ofService, ofHog float64) {
+		time.Sleep(4 * time.Second) // The squeeze takes a few rounds to follow.
+		spent := func(dir cgroup.Dir) float64 { return float64(dir.Count("cpu.stat", "usage_usec")) }
+		start, serviceBefore, hogBefore := time.Now(), spent(service), spent(hog)
+		time.Sleep(4 * time.Second)
+		elapsed := float64(time.Since(start).Microseconds())
+		return (spent(service) - serviceBefore) / elapsed, (spent(hog) - hogBefore) / elapsed
+	}
+	tell(t, "spin")
+	_, hogAlone := rates()
+	tell(t, "work")
+	beside, hogBeside := rates()
+	must(t, hog.Write("cgroup.freeze", "1"))
+	alone, _ := rates()
+	must(t, hog.Write("cgroup.freeze", "0"))
+	must(t, system.Write("cpuset.cpus", ""))
+	t.Logf("the service has %.3f CPUs alone and %.3f beside the hog (%.1f%%); the hog has %.3f alone and %.3f beside the service",
+		alone, beside, 100*beside/alone, hogAlone, hogBeside)
+	if beside < 0.95*alone || alone < 1.5 || hogAlone < 0.5 {
+		t.Error("the hog holds the service back, or one of them does not get idle CPUs")
+	}
+
+	if kills := hog.Count("memory.events", "oom_kill"); kills > 0 || hog.Read("cpu.idle") != "1" {
+		t.Fatalf("with memory to spare the hog has had %d kills, and its cpu.idle is %s", kills, hog.Read("cpu.idle"))
+	}
+	tell(t, "grow")
+	hear(t, "grown")
+	held, _ := strconv.Atoi(service.Read("memory.current"))
+	t.Logf("the service has grown to %d MiB; the hog's memory.events: %q", held>>20, hog.Read("memory.events"))
+	if hog.Count("memory.events", "oom_kill") == 0 || service.Count("memory.events", "oom_kill") > 0 || held>>20 < steps*32 {
+		t.Errorf("the hog was not the one to be stopped; the service's memory.events: %q", service.Read("memory.events"))
+	}
+	// Only a shortage of the whole machine, or the service's own limit, makes the kernel look at the service's pages.
+	if scanned := service.Count("memory.stat", "pgscan"); scanned > 0 {
+		t.Errorf("the kernel scanned %d of the service's pages", scanned)
+	}
+}
