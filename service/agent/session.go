@@ -105,6 +105,11 @@ func (s *session) heartbeat(ctx context.Context) error {
 		request.Use = s.Meter.Use(s.Interval + 2*time.Second)
 	}
 	reply, err := s.Client.Heartbeat(ctx, request)
+	if status.Code(err) == codes.InvalidArgument && request.Use != nil {
+		// A server of an earlier release knows no measurements, and the node must not go stale for that.
+		request.Use = nil
+		reply, err = s.Client.Heartbeat(ctx, request)
+	}
 	// After an outage the server may run from a backup, with an older report of this same boot.
 	if err != nil && status.Code(err) != codes.ResourceExhausted || reply.GetReportNeeded() {
 		s.sentNode = nil

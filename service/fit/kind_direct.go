@@ -19,13 +19,13 @@ func (directKind) compile(n *fleet.Node) (err error) {
 
 func (directKind) fit(n *fleet.NodeState, s *fleet.Shape, p Preference) (fleet.Allocation, *fleet.Refusal) {
 	a, refusal := direct.Solve(n, s, p)
-	markProvisional(n.Node, &a)
+	MarkProvisional(n.Node, &a)
 	return a, refusal
 }
 
 func (directKind) assign(n *fleet.NodeState, s *fleet.Shape, a fleet.Assignment) (fleet.Allocation, *fleet.Refusal) {
 	assigned, refusal := direct.Assign(n, s, a)
-	markProvisional(n.Node, &assigned)
+	MarkProvisional(n.Node, &assigned)
 	return assigned, refusal
 }
 

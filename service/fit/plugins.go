@@ -10,8 +10,8 @@ import (
 // plugin's devices. A member with such devices has a provisional place until the agent has
 // seen the pick, and then gets the CPUs and memory beside it.
 
-// markProvisional says in an allocation what a device plugin may yet change.
-func markProvisional(n *fleet.Node, a *fleet.Allocation) {
+// MarkProvisional says in an allocation what a device plugin may yet change.
+func MarkProvisional(n *fleet.Node, a *fleet.Allocation) {
 	for _, grant := range a.Devices {
 		if !n.PluginPicks(grant.Resource) {
 			continue

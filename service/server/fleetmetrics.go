@@ -34,6 +34,7 @@ var (
 	freeMetric         = describe("resource_free", "What is not held"+inUnits, "resource")
 	strandedMetric     = describe("resource_stranded", "What is free but unusable by recent shapes"+inUnits, "resource")
 	backupsMetric      = describe("backups_total", "Backups that were sent whole.")
+	pinGapsMetric      = describe("pin_gaps_total", "Times that a container was found outside its CPUs or memory nodes.")
 	predictionsMetric  = describe("predictions_total", "Pods whose kubelet's choice was compared with the prediction.", "outcome")
 )
 
@@ -47,7 +48,7 @@ func (*fleetCollector) Describe(out chan<- *prometheus.Desc) {
 	for _, d := range []*prometheus.Desc{
 		revisionMetric, pausedMetric, nodesMetric, reservationsMetric, degradedMetric, allocatedMetric, freeMetric, strandedMetric, predictionsMetric,
 		backupsMetric, waitersMetric, oldestWaitMetric, namespaceWaitersMetric, namespaceHeldMetric, namespaceWaitingMetric, namespaceGuaranteedMetric,
-		usedMetric, lendableMetric, lentMetric, measuredMetric,
+		usedMetric, lendableMetric, lentMetric, measuredMetric, pinGapsMetric,
 	} {
 		out <- d
 	}
@@ -62,6 +63,7 @@ func (out gauges) set(d *prometheus.Desc, value float64, labels ...string) {
 // Collect leaves the state out while the ledger cannot be read, which topoplace_ready shows.
 func (c *fleetCollector) Collect(out chan<- prometheus.Metric) {
 	out <- prometheus.MustNewConstMetric(backupsMetric, prometheus.CounterValue, float64(c.backend.Backups()))
+	out <- prometheus.MustNewConstMetric(pinGapsMetric, prometheus.CounterValue, float64(c.backend.PinGaps()))
 	counts := c.backend.Agreement().Counts
 	for _, outcome := range pods.Outcomes {
 		out <- prometheus.MustNewConstMetric(predictionsMetric, prometheus.CounterValue, float64(counts[outcome]), string(outcome))

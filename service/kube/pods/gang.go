@@ -81,7 +81,13 @@ func (t podTxn) vacated(m *fleet.Member) *fleet.Member {
 	t.forget(m)
 	next := new(*m)
 	next.Pod, next.Held, next.Terminating = nil, true, false
-	if n := t.Node(m.Node); n != nil && m.Origin == fleet.Observed {
+	switch n := t.Node(m.Node); {
+	case n == nil:
+	case n.NRI() && (m.Origin == fleet.Granted || isPinned(&m.Allocation)):
+		t.MarkNodeDirty(m.Node)
+		next.Allocation = forSuccessor(n.Node, m.Allocation)
+		next.Origin = fleet.Granted
+	case m.Origin == fleet.Observed:
 		t.MarkNodeDirty(m.Node)
 		if predicted, refusal := forecast(fit.Remove(n, m), m.Shape()); refusal == nil {
 			next.Allocation = predicted

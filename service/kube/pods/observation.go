@@ -44,6 +44,7 @@ type ObservedPod struct {
 type lastObservation struct {
 	bootID string
 	pods   []ObservedPod
+	pinned []PinnedPod
 	// lacking says since when a pod has been shown without all that it should have.
 	lacking map[fleet.Key]time.Time
 }

@@ -40,9 +40,12 @@ func (p *Tracker) ReportAllocations(ctx context.Context, by ledger.Caller, seen 
 		if _, err := t.EditNode(layers, journal.CauseObserved); err != nil {
 			return err
 		}
-		if layers.Report.Kubelet != nil {
+		switch {
+		case layers.Report.Kubelet != nil:
 			warnings = t.observePods(seen)
-		} else if len(seen.Pods) > 0 {
+		case layers.Report.NRI:
+			warnings = t.observeNRI(seen)
+		case len(seen.Pods) > 0:
 			warnings = []string{"the pods are ignored, since the node was reported without kubelet settings"}
 		}
 		revision = t.Finish()
@@ -61,12 +64,9 @@ func (t podTxn) observePods(seen Observation) (warnings []string) {
 	var lackedBefore map[fleet.Key]time.Time
 	if before := t.tracker.observations[node]; before != nil {
 		lackedBefore = before.lacking
-	} else if len(t.tracker.observations) >= 2*t.NodeCount() {
-		// Most are of nodes that an operator has deleted.
-		maps.DeleteFunc(t.tracker.observations, func(name string, _ *lastObservation) bool { return t.Node(name) == nil })
 	}
 	last := &lastObservation{bootID: seen.BootID, pods: seen.Pods, lacking: map[fleet.Key]time.Time{}}
-	t.tracker.observations[node] = last
+	t.remember(node, last)
 
 	known, settled := map[fleet.Key]bool{}, map[memberID]bool{}
 	var arrivals []*fleet.Member
@@ -95,6 +95,14 @@ func (t podTxn) observePods(seen Observation) (warnings []string) {
 	t.scoreArrivals(node, arrivals, settled)
 	t.predictDisplaced(node)
 	return warnings
+}
+
+func (t podTxn) remember(node string, last *lastObservation) {
+	if t.tracker.observations[node] == nil && len(t.tracker.observations) >= 2*t.NodeCount() {
+		// Most are of nodes that an operator has deleted.
+		maps.DeleteFunc(t.tracker.observations, func(name string, _ *lastObservation) bool { return t.Node(name) == nil })
+	}
+	t.tracker.observations[node] = last
 }
 
 // podsOn returns the members on a node that can each be a pod, the cluster's own first.

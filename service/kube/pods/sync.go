@@ -172,6 +172,10 @@ func (t podTxn) addPod(p *Pod) {
 	r := &fleet.Reservation{Key: key, State: fleet.Active, Workload: p.Workload, Members: []*fleet.Member{m}, Manager: fleet.ManagerKubernetes}
 	r.Steered = p.steered()
 
+	if n := t.Node(p.Node); n != nil && n.NRI() {
+		t.addToNRINode(r)
+		return
+	}
 	containers, seen := t.seenWhole(m)
 	if !seen {
 		m.Allocation = expectation(t.Node(p.Node), m.Shape())
@@ -179,13 +183,18 @@ func (t podTxn) addPod(p *Pod) {
 		return
 	}
 	// The observation that showed the pod had its memory too, so the groups stay as they are.
-	if untracked := t.Reservation(suffixed(p.Key, p.Node)); untracked != nil && untracked.Manager == fleet.ManagerKubelet {
-		t.End(untracked, fleet.Replaced, journal.CauseReplaced)
-	}
+	t.endUntracked(m)
 	n := t.Node(p.Node)
 	m.Allocation = fit.Observed(n, m.Shape(), containers)
 	t.Save(nil, r, journal.CauseSynced)
 	t.SetMemoryGroups(p.Node, n.MemoryGroups)
+}
+
+// endUntracked ends the reservation that stood for a member's pod while only its agent had told of it.
+func (t podTxn) endUntracked(m *fleet.Member) {
+	if untracked := t.Reservation(suffixed(KeyOf(m), m.Node)); untracked != nil && untracked.Manager == fleet.ManagerKubelet {
+		t.End(untracked, fleet.Replaced, journal.CauseReplaced)
+	}
 }
 
 // seenWhole returns what the agent last saw of a member's pod, unless that was not yet everything.

@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
@@ -21,6 +22,7 @@ type Tracker struct {
 	ledger    *ledger.Ledger
 	logger    *slog.Logger
 	scorecard scorecard
+	pinGaps   atomic.Int64
 	// observations is by node. It is used only inside the ledger's transactions, which take turns.
 	observations map[string]*lastObservation
 	// finished has the pods that have finished and are not yet deleted. It too is used only in transactions.
