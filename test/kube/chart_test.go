@@ -56,6 +56,7 @@ func testChart(t *testing.T, cluster *rig.Cluster) {
 
 	for setting, want := range map[string]string{
 		"image.repository=":                "set image.repository",
+		"shadow=true,agent.nri.nodes=all":  "must be none in shadow mode",
 		"shadw=true":                       "shadw",
 		"scheduler.name=default-scheduler": "scheduler",
 		"server.callers[0].name=a,server.callers[0].role=viewer,server.callers[0].token=b": "give tokenSHA256",
@@ -66,7 +67,10 @@ func testChart(t *testing.T, cluster *rig.Cluster) {
 	}
 	other := cluster.Run(t, "helm", "template", "other", chartDir, "-n", "default", "--set",
 		"image.repository=a,tls.generate=false,scheduler.ignorable=true,server.storage.className=fast,"+
-			"agent.kubeletConfig=/etc/kubernetes/kubelet.json,agent.kubeletConfigDir=/etc/kubernetes/kubelet.d")
+			"agent.kubeletConfig=/etc/kubernetes/kubelet.json,agent.kubeletConfigDir=/etc/kubernetes/kubelet.d,agent.nri.nodes=labelled,agent.nri.resctrl=true")
+	if strings.Count(other, "kind: DaemonSet") != 2 || strings.Count(other, "- --nri\n") != 1 {
+		t.Errorf("labelled nodes do not get an agent of their own:\n%s", other)
+	}
 	_, err := cluster.Try(other, "kubectl", "apply", "--dry-run=server", "-f", "-")
 	must(t, err)
 }

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -23,12 +24,16 @@ import (
 
 const serviceAccountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
 
+// nodePods counts the pods that have run on nodes.
+var nodePods atomic.Int32
+
 // Pod is a program that runs as a workload's pod would.
 type Pod struct {
 	*Process
 	// Name is that of its Pod object.
 	Name      string
 	container corev1.Container
+	ip        string
 }
 
 // RunPod runs the program of a Deployment, StatefulSet or DaemonSet, such as
@@ -40,7 +45,12 @@ func (c *Cluster) RunPod(t testing.TB, namespace, workload string, node *Node) *
 	t.Helper()
 	var template corev1.PodTemplateSpec
 	must(t, json.Unmarshal([]byte(c.Run(t, "kubectl", "get", "-n", namespace, workload, "-o", "jsonpath={.spec.template}")), &template))
-	p := &podSetup{t: t, cluster: c, node: node, spec: template.Spec}
+	p := &podSetup{t: t, cluster: c, node: node, spec: template.Spec, ip: hostIP}
+	if node != nil {
+		// All pods share one network, in which each node's needs an address of its own to listen on.
+		number := nodePods.Add(1)
+		p.ip = fmt.Sprintf("127.1.%d.%d", number/256, number%256)
+	}
 	p.create(namespace, filepath.Base(workload), template)
 	container := template.Spec.Containers[0]
 	v := view{Env: p.environment(container), Mounts: p.mounts(container)}
@@ -58,7 +68,7 @@ func (c *Cluster) RunPod(t testing.TB, namespace, workload string, node *Node) *
 		// With its node the pod may be gone already.
 		_ = c.Core.Delete().Namespace(namespace).Resource("pods").Name(p.pod.Name).Do(context.Background())
 	})
-	return &Pod{Process: start(t, p.pod.Name, v, filepath.Base(argv[0]), argv[1:]...), Name: p.pod.Name, container: container}
+	return &Pod{Process: start(t, p.pod.Name, v, filepath.Base(argv[0]), argv[1:]...), Name: p.pod.Name, container: container, ip: p.ip}
 }
 
 // AwaitReady waits until the container's HTTP probes pass.
@@ -77,7 +87,7 @@ func (p *Pod) AwaitReady(t testing.TB) {
 				port = named.ContainerPort
 			}
 		}
-		url := fmt.Sprintf("%s://%s:%d%s", strings.ToLower(string(get.Scheme)), hostIP, port, get.Path)
+		url := fmt.Sprintf("%s://%s:%d%s", strings.ToLower(string(get.Scheme)), p.ip, port, get.Path)
 		Eventually(t, url, func() error {
 			reply, err := client.Get(url)
 			if err != nil {
@@ -98,6 +108,7 @@ type podSetup struct {
 	cluster *Cluster
 	node    *Node
 	spec    corev1.PodSpec
+	ip      string
 	pod     corev1.Pod
 }
 
@@ -116,7 +127,7 @@ func (p *podSetup) create(namespace, name string, template corev1.PodTemplateSpe
 }
 
 func (p *podSetup) environment(container corev1.Container) []string {
-	fields := map[string]string{"spec.nodeName": p.pod.Spec.NodeName, "metadata.name": p.pod.Name, "metadata.namespace": p.pod.Namespace}
+	fields := map[string]string{"spec.nodeName": p.pod.Spec.NodeName, "metadata.name": p.pod.Name, "metadata.namespace": p.pod.Namespace, "status.podIP": p.ip}
 	env := []string{"KUBERNETES_SERVICE_HOST=" + apiHost, "KUBERNETES_SERVICE_PORT=" + apiPort}
 	for _, variable := range container.Env {
 		if from := variable.ValueFrom; from != nil && from.FieldRef != nil {

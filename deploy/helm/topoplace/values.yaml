@@ -44,6 +44,18 @@ agent:
   tolerations:
     - operator: Exists
   priorityClassName: system-node-critical
+  # Choose the CPUs of containers in place of predicting the kubelet, as docs/nri.md describes.
+  nri:
+    # Where: none, labelled (the nodes with topoplace/mode=nri) or all.
+    nodes: none
+    socket: /var/run/nri/nri.sock
+    # Where a node keeps its last plan.
+    stateDir: /var/lib/topoplace-agent
+    # Divide the L3 caches. Every such node must have /sys/fs/resctrl.
+    resctrl: false
+    # containerd's tolerate_missing_plugins_annotation, which the agent's own pods get.
+    tolerationAnnotation: topoplace/tolerate-missing-plugin
+    extraArgs: []
 
 scheduler:
   # What pods give as their schedulerName.
