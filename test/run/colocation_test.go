@@ -19,10 +19,10 @@ const out = cgroup.Dir("/out")
 // hogScript and serviceScript do nothing until they are told to. dd holds its buffer while nobody reads its pipe.
 const (
 	awaitScript = `await() { until [ -e /out/$1 ]; do sleep 0.3; done; }; spin() { while :; do :; done; }; `
-	hogScript   = awaitScript + `touch /out/hog; await eat; dd if=/dev/zero bs=%dM 2>/dev/null | (head -c1 >/out/full; sleep 1d) &
+	hogScript   = awaitScript + `touch /out/hog; await eat; dd if=/dev/zero bs=%dM 2>/dev/null | (head -c1 >/dev/null; touch /out/full; sleep 1d) &
 		await spin; for i in 1 2 3 4; do spin & done; wait`
 	serviceScript = awaitScript + `touch /out/service; await work; spin & a=$!; spin & b=$!; await grow; kill $a $b
-		for i in $(seq %d); do dd if=/dev/zero bs=32M 2>/dev/null | (head -c1 >/out/step; sleep 1d) & await step; rm /out/step; done
+		for i in $(seq %d); do dd if=/dev/zero bs=32M 2>/dev/null | (head -c1 >/dev/null; touch /out/step; sleep 1d) & await step; rm /out/step; done
 		touch /out/grown; wait`
 )
 
@@ -65,7 +65,7 @@ func checkColocation(t *testing.T, launch func(name, script string, mebibytes in
 	must(t, hog.Write("cgroup.freeze", "1"))
 	alone, _ := rates()
 	must(t, hog.Write("cgroup.freeze", "0"))
-	must(t, system.Write("cpuset.cpus", ""))
+	must(t, system.Write("cpuset.cpus", "0-3"))
 	t.Logf("the service has %.3f CPUs alone and %.3f beside the hog (%.1f%%); the hog has %.3f alone and %.3f beside the service",
 		alone, beside, 100*beside/alone, hogAlone, hogBeside)
 	if beside < 0.95*alone || alone < 1.5 || hogAlone < 0.5 {

@@ -88,6 +88,8 @@ func TestContainers(t *testing.T) {
 	for name, content := range map[string]string{
 		"/scheduler.yaml": schedulerConfig, "/etc/kubelet.yaml": kubeletConfig, "/etc/containerd/config.toml": containerdConfig,
 		"/image.tar": busyboxImage(t), "/etc/hosts": "127.0.0.1 localhost\n", "/etc/resolv.conf": "", "/etc/passwd": "root:x:0:0::/:\n",
+		// The pods use the host's network, but a node is ready only once it has one for others.
+		"/etc/cni/net.d/none.conf": `{"cniVersion": "0.3.1", "name": "none", "type": "loopback"}`,
 	} {
 		files[name] = filepath.Join(dir, filepath.Base(name))
 		must(t, os.WriteFile(files[name], []byte(content), 0o644))
@@ -99,6 +101,11 @@ func TestContainers(t *testing.T) {
 	for i, module := range modules(t, "overlay", "virtio_pci", "virtio_net") {
 		files[fmt.Sprintf("/modules/%02d", i)] = module
 	}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(cluster.Run(t, "kubectl", "get", "pods,events"))
+		}
+	})
 	runGuest(t, 1024, files, "-nic", "user,model=virtio-net-pci,hostfwd=tcp:"+httpAddress+"-:17411")
 }
 
@@ -156,7 +163,7 @@ func startNode(t *testing.T) *node {
 	eventually(t, "the image is imported", func() bool {
 		return exec.Command("ctr", "-n", "k8s.io", "images", "import", "--local", "/image.tar").Run() == nil
 	})
-	logged(t, exec.Command("kubelet", "--config=/etc/kubelet.yaml", "--kubeconfig="+rig.Kubeconfig, "--node-ip="+guestIP))
+	logged(t, exec.Command("kubelet", "--config=/etc/kubelet.yaml", "--kubeconfig="+rig.Kubeconfig, "--node-ip="+guestIP, "--housekeeping-interval=10m"))
 	n.startAgent()
 	return n
 }
@@ -197,7 +204,7 @@ func logged(t *testing.T, cmd *exec.Cmd) *exec.Cmd {
 	must(t, cmd.Start())
 	t.Cleanup(func() {
 		if text, _ := os.ReadFile(log.Name()); t.Failed() {
-			t.Logf("%s:\n%s", cmd.Path, text[max(0, len(text)-5000):])
+			t.Logf("%s:\n%s", cmd.Path, text[max(0, len(text)-3000):])
 		}
 	})
 	return cmd

@@ -11,6 +11,7 @@ package run_test
 import (
 	"bytes"
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"maps"
@@ -59,13 +60,14 @@ func TestOnTwoNodes(t *testing.T) {
 func runGuest(t *testing.T, mebibytes int, files map[string]string, network ...string) {
 	ctx, cancel := context.WithTimeout(t.Context(), 15*time.Minute)
 	defer cancel()
+	_, subtests, _ := strings.Cut(flag.Lookup("test.run").Value.String(), "/")
 	qemu := exec.CommandContext(ctx, "qemu-system-x86_64", append(network,
 		"-accel", "tcg", "-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot",
 		"-smp", "4,sockets=2,cores=2", "-m", fmt.Sprint(2*mebibytes, "M"),
 		"-object", fmt.Sprintf("memory-backend-ram,id=m0,size=%dM", mebibytes), "-numa", "node,nodeid=0,cpus=0-1,memdev=m0",
 		"-object", fmt.Sprintf("memory-backend-ram,id=m1,size=%dM", mebibytes), "-numa", "node,nodeid=1,cpus=2-3,memdev=m1",
 		"-kernel", kernel(t), "-initrd", initramfs(t, files),
-		"-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off PATH=/bin "+guestVariable+"=yes -- -test.v -test.run="+t.Name(),
+		"-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off PATH=/bin "+guestVariable+"=yes -- -test.v -test.run="+t.Name()+"/"+subtests,
 	)...)
 	var console bytes.Buffer
 	qemu.Stdout, qemu.Stderr = io.MultiWriter(&console, t.Output()), t.Output()
