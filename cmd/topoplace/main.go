@@ -47,7 +47,7 @@ exactly where a workload fits, holds that place, and shows what is stranded and 
 	}
 	a.AddGlobalFlags(root)
 	addGroup(root, "Getting started:",
-		servercmd.Demo(a), agentcmd.Discover(a), servercmd.Serve(a), agentcmd.Agent(a))
+		servercmd.Demo(a), clientcmd.Why(a), agentcmd.Discover(a), servercmd.Serve(a), agentcmd.Agent(a))
 	addGroup(root, "Placing workloads:",
 		clientcmd.Place(a), clientcmd.Reserve(a), clientcmd.Confirm(a), clientcmd.Renew(a), clientcmd.Resize(a), clientcmd.Release(a), clientcmd.Run(a))
 	addGroup(root, "Looking at the fleet:",

@@ -16,7 +16,6 @@ import (
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/client"
 	"github.com/topoplace/topoplace/service/kube/manifest"
-	"github.com/topoplace/topoplace/service/textfile"
 )
 
 // Import returns the command "topoplace import".
@@ -33,11 +32,12 @@ Importing twice changes nothing. With --source, whatever an earlier import of th
 name had and this one lacks is removed, so give it the whole cluster each time.`,
 		Example: `  kubectl get nodes,namespaces,pods -A -o yaml | topoplace import -f - --source prod
   kubectl get nodes,pods,deviceclasses,resourceslices,resourceclaims -A -o yaml | topoplace import -f -
-  topoplace import -f cluster.json -f topologies.yaml`,
+  topoplace import -f cluster.json -f topologies.yaml
+  topoplace import -f ./support-bundle`,
 		Args: cobra.NoArgs,
 	}
 	format := cli.AddOutputFlag(cmd)
-	files := cmd.Flags().StringArrayP("filename", "f", nil, "a `file` of the dump; - is standard input")
+	files := cmd.Flags().StringArrayP("filename", "f", nil, "a `file` or folder of the dump; - is standard input")
 	source := cmd.Flags().String("source", "", "the cluster's `name`, so that what has vanished from it is removed")
 	cmd.MarkFlagsOneRequired("filename")
 
@@ -47,7 +47,7 @@ name had and this one lacks is removed, so give it the whole cluster each time.`
 			return err
 		}
 		progress := output.NewProgress(a.Stderr)
-		dump, err := splitDump(ctx, a, *files, progress)
+		dump, err := splitDump(ctx, a, *files, nil, progress)
 		progress.Clear()
 		if err != nil {
 			return err
@@ -66,27 +66,6 @@ name had and this one lacks is removed, so give it the whole cluster each time.`
 		return a.Print(*format, total, func() { importTable(total).Write(a.Stdout) })
 	})
 	return cmd
-}
-
-func splitDump(ctx context.Context, a *cli.App, paths []string, progress *output.Progress) (*manifest.Chunks, error) {
-	splitter := manifest.NewSplitter(func(n manifest.Counts) {
-		progress.Show("Read %s, %s and %s", output.Counted(n.Nodes, "node"), output.Counted(n.Namespaces, "namespace"), output.Counted(n.Pods, "pod"))
-	})
-	for _, path := range paths {
-		file, err := a.Open(path)
-		if err != nil {
-			return nil, cli.UsageErrorf("%w", err)
-		}
-		err = splitter.Read(ctx, textfile.NewReader(file))
-		file.Close()
-		if ctx.Err() != nil {
-			return nil, ctx.Err()
-		}
-		if err != nil {
-			return nil, cli.UsageErrorf("%s: %s", cli.FileLabel(path), output.Printable(err.Error()))
-		}
-	}
-	return splitter.Finish()
 }
 
 func sendDump(ctx context.Context, c *client.Client, dump *manifest.Chunks, source string, progress *output.Progress) (*pb.ImportResponse, error) {
@@ -124,7 +103,6 @@ func sendChunk(ctx context.Context, c *client.Client, request *pb.ImportRequest)
 }
 
 func addImport(total, part *pb.ImportResponse) {
-	const mostWarnings = 50
 	add := func(sum, count *pb.ImportCount) {
 		sum.Added += count.GetAdded()
 		sum.Updated += count.GetUpdated()
@@ -136,6 +114,11 @@ func addImport(total, part *pb.ImportResponse) {
 	add(total.GetPods(), part.GetPods())
 	add(total.GetDevices(), part.GetDevices())
 	total.Revision = part.GetRevision()
+	addWarnings(total, part)
+}
+
+func addWarnings(total, part *pb.ImportResponse) {
+	const mostWarnings = 50
 	for _, warning := range part.GetWarnings() {
 		switch {
 		case slices.Contains(total.GetWarnings(), warning):

@@ -53,9 +53,9 @@ func (p *Printer) PrintSlotChange(reply *pb.GetCapacityResponse) {
 }
 
 // PrintRelocations lists the work that would find no other place, and where the rest could go.
-// Unless all is set, a long list of those that could go is only counted.
+// Unless all is set, a long list of the first is cut short, and one of the second only counted.
 func (p *Printer) PrintRelocations(relocations []*pb.Relocation, all bool) {
-	const mostListed = 20
+	const mostListed, mostStuck = 20, 50
 	stuck, moving := NewTable("RESERVATION", "MEMBERS", "ON", "WHY"), NewTable("RESERVATION", "MEMBERS", "FROM", "TO", "NOTE")
 	var pinned int
 	for _, r := range relocations {
@@ -77,7 +77,14 @@ func (p *Printer) PrintRelocations(relocations []*pb.Relocation, all bool) {
 	if pinned > 0 {
 		p.Printf("Not counted: %d that belong to their nodes, as a DaemonSet's pods do.\n", pinned)
 	}
+	unlisted := len(stuck.rows) - 1 - mostStuck
+	if unlisted > 0 && !all {
+		stuck.rows = stuck.rows[:1+mostStuck]
+	}
 	p.printSection("No other place", stuck)
+	if unlisted > 0 && !all {
+		p.Printf("  … and %d more, which -o wide lists\n", unlisted)
+	}
 	if all || canMove <= mostListed {
 		p.printSection("Could go", moving.DropEmpty("NOTE"))
 	} else {

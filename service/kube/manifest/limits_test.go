@@ -105,7 +105,7 @@ func FuzzManifest(f *testing.F) {
 	f.Add("a: &a {<<: {b: c}}\ngroups: [{count: 0x10, labels: *a}]")
 	f.Fuzz(func(t *testing.T, text string) {
 		read := func(p piece) error {
-			_, err := p.trimmedObjects()
+			_, err := p.trimmedObjects(true)
 			return err
 		}
 		_, errWorkload := WorkloadFile([]byte(text))

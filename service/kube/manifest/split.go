@@ -52,6 +52,9 @@ func (c Chunk) Manifest() (string, error) {
 // Splitter reads a dump of any size, on all CPUs. Its chunks hold only what
 // placement needs: no environment, command, image or other annotation.
 type Splitter struct {
+	// Backlog, if set, is given what the chunks leave out.
+	Backlog *Backlog
+
 	// Pieces are parsed a batch at a time, which keeps every CPU busy and the order fixed.
 	batch      []piece
 	batchBytes int
@@ -98,6 +101,7 @@ type trimmedObject struct {
 	kind     string
 	text     []byte
 	warnings []warning
+	record   func(*Backlog)
 }
 
 func (s *Splitter) add(p piece) error {
@@ -114,7 +118,7 @@ func (s *Splitter) readBatch() error {
 	workers.SetLimit(runtime.GOMAXPROCS(0))
 	for i, p := range s.batch {
 		workers.Go(func() error {
-			results[i], failures[i] = p.trimmedObjects()
+			results[i], failures[i] = p.trimmedObjects(s.Backlog != nil)
 			return failures[i]
 		})
 	}
@@ -124,6 +128,9 @@ func (s *Splitter) readBatch() error {
 	for _, objects := range results {
 		for _, e := range objects {
 			s.warnings.add(e.warnings...)
+			if e.record != nil {
+				e.record(s.Backlog)
+			}
 			if e.text != nil {
 				s.queues[e.kind].add(e.text)
 			}
@@ -139,11 +146,15 @@ func (s *Splitter) counts() Counts {
 	return Counts{total(kindNamespace), total(kindNode), total(kindTopology), total(kindPod), total(kindDeviceClass) + total(kindSlice) + total(kindClaim)}
 }
 
-func (p piece) trimmedObjects() ([]trimmedObject, error) {
+func (p piece) trimmedObjects(forBacklog bool) ([]trimmedObject, error) {
 	var objects []trimmedObject
 	_, err := p.eachObject(func(o object) error {
 		r, err := readClusterObject(o)
-		e := trimmedObject{kind: o.kind, warnings: r.warnings}
+		e := trimmedObject{kind: o.kind}
+		if err == nil && forBacklog {
+			e.record, err = readForBacklog(o, &r)
+		}
+		e.warnings = r.warnings
 		if err == nil && r.trimmed != nil {
 			e.text, err = json.Marshal(r.trimmed)
 		}
