@@ -304,6 +304,11 @@ func (f *finder) clearings(c *class, n *fleet.NodeState) (all []clearing) {
 		}
 	}
 	everyone := unearmarked(n).Members
+	if n.Used.Reclaimable > 0 {
+		// Reclaimable work is seldom in the way, so the node must not seem dearer to empty for it.
+		ordinary := slices.DeleteFunc(slices.Clone(everyone), isReclaimable)
+		all = append(all, clearing{ordinary, f.costOf(ordinary)})
+	}
 	return append(all, clearing{everyone, f.costOf(everyone)})
 }
 

@@ -182,7 +182,7 @@ func (l *Line) follow(changes place.Changes) {
 		old = unearmarked(old)
 		remeasured := onlyRemeasured(old, next)
 		freed := !remeasured && mayHaveFreed(old, next)
-		if freed {
+		if freed && !onlyLoansChanged(old, next) {
 			l.changes++
 		}
 		l.count(old, next)
@@ -206,6 +206,19 @@ func onlyRemeasured(old, next *fleet.NodeState) bool {
 	return old != nil && next != nil && old.Measured != next.Measured && old.Node == next.Node && slices.Equal(old.Members, next.Members) &&
 		old.MemoryGroups.Equal(next.MemoryGroups)
 }
+
+// onlyLoansChanged reports that no more has happened to a node than that reclaimable work without host ports came and went.
+func onlyLoansChanged(old, next *fleet.NodeState) bool {
+	if old == nil || next == nil || old.Node != next.Node || old.Used.Reclaimable == 0 || old.FreePods() == 0 {
+		return false
+	}
+	ordinary := func(n *fleet.NodeState) []*fleet.Member {
+		return slices.DeleteFunc(slices.Clone(n.Members), isReclaimable)
+	}
+	return len(old.Used.HostPorts) == len(next.Used.HostPorts) && slices.Equal(ordinary(old), ordinary(next))
+}
+
+func isReclaimable(m *fleet.Member) bool { return m.Shape().Reclaimable }
 
 // mayHaveFreed is false where members have only been added to a node.
 func mayHaveFreed(old, next *fleet.NodeState) bool {
