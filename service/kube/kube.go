@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/topoplace/topoplace/service/kube/extender"
+	"github.com/topoplace/topoplace/service/kube/lend"
 	"github.com/topoplace/topoplace/service/kube/pods"
 	"github.com/topoplace/topoplace/service/kube/steer"
 	kubesync "github.com/topoplace/topoplace/service/kube/sync"
@@ -41,6 +42,8 @@ type Cluster struct {
 	syncer   *kubesync.Syncer
 	steering *steer.Controller
 	extender *extender.Extender
+	lending  *lend.Publisher
+	shadow   bool
 }
 
 // New returns a cluster that does nothing until it is run.
@@ -54,7 +57,10 @@ func New(l *ledger.Ledger, s *scheduler.Scheduler, tracker *pods.Tracker, core r
 	if err != nil {
 		return nil, err
 	}
-	return &Cluster{syncer: syncer, steering: steering, extender: extender.New(steering)}, nil
+	return &Cluster{
+		syncer: syncer, steering: steering, extender: extender.New(steering),
+		lending: lend.New(l, core, syncer.Node, o.Logger), shadow: o.Shadow,
+	}, nil
 }
 
 // Run follows the cluster until ctx ends. It outlasts any outage of the API server.
@@ -62,6 +68,9 @@ func (c *Cluster) Run(ctx context.Context) error {
 	var group sync.WaitGroup
 	group.Go(func() { c.syncer.Run(ctx) })
 	group.Go(func() { c.steering.Run(ctx) })
+	if !c.shadow {
+		group.Go(func() { c.lending.Run(ctx, c.Ready) })
+	}
 	group.Wait()
 	return nil
 }
@@ -74,5 +83,5 @@ func (c *Cluster) Handler() http.Handler { return c.extender.Handler() }
 
 // Collectors returns the cluster's metrics, for a registry.
 func (c *Cluster) Collectors() []prometheus.Collector {
-	return slices.Concat(c.extender.Collectors(), c.steering.Collectors(), []prometheus.Collector{c.syncer.Collector()})
+	return slices.Concat(c.extender.Collectors(), c.steering.Collectors(), []prometheus.Collector{c.syncer.Collector(), c.lending.Collector()})
 }

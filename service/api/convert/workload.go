@@ -80,7 +80,7 @@ func compile(key workloadKey, normalized *pb.Workload) compiled {
 
 func groupOf(namespace string, g *pb.Group, reclaimable bool) fleet.Group {
 	shape, rules := shapeOf(namespace, g, reclaimable), nodeRulesOf(g)
-	rules.InCluster, rules.NeedsAgent = g.GetInCluster(), g.GetInCluster() && shape.NeedsOwnHardware()
+	rules.InCluster, rules.NeedsAgent = g.GetInCluster(), g.GetInCluster() && (shape.NeedsOwnHardware() || reclaimable)
 	group := fleet.Group{
 		Name: g.GetName(), Count: int(g.GetCount()), MinCount: int(g.GetMinCount()), Labels: g.GetLabels(),
 		Shape: shape, NodeRules: rules, PodRules: podRulesOf(namespace, g), Within: Map(g.GetWithin(), withinOf),

@@ -149,6 +149,10 @@ func (l *LiveGang) finish(g *gang) (err error) {
 	}
 	for _, set := range g.sets {
 		set.pod.Spec.Priority = cmp.Or(set.pod.Spec.Priority, priority)
+		// A manifest's gang would be reclaimable, but these pods' own kubelets would reserve for them.
+		if slices.Contains(PodWorkload(set.pod).Groups[0].Unmodelled, reservesInCluster) {
+			return fleet.Invalid("", "%s", reservesInCluster)
+		}
 	}
 	l.sets, err = g.groups()
 	if err != nil {

@@ -120,6 +120,9 @@ func (s *Syncer) podChanged(before, after *corev1.Pod) {
 // Pod returns the cluster's pod of this name, or nil. It lacks the fields that placement never reads.
 func (s *Syncer) Pod(key fleet.Key) *corev1.Pod { return s.pods.get(key) }
 
+// Node returns the cluster's node of this name, or nil. It lacks the fields that placement never reads.
+func (s *Syncer) Node(name string) *corev1.Node { return s.nodes.get(fleet.Key{Name: name}) }
+
 // PodsOn returns the pods that are bound to a node, or for the empty name those that are not bound.
 func (s *Syncer) PodsOn(node string) []*corev1.Pod { return s.podsBy(byNode, node) }
 

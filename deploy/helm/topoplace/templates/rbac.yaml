@@ -27,6 +27,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
+  # To keep what each node can lend to reclaimable pods among its resources.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
   # To say what a pod waits for, and why it is evicted.
   - apiGroups: [""]
     resources: [events]
