@@ -70,6 +70,8 @@ type Steered struct {
 	ID string
 	// Gang is set where the members outlive their pods. Each is Held while it has no pod that is bound.
 	Gang bool
+	// Bare is set where a pod has no controller, so that nothing would make it again.
+	Bare bool
 }
 
 // IsPodGang reports whether the reservation stands for a gang of a live cluster.

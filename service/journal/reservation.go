@@ -41,7 +41,7 @@ func encodeReservation(r *fleet.Reservation, members []*fleet.Member, withDetail
 		out.Waiting = &stored.Waiting{Preempt: w.Preempt, Nodes: w.Nodes, Earmark: convert.Map(w.Earmark, encodeMember)}
 	}
 	if s := r.Steered; s != nil {
-		out.Steered = &stored.Steered{Id: s.ID, Gang: s.Gang}
+		out.Steered = &stored.Steered{Id: s.ID, Gang: s.Gang, Bare: s.Bare}
 	}
 	if e := r.Eviction; e != nil {
 		out.Eviction = &stored.Eviction{
@@ -114,7 +114,7 @@ func decodeReservation(in, otherStored *stored.Reservation, other *fleet.Reserva
 		Eviction: decodeEviction(in.GetEviction()),
 	}
 	if s := in.GetSteered(); s != nil {
-		r.Steered = &fleet.Steered{ID: s.GetId(), Gang: s.GetGang()}
+		r.Steered = &fleet.Steered{ID: s.GetId(), Gang: s.GetGang(), Bare: s.GetBare()}
 	}
 	if !isWhole(in) && other == nil {
 		return nil, damaged("reservation %s at revision %d is only a part of one", r.Key, r.Revision)

@@ -28,8 +28,8 @@ func (h Holdings) Kept() *queue.Kept { return h.kept }
 // MayMove reports whether a plan may move a member: its owner can start it elsewhere, and nothing else is about to.
 func (h Holdings) MayMove(m *fleet.Member) bool {
 	r := h.Reservation(m.Owner)
-	// Nothing would start a command of "topoplace run", or a Slurm job, again.
-	if r == nil || r.Manager != "" && r.Steered == nil || r.Eviction != nil || m.Spare() {
+	// Nothing would start a command of "topoplace run", a Slurm job or a bare pod again.
+	if r == nil || r.Manager != "" && (r.Steered == nil || r.Steered.Bare) || r.Eviction != nil || m.Spare() {
 		return false
 	}
 	return !slices.ContainsFunc(h.kept.Plans(), func(p *fleet.Repack) bool {
@@ -157,22 +157,33 @@ func (t *Txn) noteNodeChanged(name string) {
 	}
 }
 
-// TakeAllotment notes that a request is given what a plan has kept for it, or a place as good.
-// The workload is nil where a reservation's own members are moved.
-func (t *Txn) TakeAllotment(key fleet.Key, creator string, w *fleet.Workload) {
-	own := t.kept.AllotmentFor(key, creator, w)
+// takeAllotment notes that a new reservation has been given what a plan kept for it, or a place as good.
+func (t *Txn) takeAllotment(r *fleet.Reservation) {
+	own := t.kept.AllotmentFor(r.Key, r.Creator, r.Workload)
 	if own == nil {
 		return
 	}
 	t.editRepack(own.Plan, func(p *fleet.Repack) {
 		for _, move := range own.Moves {
 			p.Steps[move].Arrived = true
-			if w == nil {
-				p.Steps[move].Left = t.Now
-			}
 		}
 		if len(own.Moves) == 0 {
 			p.Taken[own.Slot] = true
+		}
+	})
+}
+
+// CompleteMoves notes that some members of a reservation are about to be replaced. That makes any moves that they were asked for.
+func (t *Txn) CompleteMoves(r *fleet.Reservation, replaced []*fleet.Member) {
+	own := t.kept.AllotmentFor(r.Key, r.Creator, nil)
+	if own == nil {
+		return
+	}
+	t.editRepack(own.Plan, func(p *fleet.Repack) {
+		for _, move := range own.Moves {
+			if slices.Contains(replaced, sourceIn(r, p.Moves[move])) {
+				p.Steps[move].Left, p.Steps[move].Arrived = t.Now, true
+			}
 		}
 	})
 }
@@ -188,10 +199,10 @@ func sourceIn(r *fleet.Reservation, move fleet.PlannedMove) *fleet.Member {
 	}
 	m, from := r.Member(fleet.RankOf(move.From)), move.From
 	// What a kubelet has chosen may be corrected in place, which is no move.
-	if m == nil || m.Node != from.Node || m.Origin == fleet.Granted && !(m.CPUs.Equal(from.CPUs) && slices.Equal(m.Devices, from.Devices) && slices.Equal(m.NUMA, from.NUMA)) {
-		return nil
+	if m != nil && m.Node == from.Node && (m.Origin != fleet.Granted || m.CPUs.Equal(from.CPUs) && slices.Equal(m.Devices, from.Devices) && slices.Equal(m.NUMA, from.NUMA)) {
+		return m
 	}
-	return m
+	return nil
 }
 
 // moveEviction names a reservation's members that a plan has asked to move. It is nil without any.

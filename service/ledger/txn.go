@@ -122,7 +122,7 @@ func (t *Txn) End(r *fleet.Reservation, as fleet.State, cause journal.Cause) *fl
 func (t *Txn) Grant(waiter, r *fleet.Reservation, request *journal.Request) {
 	t.confirmBeforeDrains(r)
 	c := t.Save(waiter, r, journal.CauseReserved)
-	t.TakeAllotment(r.Key, r.Creator, r.Workload)
+	t.takeAllotment(r)
 	t.Remember(request, c)
 	c.Demand = t.fleet.Learn(r.Workload)
 	// The tally's examples may be earlier workloads. The log refers to this one, which it has anyway.

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/topoplace/topoplace/service/capacity"
-	"github.com/topoplace/topoplace/service/fit"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
@@ -47,7 +46,13 @@ func (s *Scheduler) PlanDrain(ctx context.Context, names []string, start time.Ti
 	shown.Nodes = slices.Clone(shown.Nodes)
 	for i, n := range shown.Nodes {
 		if drained[n.Name] {
-			shown.Nodes[i] = fit.Remove(n, slices.DeleteFunc(slices.Clone(n.Members), func(m *fleet.Member) bool { return !ending[m.Owner] })...)
+			var leaving []*fleet.Member
+			for _, m := range n.Members {
+				if !ending[m.Owner] {
+					leaving = append(leaving, asSuccessor(now, m))
+				}
+			}
+			shown.Nodes[i] = n.WithMembers(leaving, nil)
 		} else {
 			shown.Nodes[i] = binding.Shown(n)
 		}

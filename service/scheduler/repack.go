@@ -149,6 +149,18 @@ func onNodes(w *fleet.Workload, nodes []string) *fleet.Workload {
 	return w
 }
 
+// asSuccessor returns a member with the rules that its successor would have. A running pod's do not say that it keeps to its cluster.
+func asSuccessor(now *ledger.Snapshot, m *fleet.Member) *fleet.Member {
+	if m.Spec().NodeRules.InCluster || now.Reservation(m.Owner).Manager != fleet.ManagerKubernetes {
+		return m
+	}
+	next := new(*m)
+	next.Workload = new(*m.Workload)
+	next.Workload.Groups = slices.Clone(m.Workload.Groups)
+	next.Spec().NodeRules.InCluster, next.Spec().NodeRules.NeedsAgent = true, m.Shape().NeedsOwnHardware()
+	return next
+}
+
 // shownToPlanner returns the fleet with the room that is kept for others taken, and with the members that nobody would move marked as unmovable.
 func shownToPlanner(now *ledger.Snapshot, binding queue.Binding) *place.Snapshot {
 	shown := *now.Snapshot
@@ -162,6 +174,8 @@ func shownToPlanner(now *ledger.Snapshot, binding queue.Binding) *place.Snapshot
 				fixed.Workload = new(*m.Workload)
 				fixed.Workload.Unmovable = true
 				marked.Members[at] = fixed
+			} else if !m.Workload.Unmovable {
+				marked.Members[at] = asSuccessor(now, m)
 			}
 		}
 		if !slices.Equal(marked.Members, n.Members) {

@@ -30,7 +30,7 @@ type ResizeRequest struct {
 	Replace, Drop   []MemberRef
 	ReplaceNodes    []string
 	ReplaceDegraded bool
-	// ReplaceEvicted replaces the members that a drain or a repacking plan has asked to move.
+	// ReplaceEvicted replaces the members that a drain or a repacking plan has asked to move. In a gang of pods those are the ones whose pods have gone.
 	ReplaceEvicted bool
 	// MoveSlices lets a slice that cannot be repaired in its domain move whole.
 	MoveSlices bool
@@ -153,7 +153,7 @@ func (r *resizeTask) change(counts map[string]int) (place.Change, error) {
 		}
 		change.Destinations = e.To
 		for _, at := range e.Members {
-			evicted[at] = true
+			evicted[at] = !r.old.IsPodGang() || r.old.Member(at).Held
 		}
 	}
 	for group := range w.Groups {
@@ -225,8 +225,8 @@ func (r *resizeTask) commit(t *ledger.Txn, plan place.Answer) error {
 			t.MarkNodeDirty(m.Node)
 		}
 	}
-	if e := r.old.Eviction; r.ask.ReplaceEvicted && e != nil && len(e.To) > 0 {
-		t.TakeAllotment(r.old.Key, r.old.Creator, nil)
+	if r.ask.ReplaceEvicted {
+		t.CompleteMoves(r.old, plan.Removed)
 	}
 	t.Remember(r.request, t.Save(r.old, next, journal.CauseResized))
 	r.result, r.warnings = t.Current(next), plan.Warnings

@@ -22,8 +22,8 @@ type Pod struct {
 	Workload    *fleet.Workload
 	Node        string
 	Terminating bool
-	// Steered is set on a pod of our own scheduler, which may be asked to leave.
-	Steered bool
+	// Steered is set on a pod of our own scheduler, which may be asked to leave, and Bare on one without a controller.
+	Steered, Bare bool
 	// Pending is set on a pod that is not bound. Its Node is the one that it is nominated to, if any.
 	Pending bool
 	// Ended is set once the pod has finished or is gone.
@@ -34,7 +34,7 @@ type Pod struct {
 
 func (p *Pod) steered() *fleet.Steered {
 	if p.Steered {
-		return &fleet.Steered{ID: p.UID}
+		return &fleet.Steered{ID: p.UID, Bare: p.Bare}
 	}
 	return nil
 }

@@ -14,17 +14,31 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	kubesync "github.com/topoplace/topoplace/service/kube/sync"
+	"github.com/topoplace/topoplace/service/scheduler"
 )
 
 // evictionPause is how long an eviction that a disruption budget forbids waits to be tried again.
 const evictionPause = 5 * time.Second
 
-// evict carries out a reservation's eviction on its pods: on all of them, or for now on none.
+// moveMembers evicts the pods of the members that a drain or a plan concerns, and lets the gang's others run on. A member
+// of a plan gets its destination once its pod has gone. A drained one is repaired like any other when its successor comes.
+func (j *job) moveMembers(ctx context.Context, r *fleet.Reservation) (_ *fleet.Reservation, err error) {
+	if len(r.Eviction.To) > 0 && slices.ContainsFunc(r.EvictedMembers(), func(m *fleet.Member) bool { return m.Held }) {
+		r, _, err = j.scheduler.Resize(ctx, kubesync.Caller, scheduler.ResizeRequest{Ref: refOf(r), ReplaceEvicted: true})
+	}
+	if err != nil || r.Eviction == nil {
+		return r, err
+	}
+	return r, j.evict(ctx, r, j.podsOf(r.EvictedMembers()))
+}
+
+// evict carries out a reservation's eviction on some pods. If all of it must leave, that is on all of them or for now on none.
 func (j *job) evict(ctx context.Context, r *fleet.Reservation, victims []*corev1.Pod) error {
 	j.again(evictionPause)
 	victims = slices.DeleteFunc(slices.Clone(victims), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil || belongsToItsNode(pod) })
 	why := evictionText(r)
-	budget, err := j.forbiddingBudget(ctx, victims)
+	budget, err := j.forbiddingBudget(ctx, r, victims)
 	if err != nil {
 		return err
 	}
@@ -60,8 +74,8 @@ func isGone(err error) bool { return apierrors.IsNotFound(err) || apierrors.IsCo
 
 // forbiddingBudget names a disruption budget that would let some of a gang's pods go, and not others.
 // The Eviction API judges one pod at a time.
-func (j *job) forbiddingBudget(ctx context.Context, victims []*corev1.Pod) (string, error) {
-	if len(victims) < 2 {
+func (j *job) forbiddingBudget(ctx context.Context, r *fleet.Reservation, victims []*corev1.Pod) (string, error) {
+	if len(victims) < 2 || !r.MustLeave() {
 		return "", nil
 	}
 	body, err := j.core.Get().AbsPath("/apis/policy/v1/namespaces", j.key.Namespace, "poddisruptionbudgets").
@@ -97,7 +111,7 @@ func evictionText(r *fleet.Reservation) string {
 	e := r.Eviction
 	text := fmt.Sprintf("topoplace evicts %s: %s", r.Name, e.Reason)
 	switch {
-	case e.For.Namespace == r.Namespace:
+	case e.For.Namespace == r.Namespace && e.ForUID != "":
 		return text + " for " + e.For.Name
 	case e.ForUID != "":
 		return text + " for the request with uid " + e.ForUID + ", of another namespace"

@@ -44,7 +44,7 @@ const (
 	// usually takes a tenth of this, and a refusal would cost the pod the scheduler's back-off.
 	observationWait = 500 * time.Millisecond
 
-	keptForOthers = "the room is held or earmarked for other pods"
+	keptForOthers = "the room is held or earmarked for other pods, or its node is being drained"
 )
 
 // Filter says which of the nodes that the scheduler offers a pod may go to.
@@ -60,7 +60,8 @@ func (c *Controller) Filter(ctx context.Context, pod *corev1.Pod, offered []stri
 	}
 	// A pod that needs nothing of the ledger passes even while that is behind the cluster.
 	w, err := kubesync.Request(pod)
-	if _, mayBeGang := manifest.GangOf(pod); err == nil && !mayBeGang && !c.needsPlace(w, 0) && pod.Annotations[manifest.TimeLimitAnnotation] == "" {
+	if _, mayBeGang := manifest.GangOf(pod); err == nil && !mayBeGang && !c.needsPlace(w, 0) && pod.Annotations[manifest.TimeLimitAnnotation] == "" &&
+		!c.hasPlannedPlace(ctx, pod, w) {
 		return c.passOpenNodes(ctx, pod, w, offered)
 	}
 	if err := c.Ready(); err != nil {
@@ -92,7 +93,7 @@ func (c *Controller) passIfSent(ctx context.Context, pod *corev1.Pod, offered []
 		return v, false, nil
 	}
 	var r *fleet.Reservation
-	if err := c.peek(ctx, func(s *ledger.State) { r = s.Reservation(sent.Owner) }); err != nil || r == nil || r.Eviction != nil {
+	if err := c.peek(ctx, func(s *ledger.State) { r = s.Reservation(sent.Owner) }); err != nil || r == nil || r.MustLeave() {
 		return v, false, err
 	}
 	at, found := slices.BinarySearchFunc(r.Members, sent, fleet.CompareRanks)

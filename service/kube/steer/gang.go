@@ -128,6 +128,7 @@ func (j *job) reserveGang(ctx context.Context, waiter *fleet.Reservation, g gang
 	if err != nil {
 		return nil, err
 	}
+	ask.Steered.Bare = slices.ContainsFunc(g.pending, kubesync.IsBare)
 	return j.join(ctx, ask, g.pending)
 }
 

@@ -28,12 +28,18 @@ func (j *job) runGang(ctx context.Context, r *fleet.Reservation, g gangPods) (er
 	if err != nil {
 		return err
 	}
+	if r.Eviction != nil && !r.MustLeave() {
+		r, err = j.moveMembers(ctx, r)
+		if err != nil {
+			return err
+		}
+	}
 	running := slices.ContainsFunc(r.Members, func(m *fleet.Member) bool { return !m.Held }) || len(j.podsOf(r.Members)) > 0
 	switch {
-	case r.Eviction != nil && running:
+	case r.MustLeave() && running:
 		j.unsend(g.pending, "its gang is being evicted, and will then wait in line")
 		return j.evict(ctx, r, j.podsOf(r.Members))
-	case r.Eviction != nil:
+	case r.Eviction != nil && !running:
 		return j.release(ctx, r)
 	case !running && len(g.pending) == 0:
 		return j.releaseUnlessRestarting(ctx, r, g)
@@ -369,7 +375,7 @@ func (j *job) giveUpIfStuck(ctx context.Context, r *fleet.Reservation, unbound [
 	j.retryAt = time.Now().Add(j.expiries.Step())
 	return j.ledger.Write(ctx, kubesync.Caller, func(t *ledger.Txn) error {
 		now, err := t.Find(refOf(r))
-		if err == nil && now.Eviction == nil {
+		if err == nil && !now.MustLeave() {
 			t.Evict(now, &fleet.Eviction{Reason: fleet.EvictionIncomplete, Since: t.Now})
 		}
 		return err

@@ -85,11 +85,11 @@ func (j *job) requestFor(ctx context.Context, pod *corev1.Pod) (*scheduler.Reser
 	w, errWorkload := kubesync.Request(withClaimFor(pod, state.served))
 	timeLimit, errLimit := manifest.TimeLimit(pod.Annotations)
 	timeLimit = cmp.Or(timeLimit, state.inherited)
-	if err := cmp.Or(errWorkload, errLimit); err != nil || !j.needsPlace(w, timeLimit) {
+	if err := cmp.Or(errWorkload, errLimit); err != nil || !j.needsPlace(w, timeLimit) && !j.hasPlannedPlace(ctx, pod, w) {
 		return nil, err
 	}
 	ask, err := j.request(ctx, string(pod.UID), w, timeLimit)
-	ask.Pod = identityOf(pod)
+	ask.Pod, ask.Steered.Bare = identityOf(pod), kubesync.IsBare(pod)
 	if err != nil || len(state.excluded) == 0 {
 		return &ask, err
 	}
@@ -103,6 +103,17 @@ func (j *job) requestFor(ctx context.Context, pod *corev1.Pod) (*scheduler.Reser
 		}
 	}
 	return &ask, nil
+}
+
+// hasPlannedPlace reports whether a repacking plan keeps a place for a pod, or the pod has taken that up. Only a reservation gets it there.
+func (c *Controller) hasPlannedPlace(ctx context.Context, pod *corev1.Pod, w *fleet.Workload) (has bool) {
+	key := kubesync.KeyOf(pod)
+	// While the ledger is unavailable, the caller's next step fails anyway.
+	_ = c.peek(ctx, func(s *ledger.State) {
+		r := pods.ReservationOf(s, key)
+		has = s.Kept().AllotmentFor(key, kubesync.Caller.Name, w) != nil || r != nil && r.State == fleet.Held && pods.UIDOf(r) == string(pod.UID) && r.Workload.Equal(w)
+	})
+	return has
 }
 
 // movePod looks for a place among the nodes that the scheduler offers, which lack the one that the pod holds.

@@ -32,12 +32,15 @@ func (c *Controller) openNodes(ctx context.Context, pod *corev1.Pod, w *fleet.Wo
 	}
 	shape := w.Groups[0].Shape
 	binding := c.scheduler.Line().BindingFor(queue.Newcomer{
-		Account: snapshot.Account(pod.Namespace), Asked: quota.Most(w), Priority: w.Priority, Creator: kubesync.Caller.Name,
+		Account: snapshot.Account(pod.Namespace), Asked: quota.Most(w), Priority: w.Priority, Creator: kubesync.Caller.Name, Kept: snapshot.Kept(),
 	})
 	return slices.DeleteFunc(slices.Clone(offered), func(name string) bool {
 		n := snapshot.Snapshot.Node(name)
 		if n == nil {
 			return false
+		}
+		if n.Draining {
+			return true // The scheduler knows nothing of our drains.
 		}
 		shown := binding.Shown(n)
 		if fit.RoomByTotals(shown, shape) > 0 {

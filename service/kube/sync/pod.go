@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
@@ -25,6 +26,9 @@ func Finished(pod *corev1.Pod) bool {
 
 // IsPending reports whether a pod still waits to be bound.
 func IsPending(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" && !Finished(pod) }
+
+// IsBare reports whether a pod has no controller, so that nothing would make it again.
+func IsBare(pod *corev1.Pod) bool { return metav1.GetControllerOfNoCopy(pod) == nil }
 
 // IsClaim reports whether a volume may have to be provisioned before its pod is bound.
 func IsClaim(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil }
@@ -51,7 +55,7 @@ func Request(pod *corev1.Pod) (*fleet.Workload, error) {
 }
 
 func describe(pod *corev1.Pod, inCluster bool) (pods.Pod, error) {
-	described := pods.Pod{Key: KeyOf(pod), UID: string(pod.UID), Node: pod.Spec.NodeName, Terminating: pod.DeletionTimestamp != nil}
+	described := pods.Pod{Key: KeyOf(pod), UID: string(pod.UID), Node: pod.Spec.NodeName, Terminating: pod.DeletionTimestamp != nil, Bare: IsBare(pod)}
 	if _, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; mirror {
 		described.StaticUID = pod.Annotations[staticUIDAnnotation]
 	}

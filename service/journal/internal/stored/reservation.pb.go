@@ -371,7 +371,9 @@ type Steered struct {
 	// The pod's UID, or what tells a gang from others of its name.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Whether it is a gang.
-	Gang          bool `protobuf:"varint,2,opt,name=gang,proto3" json:"gang,omitempty"`
+	Gang bool `protobuf:"varint,2,opt,name=gang,proto3" json:"gang,omitempty"`
+	// Whether a pod of it has no controller.
+	Bare          bool `protobuf:"varint,3,opt,name=bare,proto3" json:"bare,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -416,6 +418,13 @@ func (x *Steered) GetId() string {
 func (x *Steered) GetGang() bool {
 	if x != nil {
 		return x.Gang
+	}
+	return false
+}
+
+func (x *Steered) GetBare() bool {
+	if x != nil {
+		return x.Bare
 	}
 	return false
 }
@@ -1650,10 +1659,11 @@ const file_topoplace_stored_v1_reservation_proto_rawDesc = "" +
 	"\aWaiting\x12\x18\n" +
 	"\apreempt\x18\x01 \x01(\bR\apreempt\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x125\n" +
-	"\aearmark\x18\x03 \x03(\v2\x1b.topoplace.stored.v1.MemberR\aearmark\"-\n" +
+	"\aearmark\x18\x03 \x03(\v2\x1b.topoplace.stored.v1.MemberR\aearmark\"A\n" +
 	"\aSteered\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
-	"\x04gang\x18\x02 \x01(\bR\x04gang\"\xf3\x01\n" +
+	"\x04gang\x18\x02 \x01(\bR\x04gang\x12\x12\n" +
+	"\x04bare\x18\x03 \x01(\bR\x04bare\"\xf3\x01\n" +
 	"\bEviction\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12#\n" +
 	"\rfor_namespace\x18\x02 \x01(\tR\fforNamespace\x12\x19\n" +
