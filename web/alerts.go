@@ -99,6 +99,11 @@ func fleetAlerts(snap *ledger.Snapshot, refusals []scheduler.Refusal, drifts []p
 			add(degradedAlert(r))
 		}
 	}
+	for _, plan := range snap.Repacks() {
+		if plan.State == fleet.RepackFailed && time.Since(plan.Since) < recentFor {
+			add(alert{alertKind{"bad", "Plan failed", maintenanceSection.path}, plan.Name(), planURL(plan), "gave up: " + plan.Text(), plan.Since})
+		}
+	}
 	for r := range snap.Evicted() {
 		add(evictionAlert(r))
 	}

@@ -19,7 +19,7 @@ import (
 )
 
 // busyFleet returns a site with 5,000 nodes of six types, half of them kubelets, after some churn.
-// It has 50 teams, a gang of 1,024, and a line of 2,000 with a large gang at its front.
+// It has 50 teams, a gang of 1,024, 500 nodes that drain, and a line of 2,000 with a large gang at its front.
 func busyFleet(b *testing.B) site {
 	const nodes, clients = 5000, 64
 	s, types := newSite(b), demo.MachineTypes()
@@ -74,6 +74,12 @@ func busyFleet(b *testing.B) site {
 		_, err := s.ledger.Release(b.Context(), tester, ledger.Ref{Key: job(5 * i)})
 		return err
 	})
+	var drained []string
+	for i := range 500 {
+		drained = append(drained, fmt.Sprintf("node-%04d", 1+10*i))
+	}
+	_, err := s.ledger.DrainNodes(b.Context(), tester, drained, "firmware", time.Time{})
+	s.must(err)
 	large := tryForm{count: "512", gpu: "8", cpu: "64"}
 	s.must(reserve(keyOf("waiter"), large, true))
 	inParallel(2000, func(i int) error { return reserve(keyOf(fmt.Sprint("behind-", i)), large, true) })
@@ -97,7 +103,7 @@ func BenchmarkPages(b *testing.B) {
 	s := busyFleet(b)
 	for _, target := range []string{
 		"/", "/map", "/map?colour=stranded", "/map?colour=slots", "/map?q=node-0", "/nodes", "/nodes?by=rack", "/nodes/node-0000",
-		"/reservations", "/reservations?sort=-gpu", "/reservations/default/gang", "/reservations/default/waiter", "/line", "/teams", usageCSVPath,
+		"/reservations", "/reservations?sort=-gpu", "/reservations/default/gang", "/reservations/default/waiter", "/line", "/teams", "/maintenance", usageCSVPath,
 		"/try?gpu=1&cpu=4", "/try?gpu=4&cpu=64&alignment=single-numa-node", "/try?gpu=8&cpu=64", "/try?gpu=1&cpu=4&count=64&within=rack",
 	} {
 		for _, state := range []string{"cold", "warm"} {

@@ -45,6 +45,15 @@ func reserveExample(ctx context.Context, flags ...string) string {
 	return topoplace(ctx, "reserve", append([]string{"first", "--cpu", "1", "--memory", "256Mi"}, flags...)...)
 }
 
+// applyCommand returns the command line that has the server plan and carry out moves for a workload.
+func applyCommand(ctx context.Context, w *fleet.Workload) string {
+	return printWorkload(w) + " | " + topoplace(ctx, "defrag", "--apply", "-n", w.Namespace, "-f", "-")
+}
+
+func printWorkload(w *fleet.Workload) string {
+	return shellLine("printf", "%s", protojson.MarshalOptions{}.Format(convert.WorkloadProto(w)))
+}
+
 // moveCommands returns the command lines that carry out a move, once the member's work has stopped.
 func moveCommands(ctx context.Context, move capacity.Move) []string {
 	from, to := move.From, move.To
@@ -54,7 +63,7 @@ func moveCommands(ctx context.Context, move capacity.Move) []string {
 	case from.Pod != nil:
 		return []string{shellLine("kubectl", "delete", "pod", "-n", from.Owner.Namespace, "--", from.Pod.Name)}
 	case from.Workload.Size() > 1:
-		return []string{topoplace(ctx, "resize", append([]string{fmt.Sprintf("--replace=%s/%d", from.Spec().Name, from.Index)}, name...)...)}
+		return []string{topoplace(ctx, "resize", append([]string{fmt.Sprintf("--replace=%s/%d", from.Spec().Name, from.Rank())}, name...)...)}
 	}
 	flags := []string{"-f", "-", "--nodes", to.Node}
 	if to.Origin == fleet.Granted {
@@ -74,6 +83,5 @@ func moveCommands(ctx context.Context, move capacity.Move) []string {
 			flags = append(flags, "--device", device)
 		}
 	}
-	request := shellLine("printf", "%s", protojson.MarshalOptions{}.Format(convert.WorkloadProto(from.Workload)))
-	return []string{topoplace(ctx, "release", name...), request + " | " + topoplace(ctx, "reserve", append(flags, name...)...)}
+	return []string{topoplace(ctx, "release", name...), printWorkload(from.Workload) + " | " + topoplace(ctx, "reserve", append(flags, name...)...)}
 }

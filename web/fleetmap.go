@@ -27,7 +27,7 @@ func (d *Dashboard) mapPage(r *http.Request, snap *ledger.Snapshot) (page, error
 	patience, cancel := patienceFor(r.Context(), snap)
 	defer cancel()
 	here := addressOf(r.URL)
-	v := fleetMap{painter: painter{colouring: colouring(here.get("colour")), resource: here.get("resource")}}
+	v := fleetMap{painter: painter{snap: snap, colouring: colouring(here.get("colour")), resource: here.get("resource")}}
 	if v.painter.colouring != byStranded && v.painter.colouring != bySlots {
 		v.painter.colouring = byAllocated
 	}

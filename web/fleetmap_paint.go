@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/ledger"
 )
 
 // colouring is what the map's colours show.
@@ -49,6 +51,7 @@ type mapCell struct {
 // painter colours nodes.
 type painter struct {
 	colouring colouring
+	snap      *ledger.Snapshot
 	// resource is empty for each node's GPUs, or its CPUs where it has none.
 	resource string
 
@@ -77,14 +80,15 @@ func slotsByCell(n capacity.NodeSlots) []capacity.Slots {
 // mostSocketCells keeps whole the virtual machines that call each CPU a socket.
 const mostSocketCells = 8
 
-func outOfService(n *fleet.NodeState) string {
+func (p painter) outOfService(n *fleet.NodeState) string {
 	switch {
 	case n.NotReady():
 		return "NotReady"
 	case n.Status.Stale:
 		return "stale"
 	case n.Cordoned:
-		return "cordoned"
+		_, text := closureBadge(p.snap, n)
+		return strings.ToLower(text)
 	case n.Unobserved():
 		return "unobserved"
 	}
@@ -92,7 +96,7 @@ func outOfService(n *fleet.NodeState) string {
 }
 
 func (p painter) cells(n *capacity.NodeUse) []mapCell {
-	if state := outOfService(n.Node); state != "" {
+	if state := p.outOfService(n.Node); state != "" {
 		return []mapCell{{shadeOutOfService, state, state}}
 	}
 	if p.colouring == bySlots {
@@ -132,11 +136,30 @@ func useOf(uses capacity.Uses, resource string) capacity.Use {
 	}
 	sum := capacity.Use{Resource: anyGPU}
 	for _, u := range uses {
-		if capacity.IsGPU(u.Resource) {
-			sum.Allocated += u.Allocated
-			sum.Free += u.Free
-			sum.Stranded += u.Stranded
+		// A DRA driver beside a device plugin publishes the same GPUs again.
+		if capacity.IsGPU(u.Resource) || isGPUDriver(u.Resource) && !hasPluginGPUs(uses) {
+			sum = plus(sum, u)
 		}
+	}
+	return sum
+}
+
+func hasPluginGPUs(uses capacity.Uses) bool {
+	return slices.ContainsFunc(uses, func(u capacity.Use) bool { return capacity.IsGPU(u.Resource) })
+}
+
+func plus(a, b capacity.Use) capacity.Use {
+	return capacity.Use{Resource: a.Resource, Allocated: a.Allocated + b.Allocated, Free: a.Free + b.Free, Stranded: a.Stranded + b.Stranded}
+}
+
+// sumOf adds up one resource of some nodes. Without a resource that is their GPUs, or their CPUs where they have none.
+func sumOf(nodes []*capacity.NodeUse, resource string) capacity.Use {
+	sum := capacity.Use{Resource: cmp.Or(resource, anyGPU)}
+	for _, n := range nodes {
+		sum = plus(sum, useOf(n.Total, sum.Resource))
+	}
+	if resource == "" && sum.Total() == 0 {
+		return sumOf(nodes, fleet.ResourceCPU)
 	}
 	return sum
 }
@@ -174,7 +197,7 @@ func (p painter) slotCells(n *capacity.NodeUse) []mapCell {
 	return cells
 }
 
-func describeCells(name string, cells []mapCell, alerts []alert, kept []waiter) string {
+func describeCells(name string, cells []mapCell, alerts []alert, kept []earmark) string {
 	words := make([]string, len(cells))
 	for i, cell := range cells {
 		words[i] = cell.words
@@ -183,8 +206,8 @@ func describeCells(name string, cells []mapCell, alerts []alert, kept []waiter) 
 	for _, a := range alerts {
 		lines = append(lines, "It "+a.text)
 	}
-	for _, w := range kept {
-		lines = append(lines, "Earmarked for "+shortKey(w.Key))
+	for _, e := range kept {
+		lines = append(lines, "Earmarked for "+e.owner)
 	}
 	return strings.Join(lines, "\n")
 }
@@ -205,8 +228,7 @@ func (p painter) note(nodes []*capacity.NodeUse) string {
 		}
 		return fmt.Sprintf("%s, %s by totals", counted(sum.Now, "slot"), number(sum.ByTotals))
 	}
-	uses := capacity.Sum(nodes)
-	u := useOf(uses, p.resourceOf(uses))
+	u := sumOf(nodes, p.resource)
 	switch {
 	case u.Total() == 0:
 		return "no " + resourceNoun(u.Resource)

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/place"
@@ -35,29 +36,6 @@ func waitersInOrder(snap *ledger.Snapshot, line *queue.Status, matches func(*fle
 	}
 	slices.SortStableFunc(all, func(a, b waiter) int { return cmp.Or(a.Position, math.MaxInt32) - cmp.Or(b.Position, math.MaxInt32) })
 	return all
-}
-
-// earmarks has, by node, the waiters for which room is kept there, in the order of the line.
-type earmarks map[string][]waiter
-
-func (d *Dashboard) earmarks(snap *ledger.Snapshot) earmarks {
-	line, byNode := d.config.Backend.Line(), earmarks{}
-	for _, claim := range line.Claims {
-		r := snap.Reservation(claim.Owner)
-		if r == nil || r.State != fleet.Waiting {
-			continue
-		}
-		if w := (waiter{r, line.StandingOf(r)}); w.Earmark != nil {
-			for _, node := range w.Earmark.Nodes() {
-				byNode[node] = append(byNode[node], w)
-			}
-		}
-	}
-	return byNode
-}
-
-func earmarkMapURL(key fleet.Key) string {
-	return mapSection.address().with("earmark", key.String()).String()
 }
 
 type lineList struct {
@@ -177,14 +155,30 @@ func requestWords(r *fleet.Reservation) string {
 }
 
 var evictionTexts = map[fleet.EvictionReason]string{
-	fleet.EvictionPreempted: "a request of higher priority needs its room",
-	fleet.EvictionReclaimed: "it borrows what another team is guaranteed, and that team needs it",
-	fleet.EvictionPressure:  "it is reclaimable, and its node can no longer lend that much",
-	fleet.EvictionOverdue:   "its time limit has passed",
+	fleet.EvictionPreempted:  "a request of higher priority needs its room",
+	fleet.EvictionReclaimed:  "it borrows what another team is guaranteed, and that team needs it",
+	fleet.EvictionPressure:   "it is reclaimable, and its node can no longer lend that much",
+	fleet.EvictionDrained:    "its node is being drained",
+	fleet.EvictionMoved:      "a repacking plan moves it",
+	fleet.EvictionIncomplete: "only some of its pods could be bound",
+	fleet.EvictionOverdue:    "its time limit has passed",
 }
 
 func evictionWords(e *fleet.Eviction) string {
 	return cmp.Or(evictionTexts[e.Reason], string(e.Reason))
+}
+
+// evictedWords names the members that are asked to move. It is empty where all must leave, or there is only one.
+func evictedWords(r *fleet.Reservation) string {
+	const shown = 8
+	if r.MustLeave() || len(r.Members) == 1 {
+		return ""
+	}
+	runs := convert.Map(rankRuns(r.EvictedMembers()), func(run rankRun) string { return run.text })
+	if len(runs) > shown {
+		runs = append(runs[:shown], "…")
+	}
+	return "It concerns " + number(len(r.Eviction.Members)) + " of " + counted(len(r.Members), "member") + ": " + strings.Join(runs, ", ") + "."
 }
 
 // namesBeneficiary reports whether an eviction is for a waiter that the reader may know of.

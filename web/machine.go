@@ -23,8 +23,7 @@ type picture struct {
 	// that is about something else, where owners lead to the node's own page.
 	here    address
 	lending capacity.NodeLending
-	// kept has the waiters with an earmark on the node.
-	kept []waiter
+	kept    []earmark
 }
 
 func newPicture(n *fleet.NodeState, mix fleet.Mix, selected string, here address) picture {
@@ -35,6 +34,9 @@ func newPicture(n *fleet.NodeState, mix fleet.Mix, selected string, here address
 	}
 	return p
 }
+
+// drawable is false for a node that is known only by its totals.
+func (p picture) drawable() bool { return p.use.Node.Machine != nil || len(p.Unlocated) > 0 }
 
 func (p picture) selects() bool { return p.here.path != "" }
 
@@ -70,7 +72,7 @@ func (p picture) paint(o *drawing.Owner) string {
 // member has or, on a kubelet's node, any that is free.
 func (p picture) isKept(free bool, has func(planned *fleet.Member) bool) bool {
 	n := p.use.Node
-	return slices.ContainsFunc(p.kept, func(w waiter) bool { return free && n.Kubelet != nil || slices.ContainsFunc(w.Earmark.On(n.Name), has) })
+	return slices.ContainsFunc(p.kept, func(e earmark) bool { return free && n.Kubelet != nil || slices.ContainsFunc(e.members, has) })
 }
 
 func (p picture) keepsThread(t drawing.Thread) bool {
@@ -78,8 +80,9 @@ func (p picture) keepsThread(t drawing.Thread) bool {
 }
 
 func (p picture) keepsDevice(d drawing.Device) bool {
-	return p.isKept(d.Usable && d.Held() == 0, func(m *fleet.Member) bool {
-		return slices.ContainsFunc(m.Devices, func(g fleet.DeviceGrant) bool { return g.DeviceRef == d.DeviceRef })
+	return p.isKept(d.Usable && !d.Blocked && d.Held() == 0, func(m *fleet.Member) bool {
+		return slices.ContainsFunc(m.Devices, func(g fleet.DeviceGrant) bool { return g.DeviceRef == d.DeviceRef }) ||
+			slices.ContainsFunc(m.Claims, func(c fleet.ClaimAllocation) bool { return c.Holds(d.DeviceRef) })
 	})
 }
 
@@ -102,7 +105,7 @@ func (p picture) unpinned() fleet.Resources {
 func freeWords(uses capacity.Uses) string {
 	var parts []string
 	for _, u := range uses.Sorted() {
-		if capacity.IsGPU(u.Resource) || u.Resource == fleet.ResourceCPU {
+		if capacity.IsGPU(u.Resource) || isGPUDriver(u.Resource) && !hasPluginGPUs(uses) || u.Resource == fleet.ResourceCPU {
 			parts = append(parts, amount(u.Resource, u.Free))
 		}
 	}
@@ -179,6 +182,8 @@ func threadTitle(t drawing.Thread, core int) string {
 
 func busName(b drawing.Bus) string {
 	switch {
+	case b.Driver != "":
+		return "DRA driver " + b.Driver
 	case b.Switch != "":
 		return "PCIe switch " + strings.TrimPrefix(b.Switch, "0000:")
 	case b.Root != "":
@@ -192,7 +197,9 @@ func deviceModel(d drawing.Device) string {
 }
 
 // deviceLabel shortens an id to fit a box. Many ids are PCI addresses in the usual domain.
-func deviceLabel(d drawing.Device) string { return shortened(strings.TrimPrefix(d.ID, "0000:"), 12) }
+func deviceLabel(d drawing.Device) string {
+	return shortened(strings.TrimPrefix(path.Base(d.ID), "0000:"), 12)
+}
 
 // deviceState says in a word or two who has a device.
 func deviceState(d drawing.Device) string {
@@ -203,6 +210,8 @@ func deviceState(d drawing.Device) string {
 		return "unhealthy"
 	case held > fleet.Whole:
 		return "conflict"
+	case d.Blocked:
+		return "in other use"
 	case held == 0:
 		return "free"
 	case soleOwner(d) != nil:

@@ -257,10 +257,10 @@ func useRows(u *capacity.NodeUse) []useRow {
 	return append(rows, useRow{name: "Whole node", Part: capacity.Part{Uses: u.Total}})
 }
 
-// evictionOf returns why an owner is asked to leave, or nil.
-func (v *nodeDetail) evictionOf(owner fleet.Key) *fleet.Eviction {
+// evictionOf returns why a member is asked to leave, or nil.
+func (v *nodeDetail) evictionOf(m *fleet.Member) *fleet.Eviction {
 	if v.snap != nil {
-		if r := v.snap.Reservation(owner); r != nil {
+		if r := v.snap.Reservation(m.Owner); r != nil && r.Eviction != nil && (r.MustLeave() || slices.Contains(r.Eviction.Members, fleet.RankOf(m))) {
 			return r.Eviction
 		}
 	}
@@ -272,6 +272,8 @@ func memberState(m *fleet.Member) (tone, text string) {
 	switch {
 	case len(m.Degraded) > 0:
 		return "bad", "Degraded"
+	case m.Spare():
+		return "", "Spare"
 	case m.Held:
 		return "warn", "Held"
 	case m.Terminating:
@@ -293,8 +295,8 @@ func memberMemory(m *fleet.Member) string {
 
 // memberDevices gives ids where they are known, and otherwise amounts.
 func memberDevices(m *fleet.Member) string {
-	if len(m.Devices) > 0 {
-		return deviceList(m.Devices)
+	if grants := devicesOf(m); len(grants) > 0 {
+		return deviceList(grants)
 	}
 	devices := slices.DeleteFunc(slices.Clone(m.Shape().Peak), func(a fleet.Amount) bool { return !fleet.IsExtended(a.Resource) })
 	if len(devices) == 0 {

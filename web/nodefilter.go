@@ -23,7 +23,8 @@ type nodeFilter struct {
 var (
 	nodeFilterParameters = []string{"q", "labels", "state", "from", "to", "earmark"}
 	nodeStates           = []option{
-		{"", "All"}, {"attention", "Needing attention"}, {"cordoned", "Cordoned"}, {"earmarked", "Earmarked"}, {"kubelet", "Kubelet"}, {"direct", "Direct"},
+		{"", "All"}, {"attention", "Needing attention"}, {"cordoned", "Cordoned"}, {"drained", "With a drain"},
+		{"earmarked", "Earmarked"}, {"kubelet", "Kubelet"}, {"direct", "Direct"},
 	}
 )
 
@@ -36,7 +37,7 @@ func newNodeFilter(all []*capacity.NodeUse, here address, kept earmarks) nodeFil
 	}
 	search, state := strings.ToLower(strings.TrimSpace(here.get("q"))), here.get("state")
 	from, to, owner := here.get("from"), here.get("to"), here.get("earmark")
-	isOwner := func(w waiter) bool { return w.Key.String() == owner }
+	isOwner := func(e earmark) bool { return e.owner == owner }
 	for _, use := range all {
 		n := use.Node
 		inRange := n.Name >= from && (to == "" || n.Name <= to)
@@ -55,6 +56,8 @@ func (f nodeFilter) inState(n *fleet.NodeState, state string) bool {
 		return len(capacity.Problems(n.Node)) > 0
 	case "cordoned":
 		return n.Cordoned
+	case "drained":
+		return n.Operator.Drain != nil
 	case "earmarked":
 		return len(f.earmarks[n.Name]) > 0
 	case "kubelet":
@@ -76,7 +79,7 @@ func (f nodeFilter) mentions(n *fleet.NodeState, search string) bool {
 		}
 	}
 	return slices.ContainsFunc(n.Members, func(m *fleet.Member) bool { return isNamed(m.Owner, search) }) ||
-		slices.ContainsFunc(f.earmarks[n.Name], func(w waiter) bool { return isNamed(w.Key, search) })
+		slices.ContainsFunc(f.earmarks[n.Name], func(e earmark) bool { return e.waiter != nil && isNamed(e.waiter.Key, search) })
 }
 
 // isNamed looks for lower-case text in a reservation's name, or with a slash in NAMESPACE/NAME.

@@ -16,6 +16,7 @@ import (
 // nodeTable is the fleet as a table, with a row for each node or for each domain of a level.
 type nodeTable struct {
 	nodeFilter
+	snap *ledger.Snapshot
 	// by is the level's label, or empty for nodes.
 	by                   string
 	groupings, resources []option
@@ -53,7 +54,7 @@ var nodeSortKeys = map[string]func(nodeRow) int64{
 
 func (d *Dashboard) nodesPage(r *http.Request, snap *ledger.Snapshot) (page, error) {
 	use, here := d.config.Analyzer.FleetUse(snap.Snapshot), addressOf(r.URL)
-	v := nodeTable{by: here.get("by"), resources: resourceOptions(use.Total), levels: levelsInUse(snap.Levels, use.Nodes), sorting: sortingOf(here, "-stranded")}
+	v := nodeTable{snap: snap, by: here.get("by"), resources: resourceOptions(use.Total), levels: levelsInUse(snap.Levels, use.Nodes), sorting: sortingOf(here, "-stranded")}
 	v.groupings = []option{{"", "Node"}}
 	for _, key := range slices.Backward(v.levels) {
 		v.groupings = append(v.groupings, option{key, capitalized(path.Base(key))})
@@ -63,8 +64,7 @@ func (d *Dashboard) nodesPage(r *http.Request, snap *ledger.Snapshot) (page, err
 		return page{}, fleet.Invalid("by", "no node has the topology label %q", v.by)
 	}
 	v.nodeFilter = newNodeFilter(use.Nodes, here, d.earmarks(snap))
-	sum := capacity.Sum(v.nodes)
-	v.use = useOf(sum, painter{resource: here.get("resource")}.resourceOf(sum))
+	v.use = sumOf(v.nodes, here.get("resource"))
 
 	var rows []nodeRow
 	if v.by != "" {
@@ -73,7 +73,7 @@ func (d *Dashboard) nodesPage(r *http.Request, snap *ledger.Snapshot) (page, err
 		rows = convert.Map(v.nodes, func(n *capacity.NodeUse) nodeRow { return nodeRow{mapGroup: mapGroup{nodes: []*capacity.NodeUse{n}}} })
 	}
 	for i := range rows {
-		rows[i].Use = useOf(capacity.Sum(rows[i].nodes), v.use.Resource)
+		rows[i].Use = sumOf(rows[i].nodes, v.use.Resource)
 	}
 	// Rows without the resource come last in every order but that of names.
 	rows = sortRows(rows, v.sorting, nodeSortKeys)

@@ -463,7 +463,7 @@ func nodeRowView(v nodeTable, row nodeRow) templ.Component {
 			return templ_7745c5c3_Err
 		}
 		if v.by == "" {
-			templ_7745c5c3_Err = nodeBadges(row.nodes[0], v.earmarks).Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = nodeBadges(v, row.nodes[0]).Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
@@ -493,7 +493,7 @@ func nodeRowView(v nodeTable, row nodeRow) templ.Component {
 	})
 }
 
-func nodeBadges(n *capacity.NodeUse, kept earmarks) templ.Component {
+func nodeBadges(v nodeTable, n *capacity.NodeUse) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -519,13 +519,13 @@ func nodeBadges(n *capacity.NodeUse, kept earmarks) templ.Component {
 				}
 			}
 		}
-		if n.Node.Cordoned {
-			templ_7745c5c3_Err = badge("warn", "Cordoned").Render(ctx, templ_7745c5c3_Buffer)
+		if tone, text := closureBadge(v.snap, n.Node); text != "" {
+			templ_7745c5c3_Err = badge(tone, text).Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
 		}
-		if len(kept[n.Node.Name]) > 0 {
+		if len(v.earmarks[n.Node.Name]) > 0 {
 			templ_7745c5c3_Err = badge("waits", "Earmarked").Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err

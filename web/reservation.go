@@ -144,7 +144,7 @@ type rankRun struct {
 // rankRuns gives "#0–7" for eight members.
 func rankRuns(members []*fleet.Member) (runs []rankRun) {
 	follows := func(a, b *fleet.Member) bool {
-		return a.Group == b.Group && a.Index+1 == b.Index && (len(a.Degraded) > 0) == (len(b.Degraded) > 0)
+		return a.Group == b.Group && a.Spare() == b.Spare() && a.Rank()+1 == b.Rank() && (len(a.Degraded) > 0) == (len(b.Degraded) > 0)
 	}
 	for len(members) > 0 {
 		count := 1
@@ -159,7 +159,7 @@ func rankRuns(members []*fleet.Member) (runs []rankRun) {
 
 // summary gives "256 members: #0–255", or only their number where the ranks are scattered.
 func (d domainSpread) summary() string {
-	words := counted(len(d.members), "member")
+	words := membersWords(d.members)
 	if runs := rankRuns(d.members); len(runs) == 1 {
 		words += ": " + runs[0].text
 	}
@@ -243,7 +243,7 @@ func workloadFacts(w *fleet.Workload) []fact {
 		if len(w.Groups) > 1 {
 			name = "Group " + g.Name
 		}
-		parts := []string{amounts(g.Shape.Peak), g.Shape.QoS.String(), string(g.Shape.Alignment)}
+		parts := []string{amounts(g.Shape.Asks()), g.Shape.QoS.String(), string(g.Shape.Alignment)}
 		if ways := g.Shape.CacheWays; ways > 0 {
 			parts = append(parts, counted(ways, "cache way"))
 		}
@@ -251,7 +251,7 @@ func workloadFacts(w *fleet.Workload) []fact {
 			parts = append(parts, "within "+within)
 		}
 		if g.Slices.Size > 0 {
-			parts = append(parts, "slices of "+number(g.Slices.Size)+" per "+g.Slices.TopologyKey)
+			parts = append(parts, "slices of "+number(g.Slices.Size-g.Spares)+" per "+g.Slices.TopologyKey)
 		}
 		if nodes := selectionWords(&g.NodeRules); nodes != "" {
 			parts = append(parts, nodes)

@@ -98,6 +98,14 @@ func held(r *fleet.Reservation, matches func(resource string) bool) (sum int64) 
 				sum += a.Value
 			}
 		}
+		for _, claim := range m.Claims {
+			// A claim without a name stands for an amount in the peak.
+			for _, d := range claim.Devices {
+				if claim.Name != "" && !claim.Joined && matches(d.Resource) {
+					sum += d.Milli
+				}
+			}
+		}
 	}
 	return sum
 }
@@ -107,7 +115,7 @@ func isCPU(resource string) bool { return resource == fleet.ResourceCPU }
 // sortKeys give the number that each column sorts by. Names break ties.
 var sortKeys = map[string]func(*fleet.Reservation) int64{
 	"members": func(r *fleet.Reservation) int64 { return int64(len(r.Members)) },
-	"gpu":     func(r *fleet.Reservation) int64 { return held(r, capacity.IsGPU) },
+	"gpu":     func(r *fleet.Reservation) int64 { return held(r, isGPU) },
 	"cpu":     func(r *fleet.Reservation) int64 { return held(r, isCPU) },
 	"memory":  func(r *fleet.Reservation) int64 { return held(r, fleet.IsMemory) },
 	"age":     func(r *fleet.Reservation) int64 { return -r.CreateRevision },

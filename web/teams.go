@@ -102,7 +102,7 @@ func supplyOf(snap *ledger.Snapshot) map[string]int64 {
 }
 
 func commonestGPUs(supply map[string]int64) []string {
-	gpus := slices.DeleteFunc(slices.Sorted(maps.Keys(supply)), func(resource string) bool { return !capacity.IsGPU(resource) })
+	gpus := slices.DeleteFunc(slices.Sorted(maps.Keys(supply)), func(resource string) bool { return !isGPU(resource) })
 	slices.SortStableFunc(gpus, func(a, b string) int { return cmp.Compare(supply[b], supply[a]) })
 	return gpus
 }

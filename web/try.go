@@ -144,7 +144,7 @@ func (v *trial) showMembers(snap *ledger.Snapshot, members []*fleet.Member) {
 	nodes := nodesOf(members)
 	for _, name := range nodes[:min(len(nodes), nodesDrawn)] {
 		n := snap.Snapshot.Node(name)
-		if n == nil || n.Machine == nil {
+		if n == nil || n.Machine == nil && n.DRA == nil {
 			continue
 		}
 		for _, m := range members {
@@ -194,7 +194,7 @@ func countWords(c *capacity.Count) string {
 
 // placeWords gives "NUMA 0 · gpu1, gpu2".
 func placeWords(m *fleet.Member) string {
-	words := deviceList(m.Devices)
+	words := deviceList(devicesOf(m))
 	if len(m.NUMA) == 0 {
 		return words
 	}

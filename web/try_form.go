@@ -14,7 +14,6 @@ import (
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/api/convert"
-	"github.com/topoplace/topoplace/service/capacity"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/kube/manifest"
 )
@@ -64,7 +63,7 @@ func (f tryForm) hidesRules() bool {
 // formLike fills the form from a workload's first group, as far as it has fields for it.
 func formLike(w *fleet.Workload) tryForm {
 	g := &w.Groups[0]
-	f := tryForm{base: w, count: strconv.Itoa(g.Count), alignment: string(g.Shape.Alignment)}
+	f := tryForm{base: w, count: strconv.Itoa(g.Workers()), alignment: string(g.Shape.Alignment)}
 	var other []string
 	for _, a := range g.Shape.Peak.Renamed(fleet.Ordinary) {
 		switch text := fleet.FormatQuantity(a.Resource, a.Value); {
@@ -72,7 +71,7 @@ func formLike(w *fleet.Workload) tryForm {
 			f.cpu = text
 		case a.Resource == fleet.ResourceMemory:
 			f.memory = text
-		case capacity.IsGPU(a.Resource) && f.gpu == "":
+		case isGPU(a.Resource) && f.gpu == "":
 			f.gpu, f.gpuResource = text, a.Resource
 		default:
 			other = append(other, a.Resource+"="+text)
@@ -119,14 +118,17 @@ func (f tryForm) edited() (*fleet.Workload, error) {
 	return convert.Workload(namespace, w)
 }
 
-// editResources puts other amounts in place of the group's containers, and keeps their host ports.
+// editResources puts other amounts in place of the group's containers, and keeps their host ports and claims.
 func (f tryForm) editResources(g *pb.Group, was tryForm) error {
 	resources, err := f.resources()
 	if old, _ := was.resources(); err != nil || f.base != nil && maps.Equal(resources, old) {
 		return err
 	}
-	if len(resources) == 0 {
+	if len(resources)+len(g.GetClaims()) == 0 {
 		return errors.New("give some CPUs, memory or GPUs")
+	}
+	for _, claim := range g.GetClaims() {
+		claim.UsedBy = nil
 	}
 	var ports []*pb.ContainerPort
 	for _, c := range g.GetContainers() {

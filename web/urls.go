@@ -29,9 +29,10 @@ var (
 	reservationsSection = section{"Reservations", "/reservations", true}
 	lineSection         = section{"Line", "/line", true}
 	teamsSection        = section{"Teams", "/teams", true}
+	maintenanceSection  = section{"Maintenance", "/maintenance", false}
 	trySection          = section{"Try a placement", "/try", false}
 
-	sections = []section{overviewSection, mapSection, nodesSection, reservationsSection, lineSection, teamsSection, trySection}
+	sections = []section{overviewSection, mapSection, nodesSection, reservationsSection, lineSection, teamsSection, maintenanceSection, trySection}
 )
 
 // address is a page's URL, from which links to its variants are made.
@@ -156,7 +157,7 @@ func memberOf(w *fleet.Workload, group int) *fleet.Workload {
 	}
 	g := groups[group]
 	g.Name, g.Count, g.MinCount, g.Labels, g.NodeName = "", nil, nil, nil, ""
-	g.Within, g.Slices, g.TopologySpreadConstraints = nil, nil, nil
+	g.Within, g.Slices, g.TopologySpreadConstraints, g.Spares = nil, nil, nil, 0
 	if g.Affinity != nil {
 		g.Affinity = &pb.Affinity{NodeAffinity: g.Affinity.NodeAffinity}
 	}

@@ -74,6 +74,7 @@ func New(config Config) *Dashboard {
 	d.handle("GET /reservations/{namespace}/{name}", reservationsSection, d.reservationPage)
 	d.handle("GET /line", lineSection, d.linePage)
 	d.handle("GET /teams", teamsSection, d.teamsPage)
+	d.handle("GET /maintenance", maintenanceSection, d.maintenancePage)
 	d.handle("GET /try", trySection, d.tryPage)
 	d.handle("POST /try", trySection, d.tryPage)
 	d.handle("GET /", section{}, func(*http.Request, *ledger.Snapshot) (page, error) {

@@ -140,6 +140,7 @@ func TestEmptyPagesSayWhatToRun(t *testing.T) {
 	s.check(s.get("/reservations"), http.StatusOK, "topoplace reserve")
 	s.check(s.get("/line"), http.StatusOK, "Nobody waits", "--wait")
 	s.check(s.get("/teams"), http.StatusOK, "topoplace quota")
+	s.check(s.get("/maintenance"), http.StatusOK, "topoplace drain", "No plan has been applied")
 }
 
 func TestPendingJobIsExplained(t *testing.T) {

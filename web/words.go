@@ -63,11 +63,20 @@ func percent(f float64) string {
 // length spells a fraction for an SVG attribute.
 func length(f float64) string { return strconv.FormatFloat(100*f, 'f', 1, 64) + "%" }
 
+// isGPUDriver recognises a DRA driver or class such as gpu.nvidia.com.
+func isGPUDriver(resource string) bool {
+	return strings.HasPrefix(resource, "gpu.") && !strings.Contains(resource, "/")
+}
+
+func isGPU(resource string) bool { return capacity.IsGPU(resource) || isGPUDriver(resource) }
+
 // resourceName gives a resource's everyday name where it has one.
 func resourceName(resource string) string {
 	switch base := path.Base(resource); {
 	case resource == fleet.ResourceCPU, base == "gpu", base == "nic":
 		return strings.ToUpper(base)
+	case isGPUDriver(resource):
+		return "GPU"
 	case fleet.IsReclaimable(resource):
 		return "reclaimable " + resourceName(fleet.Ordinary(resource))
 	case base == "nic-vf":
@@ -105,7 +114,9 @@ func amount(resource string, value int64) string {
 // amounts gives "4 GPUs, 32 CPUs, 128Gi memory".
 func amounts(r fleet.Resources) string {
 	var parts []string
-	for _, a := range capacity.SortedAmounts(r) {
+	sorted := capacity.SortedAmounts(r)
+	slices.SortStableFunc(sorted, func(a, b fleet.Amount) int { return trueFirst(isGPU(a.Resource), isGPU(b.Resource)) })
+	for _, a := range sorted {
 		parts = append(parts, amount(a.Resource, a.Value))
 	}
 	return cmp.Or(strings.Join(parts, ", "), "no resources")
@@ -180,12 +191,15 @@ func describeWorkload(w *fleet.Workload) string {
 	const shown = 2
 	var parts []string
 	for _, g := range w.Groups[:min(len(w.Groups), shown)] {
-		text := amounts(g.Shape.Peak)
+		text := amounts(g.Shape.Asks())
 		if g.Count > 1 {
-			text = number(g.Count) + " × " + text
+			text = number(g.Workers()) + " × " + text
 		}
 		if g.Shape.Alignment.Strict() {
 			text += " on " + alignmentWords(g.Shape.Alignment)
+		}
+		if spares := g.Count - g.Workers(); spares > 0 {
+			text += ", with " + counted(spares, "spare")
 		}
 		if nodes := selectionWords(&g.NodeRules); nodes != "" {
 			text += ", " + nodes
@@ -203,17 +217,49 @@ func memberName(m *fleet.Member) string { return rankWords(m, m) }
 
 // rankWords names the members of one group from the first to the last.
 func rankWords(first, last *fleet.Member) string {
-	ranks := strconv.Itoa(first.Index)
+	ranks := strconv.Itoa(first.Rank())
 	if last != first {
-		ranks += "–" + strconv.Itoa(last.Index)
+		ranks += "–" + strconv.Itoa(last.Rank())
 	}
 	switch {
+	case first.Spare() && len(first.Workload.Groups) > 1:
+		return first.Spec().Name + "[spare " + ranks + "]"
+	case first.Spare():
+		return "spare " + ranks
 	case len(first.Workload.Groups) > 1:
 		return first.Spec().Name + "[" + ranks + "]"
 	case first.Spec().Count > 1:
 		return "#" + ranks
 	}
 	return ""
+}
+
+// membersWords gives "8 members and 1 spare".
+func membersWords(members []*fleet.Member) string {
+	workers := len(slices.DeleteFunc(slices.Clone(members), (*fleet.Member).Spare))
+	if spares := len(members) - workers; spares > 0 {
+		return counted(workers, "member") + " and " + counted(spares, "spare")
+	}
+	return counted(workers, "member")
+}
+
+// asked sums what some members ask for, claims included.
+func asked(members []*fleet.Member) (sum fleet.Resources) {
+	for _, m := range members {
+		sum = sum.Plus(m.Shape().Asks())
+	}
+	return sum
+}
+
+// devicesOf returns the devices that a member was granted, and those that it has claimed, without their pools' names.
+func devicesOf(m *fleet.Member) []fleet.DeviceGrant {
+	grants := slices.Clone(m.Devices)
+	for _, claim := range m.Claims {
+		for _, d := range claim.Devices {
+			grants = append(grants, fleet.DeviceGrant{DeviceRef: fleet.DeviceRef{Resource: d.Resource, ID: path.Base(d.ID)}, Milli: cmp.Or(d.Milli, fleet.Whole)})
+		}
+	}
+	return grants
 }
 
 // deviceList gives "gpu0, gpu1 (50%)".

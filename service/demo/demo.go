@@ -37,7 +37,7 @@ type Demo struct {
 // Start adds the fleet and its first jobs. Equal seeds give equal fleets.
 func Start(ctx context.Context, l *api.Backend, seed uint64) (*Demo, error) {
 	d := &Demo{backend: l, random: rand.New(rand.NewPCG(seed, seed))}
-	for _, step := range []func(context.Context) error{d.addNodes, d.addTrouble, d.addJobs, d.addTeams, d.startPoolJobs, d.addLending} {
+	for _, step := range []func(context.Context) error{d.addNodes, d.addTrouble, d.addJobs, d.addTeams, d.startPoolJobs, d.addLending, d.planDrain} {
 		if err := step(ctx); err != nil {
 			return nil, fmt.Errorf("building the synthetic fleet: %w", err)
 		}
@@ -147,6 +147,12 @@ func (s shelf) report(name string, machine *fleet.Machine) *fleet.Report {
 		r.Interval = 5 * time.Second // No heartbeat will come.
 	}
 	return r
+}
+
+// planDrain is far enough ahead to change nothing while anyone looks.
+func (d *Demo) planDrain(ctx context.Context) error {
+	_, err := d.backend.DrainNodes(ctx, caller, []string{nodeName(Inference, 1), nodeName(Bridged, 1)}, "GPU firmware upgrade", time.Now().Add(3*day).Truncate(time.Hour))
+	return err
 }
 
 func (d *Demo) addTrouble(ctx context.Context) error {

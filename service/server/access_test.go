@@ -79,7 +79,7 @@ var admitted = map[string]string{
 	"ListNodes ListNodeVersions CompareNodeVersions GetReservationHistory":              "viewer batch ci carol alice bob",
 	"Place GetCapacity GetFragmentation ListQuotas GetUsage":                            "viewer batch ci carol alice bob",
 	"GET_/ GET_/line GET_/teams GET_/teams/usage.csv GET_/reservations":                 "viewer batch ci carol alice bob",
-	"GET_/nodes GET_/nodes/n1":                                                          "viewer batch alice bob",
+	"GET_/nodes GET_/nodes/n1 GET_/maintenance":                                         "viewer batch alice bob",
 	"PlanRepack GET_/map POST_/try GET_/nothing GET_/metrics":                           "viewer batch alice bob",
 	"Reserve Confirm Renew Resize":                                                      "batch ci carol alice bob",
 	"Release":                                                                           "batch ci carol alice bob n1",

@@ -138,5 +138,5 @@ func TestAPlanGivesItsCommands(t *testing.T) {
 	b := newDemoTab(t)
 	b.open("/try?gpu=4&cpu=32&alignment=single-numa-node")
 	b.do(chromedp.Click(chromedp.CSS("[data-key='What to move'] summary")))
-	b.seeIn("[data-key='What to move']", "topoplace release", "topoplace reserve", "--device")
+	b.seeIn("[data-key='What to move']", "topoplace defrag", "topoplace release", "topoplace reserve", "--device")
 }

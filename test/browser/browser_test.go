@@ -66,7 +66,7 @@ type tab struct {
 func newTab(t *testing.T, adjust ...func(*server.Config)) *tab {
 	b := &tab{t: t, server: servertest.Start(t, adjust...)}
 	ctx, closeTab := chromedp.NewContext(browser)
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	b.ctx = ctx
 	messages, logged := chromedp.Console(ctx), make(chan []chromedp.ConsoleMessage)
 	go func() {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -42,13 +43,18 @@ func (b *tab) checkLayout(pages map[string]string) {
 }
 
 func TestEveryPageOfTheDemoFitsItsWindowInBothThemes(t *testing.T) {
-	newDemoTab(t).checkLayout(map[string]string{
+	b := newDemoTab(t)
+	b.checkLayout(map[string]string{
 		"overview": "/", "map": "/map", "slots": "/map?colour=slots", "nodes": "/nodes", "racks": "/nodes?by=rack",
 		"node": "/nodes/demo-tune-04", "node-earmarked": "/nodes/demo-pool-01", "node-db": "/nodes/demo-db-02",
 		"reservations": "/reservations", "gang": "/reservations/research/pretrain-1", "evicted": "/reservations/vision/augment",
 		"line": "/line", "waiter": "/reservations/foundation/llm-pretrain", "teams": "/teams", "team": "/teams?namespace=vision",
 		"try": "/try?gpu=1&count=3", "try-miss": "/try?gpu=4&cpu=32&alignment=single-numa-node",
 	})
+	b.applyPlan()
+	b.drain("new power strip", "demo-compute-01", "demo-compute-02")
+	b.cordon("demo-edge-01", true)
+	b.checkLayout(map[string]string{"maintenance": "/maintenance", "node-draining": "/nodes/demo-compute-01"})
 }
 
 func TestLongNamesAndLargeGangsFitTheirWindows(t *testing.T) {
@@ -67,10 +73,11 @@ func TestLongNamesAndLargeGangsFitTheirWindows(t *testing.T) {
 			Workload: &pb.Workload{Groups: []*pb.Group{{Count: new(int32(1024)), Resources: map[string]string{"cpu": "12", "memory": "96Gi", demo.ResourceGPU: "1"}}}},
 		}))
 	}
+	b.drain(strings.Repeat("replace the power distribution unit, ", 4), node(1), node(2), node(3))
 	reservation := "/reservations/" + team + "/" + job
 	b.checkLayout(map[string]string{
 		"long-overview": "/", "long-map": "/map", "long-nodes": "/nodes", "long-racks": "/nodes?by=rack", "long-node": "/nodes/" + node(20),
 		"long-reservations": "/reservations", "long-gang": reservation + "1", "long-waiter": reservation + "2",
-		"long-line": "/line", "long-teams": "/teams", "long-try": "/try?gpu=8&count=8",
+		"long-maintenance": "/maintenance", "long-line": "/line", "long-teams": "/teams", "long-try": "/try?gpu=8&count=8",
 	})
 }

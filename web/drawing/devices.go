@@ -10,7 +10,9 @@ import (
 // Both names are empty for devices whose path is unknown.
 type Bus struct {
 	Root, Switch string
-	Devices      []Device
+	// Driver is set instead on the devices that only a DRA driver tells of.
+	Driver  string
+	Devices []Device
 	// Functions folds the SR-IOV functions, of which a card can have hundreds.
 	Functions []Functions
 }
@@ -29,6 +31,8 @@ type Device struct {
 	// Usable is false for a device that is unhealthy or in foreign use.
 	Usable  bool
 	Foreign []fleet.ForeignUse
+	// Blocked is set where no member has it, but a claim without a pod does, or one on hardware that it overlaps.
+	Blocked bool
 }
 
 // Held returns the thousandths of the device that are held. Over fleet.Whole is a conflict.
@@ -55,7 +59,7 @@ func (b builder) buses(local func(fleet.CellMask) bool) []Bus {
 		}
 		*list = append(*list, d)
 	}
-	return buses
+	return append(buses, b.publishedBuses(local)...)
 }
 
 // busOf reads a path of root complex, root port, and then each switch's upstream and downstream port.
@@ -76,8 +80,9 @@ func (b builder) device(i int) Device {
 		if at := slices.IndexFunc(m.Devices, func(g fleet.DeviceGrant) bool { return g.DeviceRef == d.DeviceRef }); at >= 0 {
 			return m.Devices[at].Milli
 		}
-		return 0
+		return b.claimedOfMachine(m, i)
 	})
+	d.Blocked = len(d.Shares) == 0 && b.Used.Claims != nil && b.Used.Claims.Hardware[i]
 	for _, use := range b.Status.Foreign {
 		if use.DeviceRef == d.DeviceRef {
 			d.Foreign = append(d.Foreign, use)

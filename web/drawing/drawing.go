@@ -81,15 +81,16 @@ type builder struct {
 	owners map[fleet.Key]*Owner
 }
 
-// New draws a node. One without hardware has only its owners.
+// New draws a node. One without hardware has only its owners, and the devices that DRA publishes.
 func New(n *fleet.NodeState) *Machine {
 	picture := &Machine{Owners: ownersOf(n.Members)}
-	if n.Machine == nil {
-		return picture
-	}
 	b := builder{n, map[fleet.Key]*Owner{}}
 	for _, owner := range picture.Owners {
 		b.owners[owner.Key] = owner
+	}
+	if n.Machine == nil {
+		picture.Unlocated = b.publishedBuses(func(fleet.CellMask) bool { return true })
+		return picture
 	}
 	homed := n.Machine.HomedCells()
 	for _, socket := range n.Machine.Sockets {
