@@ -50,19 +50,24 @@ func mergeGrant(grants []fleet.DeviceGrant, grant fleet.DeviceGrant, role fleet.
 	return grants
 }
 
-// bookObserved spreads memory over the cells that it is pinned to. Which bytes
-// lie where is not reported, so each is filled in turn and the last takes the rest.
+// bookObserved spreads memory over the cells that it is pinned to. Which bytes lie where is not
+// reported, so it takes what is free, then what the cells have at all, and books any rest on the last.
 func bookObserved(n *fleet.NodeState, s *fleet.Shape, cells fleet.CellMask, a *fleet.Allocation) {
 	for _, amount := range s.Peak {
-		if !fleet.IsMemory(amount.Resource) {
+		if !fleet.IsMemory(amount.Resource) || cells == 0 {
 			continue
 		}
+		parts, left, last := make([]int64, len(n.Machine.Cells)), amount.Value, 0
 		for cell := range cells.All() {
-			part := amount.Value
-			if cells>>cell > 1 {
-				part = min(part, n.FreeMemory(cell, amount.Resource))
-			}
-			amount.Value -= part
+			parts[cell] = min(left, n.FreeMemory(cell, amount.Resource))
+			left -= parts[cell]
+		}
+		for cell := range cells.All() {
+			more := min(left, n.Supply.Memory[cell].Get(amount.Resource)-parts[cell])
+			parts[cell], left, last = parts[cell]+more, left-more, cell
+		}
+		parts[last] += left
+		for cell, part := range parts {
 			if part > 0 {
 				a.Book(n.Machine.NUMANodes[cell].ID, amount.Resource, part)
 			}

@@ -299,3 +299,21 @@ func TestFinishedPodThatIsStillListedHoldsNothing(t *testing.T) {
 	b.see("a=8-9")
 	b.has("a@n active observed 8-9")
 }
+
+func TestPodThatSpansNUMANodesIsNotDegradedByItsOwnPrediction(t *testing.T) {
+	b := newPodBench(t, "Static")
+	w, err := convert.Workload("ns", &pb.Workload{Groups: []*pb.Group{{Resources: map[string]string{"cpu": "2", "memory": "100Gi"}}}})
+	b.ok(err)
+	b.sync(pods.Pod{Key: podKey("wide"), UID: "uid-wide", Workload: w, Node: "n"})
+	used := func(numa int, amount string) fleet.MemoryGroup {
+		return fleet.MemoryGroup{NUMA: numa, Group: []int{0, 1}, Assignments: 1, Used: fleettest.Resources("memory=" + amount)}
+	}
+	seen := pods.Observation{Node: "n", BootID: "boot", MemoryGroups: fleet.MemoryGroups{used(0, "63Gi"), used(1, "37Gi")}}
+	seen.Pods = []pods.ObservedPod{{Key: podKey("wide"), UID: "uid-wide", Containers: []fleet.ContainerAllocation{{Name: "main", CPUs: fleet.NewCPUSet(1, 2), MemoryNUMA: []int{0, 1}}}}}
+	for _, cpu := range []int{2, 3} {
+		seen.Pods[0].Containers[0].CPUs = fleet.NewCPUSet(1, cpu)
+		_, _, err = b.ReportAllocations(t.Context(), ledger.Caller{}, seen)
+		b.ok(err)
+	}
+	b.has("wide active observed 1,3")
+}
