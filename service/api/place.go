@@ -35,7 +35,7 @@ func (s *Service) Place(ctx context.Context, r *pb.PlaceRequest) (*pb.PlaceRespo
 	}
 	placement, outcome, err := s.place(ctx, whatIf, scheduler.PlaceRequest{
 		Request: request, Explain: r.GetExplain(), Candidates: int(r.GetCandidates()), Preempt: r.GetPreempt(),
-		TimeLimit: timeLimit, Creator: callerOf(ctx).Name, ByUser: isUser(ctx),
+		TimeLimit: cmp.Or(timeLimit, asked.timeLimit), Creator: callerOf(ctx).Name, ByUser: isUser(ctx),
 	})
 	if err != nil {
 		return nil, err

@@ -33,6 +33,7 @@ func (s *Service) Reserve(ctx context.Context, r *pb.ReserveRequest) (*pb.Reserv
 	}
 	var errTTL, errTimeLimit, errAssignments, errReplace error
 	request.TimeLimit, errTimeLimit = convert.Duration("timeLimit", r.GetTimeLimit())
+	request.TimeLimit = cmp.Or(request.TimeLimit, asked.timeLimit)
 	request.TTL, errTTL = convert.Duration("ttl", r.GetTtl())
 	request.Assignments, errAssignments = convert.Assignments(asked.workload, r.GetAssignments())
 	request.Replace, errReplace = convert.Each("replace", r.GetReplace(), fleet.MaxMembers, func(victim *pb.ReservationRef) (ledger.Ref, error) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/api/convert"
@@ -20,9 +21,10 @@ type workloadRequest interface {
 
 // asked is a request's workload, with what its manifest adds.
 type asked struct {
-	workload *fleet.Workload
-	name     string
-	warnings []string
+	workload  *fleet.Workload
+	name      string
+	timeLimit time.Duration
+	warnings  []string
 }
 
 func readWorkload(ctx context.Context, r workloadRequest) (asked, error) {
@@ -41,7 +43,7 @@ func readWorkload(ctx context.Context, r workloadRequest) (asked, error) {
 	}
 	namespace := cmp.Or(r.GetNamespace(), parsed.Namespace, fleet.DefaultNamespace)
 	workload, err := compileFor(ctx, namespace, field, parsed.Workload)
-	return asked{workload: workload, name: parsed.Name, warnings: parsed.Warnings}, err
+	return asked{workload: workload, name: parsed.Name, timeLimit: parsed.TimeLimit, warnings: parsed.Warnings}, err
 }
 
 // compileFor is how every caller's workload is compiled. It keeps the workload to the caller's namespaces.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/topoplace/topoplace/cmd/topoplace/cli"
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/client"
 )
 
@@ -45,6 +46,7 @@ The exit status is 0 if it fits, 3 if it does not, and 4 if the search gave up.`
 			return err
 		}
 		request.Workload, request.Namespace, request.Name = in.Workload, in.Namespace, in.Name
+		request.TimeLimit = convert.DurationProto(in.TimeLimit)
 		request.WhatIf, request.WhatIfKubelet, err = whatIf.read(a)
 		if err != nil {
 			return err

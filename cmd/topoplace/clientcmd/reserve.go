@@ -128,7 +128,7 @@ func (r *reserveFlags) request(a *cli.App, args []string) (*pb.ReserveRequest, [
 	request := &pb.ReserveRequest{
 		Name: name, Namespace: namespace, Workload: in.Workload,
 		RequestId: r.requestID, Nodes: r.nodes, Assignments: assignments,
-		Ttl: convert.DurationProto(r.ttl), Wait: r.wait, Preempt: r.preempt, TimeLimit: convert.DurationProto(r.timeLimit),
+		Ttl: convert.DurationProto(r.ttl), Wait: r.wait, Preempt: r.preempt, TimeLimit: convert.DurationProto(cmp.Or(r.timeLimit, in.TimeLimit)),
 	}
 	if request.GetName() == "" {
 		return nil, nil, cli.UsageErrorf("name the reservation: topoplace reserve NAME ...")

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -46,6 +47,7 @@ type workloadInput struct {
 	// Name is empty unless a manifest gives one. Namespace is never empty.
 	Name, Namespace string
 	Workload        *pb.Workload
+	TimeLimit       time.Duration
 	// Warnings have already been printed.
 	Warnings []string
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	resourceapi "k8s.io/api/resource/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
@@ -19,6 +20,8 @@ type Parsed struct {
 	// Name is that of the first workload object. Both may be empty.
 	Name, Namespace string
 	Workload        *pb.Workload
+	// TimeLimit is the longest that any of the pods is annotated with, or zero.
+	TimeLimit time.Duration
 	// Warnings name what was skipped, not understood or not checked.
 	Warnings []string
 }
@@ -204,8 +207,10 @@ func (p *Parsed) addGroup(sets []podSet, i int, within []*pb.Within) error {
 		return fleet.Invalid("metadata.namespace", "a gang has one namespace, and this manifest has both %s and %s", shorten(p.Namespace), shorten(namespace))
 	}
 	p.Namespace = cmp.Or(p.Namespace, set.meta.Namespace)
+	limit, errLimit := TimeLimit(set.pod.Annotations)
+	p.TimeLimit = max(p.TimeLimit, limit)
 	_, err := readAnnotations(set.pod.Annotations)
-	if err := cmp.Or(err, readHardware(set.pod, &pb.Group{})); err != nil {
+	if err := cmp.Or(err, errLimit, readHardware(set.pod, &pb.Group{})); err != nil {
 		return err
 	}
 	one := plainWorkload(set.pod)
