@@ -195,6 +195,11 @@ func (c *Cluster) Grant(waiter *fleet.Reservation, confirmBy time.Time, recheck 
 	return len(members) > 0
 }
 
+// Copy returns holdings that later changes leave as they are.
+func (c *Cluster) Copy() queue.Holdings {
+	return &Cluster{live: maps.Clone(c.live), accounts: maps.Clone(c.accounts)}
+}
+
 // Search is part of queue.World. It returns when the search has ended, so that a run can be repeated.
 func (c *Cluster) Search(search func(queue.Holdings)) { search(c) }
 
