@@ -14,7 +14,7 @@ import (
 // A checkpoint is due when the changes since the last reach any of these. They
 // bound the replay at start-up, and the pause that Maintain puts between two commits.
 const (
-	checkpointChanges = 2048
+	checkpointChanges = 256
 	checkpointBytes   = 2 << 20
 	checkpointAge     = time.Hour
 	// History is dropped a segment at a time, so a segment is at most this part of what is kept.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"log"
 	"math/rand/v2"
 	"path/filepath"
@@ -11,6 +12,9 @@ import (
 	"time"
 
 	"go.etcd.io/bbolt"
+
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
+	"github.com/topoplace/topoplace/service/fleet"
 )
 
 const samplesPerTurn = 400
@@ -36,7 +40,71 @@ func (b *bench) measureLatencies(ctx context.Context, r *results) (err error) {
 		}
 	}
 	r.commit, r.emptyLatency, r.reserveLatency = median(commit.times), median(empty.times), median(reserve.times)
-	return nil
+	r.quietTail = percentile(reserve.times, 99)
+	r.busyTail, err = b.measureTailBesideLongPlaces(ctx)
+	if err != nil {
+		return err
+	}
+	r.checkpoint, err = b.measureCheckpoints(ctx)
+	return err
+}
+
+func percentile(times []time.Duration, percent int) time.Duration {
+	slices.Sort(times)
+	return times[len(times)*percent/100]
+}
+
+// longestPlace has as many members as a workload may, in elastic groups that compete for the same nodes.
+func longestPlace() *pb.Workload {
+	const groups = 8
+	w := &pb.Workload{}
+	for i := range groups {
+		g := job{shape: shape{cpus: 9 + 2*i, mib: 16 << 10, alignment: "single-numa-node"}}.workload().Groups[0]
+		g.Name, g.Count, g.MinCount = fmt.Sprint("g", i), new(int32(fleet.MaxMembers/groups)), new(int32(1))
+		w.Groups = append(w.Groups, g)
+	}
+	return w
+}
+
+// measureTailBesideLongPlaces returns the 99th percentile of one client's Reserves, while another asks for the longest Place again and again.
+func (b *bench) measureTailBesideLongPlaces(ctx context.Context) (time.Duration, error) {
+	background, stop := context.WithCancel(ctx)
+	defer stop()
+	placing := make(chan error, 1)
+	go func() {
+		var err error
+		for err == nil {
+			_, err = b.client.Place(background, &pb.PlaceRequest{Workload: longestPlace()})
+		}
+		placing <- err
+	}()
+	reserve := stopwatch{timed: b.reserving(b.jobs.mixed), between: b.release}
+	for range turns {
+		if err := reserve.turn(ctx); err != nil {
+			return 0, err
+		}
+	}
+	select {
+	case err := <-placing:
+		return 0, fmt.Errorf("the longest Place: %w", err)
+	default:
+		return percentile(reserve.times, 99), nil
+	}
+}
+
+// measureCheckpoints returns the slowest of one client's Releases and Reserves, in the median of some runs that each span a checkpoint.
+func (b *bench) measureCheckpoints(ctx context.Context) (time.Duration, error) {
+	var slowest []time.Duration
+	for range turns {
+		churn := stopwatch{timed: b.churning(b.jobs.mixed)}
+		for range 3 {
+			if err := churn.turn(ctx); err != nil {
+				return 0, err
+			}
+		}
+		slowest = append(slowest, slices.Max(churn.times))
+	}
+	return median(slowest), nil
 }
 
 // A stopwatch times one client's steps. between runs after each, untimed.

@@ -26,6 +26,7 @@ type results struct {
 	base, large scaling
 
 	commit, emptyLatency, reserveLatency time.Duration
+	quietTail, busyTail, checkpoint      time.Duration
 	empty, place, churn                  sample
 	quietChurn, busyChurn                sample
 	reserve, unseen, gang                sample

@@ -34,19 +34,22 @@ func took(d time.Duration) figure {
 func (r *results) targets(o options) []target {
 	smaller, larger := fmt.Sprintf("%d nodes", o.nodes), fmt.Sprintf("%d nodes: ", o.largeNodes)
 	return []target{
-		{"Place, 64 clients", perSecond(r.place), perSecond(r.empty), "empty RPC", 1.0 / 3, 0},
-		{"Reserve and Release, 64 clients", perSecond(r.churn), perSecond(r.empty), "empty RPC", 1.0 / 5, 0},
+		{"Place, 64 clients", perSecond(r.place), perSecond(r.empty), "empty RPC", 0.45, 0},
+		{"Reserve and Release, 64 clients", perSecond(r.churn), perSecond(r.empty), "empty RPC", 0.25, 0},
 		{"Server CPU per Reserve", took(r.reserve.cpuPerCall()), took(r.scheduler.sampled), "kube-scheduler, default sample", 0, 1.0 / 20},
 		{"Reserve latency, one client, median", took(r.reserveLatency), took(r.commit + r.emptyLatency), "bare commit plus empty RPC", 0, 2},
+		{"The same, 99th percentile, beside the longest Place", took(r.busyTail), took(r.quietTail), "quiet", 0, 5},
+		{"Slowest Reserve and Release across checkpoints", took(r.checkpoint), took(r.commit), "bare commit", 0, 20},
 		{"Server CPU for an unseen shape", took(r.unseen.cpuPerCall()), took(r.scheduler.all), "kube-scheduler, all nodes", 0, 1.0 / 8},
 		{"Server CPU for a 1,024-member gang", took(r.gang.cpuPerCall()), took(r.scheduler.all), "kube-scheduler, all nodes", 0, 2},
 		{larger + "CPU per request", took(r.large.mixed.cpuPerCall()), took(r.base.mixed.cpuPerCall()), smaller, 0, 3},
-		{larger + "the same for known shapes", took(r.large.known.cpuPerCall()), took(r.base.known.cpuPerCall()), smaller, 0, 2},
+		{larger + "the same for known shapes", took(r.large.known.cpuPerCall()), took(r.base.known.cpuPerCall()), smaller, 0, 1.5},
 		{larger + "resident memory", megabytes(r.large.resident), megabytes(r.base.resident), smaller, 0, 10},
-		{larger + "start-up", took(r.large.startUp), took(r.base.startUp), smaller, 0, 10},
-		{fmt.Sprintf("Resident with %d reservations", o.reservations), megabytes(r.crowdedResident), megabytes(600e6), "the limit", 0, 1},
+		{larger + "start-up", took(r.large.startUp), took(r.base.startUp), smaller, 0, 8},
+		{fmt.Sprintf("Resident with %d reservations", o.reservations), megabytes(r.crowdedResident), megabytes(500e6), "the limit", 0, 1},
 		{"Reserve and Release beside other work", perSecond(r.busyChurn), perSecond(r.quietChurn), "quiet", 0.5, 0},
 		{fmt.Sprintf("Reserve and Release beside %d waiters", o.waiters), perSecond(r.waiting.churn), perSecond(r.waiting.quiet), "nobody waits", 0.5, 0},
+		{"From a Release to the grant beside them, worst of 50", took(r.waiting.grant), took(100 * time.Millisecond), "the limit", 0, 1},
 	}
 }
 

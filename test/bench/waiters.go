@@ -17,6 +17,8 @@ type waiting struct {
 	joining, churn, quiet sample
 	// left counts the requests that still waited at the end.
 	left int
+	// grant is the longest time from a Release until the waiter for its room was seen to be granted.
+	grant time.Duration
 }
 
 // waiter returns a gang that a rack holds when it is empty, but not when it is as full as the benchmark keeps it.
@@ -48,6 +50,13 @@ func (b *bench) measureWaiting(ctx context.Context, waiters int, duration time.D
 	if err != nil {
 		return err
 	}
+	for range 50 {
+		took, err := b.timeGrant(ctx)
+		if err != nil {
+			return err
+		}
+		w.grant = max(w.grant, took)
+	}
 	line, err := b.client.AllReservations(ctx, &pb.ListReservationsRequest{OnlyWaiting: true})
 	if err != nil {
 		return err
@@ -62,4 +71,26 @@ func (b *bench) measureWaiting(ctx context.Context, waiters int, duration time.D
 		return err
 	}
 	return quiet()
+}
+
+// timeGrant has a request wait for a host port behind all others, and times its grant from the release of that port.
+func (b *bench) timeGrant(ctx context.Context) (time.Duration, error) {
+	w := &pb.Workload{Groups: []*pb.Group{{Containers: []*pb.Container{{Name: "main", Ports: []*pb.ContainerPort{{HostPort: 9}}}}}}}
+	holder, err := b.client.Reserve(ctx, &pb.ReserveRequest{Name: "holder", Workload: w})
+	if err != nil {
+		return 0, err
+	}
+	next, err := b.client.Reserve(ctx, &pb.ReserveRequest{Name: "next", Workload: w, Wait: true, Nodes: []string{holder.GetMembers()[0].GetNode()}})
+	began := time.Now()
+	if err == nil {
+		_, err = b.client.Release(ctx, &pb.ReleaseRequest{Name: "holder"})
+	}
+	for err == nil && next.GetState() == "waiting" {
+		next, err = b.client.GetReservation(ctx, &pb.GetReservationRequest{Name: "next"})
+	}
+	took := time.Since(began)
+	if err == nil {
+		_, err = b.client.Release(ctx, &pb.ReleaseRequest{Name: "next"})
+	}
+	return took, err
 }
