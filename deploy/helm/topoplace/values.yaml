@@ -12,6 +12,14 @@ shadow: false
 server:
   # How long a place is held for a pod that is not yet bound.
   holdTTL: 30s
+  # More than one needs etcd.
+  replicas: 1
+  # With endpoints, the records are kept in this etcd and not on a volume.
+  etcd:
+    endpoints: []
+    prefix: /topoplace
+    # A Secret with ca.crt, tls.crt and tls.key.
+    tlsSecret: ""
   storage:
     size: 2Gi
     # The default is the cluster's.

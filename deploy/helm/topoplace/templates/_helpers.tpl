@@ -8,7 +8,7 @@ image: {{ printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVers
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
-{{/* The next three take a list of the root context and a component's name. */}}
+{{/* The next five take a list of the root context and a component's name. */}}
 {{- define "topoplace.selector" -}}
 app.kubernetes.io/name: topoplace
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
@@ -32,6 +32,33 @@ priorityClassName: {{ $values.priorityClassName | quote }}
 nodeSelector: {{ toJson $values.nodeSelector }}
 tolerations: {{ toJson $values.tolerations }}
 imagePullSecrets: {{ toJson $root.Values.imagePullSecrets }}
+{{- end }}
+
+{{- define "topoplace.apart" -}}
+topologySpreadConstraints:
+  - maxSkew: 1
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels:
+        {{- include "topoplace.selector" . | nindent 8 }}
+{{- end }}
+
+{{/* A budget for a lone replica could only keep its node from being drained. */}}
+{{- define "topoplace.disruptionBudget" -}}
+{{- if gt (int (get (first .).Values (last .)).replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ (first .).Release.Name }}-{{ last . }}
+  {{- include "topoplace.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      {{- include "topoplace.selector" . | nindent 6 }}
+{{- end }}
 {{- end }}
 
 {{- define "topoplace.unprivilegedPod" -}}

@@ -56,6 +56,7 @@ spec:
         checksum/config: {{ sha256sum $config }}
     spec:
       {{- include "topoplace.podPlacement" $component | nindent 6 }}
+      {{- include "topoplace.apart" $component | nindent 6 }}
       securityContext:
         {{- include "topoplace.unprivilegedPod" . | nindent 8 }}
       containers:
@@ -82,3 +83,4 @@ spec:
       volumes:
         - {name: config, configMap: {name: {{ .Release.Name }}-scheduler}}
         - {name: tls, secret: {secretName: {{ .Release.Name }}-scheduler-tls, defaultMode: 0440}}
+{{- include "topoplace.disruptionBudget" $component }}

@@ -1,4 +1,6 @@
 {{- $component := list . "server" }}
+{{- $etcd := .Values.server.etcd }}
+{{- if and (gt (int .Values.server.replicas) 1) (not $etcd.endpoints) }}{{ fail "server.replicas above 1 needs server.etcd.endpoints" }}{{ end }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -27,13 +29,15 @@ spec:
     - {name: https, port: 7411, targetPort: https}
 ---
 apiVersion: apps/v1
-kind: StatefulSet
+kind: {{ if $etcd.endpoints }}Deployment{{ else }}StatefulSet{{ end }}
 metadata:
   name: {{ .Release.Name }}-server
   {{- include "topoplace.metadata" $component | nindent 2 }}
 spec:
-  replicas: 1
+  replicas: {{ .Values.server.replicas }}
+  {{- if not $etcd.endpoints }}
   serviceName: {{ .Release.Name }}
+  {{- end }}
   selector:
     matchLabels:
       {{- include "topoplace.selector" $component | nindent 6 }}
@@ -43,6 +47,7 @@ spec:
         {{- include "topoplace.selector" $component | nindent 8 }}
     spec:
       {{- include "topoplace.podPlacement" $component | nindent 6 }}
+      {{- include "topoplace.apart" $component | nindent 6 }}
       securityContext:
         {{- include "topoplace.unprivilegedPod" . | nindent 8 }}
       containers:
@@ -50,7 +55,18 @@ spec:
           {{- include "topoplace.image" . | nindent 10 }}
           command: [topoplace, serve]
           args:
+            {{- if $etcd.endpoints }}
+            - {{ printf "--etcd=%s" (join "," $etcd.endpoints) | quote }}
+            - {{ printf "--etcd-prefix=%s" $etcd.prefix | quote }}
+            - --advertise-host=$(POD_IP)
+            {{- else }}
             - --data=/var/lib/topoplace
+            {{- end }}
+            {{- if $etcd.tlsSecret }}
+            - --etcd-ca=/run/topoplace/etcd/ca.crt
+            - --etcd-cert=/run/topoplace/etcd/tls.crt
+            - --etcd-key=/run/topoplace/etcd/tls.key
+            {{- end }}
             - --grpc-addr=:7410
             - --http-addr=:7411
             - --tls-cert=/run/topoplace/tls/tls.crt
@@ -65,6 +81,8 @@ spec:
             {{- range .Values.server.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          env:
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
           ports:
             - {name: grpc, containerPort: 7410}
             - {name: https, containerPort: 7411}
@@ -84,12 +102,21 @@ spec:
           securityContext:
             {{- include "topoplace.unprivilegedContainer" . | nindent 12 }}
           volumeMounts:
+            {{- if not $etcd.endpoints }}
             - {name: data, mountPath: /var/lib/topoplace}
+            {{- end }}
+            {{- if $etcd.tlsSecret }}
+            - {name: etcd, mountPath: /run/topoplace/etcd, readOnly: true}
+            {{- end }}
             - {name: tls, mountPath: /run/topoplace/tls, readOnly: true}
             - {name: access, mountPath: /run/topoplace/access, readOnly: true}
       volumes:
         - {name: tls, secret: {secretName: {{ .Release.Name }}-server-tls, defaultMode: 0440}}
         - {name: access, configMap: {name: {{ .Release.Name }}-access}}
+        {{- with $etcd.tlsSecret }}
+        - {name: etcd, secret: {secretName: {{ quote . }}, defaultMode: 0440}}
+        {{- end }}
+  {{- if not $etcd.endpoints }}
   volumeClaimTemplates:
     - metadata:
         name: data
@@ -101,3 +128,5 @@ spec:
         resources:
           requests:
             storage: {{ quote .Values.server.storage.size }}
+  {{- end }}
+{{- include "topoplace.disruptionBudget" $component }}
