@@ -35,6 +35,7 @@ func (s *site) testBehaviour(t *testing.T) {
 	t.Run("callers have only their own rights", s.testAccess)
 	t.Run("the chart's notes work", s.testNotes)
 	t.Run("a server outside follows a kubeconfig", s.testKubeconfig)
+	t.Run("gangs", s.testGangs)
 	t.Run("a deleted node is dropped", s.testDeletedNode)
 }
 
@@ -103,9 +104,10 @@ func (s *site) testPreemption(t *testing.T) {
 	}
 	s.awaitRunning(t, "victim-0", "victim-1")
 
+	vetoed := s.metric(t, "topoplace_kube_preemption_plans_total")["vetoed"]
 	s.onFirstNode(t, "too-wide", "urgent", "cpu 40 memory 1Gi")
 	rig.Eventually(t, "the veto", func() error {
-		if counts := s.metric(t, "topoplace_kube_preemption_plans_total"); counts["vetoed"] == 0 {
+		if counts := s.metric(t, "topoplace_kube_preemption_plans_total"); counts["vetoed"] == vetoed {
 			return fmt.Errorf("the verdicts are %v", counts)
 		}
 		return nil

@@ -57,6 +57,7 @@ func testChart(t *testing.T, cluster *rig.Cluster) {
 	for setting, want := range map[string]string{
 		"image.repository=":                "set image.repository",
 		"shadow=true,agent.nri.nodes=all":  "must be none in shadow mode",
+		"server.replicas=2":                "server.etcd.endpoints",
 		"shadw=true":                       "shadw",
 		"scheduler.name=default-scheduler": "scheduler",
 		"server.callers[0].name=a,server.callers[0].role=viewer,server.callers[0].token=b": "give tokenSHA256",
@@ -66,7 +67,7 @@ func testChart(t *testing.T, cluster *rig.Cluster) {
 		}
 	}
 	other := cluster.Run(t, "helm", "template", "other", chartDir, "-n", "default", "--set",
-		"image.repository=a,tls.generate=false,scheduler.ignorable=true,server.storage.className=fast,"+
+		"image.repository=a,tls.generate=false,scheduler.ignorable=true,server.storage.className=fast,scheduler.replicas=2,"+
 			"agent.kubeletConfig=/etc/kubernetes/kubelet.json,agent.kubeletConfigDir=/etc/kubernetes/kubelet.d,agent.nri.nodes=labelled,agent.nri.resctrl=true")
 	if strings.Count(other, "kind: DaemonSet") != 2 || strings.Count(other, "- --nri\n") != 1 {
 		t.Errorf("labelled nodes do not get an agent of their own:\n%s", other)
@@ -75,10 +76,19 @@ func testChart(t *testing.T, cluster *rig.Cluster) {
 	must(t, err)
 }
 
+// testOnEtcd runs one of the replicas. It has a prefix of its own in the control plane's etcd.
+func testOnEtcd(t *testing.T, cluster *rig.Cluster) {
+	cluster.Run(t, "helm", "upgrade", release, chartDir, "-n", systemSpace, "--reuse-values", "--set", "server.replicas=2,server.etcd.endpoints={"+rig.EtcdURL+"}")
+	cluster.RunPod(t, systemSpace, "deployment/topoplace-server", nil).AwaitReady(t)
+	if budgets := cluster.Run(t, "kubectl", "get", "pdb", "-n", systemSpace, "-o", "name"); !strings.Contains(budgets, "topoplace-server") {
+		t.Errorf("the disruption budgets are %q", budgets)
+	}
+}
+
 func testUninstall(t *testing.T, cluster *rig.Cluster) {
 	cluster.Run(t, "helm", "uninstall", release, "-n", systemSpace)
 	left := cluster.Run(t, "kubectl", "get", "-A", "-o", "name",
-		"clusterroles,clusterrolebindings,roles,rolebindings,secrets,configmaps,services,serviceaccounts,statefulsets,daemonsets,deployments")
+		"clusterroles,clusterrolebindings,roles,rolebindings,secrets,configmaps,services,serviceaccounts,statefulsets,daemonsets,deployments,poddisruptionbudgets")
 	for line := range strings.Lines(left) {
 		if strings.Contains(line, release) {
 			t.Errorf("%s is left", strings.TrimSpace(line))

@@ -51,6 +51,7 @@ func TestKubernetes(t *testing.T) {
 		t.Run("topoplace", s.testWithSteering)
 		s.testBehaviour(t)
 	})
+	t.Run("replicas on etcd", func(t *testing.T) { testOnEtcd(t, cluster) })
 	t.Run("uninstall", func(t *testing.T) { testUninstall(t, cluster) })
 }
 

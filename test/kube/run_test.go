@@ -161,7 +161,7 @@ func (r *run) logRejections(policy string) (rejected int) {
 }
 
 // audit lets the cluster come to rest, and then has each kubelet itself confirm
-// that it would reject every kind of pod that still waits.
+// that it would reject every kind of pod that still waits, unless its room is kept for the first in line.
 func (r *run) audit() {
 	r.t.Helper()
 	waiting := map[string]shape{}
@@ -180,9 +180,15 @@ func (r *run) audit() {
 		}
 		return nil
 	})
+	line, err := r.api.AllReservations(r.t.Context(), &pb.ListReservationsRequest{OnlyWaiting: true})
+	must(r.t, err)
+	var earmarked []string
+	for _, waiter := range line.GetReservations() {
+		earmarked = append(earmarked, waiter.GetWaiting().GetEarmarkedNodes()...)
+	}
 	for _, name := range slices.Sorted(maps.Keys(waiting)) {
 		for _, n := range r.nodes {
-			if n.Policy != waiting[name].policy {
+			if n.Policy != waiting[name].policy || slices.Contains(earmarked, n.Name) {
 				continue
 			}
 			if r.cluster.Probe(r.t, n, waiting[name].spec) == "" {

@@ -23,7 +23,8 @@ import (
 const (
 	apiHost = "127.0.0.1"
 	apiPort = "6443"
-	etcdURL = "http://127.0.0.1:2379"
+	// EtcdURL is where the control plane's etcd listens.
+	EtcdURL = "http://127.0.0.1:2379"
 	// apiCert is self-signed by the API server, and so its own authority.
 	apiCert = workDir + "/pki/apiserver.crt"
 	// Kubeconfig is the path of an administrator's credentials.
@@ -55,9 +56,9 @@ func StartCluster(t testing.TB) *Cluster {
 		"tokens.csv":  token + ",rig,rig,system:masters\n",
 		"kubeconfig":  fmt.Sprintf(kubeconfigTemplate, apiHost, apiPort, apiCert, token),
 	}))
-	start(t, "etcd", view{}, "etcd", "--data-dir="+workDir+"/etcd", "--listen-client-urls="+etcdURL, "--advertise-client-urls="+etcdURL)
+	start(t, "etcd", view{}, "etcd", "--data-dir="+workDir+"/etcd", "--listen-client-urls="+EtcdURL, "--advertise-client-urls="+EtcdURL)
 	start(t, "kube-apiserver", view{}, "kube-apiserver",
-		"--etcd-servers="+etcdURL, "--cert-dir="+workDir+"/pki", "--bind-address="+apiHost, "--secure-port="+apiPort,
+		"--etcd-servers="+EtcdURL, "--cert-dir="+workDir+"/pki", "--bind-address="+apiHost, "--secure-port="+apiPort,
 		"--advertise-address="+hostIP, "--service-cluster-ip-range=10.96.0.0/24",
 		"--token-auth-file="+workDir+"/tokens.csv", "--authorization-mode=RBAC", "--service-account-issuer=https://rig.invalid",
 		"--service-account-key-file="+workDir+"/signing.key", "--service-account-signing-key-file="+workDir+"/signing.key",
