@@ -144,7 +144,8 @@ func (b *backtracking) candidates(g *groupState, constraints []*constraint, from
 // alike reports whether two empty nodes can stand in for each other.
 func (b *backtracking) alike(x, y int) bool {
 	m, n := b.x.At(x), b.x.At(y)
-	return fit.Interchangeable(m.Node, n.Node) &&
+	lendAlike := !b.workload.Reclaimable() || m.Measured == nil && n.Measured == nil
+	return fit.Interchangeable(m.Node, n.Node) && lendAlike &&
 		!slices.ContainsFunc(b.order, func(g *groupState) bool { return g.room(x) != g.room(y) }) &&
 		!slices.ContainsFunc(b.keys, func(key string) bool { return b.x.Pods.Domains(key).Of(x) != b.x.Pods.Domains(key).Of(y) })
 }
