@@ -14,6 +14,7 @@ import (
 
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/kube"
+	"github.com/topoplace/topoplace/service/kube/manifest"
 	"github.com/topoplace/topoplace/service/ledger"
 )
 
@@ -46,8 +47,9 @@ func (b *fixture) provideJob(pods int32, annotations map[string]string) {
 func startJob(t *testing.T, options kube.Options, nodes ...string) *fixture {
 	b := newFixture(t, nodes...).start(options)
 	b.provideJob(2, map[string]string{"topoplace/gang": "train"})
-	b.passes(indexed(1, 0), "b", nodes...)
+	b.refuses(indexed(1, 0), "until all its 2 pods exist", nodes...)
 	b.passes(indexed(0, 0), "a", nodes...)
+	b.passes(indexed(1, 0), "b", nodes...)
 	b.bind(indexed(0, 0), "a")
 	b.bind(indexed(1, 0), "b")
 	b.observe("a", "boot", "train-0-0=8-15")
@@ -190,10 +192,10 @@ func TestShadowModeEvictsNothing(t *testing.T) {
 func TestGangGoesOnBindingAfterARestart(t *testing.T) {
 	b := newFixture(t, "a", "b").start(kube.Options{})
 	b.provideJob(2, map[string]string{"topoplace/gang": "train"})
+	b.put("pods", indexed(1, 0))
 	b.passes(indexed(0, 0), "a", "a", "b")
 	b.stop()
 	b.bind(indexed(0, 0), "a")
-	b.put("pods", indexed(1, 0))
 	b.start(kube.Options{})
 	b.members("train@job", "train-0-0@a train-1-0@b?")
 
@@ -249,5 +251,48 @@ func TestOwnerGivesTheRolesThatHaveNoPodYet(t *testing.T) {
 				t.Errorf("the pod is member %q, want %q; the answer was %s", got, tc.want, answer)
 			}
 		})
+	}
+}
+
+func withLabels(p *corev1.Pod, labels map[string]string) *corev1.Pod {
+	p.Labels = labels
+	return p
+}
+
+func TestRoleTakesTheShapeThatAWebhookGivesItsPods(t *testing.T) {
+	b := newFixture(t, "a", "b", "c").start(kube.Options{})
+	template, err := json.Marshal(corev1.PodTemplateSpec{Spec: pod("", wholeNode).Spec})
+	must(t, err)
+	b.provide("/apis/leaderworkerset.x-k8s.io/v1/namespaces/ns/leaderworkersets/n", fmt.Sprintf(
+		`{"kind": "LeaderWorkerSet", "metadata": {"name": "n"}, "spec": {"leaderWorkerTemplate": {"size": 3, "leaderTemplate": %[1]s, "workerTemplate": %[1]s}}}`, template))
+	member := func(index int, containers ...string) *corev1.Pod {
+		const prefix = "leaderworkerset.sigs.k8s.io/"
+		return withLabels(pod(fmt.Sprint("n", index), containers...), map[string]string{prefix + "name": "n", prefix + "group-index": "0", prefix + "worker-index": fmt.Sprint(index)})
+	}
+	b.passes(member(0, wholeNode), "a", "a", "b", "c")
+	b.bind(member(0, wholeNode), "a")
+	b.members("n-0@leaderworkerset", "n0@a @b? @c?")
+	b.put("pods", member(1, wholeNode, "100m"))
+	b.members("n-0@leaderworkerset", "n0@a n1@b? @c?")
+	// A pod that is unlike its fellows gets the room of its member.
+	b.put("pods", member(2, wholeNode, "200m"))
+	b.has("n-0@leaderworkerset:active@a,b n2:held@c")
+}
+
+func TestPodsOfAnEarlierRunDoNotCompleteAGang(t *testing.T) {
+	b := newFixture(t, "a", "b").start(kube.Options{})
+	done := inGang(pod("old", wholeNode), "x", 2)
+	done.Status.Phase = corev1.PodSucceeded
+	b.bind(done, "a")
+	b.refuses(inGang(pod("new", wholeNode), "x", 2), "until all its 2 pods exist", "a", "b")
+}
+
+func TestOwnerIsNeverSoughtInAnotherNamespace(t *testing.T) {
+	for _, name := range []string{"..", "../../other/mpijobs/n", "n"} {
+		p := withLabels(pod("p"), map[string]string{"training.kubeflow.org/job-name": name})
+		p.OwnerReferences = []metav1.OwnerReference{{APIVersion: "kubeflow.org/v1", Kind: "../other/PyTorchJob", Controller: new(true)}}
+		if m, _ := manifest.GangOf(p); m.Owner.Kind != "" && !strings.Contains(m.Owner.Path("ns"), "/namespaces/ns/mpijobs/n") {
+			t.Errorf("%s: the owner is read from %s", name, m.Owner.Path("ns"))
+		}
 	}
 }

@@ -91,7 +91,7 @@ func (s *apiServer) serveOnce(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusNotFound)
 	case r.Method == http.MethodGet:
 		_, _ = io.WriteString(w, s.others[r.URL.Path])
-	case subresource == "eviction":
+	case subresource == "eviction" && !bytes.Contains(body, []byte("dryRun")):
 		s.evicted = append(s.evicted, pod)
 	case subresource == "status" && bytes.Contains(body, []byte(manifest.WakeAnnotation)):
 		s.woken = append(s.woken, pod)

@@ -35,6 +35,8 @@ type ResizeRequest struct {
 	// MoveSlices lets a slice that cannot be repaired in its domain move whole.
 	MoveSlices bool
 	RequestID  string
+	// Workload, if set, takes the place of the reservation's. It has the same groups, and those that keep members have the same shapes.
+	Workload *fleet.Workload
 	// Nodes limits where new members go. Empty is every node.
 	Nodes []string
 }
@@ -102,7 +104,7 @@ func (r *resizeTask) prepare(t *ledger.Txn) (done, moved bool, err error) {
 
 func (r *resizeTask) solve(ctx context.Context, s *solver, line *queue.Status, budget *place.Budget) (place.Answer, error) {
 	counts := r.countsWithSpares()
-	w, errCounts := r.old.Workload.WithCounts(counts)
+	w, errCounts := cmp.Or(r.ask.Workload, r.old.Workload).WithCounts(counts)
 	change, errChange := r.change(counts)
 	if err := cmp.Or(fleet.Under("counts", errCounts), errChange); err != nil {
 		return place.Answer{}, err

@@ -64,7 +64,7 @@ func StartCluster(t testing.TB) *Cluster {
 		"--service-account-key-file="+workDir+"/signing.key", "--service-account-signing-key-file="+workDir+"/signing.key",
 		// These two depend on the controller manager.
 		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
-		"--enable-priority-and-fairness=false")
+		"--enable-priority-and-fairness=false", "--allow-privileged")
 	c := &Cluster{}
 	Eventually(t, "kube-apiserver", func() (err error) {
 		if c.Core, err = kube.Connect(Kubeconfig); err != nil {

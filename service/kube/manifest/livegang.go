@@ -17,7 +17,7 @@ import (
 
 // LiveGang is what some pods of a cluster, and their owner, ask for together.
 type LiveGang struct {
-	// Workload is nil where the pods are no gang after all, or while some are Missing.
+	// Workload is nil where the pods are no gang after all, or where Missing ones would tell its shape.
 	Workload *pb.Workload
 	// Size is how many pods must exist before the gang is known, and Missing how many of those do not yet.
 	Size, Missing int
@@ -26,8 +26,8 @@ type LiveGang struct {
 
 	// sets is parallel to the workload's groups.
 	sets []podSet
-	// byShape is set where the pods are grouped by what they ask for, and not by their roles.
-	byShape bool
+	// ByShape is set where the pods are grouped by what they ask for, and not by their roles.
+	ByShape bool
 }
 
 // ReadLiveGang returns the gang of some pods that share a membership. owner is
@@ -36,7 +36,7 @@ type LiveGang struct {
 // Controllers make their pods in stages, so the owner gives the roles and their sizes.
 // Webhooks change pods as they are made, so a role that has a pod is shaped like that.
 func ReadLiveGang(m Membership, owner []byte, pods []*corev1.Pod) (*LiveGang, error) {
-	g, live := newGang(), &LiveGang{byShape: m.Owner.Kind == "" || m.Owner.Kind == kindPodGroup}
+	g, live := newGang(), &LiveGang{ByShape: m.Owner.Kind == "" || m.Owner.Kind == kindPodGroup}
 	var err error
 	switch {
 	case m.Owner.Kind == "":
@@ -54,7 +54,7 @@ func ReadLiveGang(m Membership, owner []byte, pods []*corev1.Pod) (*LiveGang, er
 	if err != nil || live.Missing > 0 {
 		return live, err
 	}
-	if live.byShape && live.Size > 0 {
+	if live.ByShape && live.Size > 0 {
 		g.sets = setsByShape(m, pods)
 	}
 	for i := range g.sets {
@@ -69,7 +69,16 @@ func ReadLiveGang(m Membership, owner []byte, pods []*corev1.Pod) (*LiveGang, er
 	if len(g.sets) == 0 || m.Owner.IsPlainJob() && !HasGangRules(g.sets[0].pod.Annotations) {
 		return live, nil
 	}
-	return live, live.finish(g)
+	if err := live.finish(g); err != nil || !m.Owner.IsPlainJob() {
+		return live, err
+	}
+	// A Job makes its pods at once. If it cannot make them all, as under a ResourceQuota, none should start.
+	only := live.Workload.Groups[0]
+	live.Size = int(cmp.Or(only.GetMinCount(), only.GetCount()))
+	return live, eachObject(owner, func(o object) error {
+		live.Missing = max(0, live.Size-len(pods)-int(rootOf(o).number("status.succeeded", 0)))
+		return nil
+	})
 }
 
 // HasGangRules reports whether annotations make a Job's pods a gang.
@@ -127,7 +136,7 @@ func (l *LiveGang) follow(set *podSet, pods []*corev1.Pod) {
 	if set.replicasAreGangs && set.replicas > 0 {
 		set.count, set.replicas = set.count/set.replicas, 1
 	}
-	at := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return !l.byShape && l.positionOf(pod).role == set.role })
+	at := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return !l.ByShape && l.positionOf(pod).role == set.role })
 	if at < 0 {
 		return
 	}
@@ -166,7 +175,7 @@ func (l *LiveGang) finish(g *gang) (err error) {
 	for i, group := range l.Workload.Groups {
 		group.Name, group.InCluster = strings.TrimSuffix(l.sets[i].role+"-"+l.sets[i].replica, "-"), true
 	}
-	if only := l.Workload.Groups[0]; l.byShape && len(l.sets) == 1 && only.MinCount == nil && int(only.GetCount()) > l.Size {
+	if only := l.Workload.Groups[0]; l.ByShape && len(l.sets) == 1 && only.MinCount == nil && int(only.GetCount()) > l.Size {
 		only.MinCount = new(int32(l.Size))
 	}
 	return nil
@@ -186,7 +195,7 @@ func (l *LiveGang) positionOf(pod *corev1.Pod) position {
 
 // Locate returns the position of a pod's group in the workload, and its rank there. Either is -1 where the pod does not tell.
 func (l *LiveGang) Locate(pod *corev1.Pod) (group, rank int) {
-	if l.byShape {
+	if l.ByShape {
 		name := shapeName(pod)
 		return slices.IndexFunc(l.sets, func(set podSet) bool { return set.role == name }), -1
 	}

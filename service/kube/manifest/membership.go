@@ -70,10 +70,11 @@ func GangOf(pod *corev1.Pod) (Membership, bool) {
 		return member(name+"-"+labels[lwsPrefix+"group-index"], "leaderworkerset", labels[lwsPrefix+"template-revision-hash"], owner)
 	}
 	if name := labels[kubeflowPrefix+"job-name"]; name != "" {
-		// The MPI operator's launcher belongs to a Job.
-		if strings.HasPrefix(controller.APIVersion, "kubeflow.org/") {
-			return owned(name, "", controller.APIVersion, controller.Kind)
+		// A reference is free text, and its kind becomes part of a path.
+		if _, known := templatedKinds[controller.Kind]; known && controller.APIVersion == "kubeflow.org/v1" {
+			return owned(name, string(controller.UID), controller.APIVersion, controller.Kind)
 		}
+		// The MPI operator's launcher belongs to a Job, so its pods have no owner's UID in common.
 		return owned(name, "", "kubeflow.org/v2beta1", "MPIJob")
 	}
 	if name := labels["ray.io/cluster"]; name != "" {

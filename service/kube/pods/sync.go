@@ -24,6 +24,8 @@ type Pod struct {
 	Terminating bool
 	// Steered is set on a pod of our own scheduler, which may be asked to leave, and Bare on one without a controller.
 	Steered, Bare bool
+	// Exempt is set on a pod that belongs to its node, and so leaves only for a time limit of its own.
+	Exempt bool
 	// Pending is set on a pod that is not bound. Its Node is the one that it is nominated to, if any.
 	Pending bool
 	// Ended is set once the pod has finished or is gone.
@@ -136,6 +138,9 @@ func (t podTxn) updatePod(r *fleet.Reservation, p *Pod) {
 	next := r.Activated()
 	next.Workload, next.Members[0].Workload, next.Members[0].Terminating = p.Workload, p.Workload, p.Terminating
 	next.Steered, next.Members[0].Pod = cmp.Or(r.Steered, p.steered()), p.identity()
+	if p.Exempt && r.TimeLimit == 0 {
+		next.Steered = nil
+	}
 	cause := journal.CauseSynced
 	if r.State == fleet.Held {
 		cause = journal.CauseConfirmed

@@ -82,7 +82,7 @@ func (j *job) send(ctx context.Context, r *fleet.Reservation, placed []placedPod
 	if r.State == fleet.Held {
 		j.hold, j.wantedAgain = r.UID, true
 	}
-	deferred := false
+	var pause time.Duration
 	for _, p := range placed {
 		if !p.isSent(j.stateOf(p.pod.UID)) {
 			why, err := j.trySend(ctx, p)
@@ -91,22 +91,25 @@ func (j *job) send(ctx context.Context, r *fleet.Reservation, placed []placedPod
 			}
 			if why != "" {
 				j.unsend([]*corev1.Pod{p.pod}, why)
-				deferred = true
+				pause = cmp.Or(pause, time.Second)
+				if why == awaitingArrival {
+					pause = deferPeriod
+				}
 				continue
 			}
 		}
 		j.patchQueue.Add(kubesync.KeyOf(p.pod))
 	}
-	if !deferred {
+	if pause == 0 {
 		return nil
 	}
-	j.again(deferPeriod)
+	j.again(pause)
 	return j.renew(ctx, r, 0)
 }
 
-// renew keeps a hold from running out while its pods are on their way. A ttl of zero keeps the one that it has.
+// renew keeps a hold from running out while its pods are on their way, but not for ever. A ttl of zero keeps the one that it has.
 func (c *Controller) renew(ctx context.Context, r *fleet.Reservation, ttl time.Duration) error {
-	if r.State != fleet.Held || ttl <= r.TTL && time.Until(r.Expires) > r.TTL/2 {
+	if r.State != fleet.Held || time.Since(r.Started) > volumeTimeout || ttl <= r.TTL && time.Until(r.Expires) > r.TTL/2 {
 		return nil
 	}
 	_, err := c.ledger.Renew(ctx, kubesync.Caller, refOf(r), max(ttl, r.TTL))

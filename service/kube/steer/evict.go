@@ -30,43 +30,58 @@ func (j *job) moveMembers(ctx context.Context, r *fleet.Reservation) (_ *fleet.R
 	if err != nil || r.Eviction == nil {
 		return r, err
 	}
-	return r, j.evict(ctx, r, j.podsOf(r.EvictedMembers()))
+	_, err = j.evict(ctx, r, j.podsOf(r.EvictedMembers()))
+	return r, err
 }
 
 // evict carries out a reservation's eviction on some pods. If all of it must leave, that is on all of them or for now on none.
-func (j *job) evict(ctx context.Context, r *fleet.Reservation, victims []*corev1.Pod) error {
+func (j *job) evict(ctx context.Context, r *fleet.Reservation, victims []*corev1.Pod) (blocked bool, err error) {
 	j.again(evictionPause)
-	victims = slices.DeleteFunc(slices.Clone(victims), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil || belongsToItsNode(pod) })
+	victims = slices.DeleteFunc(slices.Clone(victims), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
 	why := evictionText(r)
-	budget, err := j.forbiddingBudget(ctx, r, victims)
-	if err != nil {
-		return err
+	block := func(pod *corev1.Pod, cause string) (bool, error) {
+		return true, j.applyEvent(ctx, pod, corev1.EventTypeWarning, "EvictionBlocked", why+", but "+cause)
 	}
-	if budget != "" {
-		return j.applyEvent(ctx, victims[0], corev1.EventTypeWarning, "EvictionBlocked", fmt.Sprintf("%s, but the PodDisruptionBudget %s does not let its whole gang go", why, budget))
+	if len(victims) > 1 && r.MustLeave() {
+		budget, err := j.forbiddingBudget(ctx, victims)
+		if err != nil {
+			return false, err
+		}
+		if budget != "" {
+			return block(victims[0], "the PodDisruptionBudget "+budget+" does not let its whole gang go")
+		}
+		// A pod that is not ready costs no budget, and may be protected all the same.
+		for _, pod := range slices.DeleteFunc(slices.Clone(victims), isReady) {
+			if err := j.requestEviction(ctx, pod, metav1.DryRunAll); err != nil && !isGone(err) {
+				return block(pod, "the API server says: "+err.Error())
+			}
+		}
 	}
 	for _, pod := range victims {
-		body, _ := json.Marshal(policyv1.Eviction{ // Kubernetes' types always marshal.
-			TypeMeta:      metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"},
-			ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
-			DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
-		})
-		err := j.core.Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
-			SetHeader("Content-Type", "application/json").MaxRetries(0).Timeout(callTimeout).Body(body).Do(ctx).Error()
-		switch {
+		switch err := j.requestEviction(ctx, pod); {
 		case apierrors.IsTooManyRequests(err):
-			return j.applyEvent(ctx, pod, corev1.EventTypeWarning, "EvictionBlocked", fmt.Sprintf("%s, but: %v", why, err))
+			return block(pod, "the API server says: "+err.Error())
 		case isGone(err):
 			continue
 		case err != nil:
-			return fmt.Errorf("evicting the pod %s: %w", pod.Name, err)
+			return false, fmt.Errorf("evicting the pod %s: %w", pod.Name, err)
 		}
 		j.evictions.Inc()
 		if err := j.applyEvent(ctx, pod, corev1.EventTypeWarning, "Evicted", why); err != nil {
 			j.options.Logger.Warn("cannot record an eviction's Event", "pod", pod.Name, "error", err)
 		}
 	}
-	return nil
+	return false, nil
+}
+
+func (j *job) requestEviction(ctx context.Context, pod *corev1.Pod, dryRun ...string) error {
+	body, _ := json.Marshal(policyv1.Eviction{ // Kubernetes' types always marshal.
+		TypeMeta:      metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"},
+		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID)), DryRun: dryRun},
+	})
+	return j.core.Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
+		SetHeader("Content-Type", "application/json").MaxRetries(0).Timeout(callTimeout).Body(body).Do(ctx).Error()
 }
 
 // isGone reports whether a call failed because its pod has been deleted, or made again.
@@ -74,10 +89,7 @@ func isGone(err error) bool { return apierrors.IsNotFound(err) || apierrors.IsCo
 
 // forbiddingBudget names a disruption budget that would let some of a gang's pods go, and not others.
 // The Eviction API judges one pod at a time.
-func (j *job) forbiddingBudget(ctx context.Context, r *fleet.Reservation, victims []*corev1.Pod) (string, error) {
-	if len(victims) < 2 || !r.MustLeave() {
-		return "", nil
-	}
+func (j *job) forbiddingBudget(ctx context.Context, victims []*corev1.Pod) (string, error) {
 	body, err := j.core.Get().AbsPath("/apis/policy/v1/namespaces", j.key.Namespace, "poddisruptionbudgets").
 		SetHeader("Accept", "application/json").Timeout(callTimeout).DoRaw(ctx)
 	var budgets policyv1.PodDisruptionBudgetList

@@ -93,7 +93,7 @@ func (c *Controller) passIfSent(ctx context.Context, pod *corev1.Pod, offered []
 		return v, false, nil
 	}
 	var r *fleet.Reservation
-	if err := c.peek(ctx, func(s *ledger.State) { r = s.Reservation(sent.Owner) }); err != nil || r == nil || r.MustLeave() {
+	if err := c.peek(ctx, func(s *ledger.State) { r = s.Reservation(sent.Owner) }); err != nil || r == nil || r.State == fleet.Held && r.MustLeave() {
 		return v, false, err
 	}
 	at, found := slices.BinarySearchFunc(r.Members, sent, fleet.CompareRanks)
@@ -105,11 +105,19 @@ func (c *Controller) passIfSent(ctx context.Context, pod *corev1.Pod, offered []
 		ttl = volumeTimeout
 	}
 	// The scheduler has its answer, and needs no nomination.
-	c.edit(pod, func(s *podState) { s.noteNominated(sent.Node) })
+	c.edit(pod, func(s *podState) {
+		s.noteNominated(sent.Node)
+		s.passedAt = time.Now()
+	})
 	return Verdict{Outcome: Held, Nodes: []string{sent.Node}}, true, c.renew(ctx, r, ttl)
 }
 
 func (j *job) filter(ctx context.Context, pod *corev1.Pod, offered []string) (Verdict, error) {
+	j.unbindable = false
+	// A gang is looked at whenever something changes for it, and doing so again for each of its pods would be quadratic.
+	if state := j.stateOf(pod.UID); j.isGang() && j.waits && state.why != "" && state.sent == nil {
+		return Verdict{Outcome: Refused, Why: state.why}, nil
+	}
 	if !j.isGang() {
 		j.retryAt = time.Time{} // The scheduler's asking shows that the pod can be bound now.
 		if err := j.reconsiderExcluded(ctx, pod, offered); err != nil {

@@ -29,9 +29,14 @@ type gangState struct {
 	live  *manifest.LiveGang
 	asked *fleet.Workload
 
-	// bound counts the members that had a bound pod when last looked at, and progress is when that grew or nothing was stuck.
-	bound    int
-	progress time.Time
+	// described counts the pods that live was made from, and waits is set while the gang has no places.
+	described int
+	waits     bool
+
+	// bound counts the members that had a bound pod when last looked at, and boundWhenWhole when it last had enough to run.
+	bound, boundWhenWhole int
+	// stuckSince is since when it has had too few, and has gained none. It is zero otherwise.
+	stuckSince time.Time
 	// surplusSince is since when it has had members that no pod will come for, or zero.
 	surplusSince time.Time
 }
@@ -39,15 +44,15 @@ type gangState struct {
 // gangPods sorts a gang's pods, each kind in the natural order of their names.
 type gangPods struct {
 	pending, bound, succeeded []*corev1.Pod
-	// leaving are bound and terminating.
-	leaving []*corev1.Pod
+	// gated are held back by a scheduling gate.
+	gated []*corev1.Pod
 }
 
 func (g gangPods) all() []*corev1.Pod { return slices.Concat(g.pending, g.bound, g.succeeded) }
 
 // sortPods returns the pods of the gang that has the reservation, or else of the newest one of its name.
 func (j *job) sortPods(r *fleet.Reservation) (g gangPods) {
-	all := slices.DeleteFunc(j.syncer.PodsOf(j.key), func(pod *corev1.Pod) bool { return !j.isOurs(pod) || j.stateOf(pod.UID).alone })
+	all := slices.DeleteFunc(j.syncer.PodsOf(j.key), func(pod *corev1.Pod) bool { return !j.IsOurs(pod) || j.stateOf(pod.UID).alone })
 	if len(all) == 0 {
 		return g
 	}
@@ -72,12 +77,16 @@ func (j *job) sortPods(r *fleet.Reservation) (g gangPods) {
 			g.pending = append(g.pending, pod)
 		case pod.Status.Phase == corev1.PodSucceeded:
 			g.succeeded = append(g.succeeded, pod)
-		case pod.Spec.NodeName == "" || kubesync.Finished(pod):
-		case pod.DeletionTimestamp != nil:
-			g.leaving = append(g.leaving, pod)
+		case pod.DeletionTimestamp != nil || kubesync.Finished(pod):
+		case pod.Spec.NodeName == "":
+			g.gated = append(g.gated, pod)
 		default:
 			g.bound = append(g.bound, pod)
 		}
+	}
+	// Nothing else tells that pods which have succeeded were an earlier run's.
+	if id == "" && len(g.bound) == 0 && (r == nil || r.State != fleet.Active) {
+		g.succeeded = nil
 	}
 	return g
 }
@@ -91,6 +100,7 @@ func (j *job) reconcileGang(ctx context.Context, r *fleet.Reservation) (err erro
 	if r == nil || r.State == fleet.Waiting {
 		r, err = j.reserveGang(ctx, r, g)
 	}
+	j.waits = r == nil || r.State == fleet.Waiting
 	switch {
 	case r == nil:
 		return err
@@ -106,14 +116,17 @@ func (j *job) reconcileGang(ctx context.Context, r *fleet.Reservation) (err erro
 func (j *job) reserveGang(ctx context.Context, waiter *fleet.Reservation, g gangPods) (*fleet.Reservation, error) {
 	var w *fleet.Workload
 	if len(g.pending) > 0 {
-		j.live = nil // A pod that has come since may show its role's true shape.
-		if err := j.describe(ctx, g, ownerPeriod); err != nil {
-			j.refuse(g.pending, err.Error())
-		} else {
+		j.forgetIfGrown(g)
+		switch err := j.describe(ctx, g, ownerPeriod); {
+		case err == nil:
 			w = j.whatIsLeft(g)
+		case waiter != nil:
+			return waiter, nil // The API server may be away for a moment, which must not cost the gang its turn.
+		default:
+			j.refuse(g.pending, err.Error())
 		}
 	}
-	if waiter != nil && w != nil && slices.EqualFunc(waiter.Workload.Groups, w.Groups, asksTheSame) {
+	if waiter != nil && w != nil && waiter.TimeLimit == j.live.TimeLimit && asksTheSame(waiter.Workload, w) {
 		return waiter, nil
 	}
 	if waiter != nil {
@@ -132,8 +145,19 @@ func (j *job) reserveGang(ctx context.Context, waiter *fleet.Reservation, g gang
 	return j.join(ctx, ask, g.pending)
 }
 
-func asksTheSame(a, b fleet.Group) bool {
-	return a.Name == b.Name && a.Least() == b.Least() && a.Shape.Key == b.Shape.Key && a.NodeRules.Key() == b.NodeRules.Key()
+// forgetIfGrown has a gang described anew whose pods have changed in number. A new one may show its role's true shape.
+func (j *job) forgetIfGrown(g gangPods) {
+	if j.live != nil && (j.asked != nil || j.live.Missing > 0) && j.described != len(g.all())+len(g.gated) {
+		j.live = nil
+	}
+}
+
+// asksTheSame overlooks the labels, and sizes beyond the least, which change as pods come.
+func asksTheSame(a, b *fleet.Workload) bool {
+	return a.Priority == b.Priority && slices.Equal(a.Within, b.Within) && slices.EqualFunc(a.Groups, b.Groups, func(a, b fleet.Group) bool {
+		return a.Name == b.Name && a.Least() == b.Least() && a.Shape.Key == b.Shape.Key && a.NodeRules.Key() == b.NodeRules.Key() &&
+			a.Slices == b.Slices && slices.Equal(a.Within, b.Within)
+	})
 }
 
 // whatIsLeft returns the gang's workload less the pods that run or have run. It returns nil, and sees to the pods, where there is none.
@@ -141,7 +165,7 @@ func (j *job) whatIsLeft(g gangPods) *fleet.Workload {
 	switch {
 	case j.live.Missing > 0:
 		j.unsend(g.pending, fmt.Sprintf("its gang %s waits until all its %d pods exist", j.key.Name, j.live.Size))
-		j.wantedAgain = true
+		j.again(ownerPeriod)
 		return nil
 	case j.asked == nil:
 		j.steerAlone(g.pending)
@@ -186,7 +210,11 @@ func (j *job) describe(ctx context.Context, g gangPods, within time.Duration) (e
 	if err := j.readOwner(ctx, g, within); err != nil || j.live != nil {
 		return err
 	}
-	live, err := manifest.ReadLiveGang(j.membership, j.owner, g.all())
+	existing := g.all()
+	if j.membership.Owner.IsPlainJob() {
+		existing = append(existing, g.gated...)
+	}
+	live, err := manifest.ReadLiveGang(j.membership, j.owner, existing)
 	j.asked = nil
 	if err == nil && live.Workload != nil {
 		j.asked, err = convert.Workload(j.key.Namespace, live.Workload)
@@ -194,7 +222,7 @@ func (j *job) describe(ctx context.Context, g gangPods, within time.Duration) (e
 	if err != nil {
 		return fmt.Errorf("cannot read the gang %s: %w", j.key.Name, err)
 	}
-	j.live = live
+	j.live, j.described = live, len(g.all())+len(g.gated)
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -37,6 +38,8 @@ type job struct {
 	refusals, expiries wait.Backoff
 	// hold is the UID of the last hold that was seen, until that is confirmed or released.
 	hold string
+	// unbindable is set from a hold's expiry until the scheduler next asks. Nobody is evicted for such a job.
+	unbindable bool
 	gangState
 }
 
@@ -85,7 +88,7 @@ func (j *job) reconcile(ctx context.Context) error {
 	}
 	// The scheduler has not bound it for a reason of its own, such as a missing volume. Its room must not be kept for ever.
 	if r == nil && j.hold != "" {
-		j.retryAt = time.Now().Add(j.expiries.Step())
+		j.retryAt, j.unbindable = time.Now().Add(j.expiries.Step()), true
 	}
 	j.hold = ""
 	if j.isGang() {
@@ -125,6 +128,17 @@ func (j *job) release(ctx context.Context, r *fleet.Reservation) error {
 	return err
 }
 
+// giveUp releases a hold, unless the scheduler may be binding one of its pods this moment. That pod would land in room that another has got.
+func (j *job) giveUp(ctx context.Context, r *fleet.Reservation, pending []*corev1.Pod) error {
+	const bindingTime = 5 * time.Second
+	j.unsend(pending, "its place has been given up")
+	if slices.ContainsFunc(pending, func(pod *corev1.Pod) bool { return time.Since(j.stateOf(pod.UID).passedAt) < bindingTime }) {
+		j.again(bindingTime / 5)
+		return nil
+	}
+	return j.release(ctx, r)
+}
+
 // request returns what every Reserve of the job has in common.
 func (j *job) request(ctx context.Context, id string, w *fleet.Workload, timeLimit time.Duration) (ask scheduler.ReserveRequest, err error) {
 	ask = scheduler.ReserveRequest{
@@ -152,7 +166,7 @@ func (j *job) join(ctx context.Context, ask scheduler.ReserveRequest, pending []
 		j.unsend(pending, "")
 		return nil, nil
 	}
-	ask.Wait, ask.Preempt = true, !ask.Workload.NeverPreempts
+	ask.Wait, ask.Preempt = true, !ask.Workload.NeverPreempts && !j.unbindable
 	r, _, err := j.scheduler.Reserve(ctx, kubesync.Caller, ask)
 	if isRefusal(err) {
 		j.refuse(pending, refusalText(err))

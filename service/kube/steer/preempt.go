@@ -33,7 +33,7 @@ func (c *Controller) ApprovesPreemption(ctx context.Context, pod *corev1.Pod) (f
 	}
 	w, err := kubesync.Request(withClaimFor(pod, c.stateOf(pod.UID).served))
 	allowed, r := err == nil && c.jobOf(pod) == kubesync.KeyOf(pod), pods.ReservationOf(snapshot, kubesync.KeyOf(pod))
-	steered := allowed && c.needsPlace(w, 0)
+	steered := allowed && (c.needsPlace(w, 0) || r != nil && r.Steered != nil)
 	if steered {
 		allowed = r != nil && r.State == fleet.Waiting && leavesItToTheScheduler(c.scheduler.Line().StandingOf(r))
 	}
@@ -56,7 +56,10 @@ func (c *Controller) ApprovesPreemption(ctx context.Context, pod *corev1.Pod) (f
 				after = fit.Remove(after, m)
 			}
 		}
-		return !steered || place.Eligible(&w.Groups[0].NodeRules, n.Node) && fits(after, w.Groups[0].Shape)
+		if !steered {
+			return fit.RoomByTotals(c.bindingFor(snapshot, w).Shown(after), w.Groups[0].Shape) > 0
+		}
+		return place.Eligible(&w.Groups[0].NodeRules, n.Node) && fits(after, w.Groups[0].Shape)
 	}, nil
 }
 

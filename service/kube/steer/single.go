@@ -23,12 +23,15 @@ func (j *job) reconcilePod(ctx context.Context, r *fleet.Reservation) error {
 	own := r != nil && pod != nil && pods.UIDOf(r) == string(pod.UID)
 	switch {
 	case r != nil && r.State == fleet.Active && r.Steered != nil && r.Eviction != nil && own:
-		return j.evict(ctx, r, []*corev1.Pod{pod})
+		_, err := j.evict(ctx, r, []*corev1.Pod{pod})
+		return err
 	case own && pod.Spec.NodeName != "":
 		return nil // The syncer is about to confirm it.
-	case r != nil && r.State != fleet.Active && (!own || !isSchedulable(pod) || r.Eviction != nil):
+	case r != nil && r.State != fleet.Active && (!own || !isSchedulable(pod)):
 		return j.release(ctx, r)
-	case pod == nil || !isSchedulable(pod) || !j.isOurs(pod) || j.jobOf(pod) != j.key:
+	case r != nil && r.State != fleet.Active && r.Eviction != nil:
+		return j.giveUp(ctx, r, []*corev1.Pod{pod})
+	case pod == nil || !isSchedulable(pod) || !j.IsOurs(pod) || j.jobOf(pod) != j.key:
 		return nil
 	}
 	pending := []*corev1.Pod{pod}

@@ -11,8 +11,10 @@ package steer
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"math"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -95,6 +97,8 @@ type podState struct {
 	// sent is the member that the pod may be bound to, or nil.
 	sent   *fleet.Member
 	sentAt time.Time
+	// passedAt is when the scheduler was last allowed to bind it.
+	passedAt time.Time
 	// nominated is the node that the scheduler was last told, and renominate the time before which it is not told again.
 	nominated  string
 	renominate time.Time
@@ -172,7 +176,7 @@ func (c *Controller) startWorkers(
 	for range count {
 		group.Start(func() {
 			for key, shutDown := queue.Get(); !shutDown && ctx.Err() == nil; key, shutDown = queue.Get() {
-				if err := work(ctx, key); err == nil {
+				if err := recovering(ctx, key, work); err == nil {
 					backoff.Forget(key)
 				} else if ctx.Err() == nil {
 					c.options.Logger.Warn("cannot steer a pod or a gang yet", "name", key.String(), "error", err)
@@ -182,6 +186,16 @@ func (c *Controller) startWorkers(
 			}
 		})
 	}
+}
+
+// recovering turns a panic into an error. The pod that caused it would crash the server at every start.
+func recovering(ctx context.Context, key fleet.Key, work func(context.Context, fleet.Key) error) (err error) {
+	defer func() {
+		if fault := recover(); fault != nil {
+			err = fmt.Errorf("panic: %v\n%s", fault, debug.Stack())
+		}
+	}()
+	return work(ctx, key)
 }
 
 // followLedger looks at each job whose reservation changes: it may have been granted, have expired or been asked to leave.
@@ -230,7 +244,7 @@ func (c *Controller) queuePending() {
 		return cmp.Or(cmp.Compare(priorityOf(b), priorityOf(a)), a.CreationTimestamp.Compare(b.CreationTimestamp.Time))
 	})
 	for _, pod := range pending {
-		if c.isOurs(pod) {
+		if c.IsOurs(pod) {
 			c.jobQueue.Add(c.jobOf(pod))
 		}
 	}
@@ -241,11 +255,11 @@ func priorityOf(pod *corev1.Pod) int32 { return *cmp.Or(pod.Spec.Priority, new(i
 // PodChanged is part of sync.Steering. What happens to a bound pod is heard of through the ledger.
 func (c *Controller) PodChanged(before, after *corev1.Pod) {
 	for _, pod := range []*corev1.Pod{before, after} {
-		if pod != nil && kubesync.IsPending(pod) && c.isOurs(pod) {
+		if pod != nil && kubesync.IsPending(pod) && c.IsOurs(pod) {
 			c.jobQueue.Add(c.jobOf(pod))
 		}
 	}
-	if before == nil && kubesync.IsPending(after) && c.isOurs(after) {
+	if before == nil && kubesync.IsPending(after) && c.IsOurs(after) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.lastArrival = time.Now()
@@ -259,23 +273,15 @@ func (c *Controller) LastArrival() time.Time {
 	return c.lastArrival
 }
 
-func (c *Controller) isOurs(pod *corev1.Pod) bool {
+// IsOurs is part of sync.Steering.
+func (c *Controller) IsOurs(pod *corev1.Pod) bool {
 	_, ours := c.schedulers.Load(pod.Spec.SchedulerName)
 	return ours && !c.options.Shadow
 }
 
-// MayEvict is part of sync.Steering.
-func (c *Controller) MayEvict(pod *corev1.Pod) bool { return c.isOurs(pod) && !belongsToItsNode(pod) }
-
-// belongsToItsNode reports whether a pod is static or a DaemonSet's.
-func belongsToItsNode(pod *corev1.Pod) bool {
-	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
-	return mirror || len(pod.OwnerReferences) > 0 && pod.OwnerReferences[0].Kind == "DaemonSet"
-}
-
 // Places is part of sync.Steering. Every nomination of ours comes with the annotation.
 func (c *Controller) Places(pod *corev1.Pod) bool {
-	if !c.isOurs(pod) {
+	if !c.IsOurs(pod) {
 		return false
 	}
 	w, err := kubesync.Request(pod)

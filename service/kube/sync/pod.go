@@ -30,6 +30,13 @@ func IsPending(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" && !Finish
 // IsBare reports whether a pod has no controller, so that nothing would make it again.
 func IsBare(pod *corev1.Pod) bool { return metav1.GetControllerOfNoCopy(pod) == nil }
 
+// BelongsToItsNode reports whether a pod is static or a DaemonSet's.
+func BelongsToItsNode(pod *corev1.Pod) bool {
+	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	controller := metav1.GetControllerOfNoCopy(pod)
+	return mirror || controller != nil && controller.Kind == "DaemonSet"
+}
+
 // IsClaim reports whether a volume may have to be provisioned before its pod is bound.
 func IsClaim(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil }
 

@@ -79,8 +79,8 @@ func podItem(pod *corev1.Pod) item {
 type Steering interface {
 	// PodChanged is given nil for the side on which the pod does not exist.
 	PodChanged(before, after *corev1.Pod)
-	// MayEvict reports whether a pod is our own scheduler's, and may be asked to leave.
-	MayEvict(*corev1.Pod) bool
+	// IsOurs reports whether a pod is our own scheduler's.
+	IsOurs(*corev1.Pod) bool
 	// Places reports whether a pending pod gets its room from the line, so that its nomination adds nothing.
 	Places(*corev1.Pod) bool
 }
@@ -328,7 +328,8 @@ func (s *Syncer) podState(changed item) pods.Pod {
 	case IsPending(pod):
 		state.Pending, state.Node = true, pod.Status.NominatedNodeName
 	}
-	state.Steered = s.steering.MayEvict(pod)
+	state.Exempt = BelongsToItsNode(pod)
+	state.Steered = s.steering.IsOurs(pod) && !state.Exempt
 	return state
 }
 
