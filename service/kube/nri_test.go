@@ -165,6 +165,8 @@ func TestNRIPinsSteeredPodsAndMovesOthersAside(t *testing.T) {
 	n.Run("uid-b", "c0")
 	n.runs("uid-a/c0 8-15 on 1, uid-b/c0 1-5 on 0, uid-other/c0 0,6-7")
 	n.refuses(pod("c", "1"), "CPU", "n")
+	n.remove("pods", pod("c", "1"))
+	n.await("the line", func() string { return fmt.Sprint(n.snapshot().WaiterCount()) }, "0")
 
 	n.Exit("uid-a", "c0")
 	n.remove("pods", a)
