@@ -27,6 +27,7 @@ import (
 func (s *site) testBehaviour(t *testing.T) {
 	t.Run("a refusal is explained, and room wakes the pod", s.testWaking)
 	t.Run("useless evictions are vetoed", s.testPreemption)
+	t.Run("a reclaimable pod borrows, and is evicted under pressure", s.testReclaimable)
 	t.Run("static pods and init containers count", s.testStaticPod)
 	t.Run("an unhealthy device is not handed out", s.testUnhealthyDevice)
 	t.Run("unhealthy devices count toward the preferred width", s.testUnhealthyWidth)

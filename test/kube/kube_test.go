@@ -76,6 +76,9 @@ func (s *site) testWithoutSteering(t *testing.T) {
 	if outcomes["rejected_as_predicted"] == 0 || outcomes["exact"] == 0 {
 		t.Error("shadow mode foresaw no rejection, or no placement")
 	}
+	if s.lendableCPUs(t) != -1 {
+		t.Error("shadow mode wrote to a Node")
+	}
 	s.clear(t)
 }
 
