@@ -63,8 +63,8 @@ func degradedAlert(r *fleet.Reservation) alert {
 }
 
 func evictionAlert(r *fleet.Reservation) alert {
-	kind := alertKind{"warn", capitalized(string(r.Eviction.Reason)), lineSection.path}
-	return alert{kind, shortKey(r.Key), reservationURL(r.Key, r.CreateRevision), "is asked to leave: " + evictionWords(r.Eviction), r.Eviction.Since}
+	kind := alertKind{"warn", "Eviction", lineSection.path}
+	return alert{kind, shortKey(r.Key), reservationURL(r.Key, r.CreateRevision), "is " + demandWords(r) + ": " + evictionWords(r.Eviction), r.Eviction.Since}
 }
 
 func refusalAlert(r scheduler.Refusal) alert {

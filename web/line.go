@@ -168,6 +168,14 @@ func evictionWords(e *fleet.Eviction) string {
 	return cmp.Or(evictionTexts[e.Reason], string(e.Reason))
 }
 
+// demandWords does not say "moved" or "drained" of work that is still there.
+func demandWords(r *fleet.Reservation) string {
+	if r.MustLeave() {
+		return "asked to leave"
+	}
+	return "asked to move"
+}
+
 // evictedWords names the members that are asked to move. It is empty where all must leave, or there is only one.
 func evictedWords(r *fleet.Reservation) string {
 	const shown = 8

@@ -969,7 +969,7 @@ func occupantsView(w waiter, occupants []occupant, p pager) templ.Component {
 					return templ_7745c5c3_Err
 				}
 				if o.Eviction != nil {
-					templ_7745c5c3_Err = badge("warn", capitalized(string(o.Eviction.Reason))).Render(ctx, templ_7745c5c3_Buffer)
+					templ_7745c5c3_Err = badge("warn", capitalized(demandWords(o.Reservation))).Render(ctx, templ_7745c5c3_Buffer)
 					if templ_7745c5c3_Err != nil {
 						return templ_7745c5c3_Err
 					}

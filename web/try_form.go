@@ -265,7 +265,8 @@ func (v *trial) readManifest(r *http.Request) error {
 		return err
 	}
 	v.name, v.manifestWarnings = parsed.Name, strings.Join(parsed.Warnings, "\n")
-	v.form = formLike(v.workload)
+	v.form, v.timeLimit = formLike(v.workload), parsed.TimeLimit
+	v.form.limit = limitText(v.timeLimit)
 	v.form.manifest = r.PostForm.Get("manifest")
 	return nil
 }

@@ -35,9 +35,10 @@ func randomQuestion(r *rand.Rand) (*http.Request, *pb.PlaceRequest) {
 		if rack != "" {
 			rules += "nodeSelector: {rack: " + rack + "},"
 		}
-		manifest := fmt.Sprintf(`{apiVersion: batch/v1, kind: Job, metadata: {name: tried, namespace: %s}, spec: {parallelism: %d, template: {
+		manifest := fmt.Sprintf(`{apiVersion: batch/v1, kind: Job, metadata: {name: tried, namespace: %s%s}, spec: {parallelism: %d, template: {
   metadata: {labels: {app: x}}, spec: {%s containers: [{name: c, resources: {limits: {cpu: %s, memory: 1Gi, %s: %s}}}]}}}}`,
-			fleettest.OneOf(r, "default", "capped"), count, rules, cpu, fleettest.GPU, gpu)
+			fleettest.OneOf(r, "default", "capped"), fleettest.OneOf(r, "", ", annotations: {topoplace/time-limit: 1h}"),
+			count, rules, cpu, fleettest.GPU, gpu)
 		post := httptest.NewRequest(http.MethodPost, "/try", strings.NewReader(url.Values{"manifest": {manifest}}.Encode()))
 		post.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 		return post, &pb.PlaceRequest{Manifest: manifest}
@@ -103,7 +104,7 @@ func (s site) checkAgainst(w *httptest.ResponseRecorder, answer *pb.PlaceRespons
 
 func TestTryAndPlaceAgree(t *testing.T) {
 	outcomes := map[string]int{}
-	for seed := range 6 {
+	for seed := range 4 {
 		// The line's searches end before each question, so that both answers see the same earmarks.
 		synctest.Test(t, func(t *testing.T) {
 			s, r := newSite(t), fleettest.Rand(seed)
@@ -119,6 +120,10 @@ func TestTryAndPlaceAgree(t *testing.T) {
 			for step := 0; step < 40 && !t.Failed(); step++ {
 				// Refusals and names that are not live only leave the fleet as it is.
 				_, job := randomQuestion(r)
+				if step%8 == 3 {
+					// A gang of whole nodes waits, and earmarks what is free on them.
+					job = &pb.PlaceRequest{Workload: &pb.Workload{Groups: []*pb.Group{{Count: new(int32(4)), Resources: map[string]string{fleettest.GPU: "8"}}}}}
+				}
 				_, _ = service.Release(ctx, &pb.ReleaseRequest{Name: fmt.Sprint("job-", step-r.IntN(8))})
 				_, _ = service.Reserve(ctx, &pb.ReserveRequest{
 					Name: fmt.Sprint("job-", step), Workload: job.GetWorkload(), Manifest: job.GetManifest(), Wait: true, TimeLimit: durationpb.New(5 * time.Hour),

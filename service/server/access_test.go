@@ -75,7 +75,7 @@ var admitted = map[string]string{
 	"UpdateNode DeleteNode Import SetQuota DeleteQuota Backup Resume GET_/debug/pprof/": "",
 	"DrainNode ApplyRepack CancelRepack":                                                "",
 	"PlanDrain ListRepacks":                                                             "viewer batch alice bob",
-	"GetNode GetReservation ListReservations Watch GetStatus":                           "viewer batch ci carol alice bob n1",
+	"GetNode GetReservation ListReservations Watch WatchNode GetStatus":                 "viewer batch ci carol alice bob n1",
 	"ListNodes ListNodeVersions CompareNodeVersions GetReservationHistory":              "viewer batch ci carol alice bob",
 	"Place GetCapacity GetFragmentation ListQuotas GetUsage":                            "viewer batch ci carol alice bob",
 	"GET_/ GET_/line GET_/teams GET_/teams/usage.csv GET_/reservations":                 "viewer batch ci carol alice bob",

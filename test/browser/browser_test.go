@@ -95,8 +95,11 @@ func newTab(t *testing.T, adjust ...func(*server.Config)) *tab {
 // newDemoTab is on a demo that stands still.
 func newDemoTab(t *testing.T) *tab {
 	b := newTab(t)
-	_, err := demo.Start(t.Context(), b.server.Backend(), 1)
+	d, err := demo.Start(t.Context(), b.server.Backend(), 1)
 	b.must(err)
+	ended := make(chan error, 1)
+	go func() { ended <- d.Run(t.Context(), 0) }()
+	t.Cleanup(func() { b.must(<-ended) })
 	return b
 }
 
