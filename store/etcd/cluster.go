@@ -67,6 +67,7 @@ func Connect(config Config) (*Cluster, error) {
 		DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: 3 * time.Second,
 		DialOptions: []grpc.DialOption{
 			grpc.WithChainUnaryInterceptor(noteFailure),
+			grpc.WithDisableServiceConfig(), grpc.WithDefaultServiceConfig(`{"loadBalancingConfig": [{"` + balancerName + `": {}}]}`),
 			// gRPC's own back-off reaches two minutes, which would outlast the outage.
 			grpc.WithConnectParams(grpc.ConnectParams{
 				Backoff: backoff.Config{BaseDelay: retryPause, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second}, MinConnectTimeout: connectTimeout,
@@ -109,7 +110,8 @@ func noteFailure(ctx context.Context, method string, request, reply any, conn *g
 // retry repeats a request, which must be safe to repeat, until etcd answers it or ctx ends.
 func retry[T any](ctx context.Context, request func(context.Context) (T, error)) (reply T, err error) {
 	var last atomic.Pointer[error]
-	ctx = context.WithValue(ctx, failureKey{}, &last)
+	// A member that has no leader then refuses at once, so the time-outs do not grow while etcd lacks its quorum.
+	ctx = clientv3.WithRequireLeader(context.WithValue(ctx, failureKey{}, &last))
 	timeouts := attemptTimeouts
 	timeout := timeouts.Step()
 	for ctx.Err() == nil {
