@@ -77,6 +77,10 @@ func Open(dir string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+	// A process that was killed in its last sync leaves a commit that can be read, and that a power cut would still take.
+	if err := db.Sync(); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), db.Close())
+	}
 	// With a large map, bbolt grows the file by this much at a time.
 	db.AllocSize = 1 << 20
 	return &Store{db: db}, nil
@@ -120,7 +124,7 @@ func openFile(path string, options bbolt.Options) (*bbolt.DB, error) {
 // headless file is always damage and never a fresh start.
 func create(path string) error {
 	dir := filepath.Dir(path)
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := makeFolder(dir); err != nil {
 		return err
 	}
 	draft, err := os.CreateTemp(dir, FileName+".new*")
@@ -134,6 +138,25 @@ func create(path string) error {
 	if err := publish(draft.Name(), path); err != nil {
 		return err
 	}
+	return syncFolder(dir)
+}
+
+// makeFolder is os.MkdirAll, but the folders that it makes outlast a power cut.
+func makeFolder(dir string) error {
+	parent := filepath.Dir(dir)
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) || parent == dir {
+		return err
+	}
+	if err := makeFolder(parent); err != nil {
+		return err
+	}
+	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return syncFolder(parent)
+}
+
+func syncFolder(dir string) error {
 	folder, err := os.Open(dir)
 	if err != nil {
 		return err
