@@ -171,8 +171,9 @@ func (s *Server) listen() (err error) {
 		s.httpListener = tls.NewListener(s.httpListener, config)
 	}
 	s.http = &http.Server{
-		Handler: http.HandlerFunc(s.serveHTTP), ConnContext: middleware.ConnContext, MaxHeaderBytes: middleware.MaxHeaderBytes,
-		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, WriteTimeout: 5 * time.Minute, IdleTimeout: 5 * time.Minute,
+		Handler: http.HandlerFunc(s.serveHTTP), ConnContext: s.gate.ConnContext, MaxHeaderBytes: middleware.MaxHeaderBytes,
+		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, WriteTimeout: 5 * time.Minute,
+		IdleTimeout: cmp.Or(s.config.Limits.IdleTime, middleware.DefaultIdleTime),
 		// These are failed handshakes and the like, which anyone can cause at will.
 		ErrorLog: slog.NewLogLogger(s.config.Logger.Handler(), slog.LevelDebug),
 	}

@@ -186,8 +186,10 @@ func limitFlags(_ *cli.App, cmd *cobra.Command, config *server.Config) func() er
 	flags.IntVar(&l.InFlight, "max-in-flight", middleware.DefaultInFlight, "the most ordinary `calls` in progress; agents' calls have as many again")
 	flags.IntVar(&l.Bulk, "max-bulk-in-flight", middleware.DefaultBulk, "the most `calls` in progress that go through the whole fleet")
 	flags.IntVar(&l.Watchers, "max-watchers", middleware.DefaultWatchers, "the most open `watches`")
+	flags.IntVar(&l.IdleConnections, "max-idle-connections", middleware.DefaultIdleConnections, "the most `connections` to each port that have no call in progress")
 	return func() error {
-		return cmp.Or(positive("--max-in-flight", l.InFlight), positive("--max-bulk-in-flight", l.Bulk), positive("--max-watchers", l.Watchers))
+		return cmp.Or(positive("--max-in-flight", l.InFlight), positive("--max-bulk-in-flight", l.Bulk), positive("--max-watchers", l.Watchers),
+			positive("--max-idle-connections", l.IdleConnections))
 	}
 }
 

@@ -2,12 +2,9 @@ package middleware
 
 import (
 	"context"
-	"crypto/tls"
-	"net"
 
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/auth"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
@@ -55,16 +52,19 @@ func Forwarded(ctx context.Context) bool { return credentialsOf(ctx).ForwardedId
 
 func credentialsOf(ctx context.Context) access.Credentials {
 	if x := exchangeOf(ctx); x != nil {
-		connection, _ := ctx.Value(connectionKey{}).(*access.Connection)
-		return access.Credentials{
+		c := access.Credentials{
 			Authorization: x.request.Header.Get("Authorization"), ForwardedIdentity: x.request.Header.Get(access.ForwardedIdentityHeader),
-			TLS: x.request.TLS, Connection: connection,
+			TLS: x.request.TLS,
 		}
+		if from := connectionOf(ctx); from != nil {
+			c.Connection = from.Connection
+		}
+		return c
 	}
 	var c access.Credentials
 	if from, ok := peer.FromContext(ctx); ok {
 		if info, ok := from.AuthInfo.(*connectionInfo); ok {
-			c = info.credentials
+			c.Connection, c.TLS = info.connection.Connection, info.tls
 		}
 	}
 	c.Authorization, c.ForwardedIdentity = firstHeader(ctx, "authorization"), firstHeader(ctx, access.ForwardedIdentityHeader)
@@ -76,36 +76,4 @@ func firstHeader(ctx context.Context, name string) string {
 		return values[0]
 	}
 	return ""
-}
-
-type connectionKey struct{}
-
-// ConnContext must be the ConnContext of the http.Server, so that a request's caller can be known by its connection.
-func ConnContext(ctx context.Context, conn net.Conn) context.Context {
-	if secure, ok := conn.(*tls.Conn); ok {
-		conn = secure.NetConn()
-	}
-	return context.WithValue(ctx, connectionKey{}, access.NewConnection(conn))
-}
-
-// connectionCredentials do the same for gRPC, around its own credentials with or without TLS.
-type connectionCredentials struct {
-	credentials.TransportCredentials
-}
-
-type connectionInfo struct {
-	credentials.AuthInfo
-	credentials access.Credentials
-}
-
-func (c connectionCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	conn, inner, err := c.TransportCredentials.ServerHandshake(raw)
-	if err != nil {
-		return nil, nil, err
-	}
-	info := &connectionInfo{inner, access.Credentials{Connection: access.NewConnection(raw)}}
-	if secure, ok := inner.(credentials.TLSInfo); ok {
-		info.credentials.TLS = &secure.State
-	}
-	return conn, info, nil
 }

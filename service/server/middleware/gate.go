@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"runtime/debug"
 	"slices"
+	"time"
 
 	grpcmiddleware "github.com/grpc-ecosystem/go-grpc-middleware/v2"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/auth"
@@ -48,6 +49,9 @@ type Gate struct {
 	calls        [loadKinds]budget
 	requestBytes budget
 
+	grpcPort, httpPort port
+	idleTime           time.Duration
+
 	draining context.Context
 	drain    context.CancelFunc
 }
@@ -77,6 +81,7 @@ func (g *Gate) chain(m *Method, handler grpc.StreamHandler) grpc.StreamHandler {
 		{g.refuseWhileDraining, true},
 		{g.endOnDrain, m.Streams},
 		{g.limitCalls(m), true},
+		{keepConnection, !m.public},
 		{g.checkRequest(m), true},
 	}
 	info := &grpc.StreamServerInfo{FullMethod: m.FullName, IsServerStream: m.Streams}

@@ -94,7 +94,7 @@ func start(t *testing.T, limits middleware.Limits) rig {
 	routes, err := gate.REST()
 	must(t, err)
 	web := httptest.NewUnstartedServer(routes)
-	web.Config.ConnContext = middleware.ConnContext
+	web.Config.ConnContext = gate.ConnContext
 	web.Start()
 	t.Cleanup(web.Close)
 	c, err := client.Dial(client.Options{Server: listener.Addr().String()})

@@ -27,7 +27,7 @@ func (g *Gate) GRPC(health grpc_health_v1.HealthServer) *grpc.Server {
 		security = credentials.NewTLS(config)
 	}
 	options := []grpc.ServerOption{
-		grpc.Creds(connectionCredentials{security}),
+		grpc.Creds(connectionCredentials{security, &g.grpcPort}),
 		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(protocodec.Name)}),
 		grpc.MaxRecvMsgSize(MaxImportBytes),
 		grpc.MaxHeaderListSize(MaxHeaderBytes),
@@ -36,7 +36,7 @@ func (g *Gate) GRPC(health grpc_health_v1.HealthServer) *grpc.Server {
 		grpc.NumStreamWorkers(uint32(64 * runtime.GOMAXPROCS(0))),
 		// Fixed windows spare each call the ping that estimates the bandwidth.
 		grpc.StaticStreamWindowSize(256 << 10), grpc.StaticConnWindowSize(4 << 20),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: 20 * time.Second}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: 20 * time.Second, MaxConnectionIdle: g.idleTime}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.StreamInterceptor(g.guardIntrospection),
 		grpc.UnknownServiceHandler(unknownMethod),

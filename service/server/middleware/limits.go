@@ -3,6 +3,7 @@ package middleware
 import (
 	"cmp"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc"
 
@@ -19,6 +20,10 @@ type Limits struct {
 	Watchers int
 	// RequestBytes bounds the sum of the sizes of the large requests in progress.
 	RequestBytes int64
+	// IdleConnections bounds each port's connections that have no call in progress. Past it the least used are closed.
+	IdleConnections int
+	// IdleTime is how long a connection is kept without a call.
+	IdleTime time.Duration
 }
 
 // The default Limits.
@@ -27,6 +32,9 @@ const (
 	DefaultBulk         = 64
 	DefaultWatchers     = 10000
 	DefaultRequestBytes = 128 << 20
+	// DefaultIdleConnections has room for the agents of the largest fleets.
+	DefaultIdleConnections = 1 << 16
+	DefaultIdleTime        = 5 * time.Minute
 )
 
 // loadKind is a kind of call with its own limit, so that a flood of one kind does not shed another.
@@ -54,6 +62,9 @@ func (g *Gate) setLimits(l Limits) {
 		g.calls[kind] = budget{what: kind.String() + " calls", limit: int64(limits[kind])}
 	}
 	g.requestBytes = budget{what: "bytes of requests", limit: cmp.Or(l.RequestBytes, DefaultRequestBytes)}
+	// Half of the file descriptors stay for the store and for calls in progress.
+	idle := min(cmp.Or(l.IdleConnections, DefaultIdleConnections), maxOpenFiles()/4)
+	g.grpcPort.limit, g.httpPort.limit, g.idleTime = idle, idle, cmp.Or(l.IdleTime, DefaultIdleTime)
 }
 
 func (g *Gate) limitCalls(m *Method) grpc.StreamServerInterceptor {

@@ -31,6 +31,10 @@ func (g *Gate) registerMetrics(registry prometheus.Registerer) {
 	g.metrics.failures = factory.NewCounterVec(prometheus.CounterOpts{
 		Name: "topoplace_request_errors_total", Help: "Calls that ended in an error, by its reason.",
 	}, []string{"method", "reason"})
+	closed := factory.NewCounterVec(prometheus.CounterOpts{
+		Name: "topoplace_idle_connections_closed_total", Help: "Idle connections that were closed to make room for new ones.",
+	}, []string{"port"})
+	g.grpcPort.closed, g.httpPort.closed = closed.WithLabelValues("grpc"), closed.WithLabelValues("http")
 	for kind := range loadKinds {
 		factory.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "topoplace_requests_in_flight", Help: "Calls in progress, by the limit that they count toward.",
