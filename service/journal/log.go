@@ -43,7 +43,7 @@ func reservationSubject(key fleet.Key) subject {
 // updated would dirty a page for each; a segment is written once, whole.
 type segment struct {
 	first, last int64
-	// opened and closed are the times of the first and last change.
+	// opened and closed are the time of the first change, and the latest time of any.
 	opened, closed time.Time
 	bytes          int64
 	// entries each have a subject and a revision less first. They are sorted, except in a log's tail.
@@ -54,7 +54,11 @@ func (s *segment) add(e Entry) {
 	if s.first == 0 {
 		s.first, s.opened = e.Revision, e.Time()
 	}
-	s.last, s.closed = e.Revision, e.Time()
+	s.last = e.Revision
+	// A change that was made while the clock was set back must not age the ones before it.
+	if made := e.Time(); made.After(s.closed) {
+		s.closed = made
+	}
 	s.bytes += e.size
 	index := func(about subject) { s.entries = append(s.entries, uint64(about)|uint64(e.Revision-s.first)) }
 	if e.IsReservation() {

@@ -2,7 +2,6 @@ package journal
 
 import (
 	"context"
-	"time"
 
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/journal/internal/stored"
@@ -39,16 +38,18 @@ func (j *Journal) Request(ctx context.Context, revision int64) (*Request, error)
 	return &Request{digestFrom(in.GetId()), digestFrom(in.GetContent()), digestFrom(in.GetOptions()), in.GetUid()}, nil
 }
 
-// RequestIDs returns the oldest remembered ids, each with the revision that it
-// made, for as long as wanted holds. That is given a request's time and how many came before it.
-func (j *Journal) RequestIDs(ctx context.Context, wanted func(made time.Time, count int) bool) (map[fleet.Digest]int64, error) {
+// RequestIDs returns at most limit of the oldest remembered ids up to a revision, each with the revision that it made.
+func (j *Journal) RequestIDs(ctx context.Context, upTo int64, limit int) (map[fleet.Digest]int64, error) {
 	ids := map[fleet.Digest]int64{}
-	return ids, j.store.Scan(ctx, store.Range{Table: tableRequests}, func(r store.Record) error {
+	if upTo == 0 {
+		return ids, nil
+	}
+	return ids, j.store.Scan(ctx, revisions(tableRequests, 0, upTo), func(r store.Record) error {
 		var in stored.Request
 		if err := unmarshal(r.Value, &in); err != nil {
 			return err
 		}
-		if !wanted(timeFrom(in.GetTime()), len(ids)) {
+		if len(ids) == limit {
 			return store.ErrStop
 		}
 		ids[digestFrom(in.GetId())] = keyRevision(r.Key)

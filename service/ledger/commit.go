@@ -78,7 +78,7 @@ func (l *Ledger) runCommits() {
 		if err != nil {
 			maintenanceFailed = true
 			l.options.Logger.Warn("store maintenance failed", "error", err)
-		} else if requestsDue || l.Journal().MaintenanceDue(time.Now()) {
+		} else if requestsDue || l.Journal().MaintenanceDue(l.retentionTime()) {
 			signal(l.commitDue)
 		}
 	}
@@ -139,7 +139,7 @@ func (l *Ledger) reload() {
 // maintain takes one step of the journal's maintenance and, if asked, of
 // forgetting old request ids. It reports whether more of those are due.
 func (l *Ledger) maintain(requestsDue bool) (moreRequests bool, err error) {
-	now := time.Now()
+	now := l.retentionTime()
 	if !requestsDue && !l.Journal().MaintenanceDue(now) {
 		return false, nil
 	}
@@ -148,5 +148,5 @@ func (l *Ledger) maintain(requestsDue bool) (moreRequests bool, err error) {
 	if err := l.Journal().Maintain(ctx, now); err != nil || !requestsDue {
 		return false, err
 	}
-	return l.forgetRequests(ctx, now)
+	return l.forgetRequests(ctx)
 }

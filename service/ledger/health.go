@@ -171,6 +171,6 @@ func (t *Txn) toleratedUntil(m *fleet.Member, taint fleet.Taint) time.Duration {
 		return never
 	}
 	r := t.Reservation(m.Owner)
-	since := max(t.nodeTimers[m.Node].taintedAt[taint], cmp.Or(r.Started, r.Created).Sub(t.start))
+	since := max(t.nodeTimers[m.Node].taintedAt[taint], t.clockOf(cmp.Or(r.Started, r.Created)))
 	return since + min(*tolerations[at].For, never-max(0, since))
 }

@@ -52,6 +52,10 @@ type Ledger struct {
 
 	journal atomic.Pointer[journal.Journal]
 	feed    feed
+	// steady is the state's, for use off the lock.
+	steady atomic.Pointer[steadyClock]
+	// revisionTimes are oldest first, and belong to runCommits.
+	revisionTimes []revisionTime
 
 	// commitDue wakes runCommits, and timersMoved wakes runTimers.
 	commitDue, timersMoved chan struct{}

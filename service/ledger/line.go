@@ -1,6 +1,8 @@
 package ledger
 
 import (
+	"time"
+
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/journal"
 )
@@ -29,14 +31,16 @@ func (t *Txn) Enqueue(r *fleet.Reservation, request *journal.Request) error {
 }
 
 // timeLimit starts or stops the timer that marks a reservation as overdue. Unlike a ttl, a limit runs on while the server is down.
-func (t *Txn) timeLimit(r *fleet.Reservation) {
+func (t *Txn) timeLimit(r *fleet.Reservation) { t.timeLimitAt(r, t.Now) }
+
+func (t *Txn) timeLimitAt(r *fleet.Reservation, now time.Time) {
 	key, running := r.Key, t.limitTimers[r.Key]
 	switch limited := r.State == fleet.Active && r.TimeLimit > 0 && !r.Overdue(); {
 	case limited && running == nil:
 		t.limitTimers[key] = &timer{fire: func(t *Txn) {
 			t.Evict(t.Reservation(key), &fleet.Eviction{Reason: fleet.EvictionOverdue, Since: t.Now})
 		}}
-		t.timers.set(t.limitTimers[key], t.clock()+r.Started.Add(r.TimeLimit).Sub(t.Now))
+		t.timers.set(t.limitTimers[key], t.clock()+min(r.TimeLimit, r.Started.Add(r.TimeLimit).Sub(now)))
 	case !limited && running != nil:
 		t.timers.set(running, never)
 		delete(t.limitTimers, key)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -25,7 +26,7 @@ func (l *Ledger) load(ctx context.Context, records *journal.State) error {
 		return err
 	}
 	s.restoreUsage(records, j.LastChanged(records))
-	s.requests, err = j.RequestIDs(ctx, func(time.Time, int) bool { return true })
+	s.requests, err = j.RequestIDs(ctx, j.Revision(), math.MaxInt)
 	if err := cmp.Or(err, s.readEnded(ctx, j)); err != nil {
 		return err
 	}
@@ -40,6 +41,7 @@ func (l *Ledger) load(ctx context.Context, records *journal.State) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.journal.Store(j)
+	l.steady.Store(s.steady)
 	l.feed.reset(s.revision, s.epoch.ID)
 	l.state, l.newest, l.reloading = s, nil, false
 	signal(l.timersMoved)
@@ -120,7 +122,7 @@ func (s *State) startTimers() {
 		if mustBeRenewed(r) {
 			t.extendHold(r)
 		}
-		t.timeLimit(r)
+		t.timeLimitAt(r, s.steady.at(t.Now))
 	}
 	for n := range ascend(s.nodes) {
 		t.timeTaints(n.Node)

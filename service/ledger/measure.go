@@ -56,7 +56,7 @@ func (t *Txn) measurementOf(n *fleet.NodeState, use MeasuredUse) (*fleet.Measure
 	covered := slices.DeleteFunc(slices.Clone(n.Members), func(member *fleet.Member) bool {
 		r := t.Reservation(member.Owner)
 		started := cmp.Or(t.nodeTimers[n.Name].startedAt[idOf(member)], r.Started, r.Created)
-		return member.Held || member.Nominated() || t.Now.Sub(started) < use.Window
+		return member.Held || member.Nominated() || t.clock()-t.clockOf(started) < use.Window
 	})
 	return m.Cover(n.Node, covered, +1), nil
 }

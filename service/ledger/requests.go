@@ -71,12 +71,34 @@ func (l *Ledger) AnswerAgain(ctx context.Context, by Caller, key fleet.Key, repe
 	return answer, nil
 }
 
+// revisionTime says that a revision had been made by a time on the monotonic clock.
+type revisionTime struct {
+	revision int64
+	by       time.Time
+}
+
+// forgettable returns the newest revision that has been known for as long as request ids are remembered. Their stored
+// times are not used, since a wall clock that jumped ahead would then let a retry allocate twice.
+func (l *Ledger) forgettable() int64 {
+	const timesPerMemory = 1024
+	now, memory, times := time.Now(), l.options.RequestMemory, l.revisionTimes
+	if len(times) == 0 || now.Sub(times[len(times)-1].by) >= memory/timesPerMemory {
+		times = append(times, revisionTime{l.Journal().Revision(), now})
+	}
+	for len(times) > 1 && now.Sub(times[1].by) >= memory {
+		times = times[1:]
+	}
+	l.revisionTimes = times
+	if now.Sub(times[0].by) < memory {
+		return 0
+	}
+	return times[0].revision
+}
+
 // forgetRequests drops some of the oldest request ids, and reports whether more are due.
-func (l *Ledger) forgetRequests(ctx context.Context, now time.Time) (more bool, err error) {
+func (l *Ledger) forgetRequests(ctx context.Context) (more bool, err error) {
 	const perStep = 2048
-	old, err := l.Journal().RequestIDs(ctx, func(made time.Time, count int) bool {
-		return count < perStep && now.Sub(made) >= l.options.RequestMemory
-	})
+	old, err := l.Journal().RequestIDs(ctx, l.forgettable(), perStep)
 	if err != nil || len(old) == 0 {
 		return false, err
 	}

@@ -48,6 +48,11 @@ type State struct {
 	holdTimers, limitTimers map[fleet.Key]*timer
 	nodeTimers              map[string]*nodeTimers
 
+	steady *steadyClock
+	// wallLead is how far the wall clock has been ahead of the steady one since wallJumped.
+	wallLead   time.Duration
+	wallJumped time.Time
+
 	// drainTimers has one for each node with a drain.
 	drainTimers map[string]*timer
 	// repackTimer fires when a plan's next wait ends. repackNodes has the nodes that plans count on.

@@ -85,14 +85,15 @@ func (l *Ledger) runTimers() {
 		l.arrivals.Lock()
 		l.arrivals.Unlock() //nolint:staticcheck // Taking the lock is the wait.
 
-		// While the ledger is unavailable, it tries again after a second.
-		wait := time.Second
+		wait := clockPeriod
 		l.Apply(Caller{Name: SystemActor}, func(t *Txn) error {
+			t.followWallClock(l.options.Logger)
+			l.steady.Store(t.steady)
 			for n := 0; n < timersPerTurn && t.timers.next() <= now.Sub(t.start); n++ {
 				heap.Pop(&t.timers).(*timer).fire(t)
 			}
 			t.Finish() // It may set timers.
-			wait = t.timers.next() - t.clock()
+			wait = min(wait, t.timers.next()-t.clock())
 			return nil
 		})
 		next.Reset(wait)

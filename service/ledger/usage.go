@@ -13,7 +13,7 @@ import (
 // Usage returns the readings as they are now, once they are on disk.
 func (l *Ledger) Usage(ctx context.Context) (readings usage.Readings, err error) {
 	err = l.Write(ctx, Caller{}, func(t *Txn) error {
-		readings = t.usage.Readings(t.Now)
+		readings = t.usage.Readings(t.steady.at(t.Now))
 		return nil
 	})
 	return readings, err
@@ -28,10 +28,14 @@ func ownerOf(r *fleet.Reservation) usage.Owner {
 
 // countUsage changes what an owner holds. The reading is stored with the turn's last change.
 func (s *State) countUsage(owner usage.Owner, change fleet.Resources, now time.Time) {
+	s.addReading(owner, change, s.steady.at(now))
+}
+
+func (s *State) addReading(owner usage.Owner, change fleet.Resources, at time.Time) {
 	if len(change) == 0 {
 		return
 	}
-	next := s.usage.Add(owner, change, now)
+	next := s.usage.Add(owner, change, at)
 	if last := len(s.unsavedUsage) - 1; last >= 0 && s.unsavedUsage[last].Owner == owner && s.unsavedUsage[last].Day() == next.Day() {
 		s.unsavedUsage = s.unsavedUsage[:last]
 	}
@@ -48,7 +52,7 @@ func (t *Txn) saveUsage() {
 		last.Writes = append(last.Writes, journal.Write{Record: journal.Usage{Reading: r}})
 	}
 	t.unsavedUsage = nil
-	for _, r := range t.usage.Expire(t.Now) {
+	for _, r := range t.usage.Expire(t.steady.at(t.Now)) {
 		last.Writes = append(last.Writes, journal.Write{Record: journal.Usage{Reading: r}, Deleted: true})
 	}
 }
@@ -58,6 +62,16 @@ func (t *Txn) saveUsage() {
 // held at least since the store's last change, so it counts from then. Until the
 // next change stores the new readings, every restart works out the same ones.
 func (s *State) restoreUsage(records *journal.State, lastChanged time.Time) {
+	var lastReading time.Time
+	for u := range journal.All[journal.Usage](records) {
+		if u.Time.After(lastReading) {
+			lastReading = u.Time
+		}
+	}
+	s.steady = newSteadyClock(time.Now(), lastReading)
+	if lastChanged.After(s.steady.base) {
+		lastChanged = s.steady.base // The wall clock was ahead then.
+	}
 	s.usage = usage.NewBook(func(yield func(*usage.Reading) bool) {
 		journal.All[journal.Usage](records)(func(u journal.Usage) bool { return yield(u.Reading) })
 	}, lastChanged)
@@ -70,6 +84,6 @@ func (s *State) restoreUsage(records *journal.State, lastChanged time.Time) {
 		uncounted[owner] = uncounted[owner].Minus(held)
 	}
 	for owner, change := range uncounted {
-		s.countUsage(owner, change, lastChanged)
+		s.addReading(owner, change, lastChanged)
 	}
 }
