@@ -1,6 +1,6 @@
 //go:build e2e
 
-// Package etcdrig runs real etcd members on loopback for a test. It needs etcd on PATH.
+// Package etcdrig runs real etcd members for a test, on loopback or on hosts whose network it can cut. It needs etcd on PATH.
 package etcdrig
 
 import (
@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -44,19 +45,34 @@ func Start(t testing.TB, members int) *Cluster {
 // Launch starts members that serve clients by a scheme, with further flags, and does not wait.
 func Launch(t testing.TB, members int, scheme string, flags ...string) *Cluster {
 	t.Helper()
-	c, addresses := &Cluster{t: t}, FreeAddresses(t, 2*members)
-	c.Endpoints = addresses[:members:members]
-	var peers []string
-	for i, address := range addresses[members:] {
-		peers = append(peers, fmt.Sprintf("etcd%d=http://%s", i, address))
+	var placed []member
+	for pair := range slices.Chunk(FreeAddresses(t, 2*members), 2) {
+		placed = append(placed, member{client: pair[0], peer: pair[1]})
 	}
-	for i, endpoint := range c.Endpoints {
+	return launch(t, placed, scheme, flags...)
+}
+
+// member says where one runs. enter, if any, starts its command.
+type member struct {
+	enter        []string
+	client, peer string
+}
+
+func launch(t testing.TB, members []member, scheme string, flags ...string) *Cluster {
+	t.Helper()
+	c := &Cluster{t: t}
+	var peers []string
+	for i, m := range members {
+		peers = append(peers, fmt.Sprintf("etcd%d=http://%s", i, m.peer))
+	}
+	for i, m := range members {
 		name, peer, _ := strings.Cut(peers[i], "=")
-		c.Members = append(c.Members, Run(t, name, "etcd", append([]string{
-			"--name=" + name, "--data-dir=" + filepath.Join(t.TempDir(), name), "--logger=zap", "--log-level=warn",
-			"--listen-client-urls=" + scheme + "://" + endpoint, "--advertise-client-urls=" + scheme + "://" + endpoint,
+		command := slices.Concat(m.enter, []string{
+			"etcd", "--name=" + name, "--data-dir=" + filepath.Join(t.TempDir(), name), "--logger=zap", "--log-level=warn",
+			"--listen-client-urls=" + scheme + "://" + m.client, "--advertise-client-urls=" + scheme + "://" + m.client,
 			"--listen-peer-urls=" + peer, "--initial-advertise-peer-urls=" + peer, "--initial-cluster=" + strings.Join(peers, ","),
-		}, flags...)...))
+		}, flags)
+		c.Members, c.Endpoints = append(c.Members, Run(t, name, command[0], command[1:]...)), append(c.Endpoints, m.client)
 	}
 	return c
 }
@@ -85,6 +101,23 @@ func (c *Cluster) AwaitQuorum() {
 		_, err := c.Client().Get(ctx, "quorum")
 		return err
 	})
+}
+
+// AwaitWrite returns once the cluster has taken a write, which changes nothing, or ctx has ended.
+func (c *Cluster) AwaitWrite(ctx context.Context) {
+	for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+		client, err := clientv3.New(clientv3.Config{Endpoints: c.Endpoints, Logger: zap.NewNop()})
+		if err != nil {
+			continue
+		}
+		attempt, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+		_, err = client.Delete(attempt, "absent")
+		cancel()
+		_ = client.Close() // It reports its own cancellation.
+		if err == nil {
+			return
+		}
+	}
 }
 
 // Eventually polls until check returns nil, and fails the test if it never does.

@@ -57,10 +57,7 @@ func TestFullDisk(t *testing.T) {
 		fillDisk(r, disk, func(r *run) {
 			r.servers[0].Kill()
 			r.servers[0].Start()
-			r.await("a read", func() error {
-				_, err := r.servers[0].client.GetStatus(r.ctx, &pb.GetStatusRequest{})
-				return err
-			})
+			r.revisionAt(r.servers[0])
 		})
 	}}
 	onBolt(t, filepath.Join(disk, "data"), binary()).survive(times(min(*kills/10, 20), full, restartedFull))

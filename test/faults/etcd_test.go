@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -28,7 +29,7 @@ func TestEtcd(t *testing.T) {
 	frozen := failover("frozen leader", func(_ *run, s *server) { s.Signal(syscall.SIGSTOP) }, func(s *server) { s.Signal(syscall.SIGCONT) })
 	drained := failover("SIGTERM to the leader", (*run).drain, (*server).Start)
 	faults := times(*failovers, killed, frozen, drained, killed, frozen)[:*failovers]
-	r.survive(append(faults, times(*failovers/10, loseMembers(cluster, "lost member of etcd", 1), loseMembers(cluster, "lost quorum", 2))...))
+	r.survive(append(faults, times(max(*outages, *failovers/10), loseMembers(cluster, "lost member of etcd", 1), loseMembers(cluster, "lost quorum", 2))...))
 	r.restoreBeside(cluster)
 }
 
@@ -74,10 +75,19 @@ func loseMembers(cluster *etcdrig.Cluster, name string, n int) fault {
 		for _, i := range order[:n] {
 			cluster.Members[i].Start()
 		}
+		var etcdWrites sync.WaitGroup
+		var etcdTook time.Duration
+		etcdWrites.Go(func() {
+			cluster.AwaitWrite(r.ctx)
+			etcdTook = time.Since(since).Round(10 * time.Millisecond)
+		})
 		for _, s := range r.servers {
 			r.awaitWrite(s)
 		}
 		r.noteOutage("the end of a "+name, since)
+		etcdWrites.Wait()
+		alone := "for etcd alone, the end of a " + name
+		r.outages[alone] = append(r.outages[alone], etcdTook)
 	}}
 }
 

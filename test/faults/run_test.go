@@ -44,7 +44,11 @@ type server struct {
 // startServer keeps so little history that checkpoints and compaction meet the faults too.
 func startServer(t *testing.T, name string, command []string, flags ...string) *server {
 	addresses := etcdrig.FreeAddresses(t, 2)
-	s := &server{grpc: addresses[0], http: addresses[1]}
+	return startServerAt(t, name, addresses[0], addresses[1], command, flags...)
+}
+
+func startServerAt(t *testing.T, name, grpc, http string, command []string, flags ...string) *server {
+	s := &server{grpc: grpc, http: http}
 	s.Process = etcdrig.Run(t, name, command[0], slices.Concat(command[1:],
 		[]string{"serve", "--grpc-addr", s.grpc, "--http-addr", s.http, "--event-retention-size", "1Mi"}, flags)...)
 	var err error
@@ -88,6 +92,9 @@ func newRun(t *testing.T, servers ...*server) *run {
 }
 
 func (r *run) clock() time.Duration { return time.Since(r.began) }
+
+// err returns the first sign that a guarantee is broken, or nil.
+func (r *run) err() error { return context.Cause(r.ctx) }
 
 // survive fails the test unless every guarantee holds through the faults.
 func (r *run) survive(faults []fault) tally {
@@ -205,6 +212,16 @@ func (r *run) probe(through *server) error {
 
 func (r *run) awaitWrite(through *server) {
 	r.await("a write", func() error { return r.probe(through) })
+}
+
+func (r *run) revisionAt(s *server) (revision int64) {
+	r.await("a read", func() error {
+		s.client.Conn().ResetConnectBackoff()
+		status, err := s.client.GetStatus(r.ctx, &pb.GetStatusRequest{})
+		revision = status.GetRevision()
+		return err
+	})
+	return revision
 }
 
 func (r *run) noteOutage(name string, since time.Time) {
