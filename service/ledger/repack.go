@@ -237,7 +237,7 @@ func (t *Txn) advanceRepacks() {
 	next := never
 	// Every wait gets a full interval again after a restart, since nobody could answer meanwhile.
 	expired := func(since time.Time, interval time.Duration) bool {
-		at := max(0, since.Sub(t.start)) + interval
+		at := max(0, t.clockOf(since)) + interval
 		if at > t.clock() {
 			next = min(next, at)
 		}
