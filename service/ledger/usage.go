@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/topoplace/topoplace/service/fleet"
@@ -69,12 +70,11 @@ func (s *State) restoreUsage(records *journal.State, lastChanged time.Time) {
 		}
 	}
 	s.steady = newSteadyClock(time.Now(), lastReading)
-	if lastChanged.After(s.steady.base) {
-		lastChanged = s.steady.base // The wall clock was ahead then.
-	}
+	// Shares stand still until their time has come, and the wall clock may have been ahead at the last change.
+	sharesFrom := slices.MinFunc([]time.Time{lastChanged, s.steady.base}, time.Time.Compare)
 	s.usage = usage.NewBook(func(yield func(*usage.Reading) bool) {
 		journal.All[journal.Usage](records)(func(u journal.Usage) bool { return yield(u.Reading) })
-	}, lastChanged)
+	}, sharesFrom)
 	uncounted := map[usage.Owner]fleet.Resources{}
 	for r := range journal.All[journal.Reservation](records) {
 		owner := ownerOf(r.Reservation)
