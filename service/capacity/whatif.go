@@ -137,7 +137,7 @@ func renamed(template *fleet.Node, name string) *fleet.Node {
 
 // AsNew returns a node as it would be delivered, with some more labels: in service, every device healthy, and nothing in use.
 func AsNew(n *fleet.Node, labels map[string]string) (*fleet.Node, error) {
-	l := fleet.Layers{Name: n.Name, Operator: fleet.Overrides{Labels: map[string]string{}}}
+	l := fleet.Layers{Name: n.Name, DRA: n.DRA.Unclaimed(), Operator: fleet.Overrides{Labels: map[string]string{}}}
 	maps.Copy(l.Operator.Labels, n.Labels)
 	maps.Copy(l.Operator.Labels, labels)
 	// Kubernetes sets the taints of this domain for a node's passing conditions.

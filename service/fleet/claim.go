@@ -110,6 +110,17 @@ func (s *Shape) Asks() Resources {
 	return asks
 }
 
+// WithoutClaims returns the shape less its claims, for predicting what a kubelet chooses once they have their devices.
+func (s *Shape) WithoutClaims() *Shape {
+	if len(s.Claims) == 0 {
+		return s
+	}
+	rest := *s
+	rest.Claims = nil
+	rest.Key = rest.identity()
+	return &rest
+}
+
 // DeviceRequest is one need of a claim, as one node could meet it.
 type DeviceRequest struct {
 	Name string

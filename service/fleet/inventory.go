@@ -193,6 +193,14 @@ func (n *Node) PublishedCells(numaIDs []int) (cells CellMask) {
 	return cells
 }
 
+// Unclaimed returns the layer, which may be nil, as it is once every claim has gone.
+func (d *DRA) Unclaimed() *DRA {
+	if d == nil || len(d.Allocated) == 0 {
+		return d
+	}
+	return &DRA{Inventory: d.Inventory}
+}
+
 // Inventory returns the node's published devices, or nil.
 func (l Layers) Inventory() *Inventory {
 	if l.DRA == nil {

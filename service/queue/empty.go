@@ -58,7 +58,7 @@ const conditionTaints = "node.kubernetes.io/"
 // inService returns a node without what keeps work off it only for a while.
 func inService(n *fleet.Node) *fleet.Node {
 	layers := n.Layers
-	layers.Status = fleet.Status{}
+	layers.Status, layers.DRA = fleet.Status{}, layers.DRA.Unclaimed()
 	if r := layers.Report; r != nil {
 		layers.Status.ObservedBootID = r.BootID
 	}

@@ -47,8 +47,8 @@ type Cluster struct {
 	boots int
 }
 
-// StartCluster starts the control plane, without a scheduler, and waits until it is ready.
-func StartCluster(t testing.TB) *Cluster {
+// StartCluster starts the control plane, without a scheduler, and waits until it is ready. The flags are for the API server.
+func StartCluster(t testing.TB, flags ...string) *Cluster {
 	t.Helper()
 	token := rand.Text()
 	must(t, writeFiles(workDir, map[string]string{
@@ -57,14 +57,14 @@ func StartCluster(t testing.TB) *Cluster {
 		"kubeconfig":  fmt.Sprintf(kubeconfigTemplate, apiHost, apiPort, apiCert, token),
 	}))
 	start(t, "etcd", view{}, "etcd", "--data-dir="+workDir+"/etcd", "--listen-client-urls="+EtcdURL, "--advertise-client-urls="+EtcdURL)
-	start(t, "kube-apiserver", view{}, "kube-apiserver",
+	start(t, "kube-apiserver", view{}, "kube-apiserver", append(flags,
 		"--etcd-servers="+EtcdURL, "--cert-dir="+workDir+"/pki", "--bind-address="+apiHost, "--secure-port="+apiPort,
 		"--advertise-address="+hostIP, "--service-cluster-ip-range=10.96.0.0/24",
 		"--token-auth-file="+workDir+"/tokens.csv", "--authorization-mode=RBAC", "--service-account-issuer=https://rig.invalid",
 		"--service-account-key-file="+workDir+"/signing.key", "--service-account-signing-key-file="+workDir+"/signing.key",
 		// These two depend on the controller manager.
 		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
-		"--enable-priority-and-fairness=false", "--allow-privileged")
+		"--enable-priority-and-fairness=false", "--allow-privileged")...)
 	c := &Cluster{}
 	Eventually(t, "kube-apiserver", func() (err error) {
 		if c.Core, err = kube.Connect(Kubeconfig); err != nil {

@@ -174,7 +174,7 @@ func (im *chunkImport) withClaims(n *fleet.NodeState, pod *Pod) []fleet.ClaimAll
 		return im.dump.devices.claims[fleet.Key{Namespace: pod.Namespace, Name: name}]
 	}
 	held, request := manifest.HeldClaims(pod.Claimant, n.Inventory(), find), convert.WorkloadProto(pod.Workload)
-	err := manifest.AddClaims(request.GetGroups()[0], pod.Claimant, func(ref corev1.PodResourceClaim) (*pb.Claim, error) {
+	err := manifest.AddClaims(request.GetGroups()[0], pod.Claimant, func(_ *corev1.Pod, ref corev1.PodResourceClaim) (*pb.Claim, error) {
 		if !slices.ContainsFunc(held, func(c fleet.ClaimAllocation) bool { return c.Name == ref.Name }) {
 			return nil, nil
 		}

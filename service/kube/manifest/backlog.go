@@ -121,11 +121,6 @@ func controllerOf(meta *metav1.ObjectMeta) identity {
 	return identity{cmp.Or(meta.Namespace, fleet.DefaultNamespace), qualify(ref.Kind, ref.APIVersion), ref.Name}
 }
 
-// AddClaims gives a group those of a pod's claims that the dump can judge.
-func (b *Backlog) AddClaims(group *pb.Group, pod *corev1.Pod) error {
-	return AddClaims(group, pod, func(ref corev1.PodResourceClaim) (*pb.Claim, error) { return b.ResolveClaim(pod, ref) })
-}
-
 // ResolveClaim returns what one of a pod's claims asks for, or nil where the dump cannot judge it.
 func (b *Backlog) ResolveClaim(pod *corev1.Pod, ref corev1.PodResourceClaim) (*pb.Claim, error) {
 	claim := cmp.Or(b.claims[identity{pod.Namespace, kindClaim, ClaimName(pod, ref)}],

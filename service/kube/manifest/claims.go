@@ -27,10 +27,19 @@ func ClaimName(pod *corev1.Pod, claim corev1.PodResourceClaim) string {
 
 func unmodelledClaim(claim corev1.PodResourceClaim) string { return "resource claim " + claim.Name }
 
-// AddClaims gives the group that PodWorkload made of a pod its claims. A claim for which resolve returns nil stays unmodelled.
-func AddClaims(group *pb.Group, pod *corev1.Pod, resolve func(corev1.PodResourceClaim) (*pb.Claim, error)) error {
+// A ClaimResolver returns the requests and constraints of one of a pod's claims, or nil to leave that unmodelled.
+type ClaimResolver func(*corev1.Pod, corev1.PodResourceClaim) (*pb.Claim, error)
+
+// SkipsClaims reports whether a pod is to be placed without its claims.
+func SkipsClaims(pod *corev1.Pod) bool {
+	skip, _ := parseBool(pod.Annotations[SkipClaimsAnnotation])
+	return skip
+}
+
+// AddClaims gives the group that PodWorkload made of a pod its claims.
+func AddClaims(group *pb.Group, pod *corev1.Pod, resolve ClaimResolver) error {
 	for _, ref := range pod.Spec.ResourceClaims {
-		claim, err := resolve(ref)
+		claim, err := resolve(pod, ref)
 		if err != nil {
 			return fleet.Invalid("", "resource claim %s: %v", shorten(ref.Name), err)
 		}
@@ -91,15 +100,19 @@ func (g *gang) addDRA(o object) error {
 
 const skipClaimsAdvice = "to place the pods without their claims, add the annotation " + SkipClaimsAnnotation + `: "true"`
 
-// resolveClaims gives a group the claims of its set, from the manifest's other objects.
+// resolveClaims gives a group the claims of its set, from the manifest's other objects or else from a live cluster.
 func (g *gang) resolveClaims(set podSet, group *pb.Group) error {
-	if skip, _ := parseBool(set.pod.Annotations[SkipClaimsAnnotation]); skip {
+	if SkipsClaims(set.pod) {
 		for _, ref := range set.pod.Spec.ResourceClaims {
 			g.warnings.addf(set.object, "resource claim %s is not checked", shorten(ref.Name))
 		}
 		return nil
 	}
-	return AddClaims(group, set.pod, func(ref corev1.PodResourceClaim) (*pb.Claim, error) {
+	if g.clusterClaims != nil {
+		set.pod.Namespace = set.meta.Namespace
+		return AddClaims(group, set.pod, g.clusterClaims)
+	}
+	return AddClaims(group, set.pod, func(_ *corev1.Pod, ref corev1.PodResourceClaim) (*pb.Claim, error) {
 		name, template := ClaimName(set.pod, ref), *cmp.Or(ref.ResourceClaimTemplateName, new(""))
 		spec := cmp.Or(g.claims[identity{kind: kindClaim, name: name}], g.claims[identity{kind: kindClaimTemplate, name: template}])
 		switch {

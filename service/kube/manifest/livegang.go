@@ -35,8 +35,9 @@ type LiveGang struct {
 //
 // Controllers make their pods in stages, so the owner gives the roles and their sizes.
 // Webhooks change pods as they are made, so a role that has a pod is shaped like that.
-func ReadLiveGang(m Membership, owner []byte, pods []*corev1.Pod) (*LiveGang, error) {
+func ReadLiveGang(m Membership, owner []byte, pods []*corev1.Pod, claims ClaimResolver) (*LiveGang, error) {
 	g, live := newGang(), &LiveGang{ByShape: m.Owner.Kind == "" || m.Owner.Kind == kindPodGroup}
+	g.clusterClaims = claims
 	var err error
 	switch {
 	case m.Owner.Kind == "":
@@ -108,6 +109,9 @@ func shapeName(pod *corev1.Pod) string {
 	w := PodWorkload(pod)
 	w.Groups[0].Labels, w.Groups[0].NodeName = nil, ""
 	encoded, _ := proto.MarshalOptions{Deterministic: true}.Marshal(w) // Text that is not UTF-8 is refused when the workload is converted.
+	for _, claim := range pod.Spec.ResourceClaims {
+		encoded = append(encoded, claim.String()...)
+	}
 	return "pods-" + digest(string(encoded))
 }
 

@@ -47,6 +47,8 @@ type gang struct {
 	// claims has the spec of each ResourceClaim and ResourceClaimTemplate.
 	claims        map[identity]*resourceapi.ResourceClaimSpec
 	deviceClasses dra.Classes
+	// clusterClaims is set for a gang of a live cluster, whose claims are not in a manifest.
+	clusterClaims ClaimResolver
 	warnings      warningSet
 }
 

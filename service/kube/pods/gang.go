@@ -90,7 +90,7 @@ func (t podTxn) vacated(m *fleet.Member) *fleet.Member {
 	case m.Origin == fleet.Observed:
 		t.MarkNodeDirty(m.Node)
 		if predicted, refusal := forecast(fit.Remove(n, m), m.Shape()); refusal == nil {
-			next.Allocation = predicted
+			next.Allocation, next.Claims = predicted, m.Claims
 		} else {
 			next.Origin, next.Certainty = fleet.Predicted, fleet.CertaintyTiming
 		}

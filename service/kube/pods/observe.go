@@ -129,7 +129,7 @@ func (t podTxn) recordSeen(m *fleet.Member, containers []fleet.ContainerAllocati
 
 func (t podTxn) reallocate(m *fleet.Member, to fleet.Allocation) {
 	r, next := t.Reservation(m.Owner), new(*m)
-	next.Allocation = to
+	next.Allocation, next.Claims = to, m.Claims
 	t.Save(r, r.WithMembers(next), journal.CauseObserved)
 	t.MarkNodeDirty(m.Node)
 }

@@ -31,7 +31,7 @@ func expectation(n *fleet.NodeState, s *fleet.Shape) fleet.Allocation {
 
 // forecast predicts for a pod whose place is decided. It arrives after the
 // node's other members, so no other order matters, and those that the kubelet
-// rejects take up nothing.
+// rejects take up nothing. Its claims have their devices already, so those are the caller's to keep.
 func forecast(n *fleet.NodeState, s *fleet.Shape) (fleet.Allocation, *fleet.Refusal) {
 	var arrived []*fleet.Member
 	for _, m := range n.Members {
@@ -43,7 +43,7 @@ func forecast(n *fleet.NodeState, s *fleet.Shape) (fleet.Allocation, *fleet.Refu
 			arrived = append(arrived, m)
 		}
 	}
-	return fit.Member(fleet.NewNodeState(n.Node, arrived, n.MemoryGroups), s, fit.Preference{})
+	return fit.Member(fleet.NewNodeState(n.Node, arrived, n.MemoryGroups), s.WithoutClaims(), fit.Preference{})
 }
 
 // rejectionForeseen returns why the kubelet should reject a member, or nothing.

@@ -55,7 +55,7 @@ func (j *job) lostPlaces(ctx context.Context, placed []placedPod) (lost []*fleet
 	}
 	for i, p := range placed {
 		m, n := p.member, nodes[i]
-		if n == nil || len(m.Degraded) > 0 || !place.Eligible(&m.Spec().NodeRules, n.Node) ||
+		if n == nil || len(m.Degraded) > 0 || !place.Eligible(&m.Spec().NodeRules, n.Node) || j.syncer.Devices.Lost(p.pod, m, n) ||
 			n.Kubelet != nil && !p.isSent(j.stateOf(p.pod.UID)) && isRejected(j.asKubeletSees(n, m), m.Shape()) {
 			lost = append(lost, m)
 		}

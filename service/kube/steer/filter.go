@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/kube/dra/live"
 	"github.com/topoplace/topoplace/service/kube/manifest"
 	kubesync "github.com/topoplace/topoplace/service/kube/sync"
 	"github.com/topoplace/topoplace/service/ledger"
@@ -59,7 +60,7 @@ func (c *Controller) Filter(ctx context.Context, pod *corev1.Pod, offered []stri
 		return v, err
 	}
 	// A pod that needs nothing of the ledger passes even while that is behind the cluster.
-	w, err := kubesync.Request(pod)
+	w, err := c.syncer.Request(pod)
 	if _, mayBeGang := manifest.GangOf(pod); err == nil && !mayBeGang && !c.needsPlace(w, 0) && pod.Annotations[manifest.TimeLimitAnnotation] == "" &&
 		!c.hasPlannedPlace(ctx, pod, w) {
 		return c.passOpenNodes(ctx, pod, w, offered)
@@ -86,19 +87,36 @@ func (c *Controller) Filter(ctx context.Context, pod *corev1.Pod, offered []stri
 	return v, nil
 }
 
-// passIfSent answers for a pod that has been sent to one of the offered nodes, and still has its place there.
-func (c *Controller) passIfSent(ctx context.Context, pod *corev1.Pod, offered []string) (v Verdict, ok bool, err error) {
+// sentTo returns the member that a pod has been sent to, as it is now, with its reservation. It is nil if the pod no longer has that.
+func (c *Controller) sentTo(ctx context.Context, pod *corev1.Pod) (m *fleet.Member, r *fleet.Reservation, err error) {
 	sent := c.stateOf(pod.UID).sent
-	if sent == nil || !slices.Contains(offered, sent.Node) {
-		return v, false, nil
+	if sent == nil {
+		return nil, nil, nil
 	}
-	var r *fleet.Reservation
-	if err := c.peek(ctx, func(s *ledger.State) { r = s.Reservation(sent.Owner) }); err != nil || r == nil || r.State == fleet.Held && r.MustLeave() {
-		return v, false, err
+	if err := c.peek(ctx, func(s *ledger.State) { r = s.Reservation(sent.Owner) }); err != nil || r == nil || r.MustLeave() {
+		return nil, nil, err
 	}
 	at, found := slices.BinarySearchFunc(r.Members, sent, fleet.CompareRanks)
 	if !found || r.Members[at].Node != sent.Node || r.Members[at].Pod == nil || r.Members[at].Pod.UID != string(pod.UID) {
+		return nil, nil, nil
+	}
+	return r.Members[at], r, nil
+}
+
+// passIfSent answers for a pod that has been sent to one of the offered nodes, and still has its place there.
+func (c *Controller) passIfSent(ctx context.Context, pod *corev1.Pod, offered []string) (v Verdict, ok bool, err error) {
+	sent, r, err := c.sentTo(ctx, pod)
+	if sent == nil || !slices.Contains(offered, sent.Node) {
+		return v, false, err
+	}
+	switch wrote, err := c.syncer.Devices.Allocate(ctx, pod, sent); {
+	case errors.Is(err, live.ErrLost):
 		return v, false, nil
+	case err != nil:
+		return Verdict{Outcome: Deferred, Why: err.Error()}, true, nil //nolint:nilerr // The nomination's worker tries again.
+	case wrote:
+		// The scheduler has picked devices of its own in this attempt. It finds ours in the next, sooner than after failing to bind.
+		return Verdict{Outcome: Deferred, Why: "its claims have just been allocated"}, true, nil
 	}
 	var ttl time.Duration
 	if slices.ContainsFunc(pod.Spec.Volumes, kubesync.IsClaim) {
@@ -134,7 +152,7 @@ func (j *job) filter(ctx context.Context, pod *corev1.Pod, offered []string) (Ve
 		}
 		if !j.isGang() {
 			if ask, err := j.requestFor(ctx, pod); ask == nil && err == nil {
-				w, _ := kubesync.Request(withClaimFor(pod, j.stateOf(pod.UID).served)) // requestFor has read it.
+				w, _ := j.syncer.Request(withClaimFor(pod, j.stateOf(pod.UID).served)) // requestFor has read it.
 				return j.passOpenNodes(ctx, pod, w, offered)
 			}
 		}

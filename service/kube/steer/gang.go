@@ -214,7 +214,7 @@ func (j *job) describe(ctx context.Context, g gangPods, within time.Duration) (e
 	if j.membership.Owner.IsPlainJob() {
 		existing = append(existing, g.gated...)
 	}
-	live, err := manifest.ReadLiveGang(j.membership, j.owner, existing)
+	live, err := manifest.ReadLiveGang(j.membership, j.owner, existing, j.syncer.Devices.Resolve)
 	j.asked = nil
 	if err == nil && live.Workload != nil {
 		j.asked, err = convert.Workload(j.key.Namespace, live.Workload)

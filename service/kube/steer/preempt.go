@@ -31,7 +31,7 @@ func (c *Controller) ApprovesPreemption(ctx context.Context, pod *corev1.Pod) (f
 	if err != nil {
 		return nil, err
 	}
-	w, err := kubesync.Request(withClaimFor(pod, c.stateOf(pod.UID).served))
+	w, err := c.syncer.Request(withClaimFor(pod, c.stateOf(pod.UID).served))
 	allowed, r := err == nil && c.jobOf(pod) == kubesync.KeyOf(pod), pods.ReservationOf(snapshot, kubesync.KeyOf(pod))
 	steered := allowed && (c.needsPlace(w, 0) || r != nil && r.Steered != nil)
 	if steered {

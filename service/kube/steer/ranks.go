@@ -224,7 +224,7 @@ func (j *job) planRanks(r *fleet.Reservation, g gangPods, newcomers []*corev1.Po
 
 // locate returns a pod's group in the reservation and its rank there, or -1 for either.
 func (j *job) locate(r *fleet.Reservation, pod *corev1.Pod) (group, rank int) {
-	own, err := kubesync.Request(pod)
+	own, err := j.syncer.Request(pod)
 	if err != nil {
 		return -1, -1
 	}

@@ -85,7 +85,7 @@ func identityOf(pod *corev1.Pod) *fleet.Pod { return &fleet.Pod{Name: pod.Name, 
 // requestFor returns what is to be reserved for a single pod, or nil if it can do without.
 func (j *job) requestFor(ctx context.Context, pod *corev1.Pod) (*scheduler.ReserveRequest, error) {
 	state := j.stateOf(pod.UID)
-	w, errWorkload := kubesync.Request(withClaimFor(pod, state.served))
+	w, errWorkload := j.syncer.Request(withClaimFor(pod, state.served))
 	timeLimit, errLimit := manifest.TimeLimit(pod.Annotations)
 	timeLimit = cmp.Or(timeLimit, state.inherited)
 	if err := cmp.Or(errWorkload, errLimit); err != nil || !j.needsPlace(w, timeLimit) && !j.hasPlannedPlace(ctx, pod, w) {

@@ -123,7 +123,7 @@ func New(l *ledger.Ledger, s *scheduler.Scheduler, tracker *pods.Tracker, core r
 		c.schedulers.Store(name, true)
 	}
 	var err error
-	c.syncer, err = kubesync.New(l, tracker, core, c, o.Logger.With("shadow", o.Shadow))
+	c.syncer, err = kubesync.New(l, tracker, core, c, o.Shadow, o.Logger.With("shadow", o.Shadow))
 	return c, c.syncer, err
 }
 
@@ -284,14 +284,14 @@ func (c *Controller) Places(pod *corev1.Pod) bool {
 	if !c.IsOurs(pod) {
 		return false
 	}
-	w, err := kubesync.Request(pod)
+	w, err := c.syncer.Request(pod)
 	return pod.Annotations[manifest.WakeAnnotation] != "" || err == nil && c.needsPlace(w, 0)
 }
 
-// needsPlace reports whether a single pod needs a reservation before it is bound: a kubelet might pin something of it, or its time is limited.
+// needsPlace reports whether a single pod needs a reservation before it is bound: a kubelet might pin something of it, it has claims, or its time is limited.
 func (c *Controller) needsPlace(w *fleet.Workload, timeLimit time.Duration) bool {
 	shape := w.Groups[0].Shape
-	return timeLimit > 0 || w.Reclaimable() || shape.NeedsOwnHardware() || shape.Alignment.Strict() || shape.QoS == fleet.Guaranteed && c.pinsMemory.Load()
+	return timeLimit > 0 || w.Reclaimable() || shape.NeedsOwnHardware() || len(shape.Claims) > 0 || shape.Alignment.Strict() || shape.QoS == fleet.Guaranteed && c.pinsMemory.Load()
 }
 
 func (c *Controller) surveyNodes(ctx context.Context) {

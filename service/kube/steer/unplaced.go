@@ -61,7 +61,7 @@ func (c *Controller) bindingFor(snapshot *ledger.Snapshot, w *fleet.Workload) qu
 // wakeIfFreed wakes a pod without a reservation, once room that was kept from it is open.
 func (j *job) wakeIfFreed(ctx context.Context, pod *corev1.Pod) error {
 	keptFrom := j.stateOf(pod.UID).keptFrom
-	w, err := kubesync.Request(pod)
+	w, err := j.syncer.Request(pod)
 	if len(keptFrom) == 0 || err != nil {
 		return err
 	}

@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/topoplace/topoplace/service/fleet"
-	kubesync "github.com/topoplace/topoplace/service/kube/sync"
 	"github.com/topoplace/topoplace/service/place"
 	"github.com/topoplace/topoplace/service/scheduler"
 )
@@ -20,7 +19,7 @@ import (
 // kube-scheduler has passed those nodes, so something other than a device plugin
 // serves the resources there, usually DRA. The kubelet then overlooks them.
 func (j *job) servedOtherwise(ctx context.Context, pod *corev1.Pod, offered []string) (resources, nodes []string, err error) {
-	whole, err := kubesync.Request(pod)
+	whole, err := j.syncer.Request(pod)
 	if err != nil || !slices.ContainsFunc(whole.Groups[0].Shape.Peak, isExtended) {
 		return nil, nil, nil //nolint:nilerr // A pod that cannot be read has been told so.
 	}
@@ -36,7 +35,7 @@ func (j *job) servedOtherwise(ctx context.Context, pod *corev1.Pod, offered []st
 	}
 	for _, lacking := range slices.SortedFunc(maps.Keys(byLacking), func(a, b string) int { return cmp.Or(len(a)-len(b), cmp.Compare(a, b)) }) {
 		resources, nodes = strings.Fields(lacking), byLacking[lacking]
-		rest, err := kubesync.Request(withClaimFor(pod, resources))
+		rest, err := j.syncer.Request(withClaimFor(pod, resources))
 		if err != nil || !j.needsPlace(rest, 0) {
 			return resources, nodes, err
 		}

@@ -3,6 +3,7 @@ package steer
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,7 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/topoplace/topoplace/service/fleet"
+	"github.com/topoplace/topoplace/service/kube/dra/live"
 	"github.com/topoplace/topoplace/service/kube/manifest"
+	kubesync "github.com/topoplace/topoplace/service/kube/sync"
 )
 
 const (
@@ -26,6 +29,8 @@ const (
 	maxEventBytes = 1024
 	// renominatePause grows with each nomination that has not got the pod bound.
 	renominatePause = time.Second
+	// claimPause is how often a pod is looked at while Kubernetes has yet to make its claim, or to free its devices.
+	claimPause = 200 * time.Millisecond
 )
 
 // nominate tells the scheduler where a pod has been sent, or that it no longer is.
@@ -40,6 +45,9 @@ func (c *Controller) nominate(ctx context.Context, key fleet.Key) error {
 	state, node := c.stateOf(pod.UID), ""
 	if state.sent != nil {
 		node = state.sent.Node
+		if ready, err := c.allocate(ctx, pod); !ready {
+			return err
+		}
 	}
 	if node == state.nominated {
 		if node == "" || node == pod.Status.NominatedNodeName || !wasRefused(pod) {
@@ -55,6 +63,26 @@ func (c *Controller) nominate(ctx context.Context, key fleet.Key) error {
 	}
 	c.edit(pod, func(s *podState) { s.noteNominated(node) })
 	return nil
+}
+
+// allocate gives a sent pod's claims their devices, so that the scheduler usually finds them allocated at its first try.
+func (c *Controller) allocate(ctx context.Context, pod *corev1.Pod) (ready bool, err error) {
+	if len(pod.Spec.ResourceClaims) == 0 {
+		return true, nil
+	}
+	m, _, err := c.sentTo(ctx, pod)
+	if m != nil {
+		_, err = c.syncer.Devices.Allocate(ctx, pod, m)
+	}
+	switch {
+	case errors.Is(err, live.ErrLost):
+		c.jobQueue.Add(c.jobOf(pod))
+	case errors.Is(err, live.ErrEarly):
+		c.patchQueue.AddAfter(kubesync.KeyOf(pod), claimPause)
+	default:
+		return err == nil, err
+	}
+	return false, nil
 }
 
 func (s *podState) noteNominated(node string) {

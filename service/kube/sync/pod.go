@@ -53,15 +53,15 @@ func rejection(pod *corev1.Pod) string {
 //
 // If the pod's rules or labels exceed the ledger's limits, they are all left out.
 // kube-scheduler has applied them, and the pod's resources must still count.
-func DescribePod(pod *corev1.Pod) (pods.Pod, error) { return describe(pod, false) }
+func (s *Syncer) DescribePod(pod *corev1.Pod) (pods.Pod, error) { return s.describe(pod, false) }
 
 // Request returns what is to be reserved for a pod that is not bound.
-func Request(pod *corev1.Pod) (*fleet.Workload, error) {
-	described, err := describe(pod, true)
+func (s *Syncer) Request(pod *corev1.Pod) (*fleet.Workload, error) {
+	described, err := s.describe(pod, true)
 	return described.Workload, err
 }
 
-func describe(pod *corev1.Pod, inCluster bool) (pods.Pod, error) {
+func (s *Syncer) describe(pod *corev1.Pod, inCluster bool) (pods.Pod, error) {
 	described := pods.Pod{Key: KeyOf(pod), UID: string(pod.UID), Node: pod.Spec.NodeName, Terminating: pod.DeletionTimestamp != nil, Bare: IsBare(pod)}
 	if _, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; mirror {
 		described.StaticUID = pod.Annotations[staticUIDAnnotation]
@@ -69,9 +69,16 @@ func describe(pod *corev1.Pod, inCluster bool) (pods.Pod, error) {
 	workload := manifest.PodWorkload(pod)
 	group := workload.Groups[0]
 	group.NodeName, group.InCluster = "", inCluster
+	// A bound pod has its devices, whether or not its claims can be read.
+	if err := manifest.AddClaims(group, pod, s.Devices.Resolve); err != nil && inCluster {
+		return described, err
+	}
 	converted, err := convert.Workload(pod.Namespace, workload)
 	if err != nil {
 		group.Labels, group.NodeSelector, group.Affinity, group.TopologySpreadConstraints = nil, nil, nil, nil
+		if !inCluster {
+			group.Claims = nil
+		}
 		converted, err = convert.Workload(pod.Namespace, workload)
 	}
 	described.Workload = converted

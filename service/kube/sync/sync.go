@@ -23,6 +23,7 @@ import (
 
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/journal"
+	"github.com/topoplace/topoplace/service/kube/dra/live"
 	"github.com/topoplace/topoplace/service/kube/manifest"
 	"github.com/topoplace/topoplace/service/kube/pods"
 	"github.com/topoplace/topoplace/service/ledger"
@@ -55,6 +56,8 @@ const (
 	nodeKind
 	namespaceKind
 	podKind
+	// devicesKind stands for a node's DRA devices and their claims.
+	devicesKind
 )
 
 // item names an object whose state the ledger may lack.
@@ -65,6 +68,8 @@ type item struct {
 	uid string
 	// node is where the pod was bound, if it was.
 	node string
+	// claims is set on a pod that has DRA claims.
+	claims bool
 }
 
 var resyncItem = item{kind: resyncKind}
@@ -72,7 +77,7 @@ var resyncItem = item{kind: resyncKind}
 func nodeItem(name string) item      { return item{kind: nodeKind, Key: fleet.Key{Name: name}} }
 func namespaceItem(name string) item { return item{kind: namespaceKind, Key: fleet.Key{Name: name}} }
 func podItem(pod *corev1.Pod) item {
-	return item{kind: podKind, Key: KeyOf(pod), uid: string(pod.UID), node: pod.Spec.NodeName}
+	return item{kind: podKind, Key: KeyOf(pod), uid: string(pod.UID), node: pod.Spec.NodeName, claims: len(pod.Spec.ResourceClaims) > 0}
 }
 
 // Steering is what the Syncer must know of the pods that are steered, and tells about them.
@@ -87,6 +92,9 @@ type Steering interface {
 
 // Syncer is the only writer of what the cluster says.
 type Syncer struct {
+	// Devices is the cluster's DRA objects.
+	Devices *live.Devices
+
 	ledger     *ledger.Ledger
 	tracker    *pods.Tracker
 	logger     *slog.Logger
@@ -101,10 +109,14 @@ type Syncer struct {
 	syncedAt atomic.Pointer[time.Time]
 }
 
-// New returns a Syncer that does nothing until it is run.
-func New(l *ledger.Ledger, tracker *pods.Tracker, core rest.Interface, steering Steering, logger *slog.Logger) (*Syncer, error) {
+// New returns a Syncer that does nothing until it is run. With readOnly it takes back no claim's allocation.
+func New(l *ledger.Ledger, tracker *pods.Tracker, core rest.Interface, steering Steering, readOnly bool, logger *slog.Logger) (*Syncer, error) {
 	s := &Syncer{ledger: l, tracker: tracker, steering: steering, logger: logger, queue: workqueue.NewTyped[item](), deletedNodes: expiring.NewExpiring()}
-	return s, s.makeInformers(core)
+	var err error
+	s.Devices, err = live.New(l, core, live.Options{Pod: s.Pod, ReadOnly: readOnly, Caller: Caller, Logger: logger, NodeChanged: func(name string) {
+		s.queue.Add(item{kind: devicesKind, Key: fleet.Key{Name: name}})
+	}})
+	return s, errors.Join(err, s.makeInformers(core))
 }
 
 // SyncedAt returns when the ledger caught up with the cluster, or an error while it is behind.
@@ -137,6 +149,7 @@ func (s *Syncer) Run(ctx context.Context) {
 		wait.UntilWithContext(ctx, func(context.Context) { s.queue.Add(resyncItem) }, resyncPeriod)
 		s.queue.ShutDown()
 	})
+	s.Devices.Start(ctx, &group)
 	if !cache.WaitForCacheSync(ctx.Done(), s.nodes.handled, s.namespaces.handled, s.pods.handled) {
 		return
 	}
@@ -230,19 +243,26 @@ func (s *Syncer) allItems(ctx context.Context, queued []item) ([]item, error) {
 	return takeAll(all), nil
 }
 
-// apply records nodes and namespaces first, because pods refer to them.
+// apply records nodes and namespaces first, because pods refer to them. Devices come last, since they depend on both.
 func (s *Syncer) apply(ctx context.Context, items []item) error {
 	var writes errgroup.Group
 	writes.SetLimit(concurrentWrites)
 	var podItems []item
+	devices := map[string]bool{}
 	for _, next := range items {
 		switch next.kind {
+		case devicesKind:
+			devices[next.Name] = true
 		case nodeKind:
+			devices[next.Name] = true
 			writes.Go(func() error { return s.syncNode(ctx, next.Name) })
 		case namespaceKind:
 			writes.Go(func() error { return s.syncNamespace(ctx, next.Name) })
 		case podKind:
 			podItems = append(podItems, next)
+			if next.claims && next.node != "" {
+				devices[next.node] = true
+			}
 		case resyncKind:
 		}
 	}
@@ -258,7 +278,10 @@ func (s *Syncer) apply(ctx context.Context, items []item) error {
 			return err
 		}
 	}
-	return nil
+	for name := range devices {
+		writes.Go(func() error { return s.Devices.SyncNode(ctx, name) })
+	}
+	return writes.Wait()
 }
 
 func (s *Syncer) syncNode(ctx context.Context, name string) error {
@@ -318,7 +341,7 @@ func (s *Syncer) podState(changed item) pods.Pod {
 	case pod.Spec.NodeName != "" && s.nodes.get(fleet.Key{Name: pod.Spec.NodeName}) == nil:
 		return gone
 	}
-	state, err := DescribePod(pod)
+	state, err := s.DescribePod(pod)
 	switch {
 	case err != nil:
 		s.logger.Warn("a pod that cannot be read counts only as its agent sees it", "pod", changed.Key, "error", err)

@@ -69,7 +69,7 @@ func (e *explainer) explainPod(ctx context.Context, p *pod) Finding {
 		}
 	}
 	request := manifest.PodWorkload(p.Pod)
-	if err := e.backlog.AddClaims(request.GetGroups()[0], p.Pod); err != nil {
+	if err := manifest.AddClaims(request.GetGroups()[0], p.Pod, e.backlog.ResolveClaim); err != nil {
 		return invalid(f, err)
 	}
 	w, err := convert.Workload(p.Namespace, request)
@@ -129,16 +129,12 @@ func (e *explainer) explainGang(ctx context.Context, m manifest.Membership, pods
 // readGang takes a gang whose owner the dump lacks to be the pods that the dump has.
 func (e *explainer) readGang(m manifest.Membership, pods []*pod) (live *manifest.LiveGang, notes []string, err error) {
 	owner, objects := e.backlog.Owner(m), convert.Map(pods, func(p *pod) *corev1.Pod { return p.DeepCopy() })
-	for _, object := range objects {
-		// The claims are not among the owner's objects, so gangWork adds them.
-		metav1.SetMetaDataAnnotation(&object.ObjectMeta, manifest.SkipClaimsAnnotation, "true")
-	}
 	if m.Owner.Kind != "" && owner == nil && (!m.Owner.IsPlainJob() || manifest.HasGangRules(pods[0].Annotations)) {
 		notes = []string{fmt.Sprintf("its %s is not in the dump, so the gang is taken to be the pods that are", m.Owner.Kind)}
 		m.Owner = manifest.Owner{}
 		metav1.SetMetaDataAnnotation(&objects[0].ObjectMeta, manifest.GangSizeAnnotation, strconv.Itoa(len(pods)))
 	}
-	live, err = manifest.ReadLiveGang(m, owner, objects)
+	live, err = manifest.ReadLiveGang(m, owner, objects, e.backlog.ResolveClaim)
 	return live, notes, err
 }
 
@@ -154,11 +150,6 @@ func (e *explainer) gangWork(m manifest.Membership, live *manifest.LiveGang, pod
 		if group < 0 {
 			others = append(others, p)
 			continue
-		}
-		if w.counts[group] == 0 {
-			if err := e.backlog.AddClaims(live.Workload.GetGroups()[group], p.Pod); err != nil {
-				return nil, nil, err
-			}
 		}
 		if bound := e.members[keyOf(p)]; bound != nil {
 			kept := *bound

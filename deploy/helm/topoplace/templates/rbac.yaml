@@ -18,6 +18,9 @@ rules:
   - apiGroups: [""]
     resources: [nodes, namespaces, pods]
     verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices, deviceclasses, resourceclaims, resourceclaimtemplates]
+    verbs: [list, watch]
   # To learn which node an agent's token belongs to.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
@@ -30,6 +33,10 @@ rules:
   # To keep what each node can lend to reclaimable pods among its resources.
   - apiGroups: [""]
     resources: [nodes/status]
+    verbs: [patch]
+  # To write the chosen devices into a claim, with its finalizer. A claim's spec cannot be changed.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceclaims/status, resourceclaims/binding]
     verbs: [patch]
   # To say what a pod waits for, and why it is evicted.
   - apiGroups: [""]

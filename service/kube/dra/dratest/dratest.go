@@ -4,6 +4,7 @@ package dratest
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -55,8 +56,10 @@ func Device(name, root string, gib int) resourceapi.Device {
 // Generator makes objects from a seed.
 type Generator struct {
 	*rand.Rand
-	// CountersWithDevices puts counters in the slice of their devices, as Kubernetes 1.34 wants. Later versions want them apart.
-	CountersWithDevices bool
+	// For134 makes objects for Kubernetes 1.34, which wants counters in the slice of their devices. It leaves out what
+	// kube-scheduler 1.34.3 gets wrong. That panics with the gate DRAConsumableCapacity, loses its place in an option of
+	// firstAvailable that asks for All, and does not give back the counters of a partition that fails a constraint.
+	For134 bool
 }
 
 func (g Generator) device(name string) resourceapi.Device {
@@ -75,7 +78,7 @@ func (g Generator) Slices(node string) []*resourceapi.ResourceSlice {
 	}
 	for i := range g.IntN(4) {
 		nic := g.device(fmt.Sprint("n", i))
-		nic.AllowMultipleAllocations = new(g.IntN(3) == 0)
+		nic.AllowMultipleAllocations = new(g.IntN(3) == 0 && !g.For134)
 		nics.Spec.Devices = append(nics.Spec.Devices, nic)
 	}
 	partitions, counters := Slice(node, Partitions), Slice(node, Partitions)
@@ -90,7 +93,7 @@ func (g Generator) Slices(node string) []*resourceapi.ResourceSlice {
 			partitions.Spec.Devices = append(partitions.Spec.Devices, d)
 		}
 	}
-	if g.CountersWithDevices {
+	if g.For134 {
 		partitions.Spec.SharedCounters, partitions.Spec.Pool.ResourceSliceCount = counters.Spec.SharedCounters, 1
 		return []*resourceapi.ResourceSlice{gpus, nics, partitions}
 	}
@@ -108,7 +111,7 @@ func (g Generator) option(name string) resourceapi.DeviceSubRequest {
 	}
 	if g.IntN(8) == 0 {
 		o.AllocationMode, o.Count = resourceapi.DeviceAllocationModeAll, 0
-	} else if o.DeviceClassName == NICs && g.IntN(2) == 0 {
+	} else if o.DeviceClassName == NICs && g.IntN(2) == 0 && !g.For134 {
 		o.Capacity = &resourceapi.CapacityRequirements{Requests: map[resourceapi.QualifiedName]resource.Quantity{"memory": resource.MustParse(fleettest.OneOf(g.Rand, "10Gi", "30Gi"))}}
 	}
 	if g.IntN(4) == 0 {
@@ -119,6 +122,26 @@ func (g Generator) option(name string) resourceapi.DeviceSubRequest {
 
 // Claim returns a claim in the default namespace.
 func (g Generator) Claim(name string) *resourceapi.ResourceClaim {
+	for {
+		if claim := g.anyClaim(name); !g.For134 || !troubles134(&claim.Spec.Devices) {
+			return claim
+		}
+	}
+}
+
+func troubles134(claim *resourceapi.DeviceClaim) bool {
+	constrained := len(claim.Constraints) > 0
+	return slices.ContainsFunc(claim.Requests, func(r resourceapi.DeviceRequest) bool {
+		if r.Exactly != nil {
+			return constrained && r.Exactly.DeviceClassName == Partitions
+		}
+		return slices.ContainsFunc(r.FirstAvailable, func(o resourceapi.DeviceSubRequest) bool {
+			return o.AllocationMode == resourceapi.DeviceAllocationModeAll || constrained && o.DeviceClassName == Partitions
+		})
+	})
+}
+
+func (g Generator) anyClaim(name string) *resourceapi.ResourceClaim {
 	claim := &resourceapi.ResourceClaim{TypeMeta: typeMeta("ResourceClaim"), ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: metav1.NamespaceDefault}}
 	devices, all := &claim.Spec.Devices, false
 	for i := range 1 + g.IntN(2) {
@@ -138,7 +161,7 @@ func (g Generator) Claim(name string) *resourceapi.ResourceClaim {
 	case all:
 	case choice < 2:
 		devices.Constraints = []resourceapi.DeviceConstraint{{MatchAttribute: new(resourceapi.FullyQualifiedName(PCIeRoot))}}
-	case choice == 2:
+	case choice == 2 && !g.For134:
 		devices.Constraints = []resourceapi.DeviceConstraint{{Requests: []string{"r0"}, DistinctAttribute: new(resourceapi.FullyQualifiedName(PCIeRoot))}}
 	}
 	return claim
