@@ -8,7 +8,7 @@ import (
 
 // The assembly code uses these. The file has the seconds to add, as a little-endian int64, and may change at any time.
 var (
-	offsetFile         *byte
+	offsetFile         *byte //nolint:unused // Only the assembly code reads it.
 	kernelClockGettime uintptr
 )
 
