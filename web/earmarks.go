@@ -40,7 +40,7 @@ func (d *Dashboard) earmarks(snap *ledger.Snapshot) earmarks {
 			continue
 		}
 		if w := (&waiter{r, line.StandingOf(r)}); w.Earmark != nil {
-			add(earmark{owner: r.Key.String(), name: r.Name, url: w.url(), waiter: w}, w.Earmark.Members)
+			add(earmark{owner: claim.Owner.String(), name: r.Name, url: w.url(), waiter: w}, w.Earmark.Members)
 		}
 	}
 	return all
