@@ -53,13 +53,13 @@ func FollowPlugins(n *fleet.NodeState, m *fleet.Member, seen []fleet.ContainerAl
 		}
 		others = append(others, other)
 	}
-	rest, picked := fleet.NewNodeState(n.Node, others, nil), fleet.Assignment{Devices: a.Devices}
-	beside, refusal := Assign(rest, m.Shape(), picked)
+	rest := fleet.NewNodeState(n.Node, others, nil)
+	beside, refusal := Around(rest, m.Shape(), a)
 	if refusal != nil {
 		a.Certainty, a.Caveats = fleet.CertaintyObserved, append(a.Caveats, fleet.NewReason(fleet.ReasonPluginPickedOtherwise, refusal.Message))
 		relaxed := m.Shape().ShapeSpec
 		relaxed.Alignment, relaxed.DeviceSelectors, relaxed.Pairings, relaxed.LinkedDevices = fleet.AlignBestEffort, nil, nil, nil
-		beside, refusal = Assign(rest, fleet.NewShape(relaxed), picked)
+		beside, refusal = Around(rest, fleet.NewShape(relaxed), a)
 	}
 	if refusal != nil {
 		a.Pairs = nil
@@ -71,6 +71,24 @@ func FollowPlugins(n *fleet.NodeState, m *fleet.Member, seen []fleet.ContainerAl
 		a.Containers[i].CPUs, a.Containers[i].MemoryNUMA = beside.Containers[i].CPUs, beside.Containers[i].MemoryNUMA
 	}
 	return a, true
+}
+
+// Around places a member beside the devices and claims that it has in an allocation, and chooses all else afresh.
+func Around(n *fleet.NodeState, s *fleet.Shape, has fleet.Allocation) (fleet.Allocation, *fleet.Refusal) {
+	named := slices.Clone(has.Devices)
+	for _, claim := range has.Claims {
+		for _, device := range claim.Devices {
+			if !device.Admin {
+				named = append(named, fleet.DeviceGrant{DeviceRef: device.DeviceRef, Milli: device.Milli})
+			}
+		}
+	}
+	a, refusal := Assign(n, s, fleet.Assignment{Devices: named})
+	// The cluster may have them on record already.
+	if len(has.Claims) > 0 {
+		a.Claims = has.Claims
+	}
+	return a, refusal
 }
 
 // WithPicked returns an allocation whose devices from plugins are those that its containers are seen to have.

@@ -84,7 +84,7 @@ func (t podTxn) adopt(m *fleet.Member, last *lastObservation) fleet.Allocation {
 	}
 	if pins, kept := last.pinsOf(m); kept && !isPinned(&a) && pins.CPUs.IsSubsetOf(n.FreeCPUs()) {
 		a = fit.Observed(n, m.Shape(), pins.Containers)
-		a.CPUs = a.CPUs.Union(pins.CPUs)
+		a.CPUs, a.Claims = a.CPUs.Union(pins.CPUs), m.Claims
 	}
 	if containers, seen := last.find(KeyOf(m), kubeletUID(m)); seen {
 		a = fit.WithPicked(n.Node, a, containers)
@@ -101,7 +101,7 @@ func (t podTxn) placeLate(m *fleet.Member, _ *lastObservation) fleet.Allocation 
 		return a
 	}
 	if t.Reservation(m.Owner).Steered != nil && !m.Terminating {
-		if granted, refusal := fit.Assign(fit.Remove(t.Node(m.Node), m), m.Shape(), fleet.Assignment{Devices: m.Devices}); refusal == nil {
+		if granted, refusal := fit.Around(fit.Remove(t.Node(m.Node), m), m.Shape(), a); refusal == nil {
 			return granted
 		}
 	}
@@ -126,8 +126,7 @@ func (t podTxn) makeWay(m *fleet.Member, _ *lastObservation) fleet.Allocation {
 	if !fit.Provisional(m) || !slices.ContainsFunc(n.Members, func(other *fleet.Member) bool { return other != m && collide(m, other) }) {
 		return m.Allocation
 	}
-	own := fleet.Assignment{Devices: fit.WithPicked(n.Node, m.Allocation, nil).Devices}
-	if a, refusal := fit.Assign(fit.Remove(n, m), m.Shape(), own); refusal == nil {
+	if a, refusal := fit.Around(fit.Remove(n, m), m.Shape(), fit.WithPicked(n.Node, m.Allocation, nil)); refusal == nil {
 		return a
 	}
 	return m.Allocation
