@@ -8,6 +8,7 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 
+	"github.com/topoplace/topoplace/service/agent/enforce/cgroup"
 	"github.com/topoplace/topoplace/service/agent/enforce/pin"
 )
 
@@ -63,17 +64,29 @@ func (h handlers) CreateContainer(ctx context.Context, pod *api.PodSandbox, crea
 	adjustment.SetLinuxCPUSetCPUs(want.cpus.String())
 	adjustment.SetLinuxCPUSetMems(want.mems.String())
 	c.told, c.pins = want.cpuset, want.pins
-	if m := h.plan.Pod(c.podUID); m != nil && m.Reclaimable {
-		adjustment.SetLinuxOomScoreAdj(new(pin.OOMScoreReclaimable))
-		// The kubelet sets no limits for what such a pod borrows. One that is there already is a squeeze, and stays.
-		if c.podCgroup != "" && c.podCgroup.Read("cpu.idle") != "1" {
-			if err := h.plan.Limits(m, "").SetAmounts(c.podCgroup); err != nil {
-				delete(h.containers, c.id)
-				return nil, nil, err
-			}
-		}
+	if err := h.setAmounts(c, adjustment); err != nil {
+		delete(h.containers, c.id)
+		return nil, nil, err
 	}
 	return adjustment, h.updates(), nil
+}
+
+// setAmounts corrects the limits that the kubelet has set, where it does not know enough.
+func (p *Plugin) setAmounts(c *container, adjustment *api.ContainerAdjustment) error {
+	switch m := p.plan.Pod(c.podUID); {
+	case m == nil || c.podCgroup == "":
+	case m.Reclaimable:
+		adjustment.SetLinuxOomScoreAdj(new(pin.OOMScoreReclaimable))
+		// The kubelet sets no limits for what such a pod borrows. Any that are there already are a squeeze, and stay.
+		if c.podCgroup.Read("cpu.idle") != "1" {
+			return p.plan.Limits(m, "").SetAmounts(c.podCgroup)
+		}
+	case !c.pins.cpus.IsEmpty():
+		// On CPUs of its own a quota could only cause stalls. The pod's other containers keep theirs.
+		adjustment.SetLinuxCPUQuota(cgroup.Unlimited)
+		return c.podCgroup.SetQuota(cgroup.Unlimited)
+	}
+	return nil
 }
 
 // awaitPlace gives the plan a moment to name a pod, or to follow the devices that its kubelet has just picked. It unlocks meanwhile.

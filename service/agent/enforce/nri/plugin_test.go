@@ -118,9 +118,12 @@ func TestSharedContainersShrinkAndGrow(t *testing.T) {
 func TestAPodsOtherContainersUseItsIdleCPUs(t *testing.T) {
 	n := newNode(t)
 	n.follow(pinned("a", "4-5"))
-	n.Run("a", "side")
+	side := n.Run("a", "side")
 	n.check("a/side 4-7 on 1", "")
-	n.Run("a", "main")
+	main := n.Run("a", "main")
+	if side.GetLinux().GetResources().GetCpu().GetQuota() != nil || main.GetLinux().GetResources().GetCpu().GetQuota().GetValue() != -1 {
+		t.Errorf("only the container with CPUs of its own should lose its quota: %v, %v", side, main)
+	}
 	n.check("a/main 4-5 on 1, a/side 6-7 on 1", "")
 	n.Exit("a", "main")
 	n.check("a/side 4-7 on 1", "")
