@@ -18,7 +18,7 @@ const out = cgroup.Dir("/out")
 
 // hogScript and serviceScript do nothing until they are told to. dd holds its buffer while nobody reads its pipe.
 const (
-	awaitScript = `await() { until [ -e /out/$1 ]; do sleep 0.3; done; }; spin() { while :; do :; done; }; `
+	awaitScript = `await() { until [ -e /out/$1 ]; do sleep 0.5; done; }; spin() { while :; do :; done; }; `
 	hogScript   = awaitScript + `touch /out/hog; await eat; dd if=/dev/zero bs=%dM 2>/dev/null | (head -c1 >/dev/null; touch /out/full; sleep 1d) &
 		await spin; for i in 1 2 3 4; do spin & done; wait`
 	serviceScript = awaitScript + `touch /out/service; await work; spin & a=$!; spin & b=$!; await grow; kill $a $b
@@ -31,11 +31,14 @@ func tell(t *testing.T, word string) { must(t, os.WriteFile(string(out.Join(word
 func hear(t *testing.T, word string) {
 	t.Helper()
 	eventually(t, "a script says "+word, func() bool { return out.Has(word) })
+	t.Logf("%s: a script says %s", time.Now().Format(time.TimeOnly), word)
 }
 
 // checkColocation runs a service and a reclaimable hog on the same two CPUs, with memory for only one of them, while the server is away.
 // launch starts a script that may use so many MiB, and returns a function that finds its cgroup once it runs.
 func checkColocation(t *testing.T, launch func(name, script string, mebibytes int) func() cgroup.Dir, stopServer func()) {
+	// Emulated daemons are slow enough to leave nothing to lend, and to blur the figures, so they stay off the service's CPUs.
+	must(t, system.Write("cpuset.cpus", "0-1"))
 	available, err := strconv.Atoi(strings.TrimSuffix(lineWith("/proc/meminfo", "MemAvailable:"), " kB"))
 	must(t, err)
 	steps := (available >> 10) * 55 / 100 / 32
@@ -48,8 +51,6 @@ func checkColocation(t *testing.T, launch func(name, script string, mebibytes in
 	tell(t, "eat")
 	hear(t, "full")
 
-	// Emulated daemons are slow enough to blur the figures, so they stay off the service's CPUs.
-	must(t, system.Write("cpuset.cpus", "0-1"))
 	rates := func() (ofService, ofHog float64) {
 		time.Sleep(4 * time.Second) // The squeeze takes a few rounds to follow.
 		spent := func(dir cgroup.Dir) float64 { return float64(dir.Count("cpu.stat", "usage_usec")) }
@@ -65,7 +66,6 @@ func checkColocation(t *testing.T, launch func(name, script string, mebibytes in
 	must(t, hog.Write("cgroup.freeze", "1"))
 	alone, _ := rates()
 	must(t, hog.Write("cgroup.freeze", "0"))
-	must(t, system.Write("cpuset.cpus", "0-3"))
 	t.Logf("the service has %.3f CPUs alone and %.3f beside the hog (%.1f%%); the hog has %.3f alone and %.3f beside the service",
 		alone, beside, 100*beside/alone, hogAlone, hogBeside)
 	if beside < 0.95*alone || alone < 1.5 || hogAlone < 0.5 {

@@ -17,6 +17,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
@@ -260,7 +261,7 @@ func (n *node) started(name string, times int, want string) {
 		starts = strings.Split(out.Read(name+".starts"), "\n")
 		return len(starts) >= times && starts[0] != ""
 	})
-	n.t.Logf("start %d of %s has the CPUs and memory nodes %s", times, name, starts[times-1])
+	n.t.Logf("%s: start %d of %s has the CPUs and memory nodes %s", time.Now().Format(time.TimeOnly), times, name, starts[times-1])
 	if starts[times-1] != want {
 		n.t.Fatalf("want %s", want)
 	}
@@ -284,14 +285,15 @@ func (n *node) runsOn(pod cgroup.Dir, want string) {
 	})
 }
 
-func (n *node) crash(pod cgroup.Dir) {
-	pid := 0
+func (n *node) process(pod cgroup.Dir) (pid int) {
 	eventually(n.t, "the container runs", func() bool {
 		pid = sleeper(pod)
 		return pid != 0
 	})
-	must(n.t, unix.Kill(pid, unix.SIGKILL))
+	return pid
 }
+
+func (n *node) crash(pod cgroup.Dir) { must(n.t, unix.Kill(n.process(pod), unix.SIGKILL)) }
 
 func (n *node) member(name string) *pb.Member {
 	r, _ := n.api.GetReservation(n.t.Context(), &pb.GetReservationRequest{Name: name})
@@ -318,6 +320,10 @@ func testContainersInGuest(t *testing.T) {
 	n.runsOn(other, "0 0-1")
 	if m := n.member("large"); m.GetCpus() != "2-3" || m.GetCertainty() != "exact" || !strings.HasSuffix(string(large), "pod"+m.GetPod().GetUid()) {
 		t.Errorf("the ledger has %v", m)
+	}
+
+	if own := cgroup.Mount.Join(lineWith(fmt.Sprintf("/proc/%d/cgroup", n.process(large)), "0::")); own.Read("cpu.max")+large.Read("cpu.max") != "max 100000max 100000" {
+		t.Errorf("on CPUs of its own it has the quotas %s and %s", own.Read("cpu.max"), large.Read("cpu.max"))
 	}
 
 	t.Log("Without the agent, required_plugins holds a container back, unless its pod tolerates that.")

@@ -204,7 +204,7 @@ func raiseInterface(t *testing.T, name, ip string) {
 
 func topoplace(uid uint32, args ...string) *exec.Cmd {
 	cmd := exec.Command("/topoplace", args...)
-	cmd.Env = []string{"TOPOPLACE_SERVER=" + address, "PATH=/bin"}
+	cmd.Env = append(os.Environ(), "TOPOPLACE_SERVER="+address)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uid, Gid: uid}}
 	return cmd
 }
@@ -278,7 +278,7 @@ func (c *command) checkSaid(t *testing.T, parts ...string) {
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); !holds(); time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(4 * time.Minute); !holds(); time.Sleep(250 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("timed out until %s", what)
 		}

@@ -32,6 +32,9 @@ import (
 // guestVariable comes from the guest's kernel command line. Being process 1 is no proof: a container's first process is too.
 const guestVariable = "TOPOPLACE_TEST_GUEST"
 
+// goSettings spare the guest's Go programs the spinning threads and frequent collections that emulation makes so costly.
+const goSettings = "GOMAXPROCS=1 GOGC=300"
+
 func inGuest() bool { return os.Getpid() == 1 && os.Getenv(guestVariable) == "yes" }
 
 func TestMain(m *testing.M) {
@@ -58,7 +61,7 @@ func TestOnTwoNodes(t *testing.T) {
 
 // runGuest runs the same test in a guest with so many MiB on each NUMA node. files maps the guest's paths to the host's.
 func runGuest(t *testing.T, mebibytes int, files map[string]string, network ...string) {
-	ctx, cancel := context.WithTimeout(t.Context(), 15*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 18*time.Minute)
 	defer cancel()
 	_, subtests, _ := strings.Cut(flag.Lookup("test.run").Value.String(), "/")
 	qemu := exec.CommandContext(ctx, "qemu-system-x86_64", append(network,
@@ -67,7 +70,7 @@ func runGuest(t *testing.T, mebibytes int, files map[string]string, network ...s
 		"-object", fmt.Sprintf("memory-backend-ram,id=m0,size=%dM", mebibytes), "-numa", "node,nodeid=0,cpus=0-1,memdev=m0",
 		"-object", fmt.Sprintf("memory-backend-ram,id=m1,size=%dM", mebibytes), "-numa", "node,nodeid=1,cpus=2-3,memdev=m1",
 		"-kernel", kernel(t), "-initrd", initramfs(t, files),
-		"-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off PATH=/bin "+guestVariable+"=yes -- -test.v -test.run="+t.Name()+"/"+subtests,
+		"-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off PATH=/bin "+goSettings+" "+guestVariable+"=yes -- -test.v -test.run="+t.Name()+"/"+subtests,
 	)...)
 	var console bytes.Buffer
 	qemu.Stdout, qemu.Stderr = io.MultiWriter(&console, t.Output()), t.Output()
