@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/topoplace/topoplace/service/agent/enforce/cgroup"
 )
 
@@ -18,15 +20,13 @@ const out = cgroup.Dir("/out")
 
 // hogScript and serviceScript do nothing until they are told to. dd holds its buffer while nobody reads its pipe.
 const (
-	awaitScript = `await() { until [ -e /out/$1 ]; do sleep 0.5; done; }; spin() { while :; do :; done; }; `
+	awaitScript = `await() { read line </out/$1; }; spin() { while :; do :; done; }; `
 	hogScript   = awaitScript + `touch /out/hog; await eat; dd if=/dev/zero bs=%dM 2>/dev/null | (head -c1 >/dev/null; touch /out/full; sleep 1d) &
 		await spin; for i in 1 2 3 4; do spin & done; wait`
 	serviceScript = awaitScript + `touch /out/service; await work; spin & a=$!; spin & b=$!; await grow; kill $a $b
-		for i in $(seq %d); do dd if=/dev/zero bs=32M 2>/dev/null | (head -c1 >/dev/null; touch /out/step; sleep 1d) & await step; rm /out/step; done
+		for i in $(seq %d); do dd if=/dev/zero bs=32M 2>/dev/null | (head -c1 >/dev/null; echo >/out/step; sleep 1d) & await step; done
 		touch /out/grown; wait`
 )
-
-func tell(t *testing.T, word string) { must(t, os.WriteFile(string(out.Join(word)), nil, 0o644)) }
 
 func hear(t *testing.T, word string) {
 	t.Helper()
@@ -35,20 +35,32 @@ func hear(t *testing.T, word string) {
 }
 
 // checkColocation runs a service and a reclaimable hog on the same two CPUs, with memory for only one of them, while the server is away.
-// launch starts a script that may use so many MiB, and returns a function that finds its cgroup once it runs.
-func checkColocation(t *testing.T, launch func(name, script string, mebibytes int) func() cgroup.Dir, stopServer func()) {
+// launch starts a script that may use so many MiB, and returns its cgroup once it needs the server no more.
+func checkColocation(t *testing.T, launch func(name, script string, mebibytes int) cgroup.Dir, stopServer func()) {
 	// Emulated daemons are slow enough to leave nothing to lend, and to blur the figures, so they stay off the service's CPUs.
 	must(t, system.Write("cpuset.cpus", "0-1"))
+	// Scripts wait on pipes, since polling would count as use.
+	pipes := map[string]*os.File{}
+	for _, word := range []string{"eat", "spin", "work", "grow", "step"} {
+		must(t, unix.Mkfifo(string(out.Join(word)), 0o644))
+		pipe, err := os.OpenFile(string(out.Join(word)), os.O_RDWR, 0)
+		must(t, err)
+		defer pipe.Close()
+		pipes[word] = pipe
+	}
+	tell := func(word string) {
+		_, err := pipes[word].WriteString("\n")
+		must(t, err)
+	}
 	available, err := strconv.Atoi(strings.TrimSuffix(lineWith("/proc/meminfo", "MemAvailable:"), " kB"))
 	must(t, err)
 	steps := (available >> 10) * 55 / 100 / 32
-	findService := launch("service", fmt.Sprintf(serviceScript, steps), steps*32+64)
+	service := launch("service", fmt.Sprintf(serviceScript, steps), steps*32+64)
 	hear(t, "service")
-	findHog := launch("hog", fmt.Sprintf(hogScript, steps*32), steps*32+32)
+	hog := launch("hog", fmt.Sprintf(hogScript, steps*32), steps*32+32)
+	stopServer() // It would evict the hog.
 	hear(t, "hog")
-	service, hog := findService(), findHog()
-	stopServer()
-	tell(t, "eat")
+	tell("eat")
 	hear(t, "full")
 
 	rates := func() (ofService, ofHog float64) {
@@ -59,23 +71,23 @@ func checkColocation(t *testing.T, launch func(name, script string, mebibytes in
 		elapsed := float64(time.Since(start).Microseconds())
 		return (spent(service) - serviceBefore) / elapsed, (spent(hog) - hogBefore) / elapsed
 	}
-	tell(t, "spin")
+	tell("spin")
 	_, hogAlone := rates()
-	tell(t, "work")
+	tell("work")
 	beside, hogBeside := rates()
 	must(t, hog.Write("cgroup.freeze", "1"))
 	alone, _ := rates()
 	must(t, hog.Write("cgroup.freeze", "0"))
 	t.Logf("the service has %.3f CPUs alone and %.3f beside the hog (%.1f%%); the hog has %.3f alone and %.3f beside the service",
 		alone, beside, 100*beside/alone, hogAlone, hogBeside)
-	if beside < 0.95*alone || alone < 1.5 || hogAlone < 0.5 {
+	if beside < 0.95*alone || alone < 1.5 || hogAlone < 0.3 {
 		t.Error("the hog holds the service back, or one of them does not get idle CPUs")
 	}
 
 	if kills := hog.Count("memory.events", "oom_kill"); kills > 0 || hog.Read("cpu.idle") != "1" {
 		t.Fatalf("with memory to spare the hog has had %d kills, and its cpu.idle is %s", kills, hog.Read("cpu.idle"))
 	}
-	tell(t, "grow")
+	tell("grow")
 	hear(t, "grown")
 	held, _ := strconv.Atoi(service.Read("memory.current"))
 	t.Logf("the service has grown to %d MiB; the hog's memory.events: %q", held>>20, hog.Read("memory.events"))

@@ -353,9 +353,9 @@ func testContainersInGuest(t *testing.T) {
 	n.runsOn(other, "0,2-3 0-1")
 	n.runsOn(small, "1 0")
 
-	checkColocation(t, func(name, script string, mebibytes int) func() cgroup.Dir {
+	checkColocation(t, func(name, script string, mebibytes int) cgroup.Dir {
 		memory := fmt.Sprint(mebibytes, "Mi")
-		limits, adjust := map[corev1.ResourceName]string{"topoplace/reclaimable-millicpu": "1000", "topoplace/reclaimable-memory": memory}, func(*corev1.Pod) {}
+		limits, adjust := map[corev1.ResourceName]string{"topoplace/reclaimable-millicpu": "500", "topoplace/reclaimable-memory": memory}, func(*corev1.Pod) {}
 		if name == "service" {
 			// So small a request gives the service hardly more weight than the kubelet gives the hog. The alignment keeps it on CPUs 2 and 3.
 			limits, adjust = nil, func(pod *corev1.Pod) {
@@ -364,6 +364,10 @@ func testContainersInGuest(t *testing.T) {
 			}
 		}
 		dir := n.create(name, strings.ReplaceAll(script, "$", "$$"), limits, adjust)
-		return func() cgroup.Dir { return dir }
+		eventually(t, name+" is bound", func() bool {
+			r, _ := n.api.GetReservation(t.Context(), &pb.GetReservationRequest{Name: name})
+			return r.GetState() == "active"
+		})
+		return dir
 	}, func() { kill(t, n.server) })
 }

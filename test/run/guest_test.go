@@ -170,12 +170,13 @@ func testInGuest(t *testing.T) {
 			Assignments: []*pb.Assignment{{Node: "guest", Cpus: "0-1"}},
 		})
 		must(t, err)
-		checkColocation(t, func(name, script string, mebibytes int) func() cgroup.Dir {
+		checkColocation(t, func(name, script string, mebibytes int) cgroup.Dir {
 			// The hog can only borrow what the service has reserved.
-			flags := map[string][]string{"service": {"--cpu", "1900m"}, "hog": {"--cpu", "1", "--reclaimable"}}[name]
+			flags := map[string][]string{"service": {"--cpu", "1900m"}, "hog": {"--cpu", "500m", "--reclaimable"}}[name]
 			background(t, topoplace(root, slices.Concat([]string{"run", "--wait", "--memory", fmt.Sprint(mebibytes, "Mi")}, flags,
 				[]string{"--", "sh", "-c", "cut -d: -f3 /proc/self/cgroup >/out/" + name + ".cgroup; " + script})...))
-			return func() cgroup.Dir { return cgroup.Mount.Join(out.Read(name + ".cgroup")) }
+			eventually(t, name+" runs", func() bool { return out.Has(name) })
+			return cgroup.Mount.Join(out.Read(name + ".cgroup"))
 		}, func() { kill(t, server) })
 	})
 }

@@ -10,12 +10,17 @@ import (
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/agent/enforce"
 	"github.com/topoplace/topoplace/service/agent/enforce/pin"
+	"github.com/topoplace/topoplace/service/client"
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
 // limits returns the command's place, and the node's plan that it is from.
 func (c *Command) limits(ctx context.Context, r *pb.Reservation) (pin.Limits, *enforce.Plan, error) {
-	plan, err := enforce.CurrentPlan(ctx, c.Client, c.Node)
+	var plan *enforce.Plan
+	err := client.Await(ctx, c.WaitTimeout, c.announceWait, func() (again bool, err error) {
+		plan, err = enforce.CurrentPlan(ctx, c.Client, c.Node)
+		return c.Wait && client.Unanswered(err), err
+	})
 	if err != nil {
 		return pin.Limits{}, nil, err
 	}
