@@ -24,7 +24,7 @@ const (
 	hogScript   = awaitScript + `touch /out/hog; await eat; dd if=/dev/zero bs=%dM 2>/dev/null | (head -c1 >/dev/null; touch /out/full; sleep 1d) &
 		await spin; for i in 1 2 3 4; do spin & done; wait`
 	serviceScript = awaitScript + `touch /out/service; await work; spin & a=$!; spin & b=$!; await grow; kill $a $b
-		for i in $(seq %d); do dd if=/dev/zero bs=32M 2>/dev/null | (head -c1 >/dev/null; echo >/out/step; sleep 1d) & await step; done
+		for i in $(seq %d); do dd if=/dev/zero bs=32M 2>/dev/null | (head -c1 >/dev/null; echo >/out/step; sleep 1d) & await step; sleep 0.5; done
 		touch /out/grown; wait`
 )
 

@@ -173,9 +173,16 @@ func testInGuest(t *testing.T) {
 		checkColocation(t, func(name, script string, mebibytes int) cgroup.Dir {
 			// The hog can only borrow what the service has reserved.
 			flags := map[string][]string{"service": {"--cpu", "1900m"}, "hog": {"--cpu", "500m", "--reclaimable"}}[name]
-			background(t, topoplace(root, slices.Concat([]string{"run", "--wait", "--memory", fmt.Sprint(mebibytes, "Mi")}, flags,
-				[]string{"--", "sh", "-c", "cut -d: -f3 /proc/self/cgroup >/out/" + name + ".cgroup; " + script})...))
+			wrapper := topoplace(root, slices.Concat([]string{"run", "--wait", "--memory", fmt.Sprint(mebibytes, "Mi")}, flags,
+				[]string{"--", "sh", "-c", "cut -d: -f3 /proc/self/cgroup >/out/" + name + ".cgroup; " + script})...)
+			// The wrapper joins the daemons only afterwards, since it would not start a command outside their cpuset.
+			top, err := os.Open(string(cgroup.Mount))
+			must(t, err)
+			defer top.Close()
+			wrapper.SysProcAttr.UseCgroupFD, wrapper.SysProcAttr.CgroupFD = true, int(top.Fd())
+			background(t, wrapper)
 			eventually(t, name+" runs", func() bool { return out.Has(name) })
+			must(t, system.Write("cgroup.procs", strconv.Itoa(wrapper.Process.Pid)))
 			return cgroup.Mount.Join(out.Read(name + ".cgroup"))
 		}, func() { kill(t, server) })
 	})

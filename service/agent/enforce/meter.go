@@ -32,6 +32,9 @@ type Meter struct {
 	at    time.Time
 	times map[int]cpuTime
 	spent map[taskID]time.Duration
+	// reserves has, by NUMA id, the free memory that the kernel keeps for itself. It seldom changes.
+	reserves   map[int]int64
+	reservesAt time.Time
 
 	mu sync.Mutex
 	// history has the samples of the window, oldest first.
@@ -75,6 +78,9 @@ func (m *Meter) measure(plan *Plan, tasks []Task, now time.Time) reading {
 	since, timesBefore, spentBefore := m.at, m.times, m.spent
 	m.at, m.times, m.spent = now, times, spent
 
+	if now.Sub(m.reservesAt) > time.Minute {
+		m.reserves, m.reservesAt = m.readReserves(), now
+	}
 	counted := false
 	busy := func(cpus fleet.CPUSet) (milli int64) {
 		for id := range cpus.All() {
@@ -93,7 +99,7 @@ func (m *Meter) measure(plan *Plan, tasks []Task, now time.Time) reading {
 		if !known && node.MemoryBytes > 0 {
 			return reading{}
 		}
-		cpu[i], memory[i] = busy(node.CPUs.Intersection(plan.lentCPUs())), max(0, node.MemoryBytes-available)
+		cpu[i], memory[i] = busy(node.CPUs.Intersection(plan.lentCPUs())), max(0, node.MemoryBytes-available+m.reserves[node.ID])
 		r.loads[i] = load{numa: node.ID, exclusiveMilliCPU: busy(node.CPUs.Intersection(plan.Held))}
 	}
 	for _, task := range tasks {
@@ -254,10 +260,43 @@ func (m *Meter) readAvailable(id int) (bytes int64, known bool) {
 		lines = m.lines("proc/meminfo") // A kernel without NUMA has no folder for its one node.
 	}
 	for _, fields := range lines {
-		if n := len(fields); n >= 3 && slices.Contains([]string{"MemFree:", "Inactive(file):", "SReclaimable:"}, fields[n-3]) {
-			kibibytes, _ := strconv.ParseInt(fields[n-2], 10, 64)
+		if len(fields) < 3 {
+			continue
+		}
+		kibibytes, _ := strconv.ParseInt(fields[len(fields)-2], 10, 64)
+		switch fields[len(fields)-3] {
+		case "MemFree:", "Inactive(file):":
 			bytes, known = bytes+kibibytes<<10, true
+		case "SReclaimable:":
+			bytes += kibibytes << 10 / 2 // Some of it is in use, and the kernel's own estimate counts on no more than half.
 		}
 	}
 	return bytes, known
+}
+
+// readReserves sums, as the kernel does for MemAvailable, each zone's high watermark and what it keeps from
+// allocations that could use a higher zone. Once only that much is free, the kernel reclaims from everyone.
+func (m *Meter) readReserves() map[int]int64 {
+	number := func(text string) int64 {
+		value, _ := strconv.ParseInt(strings.Trim(text, "(,)"), 10, 64)
+		return value
+	}
+	reserves := map[int]int64{}
+	var node, high, managed int64
+	for _, fields := range m.lines("proc/zoneinfo") {
+		if len(fields) < 2 {
+			continue
+		}
+		switch fields[0] {
+		case "Node":
+			node = number(fields[1])
+		case "high":
+			high = number(fields[1])
+		case "managed":
+			managed = number(fields[1])
+		case "protection:":
+			reserves[int(node)] += min(managed, high+slices.Max(convert.Map(fields[1:], number))) * int64(os.Getpagesize())
+		}
+	}
+	return reserves
 }

@@ -129,6 +129,18 @@ func TestUseIsTheWindowsPeakOfOrdinaryWork(t *testing.T) {
 	m.checkUse("3s | 100+200m 200Mi | 0+0m 100Mi")
 }
 
+func TestWhatTheKernelKeepsFreeIsNotAvailable(t *testing.T) {
+	m := newMachine(t)
+	pages := mebibyte / os.Getpagesize()
+	zone := func(node, high, managed, protected int) string {
+		return fmt.Sprintf("Node %d, zone Normal\n pages free 7\n  high %d\n  managed %d\n  protection: (0, %d, 1)\n pagesets\n  high: 9\n", node, high*pages, managed*pages, protected*pages)
+	}
+	m.write("proc/zoneinfo", zone(1, 1, 15, 700)+zone(1, 60, 3000, 5))
+	m.meter.reservesAt = time.Time{}
+	m.second([4]int{}, 0, 0)
+	m.checkUse("1s | 0+0m 0Mi | 0+0m 80Mi")
+}
+
 func TestOneBusySecondHardlyShows(t *testing.T) {
 	m := newMachine(t)
 	m.meter.Window = 5 * time.Minute
