@@ -211,6 +211,15 @@ func (p *Plugin) putRight(c *container) error {
 
 // Pods returns the pins and gaps of the pods that have any. It fails while the runtime is not followed.
 func (p *Plugin) Pods() ([]*pb.PinnedPod, error) {
+	pods, err := p.pinnedPods()
+	// The server takes only a higher count for a new gap, so a count that it is told must outlast a restart.
+	if slices.ContainsFunc(pods, func(pod *pb.PinnedPod) bool { return len(pod.GetGaps()) > 0 }) {
+		_ = p.save() // Apply reports a failure, and the gaps must be told all the same.
+	}
+	return pods, err
+}
+
+func (p *Plugin) pinnedPods() ([]*pb.PinnedPod, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.disconnected != nil || p.plan == nil {

@@ -59,8 +59,9 @@ type Plugin struct {
 	// disconnected says why the runtime's containers are not followed, or is nil while they are.
 	disconnected error
 
-	// saved is what the state file has. Only Apply uses it.
-	saved []byte
+	// saving is taken before mu, and guards saved, which is what the state file has.
+	saving sync.Mutex
+	saved  []byte
 }
 
 // New returns a plugin for the runtime at a socket, whose containers lie under cgroups. It keeps its state in stateDir.

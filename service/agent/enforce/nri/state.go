@@ -82,6 +82,8 @@ func (p *Plugin) load(dir string) error {
 }
 
 func (p *Plugin) save() error {
+	p.saving.Lock()
+	defer p.saving.Unlock()
 	p.mu.Lock()
 	raw, err := json.Marshal(state{p.plan, p.gaps})
 	p.mu.Unlock()
