@@ -44,7 +44,7 @@ linters:
           allow:
             - github.com/topoplace/topoplace/service/fleet
           deny:
-            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/design.md}
+            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/maintainers/design.md}
         fit:
           list-mode: lax
           files: ["${base-path}/service/fit/**"]
@@ -52,7 +52,7 @@ linters:
             - github.com/topoplace/topoplace/service/fleet
             - github.com/topoplace/topoplace/service/fit
           deny:
-            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/design.md}
+            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/maintainers/design.md}
         place:
           list-mode: lax
           files: ["${base-path}/service/place/**"]
@@ -61,7 +61,7 @@ linters:
             - github.com/topoplace/topoplace/service/fit
             - github.com/topoplace/topoplace/service/place
           deny:
-            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/design.md}
+            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/maintainers/design.md}
         quota-and-usage:
           list-mode: lax
           files: ["${base-path}/service/quota/**", "${base-path}/service/usage/**"]
@@ -69,7 +69,7 @@ linters:
             - github.com/topoplace/topoplace/service/fleet
             - github.com/topoplace/topoplace/service/fit
           deny:
-            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/design.md}
+            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/maintainers/design.md}
         capacity-and-queue:
           list-mode: lax
           files: ["${base-path}/service/capacity/**", "${base-path}/service/queue/**"]
@@ -82,7 +82,7 @@ linters:
             - github.com/topoplace/topoplace/service/capacity
             - github.com/topoplace/topoplace/service/queue
           deny:
-            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/design.md}
+            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/maintainers/design.md}
         convert:
           list-mode: lax
           files: ["${base-path}/service/api/convert/**"]
@@ -97,14 +97,14 @@ linters:
             - github.com/topoplace/topoplace/service/queue
             - github.com/topoplace/topoplace/service/kube/dra$
           deny:
-            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/design.md}
+            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/maintainers/design.md}
         store:
           list-mode: lax
           files: ["${base-path}/store/**"]
           allow:
             - github.com/topoplace/topoplace/store
           deny:
-            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/design.md}
+            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/maintainers/design.md}
         journal:
           list-mode: lax
           files: ["${base-path}/service/journal/**"]
@@ -122,7 +122,7 @@ linters:
             - github.com/topoplace/topoplace/service/api/convert
             - github.com/topoplace/topoplace/service/journal
           deny:
-            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/design.md}
+            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/maintainers/design.md}
         ledger:
           list-mode: lax
           files: ["${base-path}/service/ledger/**"]
@@ -138,7 +138,7 @@ linters:
             - github.com/topoplace/topoplace/service/journal
             - github.com/topoplace/topoplace/service/ledger
           deny:
-            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/design.md}
+            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/maintainers/design.md}
             - {pkg: google.golang.org/protobuf, desc: the ledger works on the nouns alone}
         history-and-scheduler:
           list-mode: lax
@@ -155,7 +155,7 @@ linters:
             - github.com/topoplace/topoplace/service/journal
             - github.com/topoplace/topoplace/service/ledger
           deny:
-            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/design.md}
+            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/maintainers/design.md}
         below-server:
           list-mode: lax
           files: ["${base-path}/service/**", "${base-path}/web/**", "!${base-path}/service/server/**"]

@@ -37,6 +37,11 @@ var keepCommandOrder = sync.OnceFunc(func() { cobra.EnableCommandSorting = false
 
 // execute runs one command line and returns its exit status.
 func execute(ctx context.Context, a *cli.App, args []string) int {
+	return a.Execute(ctx, newRoot(a), args)
+}
+
+// newRoot returns the command that has all the others.
+func newRoot(a *cli.App) *cobra.Command {
 	keepCommandOrder()
 	root := &cobra.Command{
 		Use:   "topoplace",
@@ -59,7 +64,7 @@ exactly where a workload fits, holds that place, and shows what is stranded and 
 	addGroup(root, "Operating the server:",
 		servercmd.Certs(a), clientcmd.Backup(a), servercmd.Restore(a), servercmd.Verify(a), clientcmd.Resume(a), clientcmd.Slurm(a))
 	root.AddCommand(newVersionCommand(a))
-	return a.Execute(ctx, root, args)
+	return root
 }
 
 // addGroup adds commands that --help lists under one title.

@@ -1,4 +1,4 @@
-# Alerts for a scrape job named "topoplace". docs/operations.md says what to do when each fires.
+# Alerts for a scrape job named "topoplace". docs/operating/alerts.md says what to do when each fires.
 # Rules about replicas and Kubernetes stay silent where those are not in use.
 groups:
   - name: topoplace-server

@@ -3,7 +3,7 @@
 //
 // It reads snapshots and changes nothing. It does no I/O and reads no clock: one
 // snapshot and question always give the same answer, and budgets count steps.
-// docs/capacity.md defines each number.
+// docs/reference/capacity.md defines each number.
 package capacity
 
 import (

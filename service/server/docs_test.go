@@ -11,7 +11,9 @@ import (
 
 // Callers program against these lists, so none may grow without its page.
 func TestManualListsEveryRPCReasonAndMetric(t *testing.T) {
-	page, err := os.ReadFile("../../docs/api.md")
+	page, err := os.ReadFile("../../docs/reference/api.md")
+	must(t, err)
+	metrics, err := os.ReadFile("../../docs/reference/metrics.md")
 	must(t, err)
 	var want []string
 	methods := pb.File_topoplace_v1_service_proto.Services().Get(0).Methods()
@@ -29,8 +31,8 @@ func TestManualListsEveryRPCReasonAndMetric(t *testing.T) {
 		want = append(want, "`"+metric[1]+"`")
 	}
 	for _, entry := range want {
-		if !strings.Contains(string(page), entry) {
-			t.Errorf("docs/api.md lacks %s", entry)
+		if !strings.Contains(string(page)+string(metrics), entry) {
+			t.Errorf("neither api.md nor metrics.md in docs/reference has %s", entry)
 		}
 	}
 }

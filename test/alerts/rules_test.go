@@ -158,10 +158,10 @@ func TestEveryMetricAndLabelValueIsExported(t *testing.T) {
 }
 
 func TestEveryAlertIsInTheManualAndHasACase(t *testing.T) {
-	manual, cases := read(t, "../../docs/operations.md"), read(t, "testdata/cases.yaml")
+	manual, cases := read(t, "../../docs/operating/alerts.md"), read(t, "testdata/cases.yaml")
 	for _, r := range rules(t) {
 		if !strings.Contains(manual, "| `"+r.Alert+"` |") {
-			t.Errorf("docs/operations.md does not say what to do about %s", r.Alert)
+			t.Errorf("docs/operating/alerts.md does not say what to do about %s", r.Alert)
 		}
 		if !strings.Contains(cases, r.Alert) {
 			t.Errorf("no case makes %s fire", r.Alert)

@@ -114,7 +114,7 @@ func otherStore(prefix string) func(*testing.T, guardedSite) {
 	}
 }
 
-// The commands are those of docs/replicas.md.
+// The commands are those of docs/operating/replicas.md.
 func TestFullEtcdShowsInTheMetricsAndHasAWayOut(t *testing.T) {
 	t.Parallel()
 	s := startGuardedSite(t)

@@ -52,7 +52,7 @@ agent:
   tolerations:
     - operator: Exists
   priorityClassName: system-node-critical
-  # Choose the CPUs of containers in place of predicting the kubelet, as docs/nri.md describes.
+  # Choose the CPUs of containers in place of predicting the kubelet, as docs/kubernetes/nri.md describes.
   nri:
     # Where: none, labelled (the nodes with topoplace/mode=nri) or all.
     nodes: none
@@ -84,7 +84,7 @@ scheduler:
 
 tls:
   # Make an authority and certificates at the first install, and keep them on
-  # upgrades. Turn this off to bring your own, as docs/kubernetes.md describes.
+  # upgrades. Turn this off to bring your own, as docs/kubernetes/install.md describes.
   generate: true
   validityDays: 1095
   # Further DNS names for the server's certificate.
