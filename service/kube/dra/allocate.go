@@ -81,6 +81,9 @@ func (a *allocator) Allocate(claims []fleet.Claim, held []*fleet.ClaimAllocation
 	selections := make([]*selection, len(claims))
 	for i := range claims {
 		selections[i] = a.selection(&claims[i])
+		if refusal := selections[i].refusal(&claims[i]); refusal != nil {
+			return nil, refusal
+		}
 		p.addClaim(claims[i].Name, selections[i])
 	}
 	p.hold(held)

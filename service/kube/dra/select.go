@@ -20,7 +20,7 @@ type selection struct {
 	requests []fleet.DeviceRequest
 	// selected has, by request and option, the devices that the selectors pick, with those that are tainted.
 	selected [][][]int
-	// problem says why the claim can never be met here.
+	// problem says why the claim can never be met here. With one, the other fields are empty.
 	problem string
 }
 
@@ -32,26 +32,35 @@ type selectionKey struct {
 // Requests implements fleet.DeviceAllocator.
 func (a *allocator) Requests(c *fleet.Claim) ([]fleet.DeviceRequest, *fleet.Refusal) {
 	s := a.selection(c)
-	if s.problem != "" {
-		return nil, &fleet.Refusal{Cause: fleet.CauseClaim, Message: "claim " + c.Name + " " + s.problem}
+	return s.requests, s.refusal(c)
+}
+
+func (s *selection) refusal(c *fleet.Claim) *fleet.Refusal {
+	if s.problem == "" {
+		return nil
 	}
-	return s.requests, nil
+	return &fleet.Refusal{Cause: fleet.CauseClaim, Message: "claim " + c.Name + " " + s.problem}
 }
 
 func (a *allocator) selection(c *fleet.Claim) *selection {
 	key := selectionKey{c.Encoded, c.Plain}
 	s, known := a.selections.Get(key)
-	if known {
-		return s
+	if !known {
+		s = a.evaluate(c)
+		a.selections.Add(key, s)
 	}
-	s = &selection{claim: &pb.Claim{}}
+	return s
+}
+
+func (a *allocator) evaluate(c *fleet.Claim) *selection {
+	s := &selection{claim: &pb.Claim{}}
 	if c.Plain.Value > 0 {
 		s.claim.Requests = []*pb.DeviceRequest{{Name: "devices", Exactly: &pb.DeviceOption{
 			AllocationMode: string(resourceapi.DeviceAllocationModeExactCount), Count: int32(min(fleet.MaxDevices+1, (c.Plain.Value+fleet.Whole-1)/fleet.Whole)),
 			Selectors: []*pb.ClaimSelector{{Cel: &pb.CELSelector{Expression: fmt.Sprintf("device.driver == %q", c.Plain.Resource)}}},
 		}}}
 	} else if proto.Unmarshal([]byte(c.Encoded), s.claim) != nil {
-		s.problem = "cannot be read"
+		return &selection{problem: "cannot be read"}
 	}
 	spent := make([]uint64, len(a.devices))
 	for _, r := range s.claim.GetRequests() {
@@ -60,7 +69,7 @@ func (a *allocator) selection(c *fleet.Claim) *selection {
 		for _, o := range Options(r) {
 			devices, problem := a.selectFor(o, spent)
 			if problem != "" {
-				s.problem = problem
+				return &selection{problem: problem}
 			}
 			option := fleet.DeviceOption{Count: int(o.GetCount()), Admin: o.GetAdminAccess()}
 			if wantsAll(o) {
@@ -68,14 +77,9 @@ func (a *allocator) selection(c *fleet.Claim) *selection {
 			}
 			option.Devices = slices.DeleteFunc(slices.Clone(devices), func(i int) bool { return !tolerates(o, a.devices[i].Taints) })
 			request.Options, selected = append(request.Options, option), append(selected, devices)
-			if s.problem != "" {
-				a.selections.Add(key, s)
-				return s
-			}
 		}
 		s.requests, s.selected = append(s.requests, request), append(s.selected, selected)
 	}
-	a.selections.Add(key, s)
 	return s
 }
 
