@@ -84,24 +84,29 @@ func (d *Devices) reachesShared(claim *pb.Claim) bool {
 
 // Allocate gives a pod's claims the devices that its member holds, and reports whether it had to write any. It
 // must succeed before the pod is let through. After any error but ErrLost it is worth trying again.
+//
+// Claims that an earlier call wrote are checked again: another scheduler may have picked the same devices before it saw that write.
 func (d *Devices) Allocate(ctx context.Context, pod *corev1.Pod, m *fleet.Member) (wrote bool, err error) {
 	if len(m.Claims) == 0 {
 		return false, nil
 	}
 	d.allocating.LockKey(m.Node)
 	defer d.allocating.UnlockKey(m.Node) //nolint:errcheck // It always returns nil.
-	due, err := d.due(pod, m)
-	if err != nil || len(due) == 0 {
+	unbound, err := d.unboundClaims(pod, m)
+	if err != nil || len(unbound) == 0 {
 		return false, err
 	}
 	n, err := d.node(ctx, m.Node)
 	if err != nil {
 		return false, err
 	}
-	if err := d.checkFree(n, m, due); err != nil {
+	if err := d.checkFree(n, m, unbound); err != nil {
 		return false, err
 	}
-	for _, next := range due {
+	for _, next := range unbound {
+		if next.written {
+			continue
+		}
 		result := dra.Result(m.Node, next.claim, next.chosen, n.Inventory(), d.class)
 		if result == nil {
 			return false, ErrLost
@@ -109,26 +114,29 @@ func (d *Devices) Allocate(ctx context.Context, pod *corev1.Pod, m *fleet.Member
 		if err := d.write(ctx, next.claim, m.Node, result); err != nil {
 			return false, fmt.Errorf("cannot allocate the ResourceClaim %s: %w", next.claim.Name, err)
 		}
+		wrote = true
 	}
-	return true, nil
+	return wrote, nil
 }
 
 // Lost reports whether Allocate would return ErrLost. It writes nothing.
 func (d *Devices) Lost(pod *corev1.Pod, m *fleet.Member, n *fleet.NodeState) bool {
-	due, err := d.due(pod, m)
-	if err == nil && len(due) > 0 {
-		err = d.checkFree(n, m, due)
+	unbound, err := d.unboundClaims(pod, m)
+	if err == nil && len(unbound) > 0 {
+		err = d.checkFree(n, m, unbound)
 	}
 	return errors.Is(err, ErrLost)
 }
 
-// A dueClaim is a claim that has yet to be given the devices chosen for it.
-type dueClaim struct {
+// An unboundClaim is a claim whose devices can still change, since it is not yet reserved for a pod.
+type unboundClaim struct {
 	claim  *resourceapi.ResourceClaim
 	chosen *fleet.ClaimAllocation
+	// written is set once its status has the chosen devices.
+	written bool
 }
 
-func (d *Devices) due(pod *corev1.Pod, m *fleet.Member) (due []dueClaim, err error) {
+func (d *Devices) unboundClaims(pod *corev1.Pod, m *fleet.Member) (unbound []unboundClaim, err error) {
 	for i := range m.Claims {
 		chosen := &m.Claims[i]
 		at := slices.IndexFunc(pod.Spec.ResourceClaims, func(ref corev1.PodResourceClaim) bool { return ref.Name == chosen.Name })
@@ -142,24 +150,25 @@ func (d *Devices) due(pod *corev1.Pod, m *fleet.Member) (due []dueClaim, err err
 			return nil, fmt.Errorf("%w to make the ResourceClaim for %s", ErrEarly, ref.Name)
 		case ref.ResourceClaimName == nil && !metav1.IsControlledBy(claim, pod):
 			return nil, fmt.Errorf("the ResourceClaim %s was not made for this pod", claim.Name)
-		case claim.Status.Allocation != nil && dra.Gives(claim.Status.Allocation, chosen):
-		case claim.Status.Allocation != nil && !isOursAndUnbound(claim):
+		case claim.Status.Allocation == nil:
+			unbound = append(unbound, unboundClaim{claim, chosen, false})
+		case isOursAndUnbound(claim):
+			unbound = append(unbound, unboundClaim{claim, chosen, dra.Gives(claim.Status.Allocation, chosen)})
+		case !dra.Gives(claim.Status.Allocation, chosen):
 			return nil, ErrLost
-		default:
-			due = append(due, dueClaim{claim, chosen})
 		}
 	}
-	return due, nil
+	return unbound, nil
 }
 
 // checkFree asks the node's allocator whether the chosen devices can still be had beside the cluster's other claims.
-func (d *Devices) checkFree(n *fleet.NodeState, m *fleet.Member, due []dueClaim) error {
+func (d *Devices) checkFree(n *fleet.NodeState, m *fleet.Member, unbound []unboundClaim) error {
 	if n == nil || n.DRA == nil {
 		return ErrLost
 	}
 	var claims []fleet.Claim
 	var order []int
-	for _, next := range due {
+	for _, next := range unbound {
 		if at := slices.IndexFunc(m.Shape().Claims, func(c fleet.Claim) bool { return c.Name == next.chosen.Name }); at >= 0 {
 			claims = append(claims, m.Shape().Claims[at])
 		}
@@ -170,7 +179,7 @@ func (d *Devices) checkFree(n *fleet.NodeState, m *fleet.Member, due []dueClaim)
 		}
 	}
 	others := slices.DeleteFunc(d.claimsOn(n.Inventory()), func(other *resourceapi.ResourceClaim) bool {
-		return slices.ContainsFunc(due, func(next dueClaim) bool { return next.claim.UID == other.UID })
+		return slices.ContainsFunc(unbound, func(next unboundClaim) bool { return next.claim.UID == other.UID })
 	})
 	fitsBeside := func(others []*resourceapi.ResourceClaim) bool {
 		var taken []*fleet.ClaimAllocation

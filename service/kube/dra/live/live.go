@@ -2,7 +2,7 @@
 // writes the allocations that topoplace has chosen.
 //
 // kube-scheduler honours an allocation that is written before it sees the pod, and checks
-// nothing about it. So the devices are checked against the cluster's claims once more as they are written.
+// nothing about it. So the devices are checked against the cluster's claims as they are written, and as the pod is let through.
 package live
 
 import (
