@@ -123,8 +123,9 @@ func controllerOf(meta *metav1.ObjectMeta) identity {
 
 // ResolveClaim returns what one of a pod's claims asks for, or nil where the dump cannot judge it.
 func (b *Backlog) ResolveClaim(pod *corev1.Pod, ref corev1.PodResourceClaim) (*pb.Claim, error) {
-	claim := cmp.Or(b.claims[identity{pod.Namespace, kindClaim, ClaimName(pod, ref)}],
-		b.claims[identity{pod.Namespace, kindClaimTemplate, *cmp.Or(ref.ResourceClaimTemplateName, new(""))}])
+	namespace := cmp.Or(pod.Namespace, fleet.DefaultNamespace)
+	claim := cmp.Or(b.claims[identity{namespace, kindClaim, ClaimName(pod, ref)}],
+		b.claims[identity{namespace, kindClaimTemplate, *cmp.Or(ref.ResourceClaimTemplateName, new(""))}])
 	// The devices of a pod's own claim, once allocated, would look taken by someone else.
 	if !b.hasSlices || claim == nil || claim.Status.Allocation != nil && ref.ResourceClaimName == nil {
 		return nil, nil

@@ -171,11 +171,11 @@ func (e *explainer) judge(ctx context.Context, f Finding, w *work) Finding {
 		f = describe(f, e.diagnoser.Diagnose(ctx, e.now, w.Workload, noFit), e.report.Nodes)
 	}
 	if gates := gatesOf(w.pending); len(gates) > 0 {
-		outlook := "without that it would fit"
+		otherwise := "without that it would fit"
 		if noFit != nil {
-			outlook = "without that it still would not fit: " + f.Message
+			otherwise = "without that it still would not fit: " + f.Message
 		}
-		f.Cause, f.Resource, f.Notes = Gated, "", append(f.Notes, outlook)
+		f.Cause, f.Resource, f.Notes = Gated, "", append(f.Notes, otherwise)
 		f.Message = "no scheduler tries it while it has the scheduling gate " + strings.Join(gates, ", ")
 		return f
 	}

@@ -3,12 +3,14 @@ package why
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/kube/manifest"
@@ -37,16 +39,20 @@ func (w *work) place(ctx context.Context, f *place.Fleet) place.Answer {
 
 // unchecked names what can keep the pods off a node without the dump showing it.
 func (w *work) unchecked() (notes []string) {
-	first := w.pending[0]
-	for _, volume := range first.Spec.Volumes {
-		if volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil {
-			notes = append(notes, "not checked: volume "+volume.Name)
+	for _, p := range w.pending {
+		for _, volume := range p.Spec.Volumes {
+			if volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil {
+				notes = append(notes, "not checked: volume "+volume.Name)
+			}
 		}
 	}
-	for _, what := range w.Groups[0].Shape.Unmodelled {
-		notes = append(notes, "not checked: "+what)
+	for _, group := range w.Groups {
+		for _, what := range group.Shape.Unmodelled {
+			notes = append(notes, "not checked: "+what)
+		}
 	}
-	return notes
+	slices.Sort(notes)
+	return slices.Compact(notes)
 }
 
 // explainUnit explains the unscheduled pods of a unit: as a gang if they are one, and the rest one by one.
@@ -116,7 +122,7 @@ func (e *explainer) explainGang(ctx context.Context, m manifest.Membership, pods
 		if len(w.bound) > 0 {
 			f.Notes = append(f.Notes, fmt.Sprintf("it is half started: %d of its %d pods hold their nodes meanwhile", len(w.bound), len(w.bound)+len(w.pending)))
 		}
-		// The rules of a gang bind only members of its own workload.
+		// The bound pods were imported one by one. They must be members of the gang for its rules to count them.
 		for _, onto := range []*place.Fleet{e.now, e.ahead} {
 			onto.Remove(w.bound...)
 			onto.Add(w.kept...)
@@ -134,7 +140,17 @@ func (e *explainer) readGang(m manifest.Membership, pods []*pod) (live *manifest
 		m.Owner = manifest.Owner{}
 		metav1.SetMetaDataAnnotation(&objects[0].ObjectMeta, manifest.GangSizeAnnotation, strconv.Itoa(len(pods)))
 	}
-	live, err = manifest.ReadLiveGang(m, owner, objects, e.backlog.ResolveClaim)
+	// A dump may lack the templates. A pending pod then leads to the ResourceClaim that was made from one.
+	resolve := func(role *corev1.Pod, ref corev1.PodResourceClaim) (*pb.Claim, error) {
+		same := func(own corev1.PodResourceClaim) bool { return reflect.DeepEqual(own, ref) }
+		for _, p := range pods {
+			if unscheduled(p) && slices.ContainsFunc(p.Spec.ResourceClaims, same) {
+				return e.backlog.ResolveClaim(p.Pod, ref)
+			}
+		}
+		return e.backlog.ResolveClaim(role, ref)
+	}
+	live, err = manifest.ReadLiveGang(m, owner, objects, resolve)
 	return live, notes, err
 }
 
@@ -142,11 +158,11 @@ func (e *explainer) readGang(m manifest.Membership, pods []*pod) (live *manifest
 func (e *explainer) gangWork(m manifest.Membership, live *manifest.LiveGang, pods []*pod) (w *work, others []*pod, err error) {
 	w = &work{owner: m.Key, counts: map[int]int{}}
 	for _, group := range live.Workload.GetGroups() {
-		// That keeps a gang to the nodes of a live cluster, which a dump's are not.
+		// InCluster would keep the gang off imported nodes, and a dump has no others.
 		group.InCluster = false
 	}
 	for _, p := range pods {
-		group, _ := live.Locate(p.Pod)
+		group, rank := live.Locate(p.Pod)
 		if group < 0 {
 			others = append(others, p)
 			continue
@@ -154,7 +170,7 @@ func (e *explainer) gangWork(m manifest.Membership, live *manifest.LiveGang, pod
 		if bound := e.members[keyOf(p)]; bound != nil {
 			kept := *bound
 			kept.Group, kept.Index = group, w.counts[group]
-			if _, rank := live.Locate(p.Pod); rank >= 0 {
+			if rank >= 0 {
 				kept.Index = rank
 			}
 			w.bound, w.kept = append(w.bound, bound), append(w.kept, &kept)
