@@ -3,7 +3,9 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -27,6 +29,7 @@ import (
 //	exits STATUS ARG... [< FILE]    run it, and it must end with STATUS
 //	node NAME HARDWARE [LABELS]     report a node, in fleettest's words
 //	heartbeat NAME USE              send a node's measured use, as JSON
+//	metrics                         print the server's metrics
 //	pods FILE NODE COUNT            append that many small pods to a dump
 //	obey                            from the next change on, move or release the work that is evicted
 //	capture NAME PATTERN            set $NAME to what matches in the last output
@@ -57,6 +60,7 @@ func TestScripts(t *testing.T) {
 			"node":      scriptNode,
 			"pods":      scriptPods,
 			"heartbeat": scriptHeartbeat,
+			"metrics":   scriptMetrics,
 			"obey":      scriptObey,
 			"capture":   scriptCapture,
 		},
@@ -94,11 +98,19 @@ func scriptNode(ts *testscript.TestScript, _ bool, args []string) {
 func scriptHeartbeat(ts *testscript.TestScript, refused bool, args []string) {
 	request := &pb.HeartbeatRequest{Name: args[0], Use: &pb.MeasuredUse{}}
 	ts.Check(protojson.Unmarshal([]byte(args[1]), request.GetUse()))
-	answer, err := ts.Value(scriptServer{}).(*servertest.Server).Client.Heartbeat(context.Background(), request)
-	fmt.Fprintln(ts.Stdout(), answer.GetLendable(), err)
+	_, err := ts.Value(scriptServer{}).(*servertest.Server).Client.Heartbeat(context.Background(), request)
+	fmt.Fprintln(ts.Stdout(), err)
 	if refused != (err != nil) {
 		ts.Fatalf("the heartbeat's error is %v", err)
 	}
+}
+
+func scriptMetrics(ts *testscript.TestScript, _ bool, _ []string) {
+	response, err := http.Get("http://" + ts.Getenv("HTTP") + "/metrics")
+	ts.Check(err)
+	defer response.Body.Close()
+	_, err = io.Copy(ts.Stdout(), response.Body)
+	ts.Check(err)
 }
 
 func scriptPods(ts *testscript.TestScript, _ bool, args []string) {
