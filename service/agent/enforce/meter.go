@@ -102,13 +102,18 @@ func (m *Meter) measure(plan *Plan, tasks []Task, now time.Time) reading {
 		cpu[i], memory[i] = busy(node.CPUs.Intersection(plan.lentCPUs())), max(0, node.MemoryBytes-available+m.reserves[node.ID])
 		r.loads[i] = load{numa: node.ID, exclusiveMilliCPU: busy(node.CPUs.Intersection(plan.Held))}
 	}
+	exact := true
 	for _, task := range tasks {
 		if !task.Reclaimable {
 			continue
 		}
 		id := taskID{task.PodUID, task.Mark}
 		spent[id] = task.cpuTime()
-		subtract(cpu, plan.cpuNodes(task.Member), int64(float64(spent[id]-spentBefore[id])/float64(now.Sub(since))*fleet.Whole))
+		before, known := spentBefore[id]
+		milliCPU := int64(float64(spent[id]-before) / float64(now.Sub(since)) * fleet.Whole)
+		// A task that is seen first with more CPU time than it can have had since the last reading is older than that.
+		exact = exact && (known || milliCPU <= int64(plan.pool(task.Member).Len())*fleet.Whole)
+		subtract(cpu, plan.cpuNodes(task.Member), milliCPU)
 		r.borrowers = append(r.borrowers, borrower{task, task.subtractMemory(plan, memory)})
 	}
 	if !counted {
@@ -117,7 +122,9 @@ func (m *Meter) measure(plan *Plan, tasks []Task, now time.Time) reading {
 	for i := range r.loads {
 		r.loads[i].sharedMilliCPU, r.loads[i].memoryBytes = cpu[i], memory[i]
 	}
-	m.record(plan, sample{since, now, slices.Clone(r.loads)})
+	if exact {
+		m.record(plan, sample{since, now, slices.Clone(r.loads)})
+	}
 	return r
 }
 

@@ -24,8 +24,8 @@ const (
 	killMargin     = 40
 )
 
-// claim is what one reclaimable task wants of a resource.
-type claim struct {
+// demand is what one reclaimable task wants of a resource.
+type demand struct {
 	// nodes are positions among the NUMA nodes.
 	nodes     []int
 	has, want int64
@@ -46,10 +46,10 @@ func squeeze(plan *Plan, r reading) (err error) {
 		throttleRoom = append(throttleRoom, node.MemoryBytes-used.memoryBytes-node.MemoryBytes/throttleMargin)
 		killRoom = append(killRoom, node.MemoryBytes-used.memoryBytes-node.MemoryBytes/killMargin)
 	}
-	var cpu, memory []claim
+	var cpu, memory []demand
 	for _, b := range r.borrowers {
-		cpu = append(cpu, claim{nodes: plan.cpuNodes(b.Member), want: cmp.Or(b.MilliCPU, math.MaxInt64)})
-		memory = append(memory, claim{nodes: plan.memoryNodes(b.Member), has: b.memoryBytes, want: cmp.Or(b.MemoryBytes, math.MaxInt64)})
+		cpu = append(cpu, demand{nodes: plan.cpuNodes(b.Member), want: cmp.Or(b.MilliCPU, math.MaxInt64)})
+		memory = append(memory, demand{nodes: plan.memoryNodes(b.Member), has: b.memoryBytes, want: cmp.Or(b.MemoryBytes, math.MaxInt64)})
 	}
 	quotas, throttleAt, killAt := divide(cpuRoom, cpu), divide(throttleRoom, memory), divide(killRoom, memory)
 	for i, b := range r.borrowers {
@@ -70,44 +70,44 @@ func (b borrower) limit(milliCPU, throttleAt, killAt int64) error {
 	if b.Cgroup == "" {
 		return nil
 	}
-	if throttleAt == b.MemoryBytes {
+	if b.MemoryBytes > 0 && throttleAt == b.MemoryBytes {
 		throttleAt = cgroup.Unlimited // Work that outgrows its own request is killed, and does not hang just below it.
 	}
 	return errors.Join(b.Cgroup.SetIdle(), b.Cgroup.SetQuota(milliCPU), b.Cgroup.SetBytes("memory.max", killAt), b.Cgroup.SetBytes("memory.high", throttleAt))
 }
 
-// divide shares out the room on each NUMA node. The claims, oldest first, keep what they have for as long
+// divide shares out the room on each NUMA node. The demands, oldest first, keep what they have for as long
 // as there is room, so that a shortage costs the newest all before it costs another any. What is left is split evenly.
-func divide(room []int64, claims []claim) []int64 {
-	given := make([]int64, len(claims))
-	available := func(c claim) (sum int64) {
-		for _, node := range c.nodes {
+func divide(room []int64, demands []demand) []int64 {
+	given := make([]int64, len(demands))
+	available := func(d demand) (sum int64) {
+		for _, node := range d.nodes {
 			sum += max(0, room[node])
 		}
 		return sum
 	}
 	take := func(i int, amount int64) {
-		// Taking from the emptiest nodes first leaves room for claims that are tied to the others.
-		for _, node := range slices.SortedFunc(slices.Values(claims[i].nodes), func(a, b int) int { return cmp.Compare(room[b], room[a]) }) {
+		// Taking from the emptiest nodes first leaves room for demands that are tied to the others.
+		for _, node := range slices.SortedFunc(slices.Values(demands[i].nodes), func(a, b int) int { return cmp.Compare(room[b], room[a]) }) {
 			part := min(amount, max(0, room[node]))
 			room[node], amount, given[i] = room[node]-part, amount-part, given[i]+part
 		}
 	}
 	var order []int
-	for i, c := range claims {
-		take(i, min(c.has, c.want))
+	for i, d := range demands {
+		take(i, min(d.has, d.want))
 		order = append(order, i)
 	}
-	// The modest claims go first, so that the others share what those leave.
-	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(claims[a].want-given[a], claims[b].want-given[b]) })
+	// The modest demands go first, so that the others share what those leave.
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(demands[a].want-given[a], demands[b].want-given[b]) })
 	for at, i := range order {
 		rivals := int64(1)
 		for _, other := range order[at+1:] {
-			if slices.ContainsFunc(claims[other].nodes, func(node int) bool { return slices.Contains(claims[i].nodes, node) }) {
+			if slices.ContainsFunc(demands[other].nodes, func(node int) bool { return slices.Contains(demands[i].nodes, node) }) {
 				rivals++
 			}
 		}
-		take(i, min(claims[i].want-given[i], available(claims[i])/rivals))
+		take(i, min(demands[i].want-given[i], available(demands[i])/rivals))
 	}
 	return given
 }

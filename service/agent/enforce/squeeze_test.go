@@ -176,24 +176,45 @@ func TestSqueezeFollowsOrdinaryUse(t *testing.T) {
 	m.checkLimits("new", "idle=1 quota=150000 high=max max=2000")
 }
 
+func TestWorkThatNamesNoMemoryIsThrottledToo(t *testing.T) {
+	m := newMachine(t)
+	m.borrow("batch", 1000, 0)
+	m.second([4]int{}, 3700, 3700)
+	m.checkLimits("batch", "idle=1 quota=100000 high=200 max=400")
+	m.second([4]int{}, 3850, 3850)
+	m.checkLimits("batch", "idle=1 quota=100000 high=0 max=100")
+}
+
+// After a restart, the runtime lists its containers only once the first reading has been taken.
+func TestAnOldTasksPastIsNotTakenOffOrdinaryUse(t *testing.T) {
+	m := newMachine(t)
+	m.meter.Window = 5 * time.Minute
+	m.borrow("batch", 2000, 2000)
+	for second := range int64(2) {
+		m.used("batch", 3_600_000+500*second, 0)
+		m.second([4]int{0, 0, 100, 100}, 0, 0)
+	}
+	m.checkUse("1s | 0+0m 0Mi | 0+1500m 0Mi")
+}
+
 func TestDivideNeverGivesMoreThanThereIs(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 2))
 	for range 2000 {
 		room := []int64{r.Int64N(120) - 20, r.Int64N(120) - 20}
-		var claims []claim
+		var demands []demand
 		var wanted int64
 		for range 1 + r.IntN(4) {
-			c := claim{nodes: [][]int{{0}, {1}, {0, 1}}[r.IntN(3)], has: r.Int64N(50), want: 1 + r.Int64N(60)}
+			c := demand{nodes: [][]int{{0}, {1}, {0, 1}}[r.IntN(3)], has: r.Int64N(50), want: 1 + r.Int64N(60)}
 			if r.IntN(10) == 0 {
 				c.want = math.MaxInt64
 			}
-			claims, wanted = append(claims, c), wanted+min(c.want, 1000)
+			demands, wanted = append(demands, c), wanted+min(c.want, 1000)
 		}
 		var on [3]int64
-		for i, given := range divide(slices.Clone(room), claims) {
-			c := claims[i]
-			if given < 0 || given > c.want || given < c.want && wanted*int64(len(claims)) <= min(room[0], room[1]) {
-				t.Fatalf("room %v, claims %v: claim %d gets %d", room, claims, i, given)
+		for i, given := range divide(slices.Clone(room), demands) {
+			c := demands[i]
+			if given < 0 || given > c.want || given < c.want && wanted*int64(len(demands)) <= min(room[0], room[1]) {
+				t.Fatalf("room %v, demands %v: demand %d gets %d", room, demands, i, given)
 			}
 			on[2] += given
 			if len(c.nodes) == 1 {
@@ -201,7 +222,7 @@ func TestDivideNeverGivesMoreThanThereIs(t *testing.T) {
 			}
 		}
 		if on[0] > max(0, room[0]) || on[1] > max(0, room[1]) || on[2] > max(0, room[0])+max(0, room[1]) {
-			t.Fatalf("room %v, claims %v: %v are given", room, claims, on)
+			t.Fatalf("room %v, demands %v: %v are given", room, demands, on)
 		}
 	}
 }
