@@ -13,7 +13,8 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// rescanInterval bounds how late the agent notices that a wrapper has died. A scan reads a file of every process.
+// rescanInterval bounds how late the agent notices that a wrapper has died, and how late
+// a move that failed is tried again. Either takes a scan, which reads a file of every process.
 const rescanInterval = 5 * time.Second
 
 // Commands finds the commands of "topoplace run", and keeps those that share off the CPUs that others are granted.
@@ -27,8 +28,15 @@ type Commands struct {
 	scannedAt  time.Time
 	// complete is set if that scan will do until the plan changes.
 	complete bool
-	// pools has the CPUs that each command was last moved to.
-	pools map[job.Mark]fleet.CPUSet
+	// moves has each command's last move.
+	moves map[job.Mark]attempt
+}
+
+// attempt is one try at moving a command to some CPUs.
+type attempt struct {
+	cpus fleet.CPUSet
+	at   time.Time
+	err  error
 }
 
 func (c *Commands) apply(plan *Plan) (tasks []Task, err error) {
@@ -44,7 +52,7 @@ func (c *Commands) apply(plan *Plan) (tasks []Task, err error) {
 		c.marked, _ = job.Processes().AllMarked() // Off Linux there is no table, and no command.
 		c.scannedFor, c.scannedAt, c.complete = plan, time.Now(), true
 	}
-	pools := map[job.Mark]fleet.CPUSet{}
+	moves := map[job.Mark]attempt{}
 	for _, m := range members {
 		task := c.find(m)
 		// The processes of a task without a cgroup come and go, and only a scan shows them.
@@ -59,12 +67,13 @@ func (c *Commands) apply(plan *Plan) (tasks []Task, err error) {
 		if task.elsewhere || !m.CPUs.IsEmpty() || pool.IsEmpty() {
 			continue
 		}
-		pools[m.Mark] = pool
-		if !pool.Equal(c.pools[m.Mark]) {
-			err = errors.Join(err, move(task, pool))
+		last := c.moves[m.Mark]
+		if !pool.Equal(last.cpus) || last.err != nil && time.Since(last.at) > rescanInterval {
+			last = attempt{pool, time.Now(), move(task, pool)}
 		}
+		moves[m.Mark], err = last, errors.Join(err, last.err)
 	}
-	c.pools = pools
+	c.moves = moves
 	return tasks, err
 }
 
