@@ -121,7 +121,7 @@ func (c *container) actual() cpuset {
 	return cpuset{c.cgroup.List("cpuset.cpus"), c.cgroup.List("cpuset.mems")}
 }
 
-// noteGap counts a running container that is off its pins. One that is still on earlier pins has only been given others.
+// noteGap counts a running container that is off its pins. One that is still on its earlier pins has no gap: the ledger has just moved it.
 func (p *Plugin) noteGap(c *container, want place) {
 	if actual := c.actual(); !actual.has(want.pins) && (c.pins.isOpen() || !actual.has(c.pins)) {
 		p.openGap(c)
@@ -172,7 +172,7 @@ func (p *Plugin) Apply() (*enforce.Plan, []enforce.Task, error) {
 	var tasks []enforce.Task
 	var err error
 	for _, c := range containers {
-		if failure := p.putRight(c); failure != nil {
+		if failure := p.reconcile(c); failure != nil {
 			err = errors.Join(err, fmt.Errorf("container %s of the pod %s: %w", c.name, c.podUID, failure))
 		}
 		m := plan.Pod(c.podUID)
@@ -183,9 +183,9 @@ func (p *Plugin) Apply() (*enforce.Plan, []enforce.Task, error) {
 	return plan, tasks, errors.Join(err, p.save())
 }
 
-// putRight writes without the lock, since moving memory can take longer than the runtime waits.
+// reconcile puts a container in its place. It writes without the lock, since moving memory can take longer than the runtime waits.
 // An event that changes the container's place meanwhile starts another round.
-func (p *Plugin) putRight(c *container) error {
+func (p *Plugin) reconcile(c *container) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !c.running || p.containers[c.id] != c {
@@ -196,6 +196,9 @@ func (p *Plugin) putRight(c *container) error {
 	p.mu.Unlock()
 	err := move(c.cgroup, want)
 	p.mu.Lock()
+	if p.containers[c.id] != c || !p.placeOf(c).pins.has(want.pins) {
+		return nil // It has stopped or has other pins by now, so its cgroup shows no gap.
+	}
 	c.failure = err
 	if err == nil && !c.actual().has(want.pins) {
 		c.failure = errors.New("its cgroup is not on the host, so it moves only at the runtime's next event")

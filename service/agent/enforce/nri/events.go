@@ -26,6 +26,7 @@ func (h handlers) Synchronize(_ context.Context, pods []*api.PodSandbox, contain
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	clear(h.awaited) // Pods may have been removed meanwhile.
 	before := h.containers
 	h.containers, h.disconnected = map[string]*container{}, nil
 	for _, listed := range containers {

@@ -220,6 +220,16 @@ func TestAForgottenPodKeepsItsPinsUntilAnotherGetsThem(t *testing.T) {
 	n.check("a/main 0-4,7 on 0-1, other/main 0-4,7", "")
 }
 
+func TestForgottenPodsNeverEmptyTheSharedPool(t *testing.T) {
+	n := newNode(t)
+	n.follow(pinned("a", "4-5"), pinned("b", "6-7"))
+	n.Run("a", "main")
+	n.Run("b", "main")
+	n.plugin.Follow(planWith(pinned("c", "0-3")))
+	n.Run("other", "main")
+	n.check("a/main 4-5 on 1, b/main 6-7 on 0-1, other/main 6-7", "")
+}
+
 func TestAReclaimablePodStartsWithinItsLimits(t *testing.T) {
 	n := newNode(t)
 	n.follow(pinned("a", "4-5"), &enforce.Member{PodUID: "batch", Reclaimable: true, MilliCPU: 1500, MemoryBytes: 1 << 30})

@@ -33,9 +33,9 @@ func (p *Plugin) Follow(plan *enforce.Plan) {
 	p.planned = make(chan struct{})
 }
 
-// amend makes the plan that is in force. A pod that still runs keeps its place where the ledger has none
-// for it, unless that has gone to another. The pod was deleted by force, or the server has lost
-// its store and will take the pins back from the agent's next report.
+// amend derives the plan in force from the ledger's. The ledger forgets a running pod when that is deleted
+// by force, or when the server loses its store. Such a pod keeps its place until its CPUs are granted
+// to another, and a server that has lost the pins takes them back from the agent's next report.
 func (p *Plugin) amend() {
 	if p.ledger == nil {
 		return
@@ -46,7 +46,7 @@ func (p *Plugin) amend() {
 		forgotten := m.Pinned() && (now == nil || !now.Pinned()) || m.Reclaimable && now == nil
 		// Until the runtime has listed its containers, any pod may still run.
 		runs := m.PodUID != "" && p.containers == nil || p.hasContainers(m.PodUID)
-		if !forgotten || !runs || m.CPUs.Overlap(p.ledger.Held) > 0 || p.ledger.Shared.IsSubsetOf(m.CPUs) {
+		if !forgotten || !runs || m.CPUs.Overlap(p.ledger.Held) > 0 || next.Shared.IsSubsetOf(m.CPUs) {
 			continue
 		}
 		kept, amended := *m, *next

@@ -121,7 +121,9 @@ func (r *Runtime) synchronize(ctx context.Context, plugin adaptation.SyncCB) err
 }
 
 // Cgroup returns a container's cgroup, or without its name the pod's.
-func (r *Runtime) Cgroup(uid, name string) cgroup.Dir { return r.Cgroups.Join("kubepods/pod" + uid + "/" + name) }
+func (r *Runtime) Cgroup(uid, name string) cgroup.Dir {
+	return r.Cgroups.Join("kubepods/pod" + uid + "/" + name)
+}
 
 // Run creates and starts a container, after each function has adjusted it, and returns what the plugins asked for.
 func (r *Runtime) Run(uid, name string, adjust ...func(*api.PodSandbox, *api.Container)) *api.ContainerAdjustment {
