@@ -76,6 +76,18 @@ func TestRailsOnSeparateSubnetsAndSwitchesWithoutNames(t *testing.T) {
 	}
 }
 
+func TestAnAdapterInTwoSubnetsKeepsBothCables(t *testing.T) {
+	var f Fabric
+	for _, cables := range []string{"n1/mlx4_0=a n2/mlx4_0=a", "n1/mlx4_0=b"} {
+		if err := f.Read(saved(cables)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if got, want := describe(f.Layout()), "/a[n1 n2] [] map[]"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
 func TestMatchNeverGuessesBetweenTwo(t *testing.T) {
 	l := Layout{Groups: []*Group{{Hosts: []string{"A", "b.example", "c", "d", "e.east", "e.west"}}}}
 	got := fmt.Sprint(l.Match([]string{"a", "b", "c.example", "d.east", "d.west", "e"}))

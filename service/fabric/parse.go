@@ -4,7 +4,6 @@ package fabric
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"regexp"
 	"strings"
 )
@@ -57,10 +56,15 @@ func (f *Fabric) Read(text string) error {
 			return fmt.Errorf("a cable leads to %s, which has no record of its own; was the file cut short?", id)
 		}
 	}
-	if f.devices == nil {
-		f.devices = map[string]*device{}
+	for id, earlier := range f.devices {
+		// An adapter with two ports can be in two subnets.
+		if d := devices[id]; d != nil {
+			d.peers = append(d.peers, earlier.peers...)
+		} else {
+			devices[id] = earlier
+		}
 	}
-	maps.Copy(f.devices, devices)
+	f.devices = devices
 	return nil
 }
 
