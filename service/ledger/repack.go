@@ -173,7 +173,7 @@ func (t *Txn) takeAllotment(r *fleet.Reservation) {
 	})
 }
 
-// CompleteMoves notes that some members of a reservation are about to be replaced. That makes any moves that they were asked for.
+// CompleteMoves is called before some members of a reservation are replaced, and marks as made the moves that they were asked for.
 func (t *Txn) CompleteMoves(r *fleet.Reservation, replaced []*fleet.Member) {
 	own := t.kept.AllotmentFor(r.Key, r.Creator, nil)
 	if own == nil {
@@ -292,11 +292,11 @@ func (t *Txn) endIfDue(p *fleet.Repack) {
 	}
 }
 
-// lostNode looks at the nodes of some members, and returns one that would not have all
-// that some plans keep on it even once their members had left it. It is empty if there is none.
-func (t *Txn) lostNode(plans []*fleet.Repack, of []*fleet.Member) string {
+// lostNode returns a node that can no longer hold the plans' destinations and slots, even after
+// their moves have left it, or nothing. It looks only at the nodes of some places.
+func (t *Txn) lostNode(plans []*fleet.Repack, places []*fleet.Member) string {
 	nodes := map[string]*fleet.NodeState{}
-	for _, m := range of {
+	for _, m := range places {
 		nodes[m.Node] = t.Node(m.Node)
 		if nodes[m.Node] == nil {
 			return m.Node
@@ -333,15 +333,15 @@ func (t *Txn) askNext(p *fleet.Repack) {
 			room--
 		}
 	}
-	// occupied has the nodes that earlier moves have yet to leave. Rules between pods can make a move depend on any.
-	occupied, ruled := map[string]bool{}, false
+	// A move waits for the earlier ones that have yet to leave its destination's node. With rules between pods it waits for all.
+	occupied, hasPodRules := map[string]bool{}, false
 	for i, move := range p.Moves {
 		step := &p.Steps[i]
 		if !step.Left.IsZero() {
 			continue
 		}
-		ruled = ruled || !move.From.Spec().PodRules.IsEmpty()
-		if p.State == fleet.RepackMoving && room > 0 && step.Asked.IsZero() && !occupied[move.To.Node] && (!ruled || len(occupied) == 0) {
+		hasPodRules = hasPodRules || !move.From.Spec().PodRules.IsEmpty()
+		if p.State == fleet.RepackMoving && room > 0 && step.Asked.IsZero() && !occupied[move.To.Node] && (!hasPodRules || len(occupied) == 0) {
 			step.Asked = t.Now
 			room--
 		}

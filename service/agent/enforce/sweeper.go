@@ -45,18 +45,18 @@ type Sweeper struct {
 
 // Sweep releases the reservations of commands that have ended, stops the commands of
 // reservations that have, and returns the GPUs that are used without a reservation.
-func (c *Sweeper) Sweep(ctx context.Context) ([]fleet.ForeignUse, error) {
+func (s *Sweeper) Sweep(ctx context.Context) ([]fleet.ForeignUse, error) {
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
-	runs, err := Runs(ctx, c.Client, c.Node, false)
+	runs, err := Runs(ctx, s.Client, s.Node, false)
 	if err != nil {
 		return nil, err
 	}
-	c.releaseFinished(ctx, runs)
-	if err := c.stopReleased(ctx, runs); err != nil || c.GPUs == nil {
+	s.releaseFinished(ctx, runs)
+	if err := s.stopReleased(ctx, runs); err != nil || s.GPUs == nil {
 		return nil, err
 	}
-	return c.foreignUses(ctx)
+	return s.foreignUses(ctx)
 }
 
 // Runs lists a node's reservations that wrap a command: the live ones, and if asked those that ended lately.
@@ -80,15 +80,15 @@ func notEvicted(runs []*pb.Reservation) []*pb.Reservation {
 
 // stopReleased stops the commands that run on after their reservations have been ended or evicted. A command whose
 // reservation the server does not know is left alone, since the server may run from an older backup.
-func (c *Sweeper) stopReleased(ctx context.Context, live []*pb.Reservation) error {
-	marked, _ := c.Processes.AllMarked() // Off Linux there is no table, and no command.
+func (s *Sweeper) stopReleased(ctx context.Context, live []*pb.Reservation) error {
+	marked, _ := s.Processes.AllMarked() // Off Linux there is no table, and no command.
 	marked = Unreserved(marked, notEvicted(live))
 	if !slices.ContainsFunc(marked, func(p job.Process) bool { return p.Role != job.Wrapper }) {
-		c.stopping = nil
+		s.stopping = nil
 		return nil
 	}
 	// This list is later than the scan, so it has the reservation of every command that was found.
-	runs, err := Runs(ctx, c.Client, c.Node, true)
+	runs, err := Runs(ctx, s.Client, s.Node, true)
 	if err != nil {
 		return err
 	}
@@ -100,77 +100,77 @@ func (c *Sweeper) stopReleased(ctx context.Context, live []*pb.Reservation) erro
 		if !slices.ContainsFunc(marked, func(p job.Process) bool { return p.Mark.SameJob(mark) && p.Role != job.Wrapper }) {
 			continue
 		}
-		since, known := c.stopping[r.GetUid()]
+		since, known := s.stopping[r.GetUid()]
 		var err error
 		switch {
 		case !known:
 			since = time.Now()
-			c.Log.Info("stopping a command whose reservation has been ended or evicted", "namespace", r.GetNamespace(), "name", r.GetName())
+			s.Log.Info("stopping a command whose reservation has been ended or evicted", "namespace", r.GetNamespace(), "name", r.GetName())
 			// A wrapper sends SIGTERM itself, and many programs skip their clean-up at a second one.
 			if !slices.ContainsFunc(marked, func(p job.Process) bool { return p.Mark.SameJob(mark) && p.Role == job.Wrapper }) {
-				err = c.Processes.Signal(mark, syscall.SIGTERM)
+				err = s.Processes.Signal(mark, syscall.SIGTERM)
 			}
 		case time.Since(since) >= job.StopGrace:
-			_ = c.Processes.Signal(mark, syscall.SIGKILL) // It fails where SIGTERM did, which was logged.
+			_ = s.Processes.Signal(mark, syscall.SIGKILL) // It fails where SIGTERM did, which was logged.
 		}
 		if err != nil {
-			c.Log.Warn("cannot stop a command; that needs CAP_KILL or its user", "namespace", r.GetNamespace(), "name", r.GetName(), "error", err)
+			s.Log.Warn("cannot stop a command; that needs CAP_KILL or its user", "namespace", r.GetNamespace(), "name", r.GetName(), "error", err)
 		}
 		stopping[r.GetUid()] = since
 	}
-	c.stopping = stopping
+	s.stopping = stopping
 	return nil
 }
 
 // releaseFinished releases a reservation when two rounds in a row find none of its
 // processes. One scan can miss a process that forks and exits while the scan runs.
-func (c *Sweeper) releaseFinished(ctx context.Context, runs []*pb.Reservation) {
+func (s *Sweeper) releaseFinished(ctx context.Context, runs []*pb.Reservation) {
 	missed, logged := map[string]bool{}, map[string]string{}
 	for _, r := range runs {
-		gone, err := c.Processes.Gone(r.GetAnnotations())
+		gone, err := s.Processes.Gone(r.GetAnnotations())
 		missed[r.GetUid()] = gone
-		if gone && c.missed[r.GetUid()] {
-			err = c.release(ctx, r)
+		if gone && s.missed[r.GetUid()] {
+			err = s.release(ctx, r)
 		}
 		if err == nil {
 			continue
 		}
 		logged[r.GetUid()] = err.Error()
-		if c.logged[r.GetUid()] != err.Error() {
-			c.Log.Warn("keeping a reservation", "namespace", r.GetNamespace(), "name", r.GetName(), "because", err)
+		if s.logged[r.GetUid()] != err.Error() {
+			s.Log.Warn("keeping a reservation", "namespace", r.GetNamespace(), "name", r.GetName(), "because", err)
 		}
 	}
-	c.missed, c.logged = missed, logged
+	s.missed, s.logged = missed, logged
 }
 
-func (c *Sweeper) release(ctx context.Context, r *pb.Reservation) error {
-	_, err := c.Client.Release(ctx, &pb.ReleaseRequest{Namespace: r.GetNamespace(), Name: r.GetName(), Uid: r.GetUid()})
+func (s *Sweeper) release(ctx context.Context, r *pb.Reservation) error {
+	_, err := s.Client.Release(ctx, &pb.ReleaseRequest{Namespace: r.GetNamespace(), Name: r.GetName(), Uid: r.GetUid()})
 	if status.Code(err) == codes.NotFound {
 		return nil
 	}
 	if err == nil {
-		c.Log.Info("released, since its processes are gone", "namespace", r.GetNamespace(), "name", r.GetName())
+		s.Log.Info("released, since its processes are gone", "namespace", r.GetNamespace(), "name", r.GetName())
 	}
 	return err
 }
 
 // foreignUses lists the processes before the reservations, so that a job that starts in between does not count as foreign.
-func (c *Sweeper) foreignUses(ctx context.Context) ([]fleet.ForeignUse, error) {
-	users, err := c.GPUs.Processes(ctx)
+func (s *Sweeper) foreignUses(ctx context.Context) ([]fleet.ForeignUse, error) {
+	users, err := s.GPUs.Processes(ctx)
 	if err != nil || len(users) == 0 {
 		return nil, err
 	}
-	runs, err := Runs(ctx, c.Client, c.Node, false)
+	runs, err := Runs(ctx, s.Client, s.Node, false)
 	if err != nil {
 		return nil, err
 	}
-	node, err := c.Client.GetNode(ctx, &pb.GetNodeRequest{Name: c.Node})
+	node, err := s.Client.GetNode(ctx, &pb.GetNodeRequest{Name: s.Node})
 	if err != nil {
 		return nil, err
 	}
 	var uses []fleet.ForeignUse
 	for _, user := range users {
-		if c.Processes.Exited(user.PID) {
+		if s.Processes.Exited(user.PID) {
 			continue
 		}
 		// The driver names only the GPU, so a process on one MIG instance may be on any of its siblings.
@@ -180,10 +180,10 @@ func (c *Sweeper) foreignUses(ctx context.Context) ([]fleet.ForeignUse, error) {
 				devices = append(devices, fleet.DeviceRef{Resource: device.GetResource(), ID: device.GetId()})
 			}
 		}
-		if slices.ContainsFunc(devices, func(device fleet.DeviceRef) bool { return c.mayUse(user.PID, device, node, runs) }) {
+		if slices.ContainsFunc(devices, func(device fleet.DeviceRef) bool { return s.mayUse(user.PID, device, node, runs) }) {
 			continue
 		}
-		name, command := c.Processes.Describe(user.PID)
+		name, command := s.Processes.Describe(user.PID)
 		for _, device := range devices {
 			uses = append(uses, fleet.ForeignUse{DeviceRef: device, User: name, Command: command, PID: user.PID})
 		}
@@ -195,7 +195,7 @@ func (c *Sweeper) foreignUses(ctx context.Context) ([]fleet.ForeignUse, error) {
 
 // mayUse reports whether a process may belong to a holder of the device.
 // Only a wrapped command's processes can be told from others.
-func (c *Sweeper) mayUse(pid int, device fleet.DeviceRef, node *pb.Node, runs []*pb.Reservation) bool {
+func (s *Sweeper) mayUse(pid int, device fleet.DeviceRef, node *pb.Node, runs []*pb.Reservation) bool {
 	for _, holder := range node.GetMembers() {
 		if !holds(holder.GetMember(), device) {
 			continue
@@ -203,7 +203,7 @@ func (c *Sweeper) mayUse(pid int, device fleet.DeviceRef, node *pb.Node, runs []
 		i := slices.IndexFunc(runs, func(r *pb.Reservation) bool {
 			return r.GetNamespace() == holder.GetNamespace() && r.GetName() == holder.GetName()
 		})
-		if i < 0 || c.Processes.MayBelong(pid, runs[i].GetAnnotations()) {
+		if i < 0 || s.Processes.MayBelong(pid, runs[i].GetAnnotations()) {
 			return true
 		}
 	}

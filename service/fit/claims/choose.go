@@ -22,6 +22,7 @@ type chooser struct {
 	*demand
 	node  *fleet.NodeState
 	shape *fleet.Shape
+	// bases are the choices for all else that the member needs, such as CPUs and memory.
 	bases []fleet.Allocation
 	// candidates are the open devices that some request accepts. Devices are positions in the inventory.
 	candidates []int
@@ -29,8 +30,8 @@ type chooser struct {
 	position []int
 	// weights rates each two candidates. It is nil where there are too many.
 	weights [][]int64
-	// overlaps and neighbours are by candidate: how many others share its counters so that they
-	// are lost with it, and the sum of its weights.
+	// overlaps and neighbours are by candidate: how many open devices its counters would rule
+	// out, and the sum of its weights to the other candidates of its driver.
 	overlaps, neighbours []int64
 }
 
@@ -59,8 +60,8 @@ const (
 
 func (c cost) compare(other cost) int { return slices.Compare(c[:], other[:]) }
 
-// A plan is a promising order of the devices in one part of the machine.
-type plan struct {
+// An ordering is a promising order of the devices in one part of the machine.
+type ordering struct {
 	part  fleet.CellMask
 	order []int
 	cost  cost
@@ -157,17 +158,17 @@ func (c *chooser) exclude(a, b int) bool {
 	return false
 }
 
-// choose has the allocator try the plans, best first, until none promises more than has been found.
+// choose has the allocator try the orderings, best first, until none promises more than has been found.
 func (c *chooser) choose() (*outcome, *fleet.Refusal) {
-	var plans []plan
+	var orderings []ordering
 	for _, part := range c.parts() {
-		plans = append(plans, c.plansIn(part)...)
+		orderings = append(orderings, c.orderingsIn(part)...)
 	}
-	slices.SortStableFunc(plans, func(a, b plan) int { return a.cost.compare(b.cost) })
+	slices.SortStableFunc(orderings, func(a, b ordering) int { return a.cost.compare(b.cost) })
 	var best *outcome
 	var refusal *fleet.Refusal
 	var failed []fleet.CellMask
-	for _, p := range plans {
+	for _, p := range orderings {
 		if best != nil && best.cost.compare(p.cost) <= 0 {
 			break
 		}
@@ -211,8 +212,8 @@ func (c *chooser) parts() (parts []fleet.CellMask) {
 	return slices.Compact(parts)
 }
 
-// plansIn grows a set from each of some devices of the largest request.
-func (c *chooser) plansIn(part fleet.CellMask) (plans []plan) {
+// orderingsIn grows a set from each of some devices of the largest request.
+func (c *chooser) orderingsIn(part fleet.CellMask) (orderings []ordering) {
 	usable := slices.DeleteFunc(slices.Clone(c.candidates), func(device int) bool {
 		return part != anywhere && c.node.Supply.Published[device].Cells&part == 0
 	})
@@ -234,7 +235,7 @@ func (c *chooser) plansIn(part fleet.CellMask) (plans []plan) {
 	}
 	slices.SortStableFunc(needs, func(a, b fleet.DeviceOption) int { return cmp.Compare(b.Count, a.Count) })
 	if len(needs) == 0 || c.weights == nil {
-		return []plan{{part: part, order: usable}}
+		return []ordering{{part: part, order: usable}}
 	}
 	var seen [][]int
 	for i := range min(maxSeeds, len(needs[0].Devices)) {
@@ -252,11 +253,11 @@ func (c *chooser) plansIn(part fleet.CellMask) (plans []plan) {
 			pull[c.position[device]] = c.gain(set, device)
 		}
 		slices.SortStableFunc(rest, func(a, b int) int { return cmp.Compare(pull[c.position[b]], pull[c.position[a]]) })
-		p := plan{part: part, order: slices.Concat(set, rest), cost: c.rate(set).cost}
+		p := ordering{part: part, order: slices.Concat(set, rest), cost: c.rate(set).cost}
 		p.cost[costFallbacks] = int64(fallbacks)
-		plans = append(plans, p)
+		orderings = append(orderings, p)
 	}
-	return plans
+	return orderings
 }
 
 // grow adds to one device, need by need, those that gain the set most. It ignores the claims' constraints.

@@ -71,14 +71,14 @@ func (p *Publisher) Run(ctx context.Context, ready func() error) {
 		if ready() != nil {
 			continue
 		}
-		if err := p.Publish(ctx); err != nil && ctx.Err() == nil {
+		if err := p.publish(ctx); err != nil && ctx.Err() == nil {
 			p.logger.Warn("cannot publish what nodes can lend", "error", err)
 		}
 	}
 }
 
-// Publish patches the Nodes that are out of date. At an error, or at its limit, it stops, and goes on with the next node the next time.
-func (p *Publisher) Publish(ctx context.Context) error {
+// publish patches the Nodes that are out of date. At an error, or at its limit, it stops, and goes on with the next node the next time.
+func (p *Publisher) publish(ctx context.Context) error {
 	snapshot, err := p.ledger.Snapshot(ctx)
 	if err != nil {
 		return err

@@ -96,13 +96,18 @@ func describe(r *pb.Reservation, limits pin.Limits, process *pin.Process, gpuEnv
 	return strings.Join(lines, "\n")
 }
 
-func describeCPUTime(limits pin.Limits, process *pin.Process) string {
-	amount := "none reserved, not limited"
-	if size := fleet.FormatQuantity(fleet.ResourceCPU, limits.MilliCPU); limits.MilliCPU > 0 && process.Cgroup.Has("cpu.max") {
-		amount = size + ", limited by cgroup"
-	} else if limits.MilliCPU > 0 {
-		amount = size + ", not limited"
+func describeAmount(value int64, size string, limited bool) string {
+	switch {
+	case value == 0:
+		return "none reserved, not limited"
+	case limited:
+		return size + ", limited by cgroup"
 	}
+	return size + ", not limited"
+}
+
+func describeCPUTime(limits pin.Limits, process *pin.Process) string {
+	amount := describeAmount(limits.MilliCPU, fleet.FormatQuantity(fleet.ResourceCPU, limits.MilliCPU), process.Cgroup.Has("cpu.max"))
 	if limits.Reclaimable {
 		return amount + "; reclaimable, so only what others leave idle"
 	}
@@ -110,12 +115,7 @@ func describeCPUTime(limits pin.Limits, process *pin.Process) string {
 }
 
 func describeMemory(limits pin.Limits, process *pin.Process) string {
-	amount := "none reserved, not limited"
-	if size := fleet.RoundQuantity(fleet.ResourceMemory, limits.MemoryBytes); limits.MemoryBytes > 0 && process.Cgroup.Has("memory.max") {
-		amount = size + ", limited by cgroup"
-	} else if limits.MemoryBytes > 0 {
-		amount = size + ", not limited"
-	}
+	amount := describeAmount(limits.MemoryBytes, fleet.RoundQuantity(fleet.ResourceMemory, limits.MemoryBytes), process.Cgroup.Has("memory.max"))
 	switch nodes := limits.MemoryNodes; {
 	case nodes.IsEmpty():
 		return amount + "; any NUMA node"
