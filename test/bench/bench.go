@@ -30,9 +30,9 @@ type bench struct {
 	nodes                    int
 	jobs                     *jobs
 
-	server *process
-	client *client.Client
-	web    string
+	server       *process
+	client       *client.Client
+	address, web string
 
 	names, refused atomic.Int64
 	mu             sync.Mutex
@@ -52,7 +52,7 @@ func (b *bench) start(ctx context.Context) (time.Duration, error) {
 		return 0, err
 	}
 	began, data := time.Now(), filepath.Join(b.folder, fmt.Sprint("data-", b.nodes))
-	b.web = "http://" + addresses[1]
+	b.address, b.web = addresses[0], "http://"+addresses[1]
 	if b.server, err = startProcess(ctx, b.folder, b.binary, "serve", "--pprof", "--data", data, "--grpc-addr", addresses[0], "--http-addr", addresses[1]); err != nil {
 		return 0, err
 	}
@@ -104,6 +104,9 @@ func (b *bench) load(ctx context.Context) error {
 	}); err != nil {
 		return err
 	}
+	if err := errors.Join(b.publishDevices(ctx), b.setQuotas(ctx)); err != nil {
+		return err
+	}
 	total := float64(fleetCPUs(b.nodes))
 	full := func() float64 {
 		b.mu.Lock()
@@ -126,6 +129,19 @@ func (b *bench) load(ctx context.Context) error {
 	return err
 }
 
+// setQuotas guarantees each team half of an equal share of the CPUs, so that all borrow, and caps it at three shares.
+func (b *bench) setQuotas(ctx context.Context) error {
+	share := fleetCPUs(b.nodes) / teams
+	_, err := each(ctx, b.server, 1, teams, func(ctx context.Context, team int) error {
+		_, err := b.client.SetQuota(ctx, &pb.SetQuotaRequest{
+			Namespace: teamName(team), Weight: int32(1 + team%3),
+			Guaranteed: map[string]string{"cpu": fmt.Sprint(share / 2)}, Hard: map[string]string{"cpu": fmt.Sprint(3 * share)},
+		})
+		return err
+	})
+	return err
+}
+
 func (b *bench) empty(ctx context.Context, _ *rand.Rand) (int, error) {
 	_, err := grpc_health_v1.NewHealthClient(b.client.Conn()).Check(ctx, &grpc_health_v1.HealthCheckRequest{})
 	return 1, err
@@ -133,14 +149,15 @@ func (b *bench) empty(ctx context.Context, _ *rand.Rand) (int, error) {
 
 func (b *bench) placing(draw func(*rand.Rand) job) step {
 	return func(ctx context.Context, r *rand.Rand) (int, error) {
-		_, err := b.client.Place(ctx, &pb.PlaceRequest{Workload: draw(r).workload()})
+		j := draw(r)
+		_, err := b.client.Place(ctx, &pb.PlaceRequest{Namespace: teamName(j.team), Workload: j.workload()})
 		return 1, err
 	}
 }
 
 func (b *bench) reserve(ctx context.Context, j job, w *pb.Workload) (bool, error) {
 	name := "job-" + strconv.FormatInt(b.names.Add(1), 10)
-	reservation, err := b.client.Reserve(ctx, &pb.ReserveRequest{Name: name, Workload: w})
+	reservation, err := b.client.Reserve(ctx, &pb.ReserveRequest{Namespace: teamName(j.team), Name: name, Workload: w})
 	if client.ErrorReason(err) == pb.ErrorReason_NO_FIT {
 		b.refused.Add(1)
 		return false, nil
@@ -171,7 +188,7 @@ func (b *bench) release(ctx context.Context, r *rand.Rand) (int, error) {
 	b.live[at], b.live = b.live[last], b.live[:last]
 	b.heldCPUs -= int64(ending.cpus)
 	b.mu.Unlock()
-	_, err := b.client.Release(ctx, &pb.ReleaseRequest{Name: ending.name})
+	_, err := b.client.Release(ctx, &pb.ReleaseRequest{Namespace: teamName(ending.team), Name: ending.name})
 	return 1, err
 }
 

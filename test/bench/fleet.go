@@ -16,6 +16,7 @@ const (
 
 	nodesPerRack = 36
 	zones        = 3
+	teams        = 20
 	bootID       = "bench"
 )
 
@@ -44,6 +45,8 @@ var variants = func() (all []variant) {
 }()
 
 func nodeName(i int) string { return fmt.Sprintf("node-%05d", i) }
+
+func teamName(i int) string { return fmt.Sprint("team-", i) }
 
 func nodeLabels(i int) map[string]string {
 	rack := i / nodesPerRack

@@ -15,6 +15,8 @@ const commonShapes = 240
 type shape struct {
 	cpus, mib, gpus int
 	alignment       string
+	// claimed asks for the GPUs through a DRA claim.
+	claimed bool
 }
 
 // A rule ties a job to the others of its app.
@@ -33,6 +35,7 @@ type job struct {
 	shape
 	rule rule
 	app  string
+	team int
 }
 
 func oneOf[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choices))] }
@@ -52,6 +55,7 @@ func newJobs(nodes int) *jobs {
 			cpus: oneOf(r, 1, 2, 3, 4, 6, 8, 10, 12, 16), mib: oneOf(r, 1, 2, 4, 6, 8, 12, 16, 24, 32, 48) << 10,
 			gpus: oneOf(r, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2), alignment: oneOf(r, "best-effort", "restricted", "single-numa-node"),
 		}
+		s.claimed = s.gpus > 0 && len(j.common)%4 == 0
 		if !seen[s] {
 			seen[s], j.common = true, append(j.common, s)
 		}
@@ -60,10 +64,10 @@ func newJobs(nodes int) *jobs {
 }
 
 func (j *jobs) known(r *rand.Rand) job {
-	drawn := job{shape: oneOf(r, j.common...)}
+	drawn := job{shape: oneOf(r, j.common...), team: r.IntN(teams)}
 	if r.IntN(5) == 0 {
 		app := r.IntN(j.apps)
-		drawn.app, drawn.rule = fmt.Sprint("app-", app), 1+rule(app)%(ruleCount-1)
+		drawn.app, drawn.rule, drawn.team = fmt.Sprint("app-", app), 1+rule(app)%(ruleCount-1), app%teams
 	}
 	return drawn
 }
@@ -83,6 +87,13 @@ func (j *jobs) mixed(r *rand.Rand) job {
 	return j.known(r)
 }
 
+// small is a job of which a node holds many.
+func (j *jobs) small(r *rand.Rand) job {
+	drawn := j.mixed(r)
+	drawn.cpus, drawn.mib, drawn.gpus = 1, 1+drawn.mib/64, 0
+	return drawn
+}
+
 func (j job) resources() map[string]string {
 	resources := map[string]string{"cpu": strconv.Itoa(j.cpus), "memory": strconv.Itoa(j.mib) + "Mi"}
 	if j.gpus > 0 {
@@ -93,6 +104,10 @@ func (j job) resources() map[string]string {
 
 func (j job) workload() *pb.Workload {
 	g := &pb.Group{Resources: j.resources(), Alignment: j.alignment}
+	if j.claimed && j.gpus > 0 {
+		delete(g.Resources, demo.ResourceGPU)
+		g.Claims = gpuClaims(j.gpus)
+	}
 	if j.rule == noRule {
 		return &pb.Workload{Groups: []*pb.Group{g}}
 	}

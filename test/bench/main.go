@@ -31,7 +31,7 @@ func main() {
 	var o options
 	flag.IntVar(&o.nodes, "nodes", 5000, "nodes in the fleet")
 	flag.IntVar(&o.largeNodes, "large", 50000, "nodes in the large fleet; 0 skips it")
-	flag.IntVar(&o.reservations, "reservations", 150000, "reservations at which memory is read; 0 skips that")
+	flag.IntVar(&o.reservations, "reservations", 150000, "reservations, and imported pods, at which memory is read; 0 skips that")
 	flag.IntVar(&o.waiters, "waiters", 10000, "requests in line while a rate is measured; 0 skips that")
 	flag.DurationVar(&o.phase, "phase", 4*time.Second, "how long each rate is measured")
 	flag.BoolVar(&o.scheduler, "scheduler", true, "measure kube-scheduler, which needs etcd, kube-apiserver and kube-scheduler on PATH")
@@ -70,6 +70,11 @@ func run(ctx context.Context, o options) (err error) {
 	base, err := measureFleet(ctx, o, o.nodes, &r.base, func(b *bench) error { return b.measureTargets(ctx, o, &r) })
 	if err != nil {
 		return err
+	}
+	if o.reservations > 0 {
+		if r.importResident, err = measureImport(ctx, o, base); err != nil {
+			return err
+		}
 	}
 	if o.largeNodes > 0 {
 		if _, err := measureFleet(ctx, o, o.largeNodes, &r.large, nil); err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -33,7 +32,8 @@ type results struct {
 	chores                               chores
 	waiting                              waiting
 	refusedShare                         float64
-	crowdedResident                      int64
+	crowdedResident, importResident      int64
+	lock                                 lockShare
 
 	scheduler schedulerCost
 }
@@ -109,6 +109,9 @@ func (b *bench) measureTargets(ctx context.Context, o options, r *results) (err 
 		measure("nothing while room is made", &unused, clients, times(b.nodes/2), b.release)
 		measure("Reserve", &r.reserve, clients, times(b.nodes/2), b.reserving(b.jobs.mixed))
 	}
+	if err == nil {
+		r.lock, err = b.measureLockShare(ctx, o.phase)
+	}
 	measure("unseen shapes", &r.unseen, clients, times(4000), b.placing(b.jobs.unseen))
 	measure("nothing while the caches fill again", &unused, clients, times(4000), b.churning(b.jobs.mixed))
 	if err != nil {
@@ -163,14 +166,9 @@ func (b *bench) measureGang(ctx context.Context) (total sample, err error) {
 
 // measureCrowded tops the fleet up with small jobs, and returns the server's resident memory.
 func (b *bench) measureCrowded(ctx context.Context, reservations int) (int64, error) {
-	small := func(r *rand.Rand) job {
-		j := b.jobs.mixed(r)
-		j.cpus, j.mib, j.gpus = 1, 1+j.mib/64, 0
-		return j
-	}
 	for len(b.live) < reservations {
 		before := len(b.live)
-		if _, err := drive(ctx, b.server, clients, times(reservations-before), b.reserving(small)); err != nil {
+		if _, err := drive(ctx, b.server, clients, times(reservations-before), b.reserving(b.jobs.small)); err != nil {
 			return 0, err
 		}
 		if len(b.live) == before {

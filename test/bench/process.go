@@ -78,6 +78,13 @@ func (p *process) resident() int64 {
 	return numberAt(p.procFields("statm"), 1) * int64(os.Getpagesize())
 }
 
+// peakResident returns the most that resident has been.
+func (p *process) peakResident() int64 {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid)) // A process that has ended gives zero.
+	_, kilobytes, _ := strings.Cut(string(status), "VmHWM:")
+	return numberAt(strings.Fields(kilobytes), 0) << 10
+}
+
 func freeAddresses(count int) ([]string, error) {
 	var addresses []string
 	for range count {

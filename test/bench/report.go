@@ -36,6 +36,7 @@ func (r *results) targets(o options) []target {
 	return []target{
 		{"Place, 64 clients", perSecond(r.place), perSecond(r.empty), "empty RPC", 0.45, 0},
 		{"Reserve and Release, 64 clients", perSecond(r.churn), perSecond(r.empty), "empty RPC", 0.25, 0},
+		{"Their CPU time under the ledger's lock", took(r.lock.locked), took(r.lock.all), "all of the server's", 0, 0.1},
 		{"Server CPU per Reserve", took(r.reserve.cpuPerCall()), took(r.scheduler.sampled), "kube-scheduler, default sample", 0, 1.0 / 20},
 		{"Reserve latency, one client, median", took(r.reserveLatency), took(r.commit + r.emptyLatency), "bare commit plus empty RPC", 0, 2},
 		{"The same, 99th percentile, beside the longest Place", took(r.busyTail), took(r.quietTail), "quiet", 0, 5},
@@ -47,6 +48,7 @@ func (r *results) targets(o options) []target {
 		{larger + "resident memory", megabytes(r.large.resident), megabytes(r.base.resident), smaller, 0, 10},
 		{larger + "start-up", took(r.large.startUp), took(r.base.startUp), smaller, 0, 8},
 		{fmt.Sprintf("Resident with %d reservations", o.reservations), megabytes(r.crowdedResident), megabytes(500e6), "the limit", 0, 1},
+		{fmt.Sprintf("Resident at most while importing %d pods", o.reservations), megabytes(r.importResident), megabytes(700e6), "the limit", 0, 1},
 		{"Reserve and Release beside other work", perSecond(r.busyChurn), perSecond(r.quietChurn), "quiet", 0.5, 0},
 		{fmt.Sprintf("Reserve and Release beside %d waiters", o.waiters), perSecond(r.waiting.churn), perSecond(r.waiting.quiet), "nobody waits", 0.5, 0},
 		{"From a Release to the grant beside them, worst of 50", took(r.waiting.grant), took(100 * time.Millisecond), "the limit", 0, 1},

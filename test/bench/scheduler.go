@@ -153,18 +153,27 @@ func kubeNode(n *pb.Node) *corev1.Node {
 	}
 }
 
-func (c *controlPlane) createPod(ctx context.Context, g granted) error {
+// kubePod asks for its GPUs as a resource, even where the job has a claim.
+func kubePod(g granted) (*corev1.Pod, error) {
 	group := g.workload().GetGroups()[0]
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: g.name, Labels: group.GetLabels()}}
 	// A group spells its rules as a pod does.
 	rules, err := protojson.Marshal(&pb.Group{Affinity: group.GetAffinity(), TopologySpreadConstraints: group.GetTopologySpreadConstraints()})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err := json.Unmarshal(rules, &pod.Spec); err != nil {
-		return err
+		return nil, err
 	}
 	pod.Spec.NodeName = g.node
 	pod.Spec.Containers = []corev1.Container{{Name: "main", Image: "none", Resources: corev1.ResourceRequirements{Limits: resourceList(g.resources())}}}
+	return pod, nil
+}
+
+func (c *controlPlane) createPod(ctx context.Context, g granted) error {
+	pod, err := kubePod(g)
+	if err != nil {
+		return err
+	}
 	return c.post().Namespace("default").Resource("pods").Body(pod).Do(ctx).Error()
 }

@@ -9,7 +9,7 @@ import (
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 )
 
-const waitingShapes, waitingTeams = 200, 20
+const waitingShapes = 200
 
 // waiting is what is measured with a long line.
 type waiting struct {
@@ -26,7 +26,7 @@ func waiter(i int) *pb.ReserveRequest {
 	kind := i % waitingShapes
 	w := job{shape: shape{cpus: 48 + kind%10, mib: 16 << 10, alignment: "best-effort"}}.workload()
 	w.Groups[0].Count, w.Groups[0].Within = new(int32(21+kind/10)), []*pb.Within{{TopologyKey: rackLabel, Required: true}}
-	return &pb.ReserveRequest{Namespace: fmt.Sprint("team-", kind%waitingTeams), Name: fmt.Sprint("waiter-", i), Workload: w, Wait: true}
+	return &pb.ReserveRequest{Namespace: teamName(kind % teams), Name: fmt.Sprint("waiter-", i), Workload: w, Wait: true}
 }
 
 func (b *bench) measureWaiting(ctx context.Context, waiters int, duration time.Duration, w *waiting) (err error) {
