@@ -34,9 +34,14 @@ func cpuAdvice(n *fleet.Node, s *fleet.Shape) []string {
 	}
 	var advice []string
 	for i := range s.Containers {
-		if c := &s.Containers[i]; c.Role == fleet.RoleApp && s.ExclusiveCPUsOf(c) == 0 {
+		c := &s.Containers[i]
+		switch cpu := c.Requests.Get(fleet.ResourceCPU); {
+		case c.Role != fleet.RoleApp || s.ExclusiveCPUsOf(c) > 0:
+		case cpu == 0:
+			advice = append(advice, fmt.Sprintf("container %s asks for no CPUs, so it runs on the shared ones, which may be far from its devices", c.Name))
+		default:
 			advice = append(advice, fmt.Sprintf("container %s asks for %s, not a whole number, so it gets no exclusive CPUs",
-				c.Name, fleet.Describe(fleet.ResourceCPU, c.Requests.Get(fleet.ResourceCPU))))
+				c.Name, fleet.Describe(fleet.ResourceCPU, cpu)))
 		}
 	}
 	return advice

@@ -305,6 +305,7 @@ func TestAdvice(t *testing.T) {
 	for _, tc := range []struct{ policy, pod, want string }{
 		{"restricted memory", "init cpu=100m | cpu=4 gpu=1", ""},
 		{"restricted memory", "cpu=1500m", "container main asks for 1.5 CPUs, not a whole number"},
+		{"restricted memory", "gpu=1 guaranteed", "container main asks for no CPUs"},
 		{"restricted memory", "init burstable | cpu=4", "the pod is Burstable, not Guaranteed"},
 		{"restricted memory shared", "cpu=4", "cpuManagerPolicy is none"},
 		{"restricted", "cpu=4", "memoryManagerPolicy is None"},

@@ -74,6 +74,7 @@ func readShapeWords(w *words, spec *fleet.ShapeSpec) {
 		}
 	}
 	spec.WholeCores = w.flag("whole-cores") || spec.WholeCores
+	spec.Guaranteed = w.flag("guaranteed") || spec.Guaranteed
 	spec.WholeL3 = w.flag("whole-l3") || spec.WholeL3
 	spec.CPUKind = cmp.Or(spec.CPUKind, fleet.CPUKind(w.text("cpu-kind")))
 	spec.MemoryKind = cmp.Or(spec.MemoryKind, fleet.MemoryKind(w.text("memory-kind")))
