@@ -32,8 +32,6 @@ func sizeOptions(w *pb.Workload, tasksPerNode int) ([]string, error) {
 		return nil, fleet.Invalid("--memory", "is required, since Slurm may otherwise give the job all of a node's")
 	case gpus%fleet.Whole != 0:
 		return nil, fleet.Invalid("--gpu", "Slurm needs a whole number of GPUs for each node")
-	case group.GetSpares() > 0:
-		return nil, fleet.Invalid("--spares", "Slurm cannot move a running job to a spare node")
 	case tasks < 1 || cpus/fleet.Whole%tasks != 0:
 		return nil, fleet.Invalid("--tasks-per-node", "must divide the %d CPUs", cpus/fleet.Whole)
 	}

@@ -15,7 +15,7 @@ import (
 // nonSlurmFlags are the workload flags that sbatch cannot be made to follow.
 var nonSlurmFlags = []string{
 	"filename", "resource", "min-count", "pair", "device-selector", "whole-l3", "cpu-kind", "memory-kind", "linked-devices", "device-memory",
-	"cache-ways", "reclaimable",
+	"cache-ways", "reclaimable", "spares",
 }
 
 func newSlurmSubmitCommand(a *cli.App) *cobra.Command {
