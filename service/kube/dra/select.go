@@ -134,6 +134,20 @@ func Selects(expressions []string, driver string, d *resourceapi.Device) (picked
 	return true, cost, nil
 }
 
+// MayGet reports whether any of a claim's classes selects a device of some slices. class returns nil for an unknown name.
+func MayGet(claim *pb.Claim, class func(name string) *resourceapi.DeviceClass, from []*resourceapi.ResourceSlice) bool {
+	selects := func(option *pb.DeviceOption) bool {
+		c := class(option.GetDeviceClassName())
+		return c != nil && slices.ContainsFunc(from, func(slice *resourceapi.ResourceSlice) bool {
+			return slices.ContainsFunc(slice.Spec.Devices, func(device resourceapi.Device) bool {
+				picked, _, _ := Selects(Expressions(c.Spec.Selectors), slice.Spec.Driver, &device)
+				return picked
+			})
+		})
+	}
+	return slices.ContainsFunc(claim.GetRequests(), func(r *pb.DeviceRequest) bool { return slices.ContainsFunc(Options(r), selects) })
+}
+
 // hasCapacity reports whether an idle device has the capacity asked for. Kubernetes leaves the others out of All.
 func hasCapacity(o *pb.DeviceOption, d device) bool {
 	for name, text := range o.GetCapacity().GetRequests() {

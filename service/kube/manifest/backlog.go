@@ -25,7 +25,10 @@ type Backlog struct {
 	owners      map[identity][]byte
 	controllers map[identity]*podController
 	claims      map[identity]*resourceapi.ResourceClaim
+	classes     map[string]*resourceapi.DeviceClass
 	hasSlices   bool
+	// sharedSlices have the devices that several nodes reach, which an import leaves out.
+	sharedSlices []*resourceapi.ResourceSlice
 }
 
 // DumpedPod is any pod of a dump. Of one that has started and is in no gang, little more than its metadata is kept.
@@ -48,6 +51,7 @@ func NewBacklog() *Backlog {
 	return &Backlog{
 		Pods: map[fleet.Key]*DumpedPod{}, Quotas: map[fleet.Key]*ResourceQuota{},
 		owners: map[identity][]byte{}, controllers: map[identity]*podController{}, claims: map[identity]*resourceapi.ResourceClaim{},
+		classes: map[string]*resourceapi.DeviceClass{},
 	}
 }
 
@@ -69,7 +73,16 @@ func readForBacklog(o object, r *clusterObject) (record func(*Backlog), err erro
 		quota, err := readResourceQuota(o)
 		return func(b *Backlog) { b.Quotas[key] = quota }, err
 	case o.kind == kindSlice:
-		return func(b *Backlog) { b.hasSlices = true }, nil
+		shared := r.shared
+		return func(b *Backlog) {
+			b.hasSlices = true
+			if shared != nil {
+				b.sharedSlices = append(b.sharedSlices, shared)
+			}
+		}, nil
+	case o.kind == kindDeviceClass:
+		class := r.class
+		return func(b *Backlog) { b.classes[id.name] = class }, nil
 	case o.kind == kindClaim:
 		claim := r.claim
 		return func(b *Backlog) { b.claims[id] = claim }, nil
@@ -130,5 +143,9 @@ func (b *Backlog) ResolveClaim(pod *corev1.Pod, ref corev1.PodResourceClaim) (*p
 	if !b.hasSlices || claim == nil || claim.Status.Allocation != nil && ref.ResourceClaimName == nil {
 		return nil, nil
 	}
-	return dra.ClaimProto(&claim.Spec)
+	resolved, err := dra.ClaimProto(&claim.Spec)
+	if err != nil || dra.MayGet(resolved, func(name string) *resourceapi.DeviceClass { return b.classes[name] }, b.sharedSlices) {
+		return nil, err
+	}
+	return resolved, nil
 }

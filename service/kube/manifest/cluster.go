@@ -132,6 +132,8 @@ type clusterObject struct {
 	class     *resourceapi.DeviceClass
 	slice     *resourceapi.ResourceSlice
 	claim     *resourceapi.ResourceClaim
+	// shared is a slice whose devices several nodes reach, before those were taken out.
+	shared *resourceapi.ResourceSlice
 
 	// trimmed marshals to the object less everything that placement does not need.
 	trimmed  any

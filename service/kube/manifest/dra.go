@@ -63,6 +63,7 @@ func readSlice(o object) (clusterObject, error) {
 			device.tree.Content = append(contentOf(device.tree, "name"), basic.Content...)
 		}
 	}
+	var shared *resourceapi.ResourceSlice
 	slice, warnings, err := decode[resourceapi.ResourceSlice](o)
 	switch {
 	case err != nil:
@@ -73,11 +74,12 @@ func readSlice(o object) (clusterObject, error) {
 		return clusterObject{}, o.wrap(fleet.Invalid("spec.pool", "needs a name and a resourceSliceCount"))
 	case dra.NodeOf(slice) == "" && len(slice.Spec.Devices) > 0:
 		warnings = append(warnings, skipped(o, "its devices do not belong to one node, so no claim is given them"))
+		shared = new(*slice)
 		// The slice still counts toward its pool's completeness.
 		slice.Spec.Devices = nil
 	}
 	slice.TypeMeta, slice.ObjectMeta = metav1.TypeMeta{Kind: kindSlice}, metav1.ObjectMeta{Name: slice.Name}
-	return clusterObject{slice: slice, trimmed: slice, warnings: warnings}, nil
+	return clusterObject{slice: slice, shared: shared, trimmed: slice, warnings: warnings}, nil
 }
 
 // contentOf returns those keys of a map that are among some names, each followed by its value.

@@ -57,7 +57,7 @@ func (d *Devices) Resolve(pod *corev1.Pod, ref corev1.PodResourceClaim) (*pb.Cla
 		return nil, fmt.Errorf("the ResourceClaimTemplate %s does not exist", templateName)
 	}
 	resolved, err := dra.ClaimProto(spec)
-	if err != nil || len(resolved.GetRequests()) == 0 || d.reachesShared(resolved) {
+	if err != nil || len(resolved.GetRequests()) == 0 || dra.MayGet(resolved, d.class, d.slicesBy(byNode, "")) {
 		return nil, err
 	}
 	// A pod's own claim that someone else has allocated decides the pod's node, as a shared one does.
@@ -65,21 +65,6 @@ func (d *Devices) Resolve(pod *corev1.Pod, ref corev1.PodResourceClaim) (*pb.Cla
 		resolved.SharedName = name
 	}
 	return resolved, nil
-}
-
-// reachesShared reports whether a claim's classes select a device that does not belong to one node.
-func (d *Devices) reachesShared(claim *pb.Claim) bool {
-	shared := d.slicesBy(byNode, "")
-	selects := func(option *pb.DeviceOption) bool {
-		class := d.class(option.GetDeviceClassName())
-		return class != nil && slices.ContainsFunc(shared, func(slice *resourceapi.ResourceSlice) bool {
-			return slices.ContainsFunc(slice.Spec.Devices, func(device resourceapi.Device) bool {
-				picked, _, _ := dra.Selects(dra.Expressions(class.Spec.Selectors), slice.Spec.Driver, &device)
-				return picked
-			})
-		})
-	}
-	return slices.ContainsFunc(claim.GetRequests(), func(r *pb.DeviceRequest) bool { return slices.ContainsFunc(dra.Options(r), selects) })
 }
 
 // Allocate gives a pod's claims the devices that its member holds, and reports whether it had to write any. It

@@ -139,7 +139,7 @@ func (d *Devices) Start(ctx context.Context, group *wait.Group) {
 			}
 			if unavailable != nil {
 				d.Logger.Warn("cannot follow the cluster", "resource", resource, "error", unavailable)
-				return false, nil
+				return false, nil //nolint:nilerr // An error would end the polling.
 			}
 		}
 		return true, nil
