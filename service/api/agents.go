@@ -41,8 +41,7 @@ func (s *Service) Heartbeat(ctx context.Context, r *pb.HeartbeatRequest) (*pb.He
 	if err != nil {
 		return nil, fleet.Under("use", err)
 	}
-	lendable, err := s.backend.Measure(ctx, r.GetName(), ledger.MeasuredUse{Window: window, Loads: loads})
-	return &pb.HeartbeatResponse{Lendable: convert.AmountsProto(lendable)}, err
+	return &pb.HeartbeatResponse{}, s.backend.Measure(ctx, r.GetName(), ledger.MeasuredUse{Window: window, Loads: loads})
 }
 
 // ReportAllocations replaces predictions with what the agent sees in use.

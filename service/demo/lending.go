@@ -56,7 +56,7 @@ func (d *Demo) measure(ctx context.Context) error {
 			fleet.ResourceMemory: part.Uses.Get(fleet.ResourceMemory).Allocated / 2,
 		})}
 	}
-	if _, err := d.backend.Measure(ctx, lendingNode, ledger.MeasuredUse{Loads: loads}); !isRefusal(err) {
+	if err := d.backend.Measure(ctx, lendingNode, ledger.MeasuredUse{Loads: loads}); !isRefusal(err) {
 		return err
 	}
 	return nil

@@ -17,10 +17,9 @@ type MeasuredUse struct {
 	Loads map[int]fleet.Load
 }
 
-// Measure takes a node's measured use, and returns the CPU and memory that the node
-// can lend in all. It writes nothing, unless reclaimable work must leave or may stay after all.
-func (l *Ledger) Measure(ctx context.Context, node string, use MeasuredUse) (lendable map[string]int64, err error) {
-	err = l.Write(ctx, Caller{Name: SystemActor}, func(t *Txn) error {
+// Measure takes a node's measured use. It writes nothing, unless reclaimable work must leave or may stay after all.
+func (l *Ledger) Measure(ctx context.Context, node string, use MeasuredUse) error {
+	return l.Write(ctx, Caller{Name: SystemActor}, func(t *Txn) error {
 		n := t.Node(node)
 		if n == nil || n.Report == nil {
 			return NoSuchNode(node)
@@ -33,13 +32,8 @@ func (l *Ledger) Measure(ctx context.Context, node string, use MeasuredUse) (len
 		if n.Measured == nil || differsNotably(n, next) {
 			t.setMeasurement(node, next)
 		}
-		lendable = map[string]int64{}
-		for _, resource := range fleet.LentResources {
-			lendable[resource] = t.Node(node).Lendable(resource)
-		}
 		return nil
 	})
-	return lendable, err
 }
 
 func (t *Txn) measurementOf(n *fleet.NodeState, use MeasuredUse) (*fleet.Measurement, error) {

@@ -95,7 +95,7 @@ func TestSocketsShowWhatIsReservedUsedAndLent(t *testing.T) {
 	const figures = `[...document.querySelectorAll(".lending dl")].map((dl) => dl.innerText.replace(/\s+/g, " ")).join("|")`
 	b.await(figures + `.startsWith("CPUs 64 Reserved 40.5 Used not measured Lent") && ` + figures + `.includes("Lent 12 of")`)
 	b.seeIn(".owners", "12 shared", "Reclaimable")
-	_, err := b.server.Backend().Measure(b.ctx, "n1", ledger.MeasuredUse{Loads: map[int]fleet.Load{
+	err := b.server.Backend().Measure(b.ctx, "n1", ledger.MeasuredUse{Loads: map[int]fleet.Load{
 		0: {Used: fleet.NewResources(map[string]int64{"cpu": 7 * fleet.Whole, "memory": 30 << 30})},
 	}})
 	b.must(err)

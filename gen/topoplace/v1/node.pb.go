@@ -1292,9 +1292,7 @@ func (x *NUMALoad) GetMemoryBytes() int64 {
 type HeartbeatResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The server has no report from this boot: send one.
-	ReportNeeded bool `protobuf:"varint,1,opt,name=report_needed,json=reportNeeded,proto3" json:"report_needed,omitempty"`
-	// The "cpu" and "memory" that reclaimable work may hold on the node in all. Only a heartbeat with use is told.
-	Lendable      map[string]string `protobuf:"bytes,2,rep,name=lendable,proto3" json:"lendable,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	ReportNeeded  bool `protobuf:"varint,1,opt,name=report_needed,json=reportNeeded,proto3" json:"report_needed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1334,13 +1332,6 @@ func (x *HeartbeatResponse) GetReportNeeded() bool {
 		return x.ReportNeeded
 	}
 	return false
-}
-
-func (x *HeartbeatResponse) GetLendable() map[string]string {
-	if x != nil {
-		return x.Lendable
-	}
-	return nil
 }
 
 // What an agent sees in use on its node. Each report replaces the last.
@@ -2597,13 +2588,9 @@ const file_topoplace_v1_node_proto_rawDesc = "" +
 	"\x10shared_milli_cpu\x18\x02 \x01(\x03R\x0esharedMilliCpu\x12.\n" +
 	"\x13exclusive_milli_cpu\x18\x03 \x01(\x03R\x11exclusiveMilliCpu\x12!\n" +
 	"\fmemory_bytes\x18\x04 \x01(\x03R\vmemoryBytesB\a\n" +
-	"\x05_numa\"\xc0\x01\n" +
+	"\x05_numa\"8\n" +
 	"\x11HeartbeatResponse\x12#\n" +
-	"\rreport_needed\x18\x01 \x01(\bR\freportNeeded\x12I\n" +
-	"\blendable\x18\x02 \x03(\v2-.topoplace.v1.HeartbeatResponse.LendableEntryR\blendable\x1a;\n" +
-	"\rLendableEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd2\x02\n" +
+	"\rreport_needed\x18\x01 \x01(\bR\freportNeeded\"\xd2\x02\n" +
 	"\x18ReportAllocationsRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x17\n" +
 	"\aboot_id\x18\x02 \x01(\tR\x06bootId\x12-\n" +
@@ -2707,7 +2694,7 @@ func file_topoplace_v1_node_proto_rawDescGZIP() []byte {
 	return file_topoplace_v1_node_proto_rawDescData
 }
 
-var file_topoplace_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
+var file_topoplace_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_topoplace_v1_node_proto_goTypes = []any{
 	(*Node)(nil),                        // 0: topoplace.v1.Node
 	(*Lending)(nil),                     // 1: topoplace.v1.Lending
@@ -2749,78 +2736,76 @@ var file_topoplace_v1_node_proto_goTypes = []any{
 	nil,                                 // 37: topoplace.v1.NUMAStatus.AllocatableEntry
 	nil,                                 // 38: topoplace.v1.NUMAStatus.FreeEntry
 	nil,                                 // 39: topoplace.v1.ReportNodeRequest.LabelsEntry
-	nil,                                 // 40: topoplace.v1.HeartbeatResponse.LendableEntry
-	nil,                                 // 41: topoplace.v1.UpdateNodeRequest.SetLabelsEntry
-	(*Taint)(nil),                       // 42: topoplace.v1.Taint
-	(*Machine)(nil),                     // 43: topoplace.v1.Machine
-	(*KubeletSettings)(nil),             // 44: topoplace.v1.KubeletSettings
-	(*durationpb.Duration)(nil),         // 45: google.protobuf.Duration
-	(*DeviceRef)(nil),                   // 46: topoplace.v1.DeviceRef
-	(*PublishedDevice)(nil),             // 47: topoplace.v1.PublishedDevice
-	(*timestamppb.Timestamp)(nil),       // 48: google.protobuf.Timestamp
-	(*Member)(nil),                      // 49: topoplace.v1.Member
-	(*MemoryGroup)(nil),                 // 50: topoplace.v1.MemoryGroup
-	(*PinnedPod)(nil),                   // 51: topoplace.v1.PinnedPod
-	(*ContainerAllocation)(nil),         // 52: topoplace.v1.ContainerAllocation
+	nil,                                 // 40: topoplace.v1.UpdateNodeRequest.SetLabelsEntry
+	(*Taint)(nil),                       // 41: topoplace.v1.Taint
+	(*Machine)(nil),                     // 42: topoplace.v1.Machine
+	(*KubeletSettings)(nil),             // 43: topoplace.v1.KubeletSettings
+	(*durationpb.Duration)(nil),         // 44: google.protobuf.Duration
+	(*DeviceRef)(nil),                   // 45: topoplace.v1.DeviceRef
+	(*PublishedDevice)(nil),             // 46: topoplace.v1.PublishedDevice
+	(*timestamppb.Timestamp)(nil),       // 47: google.protobuf.Timestamp
+	(*Member)(nil),                      // 48: topoplace.v1.Member
+	(*MemoryGroup)(nil),                 // 49: topoplace.v1.MemoryGroup
+	(*PinnedPod)(nil),                   // 50: topoplace.v1.PinnedPod
+	(*ContainerAllocation)(nil),         // 51: topoplace.v1.ContainerAllocation
 }
 var file_topoplace_v1_node_proto_depIdxs = []int32{
 	30, // 0: topoplace.v1.Node.labels:type_name -> topoplace.v1.Node.LabelsEntry
-	42, // 1: topoplace.v1.Node.taints:type_name -> topoplace.v1.Taint
-	43, // 2: topoplace.v1.Node.machine:type_name -> topoplace.v1.Machine
-	44, // 3: topoplace.v1.Node.kubelet:type_name -> topoplace.v1.KubeletSettings
+	41, // 1: topoplace.v1.Node.taints:type_name -> topoplace.v1.Taint
+	42, // 2: topoplace.v1.Node.machine:type_name -> topoplace.v1.Machine
+	43, // 3: topoplace.v1.Node.kubelet:type_name -> topoplace.v1.KubeletSettings
 	4,  // 4: topoplace.v1.Node.system_reserve:type_name -> topoplace.v1.SystemReserve
 	31, // 5: topoplace.v1.Node.allocatable:type_name -> topoplace.v1.Node.AllocatableEntry
 	32, // 6: topoplace.v1.Node.free:type_name -> topoplace.v1.Node.FreeEntry
 	5,  // 7: topoplace.v1.Node.numa:type_name -> topoplace.v1.NUMAStatus
 	6,  // 8: topoplace.v1.Node.members:type_name -> topoplace.v1.NodeMember
-	45, // 9: topoplace.v1.Node.report_interval:type_name -> google.protobuf.Duration
-	46, // 10: topoplace.v1.Node.unhealthy_devices:type_name -> topoplace.v1.DeviceRef
+	44, // 9: topoplace.v1.Node.report_interval:type_name -> google.protobuf.Duration
+	45, // 10: topoplace.v1.Node.unhealthy_devices:type_name -> topoplace.v1.DeviceRef
 	7,  // 11: topoplace.v1.Node.foreign_uses:type_name -> topoplace.v1.ForeignUse
 	1,  // 12: topoplace.v1.Node.lending:type_name -> topoplace.v1.Lending
 	2,  // 13: topoplace.v1.Node.caches:type_name -> topoplace.v1.CacheStatus
 	3,  // 14: topoplace.v1.Node.drain:type_name -> topoplace.v1.Drain
-	47, // 15: topoplace.v1.Node.published_devices:type_name -> topoplace.v1.PublishedDevice
+	46, // 15: topoplace.v1.Node.published_devices:type_name -> topoplace.v1.PublishedDevice
 	33, // 16: topoplace.v1.Lending.reserved:type_name -> topoplace.v1.Lending.ReservedEntry
 	34, // 17: topoplace.v1.Lending.used:type_name -> topoplace.v1.Lending.UsedEntry
 	35, // 18: topoplace.v1.Lending.lendable:type_name -> topoplace.v1.Lending.LendableEntry
 	36, // 19: topoplace.v1.Lending.lent:type_name -> topoplace.v1.Lending.LentEntry
 	1,  // 20: topoplace.v1.Lending.sockets:type_name -> topoplace.v1.Lending
-	48, // 21: topoplace.v1.Drain.start_time:type_name -> google.protobuf.Timestamp
+	47, // 21: topoplace.v1.Drain.start_time:type_name -> google.protobuf.Timestamp
 	37, // 22: topoplace.v1.NUMAStatus.allocatable:type_name -> topoplace.v1.NUMAStatus.AllocatableEntry
 	38, // 23: topoplace.v1.NUMAStatus.free:type_name -> topoplace.v1.NUMAStatus.FreeEntry
-	49, // 24: topoplace.v1.NodeMember.member:type_name -> topoplace.v1.Member
-	46, // 25: topoplace.v1.ForeignUse.device:type_name -> topoplace.v1.DeviceRef
+	48, // 24: topoplace.v1.NodeMember.member:type_name -> topoplace.v1.Member
+	45, // 25: topoplace.v1.ForeignUse.device:type_name -> topoplace.v1.DeviceRef
 	39, // 26: topoplace.v1.ReportNodeRequest.labels:type_name -> topoplace.v1.ReportNodeRequest.LabelsEntry
-	42, // 27: topoplace.v1.ReportNodeRequest.taints:type_name -> topoplace.v1.Taint
-	43, // 28: topoplace.v1.ReportNodeRequest.machine:type_name -> topoplace.v1.Machine
-	44, // 29: topoplace.v1.ReportNodeRequest.kubelet:type_name -> topoplace.v1.KubeletSettings
+	41, // 27: topoplace.v1.ReportNodeRequest.taints:type_name -> topoplace.v1.Taint
+	42, // 28: topoplace.v1.ReportNodeRequest.machine:type_name -> topoplace.v1.Machine
+	43, // 29: topoplace.v1.ReportNodeRequest.kubelet:type_name -> topoplace.v1.KubeletSettings
 	4,  // 30: topoplace.v1.ReportNodeRequest.system_reserve:type_name -> topoplace.v1.SystemReserve
-	45, // 31: topoplace.v1.ReportNodeRequest.report_interval:type_name -> google.protobuf.Duration
+	44, // 31: topoplace.v1.ReportNodeRequest.report_interval:type_name -> google.protobuf.Duration
 	11, // 32: topoplace.v1.HeartbeatRequest.use:type_name -> topoplace.v1.MeasuredUse
-	45, // 33: topoplace.v1.MeasuredUse.window:type_name -> google.protobuf.Duration
+	44, // 33: topoplace.v1.MeasuredUse.window:type_name -> google.protobuf.Duration
 	12, // 34: topoplace.v1.MeasuredUse.numa:type_name -> topoplace.v1.NUMALoad
-	40, // 35: topoplace.v1.HeartbeatResponse.lendable:type_name -> topoplace.v1.HeartbeatResponse.LendableEntry
-	15, // 36: topoplace.v1.ReportAllocationsRequest.pods:type_name -> topoplace.v1.ObservedPod
-	50, // 37: topoplace.v1.ReportAllocationsRequest.memory_groups:type_name -> topoplace.v1.MemoryGroup
-	7,  // 38: topoplace.v1.ReportAllocationsRequest.foreign_uses:type_name -> topoplace.v1.ForeignUse
-	51, // 39: topoplace.v1.ReportAllocationsRequest.pinned_pods:type_name -> topoplace.v1.PinnedPod
-	52, // 40: topoplace.v1.ObservedPod.containers:type_name -> topoplace.v1.ContainerAllocation
-	41, // 41: topoplace.v1.UpdateNodeRequest.set_labels:type_name -> topoplace.v1.UpdateNodeRequest.SetLabelsEntry
-	42, // 42: topoplace.v1.UpdateNodeRequest.set_taints:type_name -> topoplace.v1.Taint
-	42, // 43: topoplace.v1.UpdateNodeRequest.remove_taints:type_name -> topoplace.v1.Taint
-	46, // 44: topoplace.v1.UpdateNodeRequest.set_unhealthy:type_name -> topoplace.v1.DeviceRef
-	46, // 45: topoplace.v1.UpdateNodeRequest.remove_unhealthy:type_name -> topoplace.v1.DeviceRef
-	48, // 46: topoplace.v1.DrainNodeRequest.start_time:type_name -> google.protobuf.Timestamp
-	0,  // 47: topoplace.v1.ListNodesResponse.nodes:type_name -> topoplace.v1.Node
-	26, // 48: topoplace.v1.ListNodeVersionsResponse.versions:type_name -> topoplace.v1.NodeVersion
-	48, // 49: topoplace.v1.NodeVersion.time:type_name -> google.protobuf.Timestamp
-	27, // 50: topoplace.v1.NodeVersion.changes:type_name -> topoplace.v1.NodeChange
-	27, // 51: topoplace.v1.CompareNodeVersionsResponse.changes:type_name -> topoplace.v1.NodeChange
-	52, // [52:52] is the sub-list for method output_type
-	52, // [52:52] is the sub-list for method input_type
-	52, // [52:52] is the sub-list for extension type_name
-	52, // [52:52] is the sub-list for extension extendee
-	0,  // [0:52] is the sub-list for field type_name
+	15, // 35: topoplace.v1.ReportAllocationsRequest.pods:type_name -> topoplace.v1.ObservedPod
+	49, // 36: topoplace.v1.ReportAllocationsRequest.memory_groups:type_name -> topoplace.v1.MemoryGroup
+	7,  // 37: topoplace.v1.ReportAllocationsRequest.foreign_uses:type_name -> topoplace.v1.ForeignUse
+	50, // 38: topoplace.v1.ReportAllocationsRequest.pinned_pods:type_name -> topoplace.v1.PinnedPod
+	51, // 39: topoplace.v1.ObservedPod.containers:type_name -> topoplace.v1.ContainerAllocation
+	40, // 40: topoplace.v1.UpdateNodeRequest.set_labels:type_name -> topoplace.v1.UpdateNodeRequest.SetLabelsEntry
+	41, // 41: topoplace.v1.UpdateNodeRequest.set_taints:type_name -> topoplace.v1.Taint
+	41, // 42: topoplace.v1.UpdateNodeRequest.remove_taints:type_name -> topoplace.v1.Taint
+	45, // 43: topoplace.v1.UpdateNodeRequest.set_unhealthy:type_name -> topoplace.v1.DeviceRef
+	45, // 44: topoplace.v1.UpdateNodeRequest.remove_unhealthy:type_name -> topoplace.v1.DeviceRef
+	47, // 45: topoplace.v1.DrainNodeRequest.start_time:type_name -> google.protobuf.Timestamp
+	0,  // 46: topoplace.v1.ListNodesResponse.nodes:type_name -> topoplace.v1.Node
+	26, // 47: topoplace.v1.ListNodeVersionsResponse.versions:type_name -> topoplace.v1.NodeVersion
+	47, // 48: topoplace.v1.NodeVersion.time:type_name -> google.protobuf.Timestamp
+	27, // 49: topoplace.v1.NodeVersion.changes:type_name -> topoplace.v1.NodeChange
+	27, // 50: topoplace.v1.CompareNodeVersionsResponse.changes:type_name -> topoplace.v1.NodeChange
+	51, // [51:51] is the sub-list for method output_type
+	51, // [51:51] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_v1_node_proto_init() }
@@ -2847,7 +2832,7 @@ func file_topoplace_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_topoplace_v1_node_proto_rawDesc), len(file_topoplace_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   42,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -92,7 +92,16 @@ func (c *call) measure() (string, error) {
 	for numa, used := range strings.Split(c.spec, ";") {
 		use.Loads[numa] = fleet.Load{Used: fleettest.Resources(used)}
 	}
-	lendable, err := c.Measure(c.Ctx, c.name(), use)
+	if err := c.Measure(c.Ctx, c.name(), use); err != nil {
+		return "", err
+	}
+	lendable := map[string]int64{}
+	err := c.Read(c.Ctx, func(s *ledger.State) error {
+		for _, resource := range fleet.LentResources {
+			lendable[resource] = s.Node(c.name()).Lendable(resource)
+		}
+		return nil
+	})
 	return fleet.NewResources(lendable).String(), err
 }
 
