@@ -119,11 +119,11 @@ func powerCutAfterKill(t *testing.T, command ...string) error {
 		tracer := etcdrig.Run(t, "strace", "strace", "--follow-forks", "--attach="+strconv.Itoa(s.PID()), "--quiet=all", "--output="+os.DevNull,
 			"--trace=fdatasync", "--inject=fdatasync:error=EIO:signal=KILL:when=2")
 		r.await("the kill", func() error {
-			if r.probe(s) != nil {
-				return nil
+			if r.probe(s) == nil {
+				acknowledged++
+				return errors.New("the server still commits")
 			}
-			acknowledged++
-			return errors.New("the server still commits")
+			return nil
 		})
 		s.Kill()
 		tracer.Kill()

@@ -322,7 +322,7 @@ func (c *chooser) rateClaims(claims []fleet.ClaimAllocation) *outcome {
 		}
 	}
 	o := c.rate(set)
-	o.claims, o.cost[costFallbacks] = append(claims, c.joined...), int64(fallbacks)
+	o.claims, o.cost[costFallbacks] = slices.Concat(claims, c.joined), int64(fallbacks)
 	return o
 }
 

@@ -39,7 +39,7 @@ func (j *job) reconcilePod(ctx context.Context, r *fleet.Reservation) error {
 	switch {
 	case err != nil:
 		j.refuse(pending, "cannot read the pod: "+err.Error())
-		return nil
+		return nil //nolint:nilerr // The pod has been told, and trying again would not help.
 	case ask == nil:
 		return j.wakeIfFreed(ctx, pod)
 	case r != nil && r.State == fleet.Active && !r.Nominated():

@@ -90,7 +90,7 @@ func (p *Plugin) placeOf(c *container) place {
 		want.cpus = want.cpus.Union(p.idleCPUs(m))
 	}
 	// An empty list would leave a container on the memory nodes that it has lost.
-	if want.mems.IsEmpty() && !(c.told.mems.IsEmpty() && c.pins.mems.IsEmpty()) {
+	if want.mems.IsEmpty() && (!c.told.mems.IsEmpty() || !c.pins.mems.IsEmpty()) {
 		want.mems = p.cgroups.List("cpuset.mems.effective")
 	}
 	return want
@@ -137,7 +137,7 @@ func (p *Plugin) openGap(c *container) {
 		p.gaps[c.podUID] = map[string]int32{}
 	}
 	p.gaps[c.podUID][c.name]++
-	p.log.Warn("a container runs outside its CPUs or memory nodes; moving it", "pod", p.plan.Pod(c.podUID).Key.String(), "container", c.name)
+	p.log.Warn("a container runs outside its CPUs or memory nodes; moving it", "pod", p.plan.Pod(c.podUID).String(), "container", c.name)
 }
 
 // move writes a container's cgroup, if the host has it.
