@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -175,7 +176,10 @@ func TestObserverSuppliesDevicesAndAllocations(t *testing.T) {
 	k.state.Store(&observe.State{Devices: devices})
 	r.agent.Observer = k
 	r.start()
-	r.until("the plugin's device is the only one", func(n *pb.Node) bool { return len(n.GetMachine().GetDevices()) == 1 })
+	r.until("the plugin's device is the only one advertised", func(n *pb.Node) bool {
+		advertised := slices.DeleteFunc(n.GetMachine().GetDevices(), (*pb.Device).GetUnadvertised)
+		return len(advertised) == 1 && advertised[0].GetId() == "s0"
+	})
 
 	k.state.Store(&observe.State{Devices: devices, Pods: []*pb.ObservedPod{
 		{Namespace: "default", Name: "p", Uid: "u", Containers: []*pb.ContainerAllocation{{Name: "c", Cpus: "2-3"}}},
