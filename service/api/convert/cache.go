@@ -16,7 +16,9 @@ const cacheBytes = 16 << 20
 var recent = newWorkloadCache()
 
 type workloadKey struct {
-	namespace, encoded string
+	encoded string
+	// namespace is empty in the entry that serves all namespaces. Only a workload whose rules name its own namespace needs further ones.
+	namespace string
 	// checked marks a request that passed the checks. A stored workload is never checked, so it must not answer for one.
 	checked bool
 }

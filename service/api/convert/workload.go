@@ -17,13 +17,14 @@ var deterministic = proto.MarshalOptions{Deterministic: true}
 // only in spelling get the same Encoded. An empty namespace is the default one.
 // The result is shared: copy it before changing it.
 func Workload(namespace string, request *pb.Workload) (*fleet.Workload, error) {
+	namespace = cmp.Or(namespace, fleet.DefaultNamespace)
 	asGiven, err := deterministic.Marshal(request)
 	if err != nil {
 		return nil, fleet.Invalid("", "%v", err)
 	}
-	key := workloadKey{namespace: cmp.Or(namespace, fleet.DefaultNamespace), encoded: string(asGiven), checked: true}
+	key := workloadKey{encoded: string(asGiven), checked: true}
 	if c, ok := recent.Get(key); ok {
-		return c.workload, nil
+		return c.in(namespace), nil
 	}
 	if err := fleet.CheckLimit("encodedBytes", len(asGiven), MaxWorkloadBytes); err != nil {
 		return nil, err
@@ -43,21 +44,42 @@ func Workload(namespace string, request *pb.Workload) (*fleet.Workload, error) {
 	if err := fleet.CheckLimit("encodedBytes", len(encoded), MaxWorkloadBytes); err != nil {
 		return nil, err
 	}
-	return recent.keep(key, compile(workloadKey{namespace: key.namespace, encoded: string(encoded)}, message)).workload, nil
+	c := compile(namespace, string(encoded), message)
+	c = recent.keep(workloadKey{encoded: c.workload.Encoded}, c)
+	return recent.keep(key, c).in(namespace), nil
 }
 
 // DecodeWorkload compiles the Encoded of a workload that was once accepted. It checks
 // nothing, so it is not for a caller's input. It fails only on bytes that are not protobuf.
 func DecodeWorkload(namespace, encoded string) (*fleet.Workload, error) {
-	key := workloadKey{namespace: cmp.Or(namespace, fleet.DefaultNamespace), encoded: encoded}
+	namespace, key := cmp.Or(namespace, fleet.DefaultNamespace), workloadKey{encoded: encoded}
 	if c, ok := recent.Get(key); ok {
-		return c.workload, nil
+		return c.in(namespace), nil
 	}
 	message, err := unmarshalWorkload(encoded)
 	if err != nil {
 		return nil, err
 	}
-	return compile(key, message).workload, nil
+	return recent.keep(key, compile(namespace, encoded, message)).in(namespace), nil
+}
+
+// in returns the workload as another namespace, or its own, would ask for it.
+func (c compiled) in(namespace string) *fleet.Workload {
+	if c.workload.Namespace == namespace {
+		return c.workload
+	}
+	namesNamespace := func(g fleet.Group) bool { return g.PodRules.HasTerms() || len(g.PodRules.SharedClaims) > 0 }
+	if !slices.ContainsFunc(c.workload.Groups, namesNamespace) {
+		moved := *c.workload
+		moved.Namespace = namespace
+		return &moved
+	}
+	key := workloadKey{namespace: namespace, encoded: c.workload.Encoded}
+	own, ok := recent.Get(key)
+	if !ok {
+		own = recent.keep(key, compile(namespace, key.encoded, c.normalized))
+	}
+	return own.workload
 }
 
 func unmarshalWorkload(encoded string) (*pb.Workload, error) {
@@ -68,14 +90,14 @@ func unmarshalWorkload(encoded string) (*pb.Workload, error) {
 	return message, nil
 }
 
-func compile(key workloadKey, normalized *pb.Workload) compiled {
-	return recent.keep(key, compiled{normalized: normalized, workload: tieSharedClaims(&fleet.Workload{
-		Namespace: key.namespace, Encoded: key.encoded, Priority: normalized.GetPriority(), Unmovable: normalized.GetUnmovable(),
+func compile(namespace, encoded string, normalized *pb.Workload) compiled {
+	return compiled{normalized: normalized, workload: tieSharedClaims(&fleet.Workload{
+		Namespace: namespace, Encoded: encoded, Priority: normalized.GetPriority(), Unmovable: normalized.GetUnmovable(),
 		Strategy:      cmp.Or(fleet.Strategy(normalized.GetStrategy()), fleet.StrategyPack),
 		NeverPreempts: normalized.GetPreemptionPolicy() == fleet.PreemptNever,
 		Within:        Map(normalized.GetWithin(), withinOf),
-		Groups:        Map(normalized.GetGroups(), func(g *pb.Group) fleet.Group { return groupOf(key.namespace, g, normalized.GetReclaimable()) }),
-	})})
+		Groups:        Map(normalized.GetGroups(), func(g *pb.Group) fleet.Group { return groupOf(namespace, g, normalized.GetReclaimable()) }),
+	})}
 }
 
 func groupOf(namespace string, g *pb.Group, reclaimable bool) fleet.Group {
@@ -116,7 +138,7 @@ func WorkloadProto(w *fleet.Workload) *pb.Workload {
 
 // SharedWorkloadProto is a faster WorkloadProto for callers that only read the result.
 func SharedWorkloadProto(w *fleet.Workload) *pb.Workload {
-	c, ok := recent.Get(workloadKey{namespace: w.Namespace, encoded: w.Encoded})
+	c, ok := recent.Get(workloadKey{encoded: w.Encoded})
 	sameCounts := func(a, b fleet.Group) bool { return a.Count == b.Count && a.MinCount == b.MinCount }
 	if ok && slices.EqualFunc(c.workload.Groups, w.Groups, sameCounts) {
 		return c.normalized

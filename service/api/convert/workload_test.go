@@ -70,8 +70,25 @@ func TestSpellingsOfOneWorkloadAreEncodedAlike(t *testing.T) {
 	}
 }
 
-// A stored workload must come back as the workload that was granted. Another
-// namespace keeps the cache from answering.
+func TestTheCacheGivesEachNamespaceItsOwnWorkload(t *testing.T) {
+	for _, group := range []string{
+		`resources: {cpu: "4"}, topologySpreadConstraints: [{maxSkew: 1, topologyKey: rack, whenUnsatisfiable: DoNotSchedule}]`,
+		`resources: {cpu: "4"}, affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: rack}]}}`,
+		`resources: {cpu: "4"}, affinity: {podAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 1, podAffinityTerm: {topologyKey: rack}}]}}`,
+		`resources: {cpu: "4"}, claims: [{name: c, sharedName: s, requests: [{name: r, exactly: {deviceClassName: gpu}}]}]`,
+	} {
+		request := convert.WorkloadProto(mustCompile(t, group))
+		cached, errCached := convert.Workload("other", request)
+		convert.ForgetRecent()
+		fresh, errFresh := convert.Workload("other", request)
+		if errCached != nil || errFresh != nil || cached.Namespace != "other" ||
+			!reflect.DeepEqual(cached.Groups[0].PodRules, fresh.Groups[0].PodRules) || cached.Groups[0].Shape.Key != fresh.Groups[0].Shape.Key {
+			t.Errorf("%s: got %+v, %v from the cache, and %+v, %v without it", group, cached, errCached, fresh, errFresh)
+		}
+	}
+}
+
+// A stored workload must come back as the workload that was granted.
 func TestEncodedCompilesToTheSameWorkload(t *testing.T) {
 	for _, group := range []string{
 		`resources: {cpu: "4"}`, `resources: {cpu: "0"}`, `resources: {cpu: "2", hugepages-2048Ki: 4Mi}, overhead: {cpu: 100m}`,
@@ -82,6 +99,7 @@ func TestEncodedCompilesToTheSameWorkload(t *testing.T) {
 		`resources: {x.io/gpu: "1"}, deviceSelectors: [{resource: x.io/gpu, matchExpressions: [{key: memory, operator: Gt, values: [40Gi]}]}]`,
 	} {
 		first := mustCompile(t, group)
+		convert.ForgetRecent()
 		again, err := convert.DecodeWorkload("other", first.Encoded)
 		if err != nil || again.Encoded != first.Encoded || again.Groups[0].Shape.Key != first.Groups[0].Shape.Key {
 			t.Errorf("%s does not survive being stored: %v", group, err)

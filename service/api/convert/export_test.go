@@ -1,0 +1,4 @@
+package convert
+
+// ForgetRecent makes the next workload be compiled afresh.
+func ForgetRecent() { recent.Purge() }
