@@ -24,6 +24,8 @@ const (
 	trendPoints    = 288
 	leastTrendStep = 5 * time.Second
 	mostTrendStep  = trendSpan / trendPoints
+	// restPerSample keeps the early samples of a large fleet to a hundredth of a CPU.
+	restPerSample = 100
 )
 
 // sample is the fleet's use at one time.
@@ -112,7 +114,9 @@ func (d *Dashboard) Run(ctx context.Context) {
 	for saved := time.Now(); ; {
 		wait := leastTrendStep
 		if snap, err := d.config.Backend.Snapshot(ctx); err == nil && len(snap.Nodes) > 0 {
-			wait = d.trend.add(sampleOf(time.Now(), d.config.Analyzer.FleetUse(snap.Snapshot).Total))
+			began := time.Now()
+			wait = d.trend.add(sampleOf(began, d.config.Analyzer.FleetUse(snap.Snapshot).Total))
+			wait = min(max(wait, restPerSample*time.Since(began)), mostTrendStep)
 		}
 		if time.Since(saved) >= mostTrendStep {
 			d.useTrendFile(d.trend.save)
