@@ -140,7 +140,7 @@ func TestFrozenFormatHasEveryKindOfRecord(t *testing.T) {
 		return nil
 	}))
 	Equal(t, "kinds", len(kinds), len(stored.Kind_name))
-	Equal(t, "tables", fmt.Sprint(slices.Sorted(maps.Keys(tables))), "[current events eventsindex inventory inventoryindex progress requests]")
+	Equal(t, "tables", fmt.Sprint(slices.Sorted(maps.Keys(tables))), "[current events eventsindex inventory inventoryindex progress requests tombstones]")
 }
 
 // contents spells what was stored, and leaves out what a later release may work out otherwise.

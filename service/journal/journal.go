@@ -40,7 +40,10 @@ type Journal struct {
 	// The rest is the writer's own.
 	revision, checkpoint int64
 	// unsaved has what the next checkpoint must write to tableCurrent, by key.
-	unsaved map[string]unsavedRecord
+	unsaved    map[string]unsavedRecord
+	tombstones tombstones
+	// reservations counts the live ones.
+	reservations int
 	// machines counts the current nodes of each stored machine.
 	machines map[fleet.Digest]int
 	demand   demand
@@ -53,6 +56,8 @@ type unsavedRecord struct {
 	Record
 	// fresh is set where tableCurrent lacks the key, so that an ending needs no write.
 	fresh bool
+	// tombstone is set where the ended record stays in tableCurrent for now.
+	tombstone bool
 }
 
 // Open reads a store, which nothing else may write to from then on, and leaves
@@ -116,9 +121,14 @@ func (j *Journal) load(ctx context.Context, state *State) error {
 			j.unsaved[string(w.GetKey())] = unsavedRecord{Record: state.records[string(w.GetKey())]}
 		}
 	}
-	if err := j.readMachines(ctx, state); err != nil {
+	for range All[Reservation](state) {
+		j.reservations++
+	}
+	ended, err := readTombstones(ctx, j.store)
+	if err := cmp.Or(err, j.readMachines(ctx, state)); err != nil {
 		return err
 	}
+	j.tombstones.waiting = ended
 	// These were separate reads, and the previous writer may still have been finishing.
 	revision, err := j.store.Revision(ctx)
 	if err == nil && (revision != j.revision || revision != state.revision) {
@@ -226,13 +236,20 @@ func (j *Journal) countMachines(c *Change, encoded *stored.Change, m *marshaller
 func (j *Journal) noteUnsaved(w Write, created bool) {
 	key := w.key()
 	pending, known := j.unsaved[key]
+	r, isReservation := w.Record.(Reservation)
 	switch {
 	case !w.Deleted:
-		j.unsaved[key] = unsavedRecord{w.Record, pending.fresh || !known && created}
+		j.unsaved[key] = unsavedRecord{Record: w.Record, fresh: pending.fresh || !known && created}
 	case pending.fresh:
 		delete(j.unsaved, key)
 	default:
-		j.unsaved[key] = unsavedRecord{}
+		j.unsaved[key] = unsavedRecord{tombstone: isReservation && getsTombstone(r.Reservation)}
+	}
+	switch {
+	case isReservation && w.Deleted:
+		j.reservations--
+	case isReservation && created:
+		j.reservations++
 	}
 }
 

@@ -34,7 +34,7 @@ func (j *Journal) Maintain(ctx context.Context, now time.Time) error {
 			return err
 		}
 	}
-	return cmp.Or(j.compact(ctx, j.Inventory, now), j.compact(ctx, j.Events, now))
+	return cmp.Or(j.tombstones.dropSweptLists(ctx, j.store), j.compact(ctx, j.Inventory, now), j.compact(ctx, j.Events, now))
 }
 
 func (j *Journal) checkpointDue(now time.Time) bool {
@@ -50,8 +50,13 @@ func (g *Log) tailFull(now time.Time) bool {
 func (j *Journal) Checkpoint(ctx context.Context) error {
 	var m marshaller
 	writes := make([]store.Record, 0, len(j.unsaved))
+	var ended []int64
 	for _, key := range slices.Sorted(maps.Keys(j.unsaved)) {
 		write := store.Record{Table: tableCurrent, Key: []byte(key)}
+		if j.unsaved[key].tombstone {
+			ended = append(ended, keyRevision(write.Key[1:]))
+			continue
+		}
 		if r := j.unsaved[key].Record; r != nil {
 			write.Value = m.bytes(r.encode())
 			// Even a checkpoint that fails may put the key in the table.
@@ -62,6 +67,7 @@ func (j *Journal) Checkpoint(ctx context.Context) error {
 	if j.demand.grants != j.savedGrants {
 		writes = append(writes, store.Record{Table: tableCurrent, Key: demandKey, Value: m.bytes(j.demand.encode(&m))})
 	}
+	writes = append(writes, j.tombstones.writes(j.revision, ended, &m)...)
 	sealed := map[*Log]*segment{}
 	for _, g := range j.Logs() {
 		if g.tail.first != 0 {
@@ -78,6 +84,7 @@ func (j *Journal) Checkpoint(ctx context.Context) error {
 	}
 	j.checkpoint, j.savedGrants = j.revision, j.demand.grants
 	clear(j.unsaved)
+	j.tombstones.written(j.revision, ended, j.reservations)
 	for g, s := range sealed {
 		g.mu.Lock()
 		g.segments, g.tail = append(g.segments, s), segment{}

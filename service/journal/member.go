@@ -1,6 +1,8 @@
 package journal
 
 import (
+	"unique"
+
 	"google.golang.org/protobuf/proto"
 
 	"github.com/topoplace/topoplace/service/api/convert"
@@ -43,7 +45,7 @@ func encodeMember(m *fleet.Member) *stored.Member {
 func decodeMember(r *fleet.Reservation, in *stored.Member) (*fleet.Member, error) {
 	cpus, err := fleet.ParseCPUSet(in.GetCpus())
 	m := &fleet.Member{
-		Owner: r.Key, Workload: r.Workload, Group: int(in.GetGroup()), Index: int(in.GetIndex()), Node: in.GetNode(),
+		Owner: r.Key, Workload: r.Workload, Group: int(in.GetGroup()), Index: int(in.GetIndex()), Node: shared(in.GetNode()),
 		Held: in.GetHeld(), Terminating: in.GetTerminating(), Degraded: convert.Map(in.GetDegradedCodes(), decodeReason),
 		Allocation: fleet.Allocation{
 			CPUs: cpus, Devices: convert.Map(in.GetDevices(), decodeGrant), NUMA: decodeIDs(in.GetNuma()),
@@ -56,12 +58,12 @@ func decodeMember(r *fleet.Reservation, in *stored.Member) (*fleet.Member, error
 			CacheWays: convert.Map(in.GetCacheWays(), func(g *stored.CacheGrant) fleet.CacheGrant {
 				return fleet.CacheGrant{L3: int(g.GetL3()), Ways: fleet.WayMask(g.GetWays())}
 			}),
-			Claims: convert.Map(in.GetClaims(), decodeClaim), Reached: fleet.Alignment(in.GetReached()), Origin: fleet.Origin(in.GetOrigin()),
-			Certainty: fleet.Certainty(in.GetCertainty()), Caveats: convert.Map(in.GetCaveatCodes(), decodeReason),
+			Claims: convert.Map(in.GetClaims(), decodeClaim), Reached: fleet.Alignment(shared(in.GetReached())), Origin: fleet.Origin(shared(in.GetOrigin())),
+			Certainty: fleet.Certainty(shared(in.GetCertainty())), Caveats: convert.Map(in.GetCaveatCodes(), decodeReason),
 		},
 	}
 	m.Containers = convert.Map(in.GetContainers(), func(c *stored.Container) fleet.ContainerAllocation {
-		out := fleet.ContainerAllocation{Name: c.GetName(), CPUs: cpus, MemoryNUMA: decodeIDs(c.GetMemoryNuma()), Devices: convert.Map(c.GetDevices(), decodeGrant)}
+		out := fleet.ContainerAllocation{Name: shared(c.GetName()), CPUs: cpus, MemoryNUMA: decodeIDs(c.GetMemoryNuma()), Devices: convert.Map(c.GetDevices(), decodeGrant)}
 		if c.GetCpus() != in.GetCpus() && err == nil {
 			out.CPUs, err = fleet.ParseCPUSet(c.GetCpus())
 		}
@@ -75,6 +77,9 @@ func decodeMember(r *fleet.Reservation, in *stored.Member) (*fleet.Member, error
 	}
 	return m, nil
 }
+
+// shared returns one copy of a text that very many records repeat.
+func shared(text string) string { return unique.Make(text).Value() }
 
 func encodeReason(r fleet.Reason) *stored.Reason {
 	return &stored.Reason{Code: string(r.Code), Args: r.Args, OtherNamespace: r.Other.Namespace, OtherName: r.Other.Name}
@@ -112,6 +117,6 @@ func encodeAmounts(r fleet.Resources) []*stored.Amount {
 
 func decodeAmounts(in []*stored.Amount) fleet.Resources {
 	return convert.Map(in, func(a *stored.Amount) fleet.Amount {
-		return fleet.Amount{Resource: a.GetResource(), Value: a.GetValue()}
+		return fleet.Amount{Resource: shared(a.GetResource()), Value: a.GetValue()}
 	})
 }

@@ -18,8 +18,10 @@ import (
 type Reservation struct{ *fleet.Reservation }
 
 // key orders reservations by age, so that a checkpoint adds the new ones to few pages.
-func (r Reservation) key() string {
-	return recordKey(stored.Kind_KIND_RESERVATION, string(revisionKey(r.CreateRevision)))
+func (r Reservation) key() string { return reservationKey(r.CreateRevision) }
+
+func reservationKey(createRevision int64) string {
+	return recordKey(stored.Kind_KIND_RESERVATION, string(revisionKey(createRevision)))
 }
 
 func (r Reservation) encode() proto.Message { return encodeReservation(r.Reservation, r.Members, true) }
@@ -77,8 +79,12 @@ func encodeDifference(before, after *fleet.Reservation) (storedBefore, storedAft
 		}
 	}
 	sameDetails := sameShapes && maps.Equal(before.Labels, after.Labels) && maps.Equal(before.Annotations, after.Annotations)
-	withDetails := !sameDetails || len(after.Workload.Encoded)+textBytes(after.Labels)+textBytes(after.Annotations) <= smallDetailsBytes
+	withDetails := !sameDetails || detailsBytes(after) <= smallDetailsBytes
 	return encodeReservation(before, left, withDetails), encodeReservation(after, joined, withDetails)
+}
+
+func detailsBytes(r *fleet.Reservation) int {
+	return len(r.Workload.Encoded) + textBytes(r.Labels) + textBytes(r.Annotations)
 }
 
 func textBytes(entries map[string]string) (bytes int) {
@@ -106,9 +112,9 @@ func decodeReservationRecord(_ context.Context, _ *decoder, value []byte) (Recor
 // the other side, which is given both as stored and whole.
 func decodeReservation(in, otherStored *stored.Reservation, other *fleet.Reservation) (*fleet.Reservation, error) {
 	r := &fleet.Reservation{
-		Key: fleet.Key{Namespace: in.GetNamespace(), Name: in.GetName()}, UID: in.GetUid(), State: fleet.State(in.GetState()),
+		Key: fleet.Key{Namespace: shared(in.GetNamespace()), Name: in.GetName()}, UID: in.GetUid(), State: fleet.State(shared(in.GetState())),
 		Revision: in.GetRevision(), CreateRevision: in.GetCreateRevision(), Created: timeFrom(in.GetCreated()), Ended: timeFrom(in.GetEnded()),
-		Creator: in.GetCreator(), Manager: in.GetSource(), Asked: digestFrom(in.GetAsked()),
+		Creator: shared(in.GetCreator()), Manager: shared(in.GetSource()), Asked: digestFrom(in.GetAsked()),
 		TTL: time.Duration(in.GetTtl()), Expires: timeFrom(in.GetExpires()), Labels: in.GetLabels(), Annotations: in.GetAnnotations(),
 		ByUser: in.GetByUser(), TimeLimit: time.Duration(in.GetTimeLimit()), Started: timeFrom(in.GetStarted()), ConfirmBy: timeFrom(in.GetConfirmBy()),
 		Eviction: decodeEviction(in.GetEviction()),

@@ -85,9 +85,13 @@ func (s *State) Follow(ctx context.Context, from store.Store) error {
 }
 
 func (s *State) readCheckpoint(ctx context.Context) error {
+	ended, err := readTombstones(ctx, s.decoder.store)
+	if err != nil {
+		return err
+	}
 	for r, err := range scan(ctx, s.decoder.store, store.Range{Table: tableCurrent}, loadPageBytes) {
 		switch {
-		case err != nil:
+		case err != nil, hasTombstone(ended, r.Key):
 		case kindOf(r.Key) == stored.Kind_KIND_HARDWARE: // Nodes read their own.
 		case kindOf(r.Key) == stored.Kind_KIND_DEMAND:
 			s.demand, err = decodeDemand(r.Value)

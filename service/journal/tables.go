@@ -25,6 +25,8 @@ const (
 	// Each log has a table of stored.Segment.
 	tableInventoryIndex store.Table = "inventoryindex"
 	tableEventsIndex    store.Table = "eventsindex"
+	// tableTombstones has, for each checkpoint, the reservations in tableCurrent that it found ended.
+	tableTombstones store.Table = "tombstones"
 	// tableRequests has the remembered request ids, by the revision that they made.
 	tableRequests store.Table = "requests"
 	// tableProgress has the one stored.Progress, under progressKey.

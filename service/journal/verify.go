@@ -134,7 +134,7 @@ func (v *verifier) checkCheckpoint(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if want, logged := v.checkpointed[string(r.Key)]; logged {
+		if want, logged := v.checkpointed[string(r.Key)]; logged && !hasTombstone(v.journal.tombstones.waiting, r.Key) {
 			saved, err := decoder.record(ctx, r.Key, r.Value)
 			if err != nil || want == nil || !Equal(saved, want) {
 				wrong = append(wrong, string(r.Key))

@@ -416,6 +416,52 @@ func (x *Segment) GetEntries() []uint64 {
 	return nil
 }
 
+// The reservations that ended before one checkpoint and may still have a current record, keyed by that checkpoint.
+type Tombstones struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The revisions that created them.
+	CreateRevisions []int64 `protobuf:"varint,1,rep,packed,name=create_revisions,json=createRevisions,proto3" json:"create_revisions,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *Tombstones) Reset() {
+	*x = Tombstones{}
+	mi := &file_topoplace_stored_v1_change_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tombstones) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tombstones) ProtoMessage() {}
+
+func (x *Tombstones) ProtoReflect() protoreflect.Message {
+	mi := &file_topoplace_stored_v1_change_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tombstones.ProtoReflect.Descriptor instead.
+func (*Tombstones) Descriptor() ([]byte, []int) {
+	return file_topoplace_stored_v1_change_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Tombstones) GetCreateRevisions() []int64 {
+	if x != nil {
+		return x.CreateRevisions
+	}
+	return nil
+}
+
 // How far the upkeep of the logs has come.
 type Progress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -433,7 +479,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_topoplace_stored_v1_change_proto_msgTypes[3]
+	mi := &file_topoplace_stored_v1_change_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -445,7 +491,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_change_proto_msgTypes[3]
+	mi := &file_topoplace_stored_v1_change_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -458,7 +504,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_change_proto_rawDescGZIP(), []int{3}
+	return file_topoplace_stored_v1_change_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Progress) GetCheckpoint() int64 {
@@ -502,7 +548,7 @@ type Mark struct {
 
 func (x *Mark) Reset() {
 	*x = Mark{}
-	mi := &file_topoplace_stored_v1_change_proto_msgTypes[4]
+	mi := &file_topoplace_stored_v1_change_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -514,7 +560,7 @@ func (x *Mark) String() string {
 func (*Mark) ProtoMessage() {}
 
 func (x *Mark) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_change_proto_msgTypes[4]
+	mi := &file_topoplace_stored_v1_change_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -527,7 +573,7 @@ func (x *Mark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mark.ProtoReflect.Descriptor instead.
 func (*Mark) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_change_proto_rawDescGZIP(), []int{4}
+	return file_topoplace_stored_v1_change_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Mark) GetRevision() int64 {
@@ -563,7 +609,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_topoplace_stored_v1_change_proto_msgTypes[5]
+	mi := &file_topoplace_stored_v1_change_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -575,7 +621,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_change_proto_msgTypes[5]
+	mi := &file_topoplace_stored_v1_change_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -588,7 +634,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_change_proto_rawDescGZIP(), []int{5}
+	return file_topoplace_stored_v1_change_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Request) GetId() []byte {
@@ -639,7 +685,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_topoplace_stored_v1_change_proto_msgTypes[6]
+	mi := &file_topoplace_stored_v1_change_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -651,7 +697,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_topoplace_stored_v1_change_proto_msgTypes[6]
+	mi := &file_topoplace_stored_v1_change_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -664,7 +710,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_topoplace_stored_v1_change_proto_rawDescGZIP(), []int{6}
+	return file_topoplace_stored_v1_change_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Identity) GetEpoch() string {
@@ -710,7 +756,10 @@ const file_topoplace_stored_v1_change_proto_rawDesc = "" +
 	"\x04last\x18\x01 \x01(\x03R\x04last\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x10R\x04time\x12\x14\n" +
 	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\x12\x18\n" +
-	"\aentries\x18\x04 \x03(\x06R\aentries\"\xd4\x01\n" +
+	"\aentries\x18\x04 \x03(\x06R\aentries\"7\n" +
+	"\n" +
+	"Tombstones\x12)\n" +
+	"\x10create_revisions\x18\x01 \x03(\x03R\x0fcreateRevisions\"\xd4\x01\n" +
 	"\bProgress\x12\x1e\n" +
 	"\n" +
 	"checkpoint\x18\x01 \x01(\x03R\n" +
@@ -761,30 +810,31 @@ func file_topoplace_stored_v1_change_proto_rawDescGZIP() []byte {
 }
 
 var file_topoplace_stored_v1_change_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_topoplace_stored_v1_change_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_topoplace_stored_v1_change_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_topoplace_stored_v1_change_proto_goTypes = []any{
 	(Kind)(0),            // 0: topoplace.stored.v1.Kind
 	(*Change)(nil),       // 1: topoplace.stored.v1.Change
 	(*Write)(nil),        // 2: topoplace.stored.v1.Write
 	(*Segment)(nil),      // 3: topoplace.stored.v1.Segment
-	(*Progress)(nil),     // 4: topoplace.stored.v1.Progress
-	(*Mark)(nil),         // 5: topoplace.stored.v1.Mark
-	(*Request)(nil),      // 6: topoplace.stored.v1.Request
-	(*Identity)(nil),     // 7: topoplace.stored.v1.Identity
-	(*MemoryGroups)(nil), // 8: topoplace.stored.v1.MemoryGroups
-	(*Lesson)(nil),       // 9: topoplace.stored.v1.Lesson
+	(*Tombstones)(nil),   // 4: topoplace.stored.v1.Tombstones
+	(*Progress)(nil),     // 5: topoplace.stored.v1.Progress
+	(*Mark)(nil),         // 6: topoplace.stored.v1.Mark
+	(*Request)(nil),      // 7: topoplace.stored.v1.Request
+	(*Identity)(nil),     // 8: topoplace.stored.v1.Identity
+	(*MemoryGroups)(nil), // 9: topoplace.stored.v1.MemoryGroups
+	(*Lesson)(nil),       // 10: topoplace.stored.v1.Lesson
 }
 var file_topoplace_stored_v1_change_proto_depIdxs = []int32{
-	8, // 0: topoplace.stored.v1.Change.memory_groups:type_name -> topoplace.stored.v1.MemoryGroups
-	9, // 1: topoplace.stored.v1.Change.lesson:type_name -> topoplace.stored.v1.Lesson
-	2, // 2: topoplace.stored.v1.Change.writes:type_name -> topoplace.stored.v1.Write
-	5, // 3: topoplace.stored.v1.Progress.inventory_compacted:type_name -> topoplace.stored.v1.Mark
-	5, // 4: topoplace.stored.v1.Progress.events_compacted:type_name -> topoplace.stored.v1.Mark
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	9,  // 0: topoplace.stored.v1.Change.memory_groups:type_name -> topoplace.stored.v1.MemoryGroups
+	10, // 1: topoplace.stored.v1.Change.lesson:type_name -> topoplace.stored.v1.Lesson
+	2,  // 2: topoplace.stored.v1.Change.writes:type_name -> topoplace.stored.v1.Write
+	6,  // 3: topoplace.stored.v1.Progress.inventory_compacted:type_name -> topoplace.stored.v1.Mark
+	6,  // 4: topoplace.stored.v1.Progress.events_compacted:type_name -> topoplace.stored.v1.Mark
+	5,  // [5:5] is the sub-list for method output_type
+	5,  // [5:5] is the sub-list for method input_type
+	5,  // [5:5] is the sub-list for extension type_name
+	5,  // [5:5] is the sub-list for extension extendee
+	0,  // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_topoplace_stored_v1_change_proto_init() }
@@ -800,7 +850,7 @@ func file_topoplace_stored_v1_change_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_topoplace_stored_v1_change_proto_rawDesc), len(file_topoplace_stored_v1_change_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
