@@ -1,9 +1,6 @@
 package fleet
 
-import (
-	"cmp"
-	"strings"
-)
+import "strings"
 
 // Key names a reservation.
 type Key struct {
@@ -14,7 +11,10 @@ func (k Key) String() string { return k.Namespace + "/" + k.Name }
 
 // Compare orders by namespace and then by name.
 func (k Key) Compare(other Key) int {
-	return cmp.Or(strings.Compare(k.Namespace, other.Namespace), strings.Compare(k.Name, other.Name))
+	if k.Namespace != other.Namespace {
+		return strings.Compare(k.Namespace, other.Namespace)
+	}
+	return strings.Compare(k.Name, other.Name)
 }
 
 // Member is one pod of a reservation, on its node. Its reservation and its

@@ -27,6 +27,9 @@ type demand struct {
 	joined []fleet.ClaimAllocation
 	// room bounds how many members the open devices serve.
 	room int
+	// Where room is zero, short is the request that lacks devices, and shortClaim names its claim.
+	short      fleet.DeviceRequest
+	shortClaim string
 }
 
 func refuse(format string, args ...any) *fleet.Refusal {
@@ -61,7 +64,8 @@ func demandOn(n *fleet.NodeState, s *fleet.Shape) (*demand, *fleet.Refusal) {
 		for _, r := range requests {
 			room := roomFor(n, r)
 			if room == 0 {
-				return nil, shortage(n, cmp.Or(c.Name, c.Plain.Resource), r)
+				// Most callers only count, so the refusal is not worded here.
+				return &demand{short: r, shortClaim: cmp.Or(c.Name, c.Plain.Resource)}, nil
 			}
 			if !c.IsShared() {
 				d.room = min(d.room, room)
@@ -137,7 +141,7 @@ func DependsOnOrder(n *fleet.NodeState, s *fleet.Shape) bool {
 		return false
 	}
 	d, refusal := demandOn(n, s)
-	return refusal == nil && (len(d.requests) > 1 || len(n.DRA.Counters) > 0 || slices.ContainsFunc(d.requests, func(r fleet.DeviceRequest) bool { return len(r.Options) > 1 }))
+	return refusal == nil && d.room > 0 && (len(d.requests) > 1 || len(n.DRA.Counters) > 0 || slices.ContainsFunc(d.requests, func(r fleet.DeviceRequest) bool { return len(r.Options) > 1 }))
 }
 
 // Fit adds a shape's claims to the best of some allocations of all else that it needs. It
@@ -145,6 +149,9 @@ func DependsOnOrder(n *fleet.NodeState, s *fleet.Shape) bool {
 // A driver of which some devices are named is limited to those.
 func Fit(n *fleet.NodeState, s *fleet.Shape, named []fleet.DeviceGrant, solveRest func() ([]fleet.Allocation, *fleet.Refusal)) (fleet.Allocation, *fleet.Refusal) {
 	d, refusal := demandOn(n, s)
+	if refusal == nil && d.room == 0 {
+		refusal = shortage(n, d.shortClaim, d.short)
+	}
 	if refusal != nil {
 		return fleet.Allocation{}, refusal
 	}

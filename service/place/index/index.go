@@ -37,6 +37,8 @@ type Index struct {
 	slots     map[string]int
 	states    []*fleet.NodeState // Nil in a free slot.
 	freeSlots []int
+	// earmarked says which states have an Unearmarked, so that counting refusals need not read them all.
+	earmarked []bool
 	// order lists the used slots by node name, and rank is its inverse.
 	order     []int
 	rank      []int32
@@ -114,9 +116,9 @@ func (x *Index) Delete(name string) {
 
 // Set puts a state, or nil, in a slot.
 func (x *Index) Set(slot int, state *fleet.NodeState) {
-	x.states = grown(x.states, slot+1)
+	x.states, x.earmarked = grown(x.states, slot+1), grown(x.earmarked, slot+1)
 	old := x.states[slot]
-	x.states[slot] = state
+	x.states[slot], x.earmarked[slot] = state, state != nil && state.Unearmarked != nil
 	if old == nil || state == nil || old.Name != state.Name {
 		// In a mirror, a node that was deleted and added again may be in its new slot already.
 		if old != nil && x.slots[old.Name] == slot {

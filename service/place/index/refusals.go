@@ -64,7 +64,7 @@ func (p *Picker) onlyEarmarked(slot int) bool {
 		_, refusal := fit.Member(n, p.Spec.Shape, fit.Preference{})
 		return refusal == nil
 	}
-	return state.Unearmarked != nil && Eligible(&p.Spec.NodeRules, state.Node) && p.View.Cause(slot) == "" && fits(state.Unearmarked) && !fits(state)
+	return p.x.earmarked[slot] && Eligible(&p.Spec.NodeRules, state.Node) && p.View.Cause(slot) == "" && fits(state.Unearmarked) && !fits(state)
 }
 
 // refusalCounts counts keys by cause and resource. There are few kinds, so a list beats a map.
