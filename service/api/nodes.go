@@ -52,7 +52,7 @@ func (s *Service) GetNode(ctx context.Context, r *pb.GetNodeRequest) (*pb.Node, 
 // ListNodes lists nodes by name.
 func (s *Service) ListNodes(ctx context.Context, r *pb.ListNodesRequest) (*pb.ListNodesResponse, error) {
 	selector, errSelector := selectorOf(r.GetLabelSelector())
-	request, errPage := pageRequest(r.GetPageSize(), r.GetPageToken())
+	request, errPage := pageRequest(ctx, r.GetPageSize(), r.GetPageToken())
 	if err := cmp.Or(errSelector, errPage); err != nil {
 		return nil, err
 	}
@@ -80,7 +80,7 @@ func (s *Service) DeleteNode(ctx context.Context, r *pb.DeleteNodeRequest) (*pb.
 
 // ListNodeVersions lists the kept versions of a node, newest first.
 func (s *Service) ListNodeVersions(ctx context.Context, r *pb.ListNodeVersionsRequest) (*pb.ListNodeVersionsResponse, error) {
-	request, err := pageRequest(r.GetPageSize(), r.GetPageToken())
+	request, err := pageRequest(ctx, r.GetPageSize(), r.GetPageToken())
 	if err := cmp.Or(checkNode(ctx, r.GetName()), err); err != nil {
 		return nil, err
 	}

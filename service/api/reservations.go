@@ -198,7 +198,7 @@ func (s *Service) GetReservation(ctx context.Context, r *pb.GetReservationReques
 // ListReservations lists the reservations that the caller may read.
 func (s *Service) ListReservations(ctx context.Context, r *pb.ListReservationsRequest) (*pb.ListReservationsResponse, error) {
 	selector, errSelector := selectorOf(r.GetLabelSelector())
-	request, errPage := pageRequest(r.GetPageSize(), r.GetPageToken())
+	request, errPage := pageRequest(ctx, r.GetPageSize(), r.GetPageToken())
 	if err := cmp.Or(checkNamespaceFilter(ctx, r.GetNamespace()), errSelector, errPage); err != nil {
 		return nil, err
 	}

@@ -81,8 +81,8 @@ func (s *Service) Resume(ctx context.Context, _ *pb.ResumeRequest) (*pb.ResumeRe
 // count fills a field in which zero is an answer.
 func count(n int) *int32 { return new(int32(n)) }
 
-func pageRequest(size int32, token string) (history.PageRequest, error) {
-	return history.PageRequest{Size: int(size), Token: token}, convert.NotNegative("pageSize", size)
+func pageRequest(ctx context.Context, size int32, token string) (history.PageRequest, error) {
+	return history.PageRequest{Size: int(size), Token: token, Reader: callerOf(ctx).Name}, convert.NotNegative("pageSize", size)
 }
 
 // pageSize applies history's bounds to a list that it does not cut itself.

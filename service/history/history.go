@@ -35,7 +35,7 @@ const (
 type History struct {
 	ledger       *ledger.Ledger
 	options      Options
-	openLists    *openLists
+	openLists    openLists
 	nodeWatchers nodeWatchers
 	backups      struct{ running, sent atomic.Int64 }
 }
@@ -47,7 +47,7 @@ func New(l *ledger.Ledger, o Options) *History {
 	if len(o.SpoolFolders) == 0 {
 		o.SpoolFolders = []string{os.TempDir()}
 	}
-	return &History{ledger: l, options: o, openLists: newOpenLists()}
+	return &History{ledger: l, options: o}
 }
 
 // newReader returns a reader of the ledger's journal, for one call.

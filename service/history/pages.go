@@ -9,8 +9,6 @@ import (
 	"iter"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/ledger"
 )
@@ -19,6 +17,8 @@ import (
 type PageRequest struct {
 	Size  int
 	Token string
+	// Reader names the caller, so that one who opens many lists closes only its own.
+	Reader string
 }
 
 // The sizes of a page. A larger request gets MaxPageSize.
@@ -86,39 +86,9 @@ func (p PageRequest) open(list, epoch string) (room pageRoom, token pageToken, e
 	return room, token, checkEpoch(token.Epoch, epoch)
 }
 
-// A list's snapshot is kept for its next page this long, and for this many lists.
-const (
-	pageLifetime = 5 * time.Minute
-	maxOpenLists = 128
-	// A snapshot keeps a past fleet in memory, so after its last page it waits only for a repeat of that.
-	lastPageLifetime = 15 * time.Second
-)
-
-// openLists keeps the snapshots of lists that have more pages, by a name that their tokens carry.
-type openLists struct{ *lru.Cache[string, openList] }
-
-type openList struct {
-	snapshot *ledger.Snapshot
-	expiry   *time.Timer
-}
-
-func newOpenLists() *openLists {
-	// The size is positive.
-	cache, _ := lru.NewWithEvict(maxOpenLists, func(_ string, list openList) { list.expiry.Stop() })
-	return &openLists{cache}
-}
-
-func (o *openLists) keep(name string, s *ledger.Snapshot, lifetime time.Duration) {
-	if list, known := o.Get(name); known {
-		list.expiry.Reset(lifetime)
-	} else {
-		o.Add(name, openList{s, time.AfterFunc(lifetime, func() { o.Remove(name) })})
-	}
-}
-
 func (h *History) snapshotFor(ctx context.Context, token pageToken) (*ledger.Snapshot, error) {
-	if list, known := h.openLists.Get(token.Snapshot); known {
-		return list.snapshot, nil
+	if kept := h.openLists.snapshot(token.Snapshot); kept != nil {
+		return kept, nil
 	}
 	s, err := h.ledger.Snapshot(ctx)
 	if err == nil && token.Epoch != "" && s.Revision != token.Revision {
@@ -157,13 +127,13 @@ func (l listing[T]) page(ctx context.Context, h *History, ask PageRequest) (page
 			token.Epoch, token.Revision, token.Snapshot = s.Epoch, s.Revision, cmp.Or(token.Snapshot, rand.Text())
 			l.mark(page.Items[len(page.Items)-1], &token)
 			page.NextToken = token.String()
-			h.openLists.keep(token.Snapshot, s, pageLifetime)
+			h.openLists.keep(token.Snapshot, ask.Reader, s, pageLifetime)
 			return page, nil
 		}
 		page.Items = append(page.Items, item)
 	}
 	if token.Snapshot != "" {
-		h.openLists.keep(token.Snapshot, s, lastPageLifetime)
+		h.openLists.keep(token.Snapshot, ask.Reader, s, lastPageLifetime)
 	}
 	return page, nil
 }

@@ -49,6 +49,22 @@ func TestATokenOutlastsARestartOnlyIfNothingHasChanged(t *testing.T) {
 	r.Refused(ErrorOf(nodePage(r, 1, token)), ledger.ReasonWrongEpoch)
 }
 
+func TestAReaderWithManyListsLosesOnlyItsOwn(t *testing.T) {
+	r := New(t)
+	r.Run("node a1 a2")
+	open := func(reader string) string {
+		return Must(r.ListNodes(r.Ctx, fleet.Selector{}, history.PageRequest{Size: 1, Reader: reader})).NextToken
+	}
+	others, first, last := open("other"), open("busy"), ""
+	for range 200 {
+		last = open("busy")
+	}
+	r.Run("node a3")
+	Equal(t, "the other's second page", len(Must(nodePage(r, 0, others)).Items), 1)
+	Equal(t, "the busy reader's last list", len(Must(nodePage(r, 0, last)).Items), 1)
+	r.Refused(ErrorOf(nodePage(r, 0, first)), ledger.ReasonCompacted)
+}
+
 func TestABadPageRequestNamesItsField(t *testing.T) {
 	r := New(t)
 	r.Run("node a1 a2")
