@@ -11,6 +11,7 @@ package place
 
 import (
 	"maps"
+	"weak"
 
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/place/gang"
@@ -52,8 +53,8 @@ type Fleet struct {
 	tally            map[string]*fleet.Demand
 	versions         versions
 
-	// snapshot is the last one taken, when the index was at position snapshotAt.
-	snapshot   *Snapshot
+	// snapshot is the last one taken, when the index was at position snapshotAt. A strong pointer would keep a past fleet in memory.
+	snapshot   weak.Pointer[Snapshot]
 	snapshotAt int
 }
 
@@ -111,6 +112,6 @@ func (f *Fleet) changeNamespaces(change func()) {
 	}
 	change()
 	f.versions.namespaces++
-	f.snapshot = nil
+	f.snapshot = noSnapshot
 	f.index.Pods.SetNamespaces(f.namespaces)
 }

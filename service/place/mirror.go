@@ -68,7 +68,7 @@ func (f *Fleet) Apply(c Changes) {
 		f.index.Set(change.slot, change.state)
 	}
 	if c.versions.namespaces != f.versions.namespaces {
-		f.namespaces, f.namespacesShared, f.snapshot = c.namespaces, true, nil
+		f.namespaces, f.namespacesShared, f.snapshot = c.namespaces, true, noSnapshot
 		f.index.Pods.SetNamespaces(c.namespaces)
 	}
 	if c.versions.mix != f.versions.mix {

@@ -92,7 +92,7 @@ func (f *Fleet) Learning() Learning {
 }
 
 func (f *Fleet) setMix(mix fleet.Mix) {
-	f.learning.Mix, f.snapshot = mix, nil
+	f.learning.Mix, f.snapshot = mix, noSnapshot
 	f.index.SetMix(mix)
 	f.versions.mix++
 }

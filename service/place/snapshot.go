@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"weak"
 
 	"github.com/topoplace/topoplace/service/fleet"
 )
@@ -18,18 +19,19 @@ type Snapshot struct {
 	Levels     []string
 }
 
+var noSnapshot weak.Pointer[Snapshot]
+
 // Snapshot copies one pointer for each node, and nothing if the fleet is unchanged.
 func (f *Fleet) Snapshot() *Snapshot {
-	if f.snapshot == nil || f.snapshotAt != f.index.Position() {
-		nodes := make([]*fleet.NodeState, f.Len())
-		for i, slot := range f.index.Listed(nil) {
-			nodes[i] = f.index.At(slot)
-		}
-		f.snapshotAt = f.index.Position()
-		f.snapshot = &Snapshot{Nodes: nodes, Namespaces: f.namespaces, Mix: f.learning.Mix, Levels: f.Levels()}
-		f.namespacesShared = true
+	if last := f.snapshot.Value(); last != nil && f.snapshotAt == f.index.Position() {
+		return last
 	}
-	return f.snapshot
+	s := &Snapshot{Nodes: make([]*fleet.NodeState, f.Len()), Namespaces: f.namespaces, Mix: f.learning.Mix, Levels: f.Levels()}
+	for i, slot := range f.index.Listed(nil) {
+		s.Nodes[i] = f.index.At(slot)
+	}
+	f.snapshot, f.snapshotAt, f.namespacesShared = weak.Make(s), f.index.Position(), true
+	return s
 }
 
 // Node returns a node's state, or nil.
@@ -58,7 +60,7 @@ func (f *Fleet) Restore(s *Snapshot) {
 		}
 	}
 	if !maps.EqualFunc(f.namespaces, s.Namespaces, maps.Equal) {
-		f.namespaces, f.namespacesShared, f.snapshot = s.Namespaces, true, nil
+		f.namespaces, f.namespacesShared, f.snapshot = s.Namespaces, true, noSnapshot
 		f.index.Pods.SetNamespaces(s.Namespaces)
 	}
 	if !slices.Equal(f.learning.Mix, s.Mix) {
