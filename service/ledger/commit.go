@@ -140,12 +140,18 @@ func (l *Ledger) reload() {
 // forgetting old request ids. It reports whether more of those are due.
 func (l *Ledger) maintain(requestsDue bool) (moreRequests bool, err error) {
 	now := l.retentionTime()
-	if !requestsDue && !l.Journal().MaintenanceDue(now) {
+	due := l.Journal().MaintenanceDue(now)
+	if !requestsDue && !due {
 		return false, nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 	defer cancel()
-	if err := l.Journal().Maintain(ctx, now); err != nil || !requestsDue {
+	start := time.Now()
+	err = l.Journal().Maintain(ctx, now)
+	if due && l.options.OnMaintenance != nil {
+		l.options.OnMaintenance(time.Since(start))
+	}
+	if err != nil || !requestsDue {
 		return false, err
 	}
 	return l.forgetRequests(ctx)

@@ -26,6 +26,8 @@ type Options struct {
 	Standby *journal.State
 	// OnCommit is told of every commit, failed or not.
 	OnCommit func(CommitStats)
+	// OnMaintenance is told how long each checkpoint or compaction held commits up.
+	OnMaintenance func(time.Duration)
 }
 
 // DefaultRequestMemory is the default of Options.RequestMemory.

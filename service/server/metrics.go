@@ -4,6 +4,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -64,6 +65,10 @@ func instrumentBackend(registry prometheus.Registerer, options *api.BackendOptio
 	latency := metrics.NewHistogram(prometheus.HistogramOpts{
 		Name: "topoplace_commit_duration_seconds", Help: "Time to make one batch of changes durable.", Buckets: middleware.LatencyBuckets,
 	})
+	pauses := metrics.NewHistogram(prometheus.HistogramOpts{
+		Name: "topoplace_maintenance_pause_seconds", Help: "Time for which one checkpoint or compaction held commits up.",
+		Buckets: prometheus.ExponentialBucketsRange(0.001, 1, 25),
+	})
 	changes := metrics.NewCounter(prometheus.CounterOpts{Name: "topoplace_committed_changes_total", Help: "Changes made durable."})
 	failures := metrics.NewCounter(prometheus.CounterOpts{Name: "topoplace_commit_failures_total", Help: "Commits that failed."})
 	refusals := metrics.NewCounterVec(prometheus.CounterOpts{
@@ -84,6 +89,7 @@ func instrumentBackend(registry prometheus.Registerer, options *api.BackendOptio
 			given.Ledger.OnCommit(c)
 		}
 	}
+	options.Ledger.OnMaintenance = func(pause time.Duration) { pauses.Observe(pause.Seconds()) }
 	options.Scheduler.OnRefusal = func(r scheduler.Refusal) {
 		refusals.WithLabelValues(refusalCause(r.Err)).Inc()
 		if given.Scheduler.OnRefusal != nil {

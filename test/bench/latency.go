@@ -1,16 +1,21 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"log"
+	"math"
 	"math/rand/v2"
 	"path/filepath"
 	"slices"
 	"time"
 
+	dto "github.com/prometheus/client_model/go"
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
 	"go.etcd.io/bbolt"
 
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
@@ -92,19 +97,35 @@ func (b *bench) measureTailBesideLongPlaces(ctx context.Context) (time.Duration,
 	}
 }
 
-// measureCheckpoints returns the slowest of one client's Releases and Reserves, in the median of some runs that each span a checkpoint.
-func (b *bench) measureCheckpoints(ctx context.Context) (time.Duration, error) {
-	var slowest []time.Duration
-	for range turns {
-		churn := stopwatch{timed: b.churning(b.jobs.mixed)}
-		for range 3 {
-			if err := churn.turn(ctx); err != nil {
-				return 0, err
-			}
-		}
-		slowest = append(slowest, slices.Max(churn.times))
+// measureCheckpoints returns the longest pause of commits under one client's churn, rounded up to a bucket of the server's histogram.
+func (b *bench) measureCheckpoints(ctx context.Context) (longest time.Duration, err error) {
+	const pauses = "topoplace_maintenance_pause_seconds"
+	before, errBefore := b.histogram(ctx, pauses)
+	_, err = drive(ctx, b.server, 1, times(5000), b.churning(b.jobs.mixed))
+	after, errAfter := b.histogram(ctx, pauses)
+	if err := errors.Join(errBefore, err, errAfter); err != nil {
+		return 0, err
 	}
-	return median(slowest), nil
+	for i, bucket := range after.GetBucket() {
+		within := bucket.GetCumulativeCount() - before.GetBucket()[i].GetCumulativeCount()
+		if within > 0 && within == after.GetSampleCount()-before.GetSampleCount() && !math.IsInf(bucket.GetUpperBound(), 1) {
+			return time.Duration(bucket.GetUpperBound() * float64(time.Second)), nil
+		}
+	}
+	return 0, errors.New("there was no checkpoint, or one took longer than the histogram shows")
+}
+
+func (b *bench) histogram(ctx context.Context, name string) (*dto.Histogram, error) {
+	var page bytes.Buffer
+	if _, err := b.get(ctx, "/metrics", &page); err != nil {
+		return nil, err
+	}
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	families, err := parser.TextToMetricFamilies(&page)
+	if err != nil || families[name] == nil {
+		return nil, errors.Join(fmt.Errorf("cannot read the metric %s", name), err)
+	}
+	return families[name].GetMetric()[0].GetHistogram(), nil
 }
 
 // A stopwatch times one client's steps. between runs after each, untimed.

@@ -40,7 +40,7 @@ func (r *results) targets(o options) []target {
 		{"Server CPU per Reserve", took(r.reserve.cpuPerCall()), took(r.scheduler.sampled), "kube-scheduler, default sample", 0, 1.0 / 20},
 		{"Reserve latency, one client, median", took(r.reserveLatency), took(r.commit + r.emptyLatency), "bare commit plus empty RPC", 0, 2},
 		{"The same, 99th percentile, beside the longest Place", took(r.busyTail), took(r.quietTail), "quiet", 0, 5},
-		{"Slowest Reserve and Release across checkpoints", took(r.checkpoint), took(r.commit), "bare commit", 0, 20},
+		{"Longest pause of commits for a checkpoint", took(r.checkpoint), took(r.commit), "bare commit", 0, 20},
 		{"Server CPU for an unseen shape", took(r.unseen.cpuPerCall()), took(r.scheduler.all), "kube-scheduler, all nodes", 0, 1.0 / 8},
 		{"Server CPU for a 1,024-member gang", took(r.gang.cpuPerCall()), took(r.scheduler.all), "kube-scheduler, all nodes", 0, 2},
 		{larger + "CPU per request", took(r.large.mixed.cpuPerCall()), took(r.base.mixed.cpuPerCall()), smaller, 0, 3},
