@@ -20,10 +20,13 @@ type demand struct {
 	grants int64
 	tally  map[string]fleet.Demand
 	mix    fleet.Mix
+	// Every checkpoint saves it all, though little has changed. These keep the encodings of the parts that have not.
+	encodedTally map[string][]byte
+	encodedMix   []byte
 }
 
 func newDemand(l place.Learning) demand {
-	d := demand{tally: map[string]fleet.Demand{}}
+	d := demand{tally: map[string]fleet.Demand{}, encodedTally: map[string][]byte{}}
 	d.add(place.DemandDelta{Grants: l.Grants, Tallied: l.Tally, Mix: l.Mix})
 	return d
 }
@@ -35,12 +38,15 @@ func (d *demand) add(delta place.DemandDelta) {
 	d.grants = delta.Grants
 	if delta.Cleared {
 		clear(d.tally)
+		clear(d.encodedTally)
 	}
 	for _, kind := range delta.Tallied {
-		d.tally[kind.Key()] = kind
+		key := kind.Key()
+		d.tally[key] = kind
+		delete(d.encodedTally, key)
 	}
 	if delta.Mix != nil {
-		d.mix = delta.Mix
+		d.mix, d.encodedMix = delta.Mix, nil
 	}
 }
 
@@ -48,8 +54,19 @@ func (d *demand) learning() place.Learning {
 	return place.Learning{Grants: d.grants, Tally: slices.Collect(maps.Values(d.tally)), Mix: d.mix}
 }
 
-func (d *demand) encode(m *marshaller) *stored.Demand {
-	return &stored.Demand{Grants: d.grants, Tally: encodeKinds(d.learning().Tally, m), Mix: encodeKinds(d.mix, m)}
+// encode returns a stored.Demand. Protobuf reads messages that are joined end to end as one.
+func (d *demand) encode(m *marshaller) []byte {
+	if d.encodedMix == nil {
+		d.encodedMix = m.bytes(&stored.Demand{Mix: encodeKinds(d.mix, m)})
+	}
+	parts := [][]byte{m.bytes(&stored.Demand{Grants: d.grants}), d.encodedMix}
+	for key, kind := range d.tally {
+		if d.encodedTally[key] == nil {
+			d.encodedTally[key] = m.bytes(&stored.Demand{Tally: encodeKinds([]fleet.Demand{kind}, m)})
+		}
+		parts = append(parts, d.encodedTally[key])
+	}
+	return slices.Concat(parts...)
 }
 
 func decodeDemand(value []byte) (demand, error) {

@@ -65,7 +65,7 @@ func (j *Journal) Checkpoint(ctx context.Context) error {
 		writes = append(writes, write)
 	}
 	if j.demand.grants != j.savedGrants {
-		writes = append(writes, store.Record{Table: tableCurrent, Key: demandKey, Value: m.bytes(j.demand.encode(&m))})
+		writes = append(writes, store.Record{Table: tableCurrent, Key: demandKey, Value: j.demand.encode(&m)})
 	}
 	writes = append(writes, j.tombstones.writes(j.revision, ended, &m)...)
 	sealed := map[*Log]*segment{}

@@ -54,6 +54,8 @@ type writer struct {
 	arena  []byte
 	table  store.Table
 	bucket *bbolt.Bucket
+	// cursor finds what a record replaces. Bucket.Get would allocate a cursor each time.
+	cursor *bbolt.Cursor
 }
 
 func (w *writer) write(r store.Record) error {
@@ -62,7 +64,10 @@ func (w *writer) write(r store.Record) error {
 			return err
 		}
 	}
-	sum := w.bucket.Sequence() - sealOf(w.bucket.Get(r.Key))
+	sum := w.bucket.Sequence()
+	if key, old := w.cursor.Seek(r.Key); bytes.Equal(key, r.Key) {
+		sum -= sealOf(old)
+	}
 	if len(r.Value) == 0 {
 		return errors.Join(w.bucket.Delete(r.Key), w.bucket.SetSequence(sum))
 	}
@@ -83,7 +88,7 @@ func (w *writer) enter(table store.Table) (err error) {
 	}
 	// Keys mostly ascend, so a full page is seldom written to again.
 	w.bucket.FillPercent = 0.95
-	w.table = table
+	w.table, w.cursor = table, w.bucket.Cursor()
 	return err
 }
 

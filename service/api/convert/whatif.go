@@ -12,6 +12,9 @@ import (
 // WhatIf checks and builds the changes to a fleet that a request's whatIf and whatIfKubelet imagine.
 func WhatIf(change *pb.WhatIf, kubelet *pb.KubeletSettings) (w capacity.WhatIf, err error) {
 	const mostAdditions = 1024
+	if change == nil && kubelet == nil {
+		return w, nil
+	}
 	var errAdd, errWithout, errKubelet error
 	w.Add, errAdd = Each("add", change.GetAdd(), mostAdditions, func(a *pb.NodeAddition) (capacity.Addition, error) {
 		return capacity.Addition{Like: a.GetLike(), Count: max(1, int(a.GetCount())), Labels: a.GetLabels()},

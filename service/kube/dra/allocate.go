@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"sync"
@@ -153,11 +154,16 @@ func (p *problem) addClaim(name string, s *selection) {
 func (p *problem) mark(devices []int, compared []string) []resourceapi.DeviceSelector {
 	p.marks++
 	mark := "m" + strconv.Itoa(p.marks)
+	// A map of attributes takes a kilobyte, so the devices that have nothing else share this one.
+	markAlone := map[resourceapi.QualifiedName]resourceapi.DeviceAttribute{resourceapi.QualifiedName(markDomain + "/" + mark): {BoolValue: new(true)}}
 	for _, i := range devices {
-		if p.attributes[i] == nil {
-			p.attributes[i] = map[resourceapi.QualifiedName]resourceapi.DeviceAttribute{}
+		earlier := p.attributes[i]
+		p.attributes[i] = markAlone
+		if earlier == nil && len(compared) == 0 {
+			continue
 		}
-		p.attributes[i][resourceapi.QualifiedName(markDomain+"/"+mark)] = resourceapi.DeviceAttribute{BoolValue: new(true)}
+		p.attributes[i] = maps.Clone(markAlone)
+		maps.Copy(p.attributes[i], earlier)
 		for _, name := range compared {
 			if value, exists := attribute(p.devices[i].pool.Driver, p.devices[i].Device, name); exists {
 				p.attributes[i][resourceapi.QualifiedName(name)] = value

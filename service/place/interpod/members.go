@@ -34,6 +34,8 @@ type memberIndex struct {
 	countsByLabel byLabel[*selectorCount]
 	// spreadDomains caches how many domains a spread constraint has.
 	spreadDomains map[string]int
+	// scratch saves count an allocation for each member.
+	scratch fleet.Identity
 }
 
 func (x *Index) memberIndex() *memberIndex {
@@ -62,7 +64,8 @@ func (mi *memberIndex) forgetCounts() {
 // count adds a member, or with a delta of -1 removes it.
 func (mi *memberIndex) count(x *Index, slot int, m *fleet.Member, delta int32) {
 	labels := m.Spec().Labels
-	id := make(fleet.Identity, 0, 128)
+	id := &mi.scratch
+	*id = (*id)[:0]
 	id.Text(m.Workload.Namespace)
 	id.Bool(m.Terminating)
 	if len(labels) > 0 {
@@ -70,10 +73,10 @@ func (mi *memberIndex) count(x *Index, slot int, m *fleet.Member, delta int32) {
 			id.Text(key, labels[key])
 		}
 	}
-	g := mi.groups[string(id)]
+	g := mi.groups[string(*id)]
 	if g == nil {
 		g = &labelGroup{namespace: m.Workload.Namespace, labels: labels, terminating: m.Terminating, onSlot: map[int32]int32{}}
-		mi.groups[string(id)] = g
+		mi.groups[string(*id)] = g
 		mi.addGroup(x, g)
 	}
 	for _, c := range g.countedBy {
@@ -84,7 +87,7 @@ func (mi *memberIndex) count(x *Index, slot int, m *fleet.Member, delta int32) {
 		delete(g.onSlot, int32(slot))
 	}
 	if len(g.onSlot) == 0 {
-		delete(mi.groups, string(id))
+		delete(mi.groups, string(*id))
 		mi.groupsByLabel.remove(anyLabel, g)
 		for key, value := range labels {
 			mi.groupsByLabel.remove(label{key, value}, g)
