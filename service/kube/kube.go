@@ -59,7 +59,7 @@ func New(l *ledger.Ledger, s *scheduler.Scheduler, tracker *pods.Tracker, core r
 	}
 	return &Cluster{
 		syncer: syncer, steering: steering, extender: extender.New(steering),
-		lending: lend.New(l, core, syncer.Node, o.Logger), shadow: o.Shadow,
+		lending: steering.Lending, shadow: o.Shadow,
 	}, nil
 }
 

@@ -7,6 +7,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"maps"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -28,6 +30,8 @@ const (
 	// toleranceDivisor lets a figure be off by a fiftieth of the node. Each patch is a
 	// write to etcd and wakes kube-scheduler, and the extender decides by the exact figure anyway.
 	toleranceDivisor = 50
+	// kubeletLag is how long a kubelet is given to see a patch of its Node.
+	kubeletLag = 3 * time.Second
 )
 
 // lentAs gives the ledger's resource behind each extended one. Both count in the same units.
@@ -43,6 +47,16 @@ type Publisher struct {
 	patches *prometheus.CounterVec
 	// next is the position among the nodes at which the last round stopped.
 	next int
+
+	mu sync.Mutex
+	// replaced has, by node, the figures that its last patch replaced.
+	replaced map[string]replacedFigures
+}
+
+type replacedFigures struct {
+	allocatable corev1.ResourceList
+	// seenBy is when the kubelet will have the new ones.
+	seenBy time.Time
 }
 
 // New returns a publisher. node returns the cluster's Node of a name, or nil.
@@ -52,7 +66,7 @@ func New(l *ledger.Ledger, core rest.Interface, node func(name string) *corev1.N
 	}, []string{"outcome"})
 	patches.WithLabelValues("ok")
 	patches.WithLabelValues("error")
-	return &Publisher{ledger: l, core: core, node: node, logger: logger, patches: patches}
+	return &Publisher{ledger: l, core: core, node: node, logger: logger, patches: patches, replaced: map[string]replacedFigures{}}
 }
 
 // Collector returns the publisher's metric.
@@ -83,17 +97,47 @@ func (p *Publisher) publish(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	p.mu.Lock()
+	maps.DeleteFunc(p.replaced, func(_ string, old replacedFigures) bool { return time.Now().After(old.seenBy) })
+	p.mu.Unlock()
 	for seen, patched := 0, 0; seen < len(snapshot.Nodes) && patched < patchesPerRound; seen++ {
 		n := snapshot.Nodes[p.next%len(snapshot.Nodes)]
 		p.next++
-		if amounts := outdated(n, p.node(n.Name)); len(amounts) > 0 {
-			patched++
-			if err := p.patch(ctx, n.Name, amounts); err != nil {
-				return err
-			}
+		node := p.node(n.Name)
+		amounts := outdated(n, node)
+		if len(amounts) == 0 {
+			continue
+		}
+		patched++
+		// kube-scheduler may act on the patch before its reply is here.
+		p.noteReplaced(node, patchTimeout+kubeletLag)
+		err := p.patch(ctx, n.Name, amounts)
+		p.noteReplaced(node, kubeletLag)
+		if err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+func (p *Publisher) noteReplaced(node *corev1.Node, seenWithin time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.replaced[node.Name] = replacedFigures{node.Status.Allocatable, time.Now().Add(seenWithin)}
+}
+
+// KubeletLags reports whether a node's kubelet may still go by figures that are too low for what is lent there.
+// It admits a pod by its own copy of the Node, which can be older than kube-scheduler's.
+func (p *Publisher) KubeletLags(n *fleet.NodeState) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	old := p.replaced[n.Name]
+	for name, lent := range lentAs {
+		if figure := old.allocatable[name]; figure.Value() < n.Lent(lent) && time.Now().Before(old.seenBy) {
+			return true
+		}
+	}
+	return false
 }
 
 // outdated returns the figures that a Node needs anew, and nil for those that it must lose because it has no agent to protect ordinary work.

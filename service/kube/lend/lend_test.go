@@ -3,6 +3,8 @@ package lend
 import (
 	"encoding/json"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -41,5 +43,33 @@ func TestOutdated(t *testing.T) {
 		if layer, err := manifest.Node(node); err != nil || len(layer.Allocatable) > 0 {
 			t.Errorf("%s: the ledger would store %v, %v", tc.name, layer, err)
 		}
+	}
+}
+
+func TestAKubeletLagsOnlyBehindAFigureThatIsNeeded(t *testing.T) {
+	n := fleettest.Fill(fleettest.Node("n", "cpu=100 memory=2Gi", ""), "reclaimable cpu=10")
+	for _, tc := range []struct {
+		name, replacedMilliCPU string
+		after                  time.Duration
+		want                   bool
+	}{
+		{"just raised from too little", "9999", 0, true},
+		{"raised some time ago", "9999", kubeletLag, false},
+		{"just raised from enough", "10000", 0, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			p, node := New(nil, nil, nil, nil), &corev1.Node{}
+			node.Name, node.Status.Allocatable = "n", corev1.ResourceList{
+				manifest.ReclaimableMilliCPU: resource.MustParse(tc.replacedMilliCPU), manifest.ReclaimableMemory: resource.MustParse("1Gi"),
+			}
+			if p.KubeletLags(n) {
+				t.Error("it lags before any patch")
+			}
+			p.noteReplaced(node, kubeletLag)
+			time.Sleep(tc.after)
+			if got := p.KubeletLags(n); got != tc.want {
+				t.Errorf("%s: got %t", tc.name, got)
+			}
+		})
 	}
 }

@@ -109,6 +109,15 @@ func (c *Controller) passIfSent(ctx context.Context, pod *corev1.Pod, offered []
 	if sent == nil || !slices.Contains(offered, sent.Node) {
 		return v, false, err
 	}
+	if sent.Shape().Reclaimable {
+		var n *fleet.NodeState
+		if err := c.peek(ctx, func(s *ledger.State) { n = s.Node(sent.Node) }); err != nil {
+			return v, false, err
+		}
+		if n != nil && c.Lending.KubeletLags(n) {
+			return Verdict{Outcome: Deferred, Why: "waiting for the kubelet to see that its node can lend more"}, true, nil
+		}
+	}
 	switch wrote, err := c.syncer.Devices.Allocate(ctx, pod, sent); {
 	case errors.Is(err, live.ErrLost):
 		return v, false, nil

@@ -30,6 +30,7 @@ import (
 
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/journal"
+	"github.com/topoplace/topoplace/service/kube/lend"
 	"github.com/topoplace/topoplace/service/kube/manifest"
 	"github.com/topoplace/topoplace/service/kube/pods"
 	kubesync "github.com/topoplace/topoplace/service/kube/sync"
@@ -58,6 +59,9 @@ const (
 
 // Controller is safe for concurrent use.
 type Controller struct {
+	// Lending keeps up the resources that reclaimable pods ask for. The caller runs it.
+	Lending *lend.Publisher
+
 	options   Options
 	ledger    *ledger.Ledger
 	scheduler *scheduler.Scheduler
@@ -124,6 +128,7 @@ func New(l *ledger.Ledger, s *scheduler.Scheduler, tracker *pods.Tracker, core r
 	}
 	var err error
 	c.syncer, err = kubesync.New(l, tracker, core, c, o.Shadow, o.Logger.With("shadow", o.Shadow))
+	c.Lending = lend.New(l, core, c.syncer.Node, o.Logger)
 	return c, c.syncer, err
 }
 
@@ -272,6 +277,9 @@ func (c *Controller) LastArrival() time.Time {
 	defer c.mu.Unlock()
 	return c.lastArrival
 }
+
+// QueuedNominations counts the pods whose nominations wait to be written.
+func (c *Controller) QueuedNominations() int { return c.patchQueue.Len() }
 
 // IsOurs is part of sync.Steering.
 func (c *Controller) IsOurs(pod *corev1.Pod) bool {
