@@ -47,7 +47,7 @@ func (e *Extender) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (*
 		return &extenderv1.ExtenderFilterResult{Error: refusalPrefix + err.Error()}, nil //nolint:nilerr // The protocol's own way to fail.
 	}
 	e.metrics.filtered(v.Outcome, began)
-	e.pacer.pause(ctx, len(offered), v.Outcome, e.steering.LastArrival)
+	e.pacer.pause(ctx, len(offered), v.Outcome, e.steering)
 	result := &extenderv1.ExtenderFilterResult{NodeNames: new(append([]string{}, v.Nodes...)), FailedNodes: extenderv1.FailedNodesMap{}}
 	if len(v.Nodes) == 0 {
 		for _, name := range offered[:min(len(offered), maxExplained)] {

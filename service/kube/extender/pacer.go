@@ -29,17 +29,27 @@ type pacer struct {
 	nominated int
 }
 
-// pause holds back the answer for a pod that came without a nomination, while more pods are arriving.
-func (p *pacer) pause(ctx context.Context, offered int, outcome steer.Outcome, lastArrival func() time.Time) {
+// nominations says how the nominations stand.
+type nominations interface {
+	// LastArrival returns when a pod that may get one was last made.
+	LastArrival() time.Time
+	// QueuedNominations counts those that are decided and not yet written.
+	QueuedNominations() int
+}
+
+// pause holds back the answer for a pod that came without a nomination, while nominations are being written or more pods are arriving.
+func (p *pacer) pause(ctx context.Context, offered int, outcome steer.Outcome, n nominations) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if offered == 1 {
 		p.nominated++
 	}
-	if offered < costlyOffer || outcome == steer.Passed || p.nominated < nominatedPerPause && time.Since(p.paused) < futileInterval {
+	if offered < costlyOffer || outcome == steer.Passed {
 		return
 	}
-	for began := time.Now(); time.Since(lastArrival()) < burstGap && time.Since(began) < longestPause && ctx.Err() == nil; {
+	arrivalsPay := p.nominated >= nominatedPerPause || time.Since(p.paused) >= futileInterval
+	behind := func() bool { return n.QueuedNominations() > 0 || arrivalsPay && time.Since(n.LastArrival()) < burstGap }
+	for began := time.Now(); behind() && time.Since(began) < longestPause && ctx.Err() == nil; {
 		time.Sleep(burstGap / 2)
 		p.paused, p.nominated = time.Now(), 0
 	}

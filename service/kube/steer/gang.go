@@ -53,6 +53,7 @@ func (g gangPods) all() []*corev1.Pod { return slices.Concat(g.pending, g.bound,
 // sortPods returns the pods of the gang that has the reservation, or else of the newest one of its name.
 func (j *job) sortPods(r *fleet.Reservation) (g gangPods) {
 	all := slices.DeleteFunc(j.syncer.PodsOf(j.key), func(pod *corev1.Pod) bool { return !j.IsOurs(pod) || j.stateOf(pod.UID).alone })
+	j.podCount = len(all)
 	if len(all) == 0 {
 		return g
 	}

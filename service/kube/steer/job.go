@@ -24,6 +24,9 @@ import (
 // standingPeriod is how often the pods that wait are told where they stand.
 const standingPeriod = 5 * time.Second
 
+// After a look at a gang its worker rests for about ten times as long as that took.
+const restPerPod, longestRest = 100 * time.Microsecond, time.Second
+
 // A job is a gang or a single pod. One goroutine at a time works on it.
 type job struct {
 	*Controller
@@ -40,6 +43,8 @@ type job struct {
 	hold string
 	// unbindable is set from a hold's expiry until the scheduler next asks. Nobody is evicted for such a job.
 	unbindable bool
+	// podCount is how many pods a gang had when it was last looked at.
+	podCount int
 	gangState
 }
 
@@ -74,7 +79,15 @@ func (c *Controller) withJob(key fleet.Key, work func(*job) error) error {
 }
 
 func (c *Controller) reconcile(ctx context.Context, key fleet.Key) error {
-	return c.withJob(key, func(j *job) error { return j.reconcile(ctx) })
+	var rest time.Duration
+	err := c.withJob(key, func(j *job) error {
+		err := j.reconcile(ctx)
+		rest = time.Duration(j.podCount) * restPerPod
+		return err
+	})
+	// A look at a gang reads all its pods, and each pod's every change asks for one. Those that come meanwhile share the next.
+	time.Sleep(min(rest, longestRest))
+	return err
 }
 
 func (j *job) reconcile(ctx context.Context) error {
