@@ -72,6 +72,9 @@ func (f *Fleet) Levels() []string { return f.index.Levels }
 // Len returns the number of nodes.
 func (f *Fleet) Len() int { return f.index.Len() }
 
+// Warm does now the work that changes have left for the next question.
+func (f *Fleet) Warm() { f.index.Refresh() }
+
 // Node returns a node's state, or nil.
 func (f *Fleet) Node(name string) *fleet.NodeState { return f.index.Node(name) }
 

@@ -183,8 +183,8 @@ func (s *Scheduler) refresh(solver *solver) {
 	}
 }
 
-// refreshIdleSolvers keeps one solver of each large class up to date, and drops
-// those that a burst has left behind. An idle mirror would keep a past fleet in memory.
+// refreshIdleSolvers keeps one solver of each class up to date, and drops those that a burst has
+// left behind. An idle mirror would keep a past fleet in memory, and make the next request catch up.
 func (s *Scheduler) refreshIdleSolvers() {
 	tick := time.NewTicker(refreshPeriod)
 	defer tick.Stop()
@@ -194,6 +194,11 @@ func (s *Scheduler) refreshIdleSolvers() {
 		case <-s.ledger.Lifetime().Done():
 			return
 		}
+		// It fails only once the ledger is closed.
+		_ = s.solvers.use(s.ledger.Lifetime(), small, func(_ context.Context, solver *solver) {
+			s.refresh(solver)
+			solver.Warm()
+		})
 		for _, class := range [...]requestClass{largeWrite, largeRead} {
 			p := &s.solvers.pools[class]
 			warmest := p.take()

@@ -236,8 +236,8 @@ func (x *Index) sort() {
 	x.unordered = false
 }
 
-// refresh brings order, rank and summaries up to date.
-func (x *Index) refresh() {
+// Refresh brings order, rank and summaries up to date.
+func (x *Index) Refresh() {
 	x.sort()
 	x.summaries, x.totals = grown(x.summaries, len(x.states)), grown(x.totals, len(x.states))
 	var classes []*idleNodes

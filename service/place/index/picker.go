@@ -48,7 +48,7 @@ func (x *Index) Picker(template fleet.Member) *Picker {
 // ranking; a search of a few nodes is cheaper without building one.
 func (p *Picker) Refresh(in Scope) {
 	x := p.x
-	x.refresh()
+	x.Refresh()
 	if in == nil && p.ranking == nil {
 		p.ranking = x.rankingFor(p.Spec.Shape, p.rulesKey, p.template.Workload.Strategy)
 		p.need = p.ranking.need
