@@ -41,7 +41,7 @@ func cut(r io.Reader, emit func(piece) error) error {
 	if jsonStart.Match(start) {
 		return cutJSON(r, emit)
 	}
-	return cutYAML(r, emit)
+	return cutYAML(r, 0, emit)
 }
 
 var (
@@ -61,8 +61,8 @@ type yamlCutter struct {
 	lines          int
 }
 
-func cutYAML(r io.Reader, emit func(piece) error) error {
-	c := yamlCutter{emit: emit}
+func cutYAML(r io.Reader, linesBefore int, emit func(piece) error) error {
+	c := yamlCutter{emit: emit, lines: linesBefore}
 	lines := bufio.NewScanner(r)
 	lines.Buffer(make([]byte, 64<<10), MaxObjectBytes)
 	for lines.Scan() {
@@ -148,6 +148,15 @@ func objectTooLarge(what string) error {
 	return &fleet.LimitError{What: "bytes in " + what, Got: MaxObjectBytes + 1, Limit: MaxObjectBytes}
 }
 
+var newline = []byte("\n")
+
+type lineCounter int
+
+func (c *lineCounter) Write(text []byte) (int, error) {
+	*c += lineCounter(bytes.Count(text, newline))
+	return len(text), nil
+}
+
 // jsonCutter streams a sequence of objects, Lists and arrays.
 type jsonCutter struct {
 	*json.Decoder
@@ -157,7 +166,8 @@ type jsonCutter struct {
 }
 
 func cutJSON(r io.Reader, emit func(piece) error) error {
-	budget := &io.LimitedReader{R: r, N: MaxObjectBytes}
+	var lines lineCounter
+	budget := &io.LimitedReader{R: io.TeeReader(r, &lines), N: MaxObjectBytes}
 	c := jsonCutter{json.NewDecoder(budget), budget, emit}
 	for {
 		budget.N = MaxObjectBytes
@@ -170,6 +180,11 @@ func cutJSON(r io.Reader, emit func(piece) error) error {
 		case token == json.Delim('['):
 			err = c.items("")
 		default:
+			// YAML documents may be written as JSON, with markers between them.
+			unread, _ := io.ReadAll(c.Buffered()) // It is in memory.
+			if marked := bytes.TrimSpace(unread); bytes.HasPrefix(marked, []byte("--")) {
+				return cutYAML(io.MultiReader(bytes.NewReader(unread), r), int(lines)-bytes.Count(unread, newline), emit)
+			}
 			err = c.explain(err)
 		}
 		if err != nil {

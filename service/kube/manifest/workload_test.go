@@ -47,20 +47,21 @@ func TestFormsGiveTheCleanResult(t *testing.T) {
 	crlf := strings.ReplaceAll(clean, "\n", "\r\n")
 	list := `{"apiVersion":"v1","items":[` + strings.Join(objects, ",") + `],"kind":"List"}`
 	for name, text := range map[string]string{
-		"byte-order mark":   "\uFEFF" + clean,
-		"CRLF":              crlf,
-		"unquoted numbers":  strings.ReplaceAll(clean, `"`, ""),
-		"quoted numbers":    strings.NewReplacer("replicas: 3", `replicas: "3"`, "replicas: 2", "replicas: 2.0").Replace(clean),
-		"comments":          strings.ReplaceAll(clean, "\n", " # why\n"),
-		"JSON List":         list,
-		"JSON with escapes": strings.NewReplacer("/", `\/`, "busybox", `\ud83d\ude00`, `":`, "\":\t").Replace(list),
-		"JSON stream":       strings.Join(objects, "\n"),
-		"JSON array":        "[" + strings.Join(objects, ",") + "]",
-		"JSON documents":    documents(objects...),
-		"JSON commented":    "# exported\n" + list,
-		"YAML List":         "kind: List\nitems:\n- " + strings.Join(objects, "\n- "),
-		"long YAML":         clean + strings.Repeat("# padding\n", wholeBytes/9),
-		"long JSON":         list + strings.Repeat(" ", wholeBytes),
+		"byte-order mark":     "\uFEFF" + clean,
+		"CRLF":                crlf,
+		"unquoted numbers":    strings.ReplaceAll(clean, `"`, ""),
+		"quoted numbers":      strings.NewReplacer("replicas: 3", `replicas: "3"`, "replicas: 2", "replicas: 2.0").Replace(clean),
+		"comments":            strings.ReplaceAll(clean, "\n", " # why\n"),
+		"JSON List":           list,
+		"JSON with escapes":   strings.NewReplacer("/", `\/`, "busybox", `\ud83d\ude00`, `":`, "\":\t").Replace(list),
+		"JSON stream":         strings.Join(objects, "\n"),
+		"JSON array":          "[" + strings.Join(objects, ",") + "]",
+		"JSON documents":      documents(objects...),
+		"JSON commented":      "# exported\n" + list,
+		"YAML List":           "kind: List\nitems:\n- " + strings.Join(objects, "\n- "),
+		"long YAML":           clean + strings.Repeat("# padding\n", wholeBytes/9),
+		"long JSON documents": `{"kind": "List", "items": []}` + "\n---\n" + list + strings.Repeat(" ", wholeBytes),
+		"long JSON":           list + strings.Repeat(" ", wholeBytes),
 	} {
 		t.Run(name, func(t *testing.T) { wantEqual(t, mustParse(t, text), mustParse(t, clean)) })
 	}
