@@ -67,6 +67,8 @@ func run(ctx context.Context, o options) (err error) {
 		}
 	}
 	var r results
+	// A late failure should not cost what has been measured.
+	defer func() { r.print(os.Stdout, o) }()
 	base, err := measureFleet(ctx, o, o.nodes, &r.base, func(b *bench) error { return b.measureTargets(ctx, o, &r) })
 	if err != nil {
 		return err
@@ -86,6 +88,5 @@ func run(ctx context.Context, o options) (err error) {
 			return err
 		}
 	}
-	r.print(os.Stdout, o)
 	return nil
 }
