@@ -188,3 +188,44 @@ func LinkedPairs(n *fleet.Node, a *fleet.Allocation) (pairs, linked int) {
 	}
 	return pairs, linked
 }
+
+// SurelyUnlinked reports that whatever a shape's claims get on a node has a pair of GPUs, and no pair that is linked.
+// It saves solving every node of a kind that has no links. Where it cannot tell at a glance, it reports false.
+func SurelyUnlinked(n *fleet.NodeState, s *fleet.Shape) bool {
+	const mostCompared = 16
+	d, refusal := demandOn(n, s)
+	if refusal != nil || len(d.joined) > 0 {
+		return false
+	}
+	gpuOf := func(device int) (int, bool) {
+		same := n.Supply.Published[device].Same
+		if len(same) == 0 {
+			return 0, false
+		}
+		return same[0], n.Machine.Devices[same[0]].Kind == fleet.DeviceGPU
+	}
+	var seen, gpus []int
+	hasPair := false
+	for _, r := range d.requests {
+		needsPair := true
+		for _, o := range r.Options {
+			needsPair = needsPair && o.Count >= 2
+			for _, device := range o.Devices {
+				gpu, isGPU := gpuOf(device)
+				needsPair = needsPair && isGPU
+				if o.Admin || n.DRA.Devices[device].Shareable || len(gpus) == mostCompared {
+					return false
+				}
+				if !isGPU || !n.Used.Claims.Open[device] || slices.Contains(seen, device) {
+					continue
+				}
+				if slices.ContainsFunc(gpus, func(other int) bool { return gpu == other || n.Machine.Linked(gpu, other) }) {
+					return false
+				}
+				seen, gpus = append(seen, device), append(gpus, gpu)
+			}
+		}
+		hasPair = hasPair || needsPair
+	}
+	return hasPair
+}

@@ -12,6 +12,7 @@ import (
 	pb "github.com/topoplace/topoplace/gen/topoplace/v1"
 	"github.com/topoplace/topoplace/service/api/convert"
 	"github.com/topoplace/topoplace/service/fit"
+	"github.com/topoplace/topoplace/service/fit/claims"
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
 	"github.com/topoplace/topoplace/service/kube/dra/dratest"
@@ -107,6 +108,34 @@ func TestTheBestPermittedDevicesAreChosen(t *testing.T) {
 				t.Errorf("got %s on %v, want %s", deviceNames(m), m.NUMA, tc.want)
 			}
 		})
+	}
+}
+
+// The index counts on this without solving the node, so it must never be said of a node that could give linked GPUs.
+func TestSurelyUnlinkedAgreesWithTheSolver(t *testing.T) {
+	sure := 0
+	for taken := range 1 << 8 {
+		n := linkedNode(nil)
+		for gpu := range 8 {
+			if taken>>gpu&1 == 1 {
+				m, _ := fleettest.Member(n, "before", workload(strings.Replace(claiming(named(fmt.Sprint("gpu", gpu))), "cpu: '2', ", "", 1)))
+				n = fit.Add(n, m)
+			}
+		}
+		for _, group := range []string{claiming("GPUS"), claiming("GPUS, count: 2"), claiming("NICS, count: 2"), claiming("GPUS, count: 2", named("gpu0"))} {
+			w := workload(group)
+			m, refusal := fleettest.Member(n, "m", w)
+			if refusal != nil || !claims.SurelyUnlinked(n, w.Groups[0].Shape) {
+				continue
+			}
+			sure++
+			if pairs, linked := claims.LinkedPairs(n.Node, &m.Allocation); pairs == 0 || linked > 0 {
+				t.Errorf("with the GPUs %08b taken, %s gets %s", taken, group, deviceNames(m))
+			}
+		}
+	}
+	if sure == 0 {
+		t.Error("it was never sure")
 	}
 }
 

@@ -11,8 +11,8 @@ import (
 // lower bound: the exact solver may still refuse the node, or reach a worse alignment.
 type estimate struct {
 	key key
-	// alignment and links are the penalties of those names that the key includes.
-	alignment, links int
+	// alignment, links and claims are the penalties of those names that the key includes.
+	alignment, links, claims int
 	// devices counts the whole main devices.
 	devices int64
 	// cells and shareFree are the places that the key was scored for; zero leaves it open.
@@ -56,9 +56,12 @@ func (r *summary) estimate(n *need, s ruleScore) estimate {
 		return estimate{key: refusalKey(stageLayout, codeDeviceShare, main.at, 0)}
 	}
 	e := estimate{shareFree: taken.shareFree, devices: main.whole, links: r.leastLinksPenalty(main.whole)}
+	if len(n.shape.Claims) > 0 && claims.SurelyUnlinked(r.state, n.shape) {
+		e.claims = unlinkedClaims
+	}
 	if n.aligns && len(r.cells) > 0 {
 		if r.bestCell(n, main, taken, &e) {
-			e.key = e.key.plus(int(s) + weightAlignment*e.alignment + weightLinks*e.links)
+			e.key = e.key.plus(int(s) + weightAlignment*e.alignment + weightLinks*e.links + weightClaims*e.claims)
 			return e
 		}
 		e.alignment, refusal = r.spanning(n, main)
@@ -79,7 +82,7 @@ func (r *summary) estimate(n *need, s ruleScore) estimate {
 		loss := r.loss(&r.space, local{n.milliCPU, n.memory}, taken)
 		order = packingOrder(2*loss+r.lostLinkLoss(main)+r.reserveLoss(), 2*(r.deviceMilli-main.amount), 2*(r.milliCPU-n.milliCPU), r.memory-n.memory)
 	}
-	e.key = fitKey(int(s)+weightAlignment*e.alignment+weightLinks*e.links, order)
+	e.key = fitKey(int(s)+weightAlignment*e.alignment+weightLinks*e.links+weightClaims*e.claims, order)
 	return e
 }
 

@@ -93,7 +93,8 @@ func (p *Picker) solve(slot int) (key, fleet.Allocation) {
 	}
 	return e.key.plus(weightAlignment*max(0, alignmentPenalty(p.need, &a)-e.alignment) +
 		weightLinks*max(0, p.x.summaries[slot].linksPenaltyOf(e.devices, &a)-e.links) +
-		weightPairing*pairingPenalty(shape, &a) + weightCertainty*certaintyPenalty(&a) + weightClaims*claimsPenalty(p.x.states[slot].Node, &a)), a
+		weightPairing*pairingPenalty(shape, &a) + weightCertainty*certaintyPenalty(&a) +
+		weightClaims*max(0, claimsPenalty(p.x.states[slot].Node, &a)-e.claims)), a
 }
 
 func solverRefusal(s *fleet.Shape, r *fleet.Refusal) key {

@@ -149,6 +149,9 @@ func AsGood(node *fleet.Node, s *fleet.Shape, a, other *fleet.Allocation) bool {
 		claimsPenalty(node, a) <= claimsPenalty(node, other)
 }
 
+// unlinkedClaims is the penalty of claimed GPUs of which no two are linked.
+const unlinkedClaims = worst / 3
+
 // claimsPenalty grows with each better option that a request had to pass over, and less with claimed GPUs that are not linked.
 func claimsPenalty(n *fleet.Node, a *fleet.Allocation) int {
 	if len(a.Claims) == 0 {
@@ -162,7 +165,7 @@ func claimsPenalty(n *fleet.Node, a *fleet.Allocation) int {
 		return worst - worst/2/fallbacks
 	}
 	pairs, linked := claims.LinkedPairs(n, a)
-	return worst / 3 * (pairs - linked) / max(1, pairs)
+	return unlinkedClaims * (pairs - linked) / max(1, pairs)
 }
 
 // certaintyPenalty steers away from nodes where the kubelet might yet decide otherwise. A granted
