@@ -110,7 +110,7 @@ func FuzzManifest(f *testing.F) {
 		}
 		_, errWorkload := WorkloadFile([]byte(text))
 		_, errCluster := Cluster([]byte(text))
-		for _, err := range []error{errWorkload, errCluster, cutYAML(strings.NewReader(text), read), cutJSON(strings.NewReader(text), read)} {
+		for _, err := range []error{errWorkload, errCluster, cutYAML(strings.NewReader(text), 0, read), cutJSON(strings.NewReader(text), read)} {
 			_, invalid := errors.AsType[*fleet.FieldError](err)
 			_, tooLarge := errors.AsType[*fleet.LimitError](err)
 			if err != nil && !invalid && !tooLarge {
