@@ -111,8 +111,8 @@ func TestTheBestPermittedDevicesAreChosen(t *testing.T) {
 	}
 }
 
-// The index counts on this without solving the node, so it must never be said of a node that could give linked GPUs.
-func TestSurelyUnlinkedAgreesWithTheSolver(t *testing.T) {
+// The index counts on an estimate without solving the node, so it must never rule out what the solver finds.
+func TestEstimatesAgreeWithTheSolver(t *testing.T) {
 	sure := 0
 	for taken := range 1 << 8 {
 		n := linkedNode(nil)
@@ -125,7 +125,17 @@ func TestSurelyUnlinkedAgreesWithTheSolver(t *testing.T) {
 		for _, group := range []string{claiming("GPUS"), claiming("GPUS, count: 2"), claiming("NICS, count: 2"), claiming("GPUS, count: 2", named("gpu0"))} {
 			w := workload(group)
 			m, refusal := fleettest.Member(n, "m", w)
-			if refusal != nil || !claims.SurelyUnlinked(n, w.Groups[0].Shape) {
+			if refusal != nil {
+				continue
+			}
+			estimate, mayFit := claims.EstimateOf(n, w.Groups[0].Shape)
+			if !mayFit || !estimate.MayLieIn(n.Machine.CellsOf(m.NUMA)) {
+				t.Fatalf("with the GPUs %08b taken, the estimate rules out what %s gets: %s", taken, group, deviceNames(m))
+			}
+			if group == claiming("GPUS") && estimate.MayLieIn(fleet.OneCell(0)) != (taken&0xF != 0xF) {
+				t.Errorf("with the GPUs %08b taken, the estimate is wrong about the first NUMA node", taken)
+			}
+			if !estimate.SurelyUnlinked() {
 				continue
 			}
 			sure++

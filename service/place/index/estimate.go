@@ -43,7 +43,11 @@ func (r *summary) estimate(n *need, s ruleScore) estimate {
 	if n.shape.Reclaimable {
 		return estimate{key: fitKey(int(s), r.lendingOrder())}
 	}
-	if len(n.shape.Claims) > 0 && claims.Room(r.state, n.shape) == 0 {
+	claimed, hasClaims, mayMeetClaims := claims.Estimate{}, len(n.shape.Claims) > 0, true
+	if hasClaims {
+		claimed, mayMeetClaims = claims.EstimateOf(r.state, n.shape)
+	}
+	if !mayMeetClaims {
 		// A node with published devices is a nearer miss than one without.
 		shortfall := worstShortfall
 		if r.state.DRA != nil {
@@ -56,11 +60,16 @@ func (r *summary) estimate(n *need, s ruleScore) estimate {
 		return estimate{key: refusalKey(stageLayout, codeDeviceShare, main.at, 0)}
 	}
 	e := estimate{shareFree: taken.shareFree, devices: main.whole, links: r.leastLinksPenalty(main.whole)}
-	if len(n.shape.Claims) > 0 && claims.SurelyUnlinked(r.state, n.shape) {
+	if hasClaims && claimed.SurelyUnlinked() {
 		e.claims = unlinkedClaims
 	}
 	if n.aligns && len(r.cells) > 0 {
 		if r.bestCell(n, main, taken, &e) {
+			// A kubelet does not look at claimed devices, so the member spans its cell and theirs. Should the
+			// kubelet pass that cell over after all, the node scores worse than it might, but is not refused.
+			if hasClaims && r.kubelet && r.localNeed(n) != (local{}) && !claimed.MayLieIn(e.cells) {
+				e.alignment = max(e.alignment, oneSocket)
+			}
 			e.key = e.key.plus(int(s) + weightAlignment*e.alignment + weightLinks*e.links + weightClaims*e.claims)
 			return e
 		}
