@@ -26,6 +26,8 @@ type CommitStats struct {
 // A batch is the changes that share one commit.
 type batch struct {
 	changes []*journal.Change
+	// writers counts the turns that made them.
+	writers int
 	// done is closed once err is set.
 	done chan struct{}
 	err  error
@@ -66,6 +68,7 @@ func (l *Ledger) runCommits() {
 			l.commitPending()
 			return
 		}
+		time.Sleep(l.pacer.delay(time.Now()))
 		if agrees := l.commitPending(); !agrees {
 			l.reload()
 			continue
@@ -100,6 +103,7 @@ func (l *Ledger) commitPending() (agrees bool) {
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 	defer cancel()
 	start := time.Now()
+	l.pacer.committed(start, b.writers)
 	err := l.Journal().Append(ctx, changes)
 	if l.options.OnCommit != nil {
 		l.options.OnCommit(CommitStats{Changes: changes, Duration: time.Since(start), Err: err})

@@ -56,8 +56,9 @@ type Ledger struct {
 	feed    feed
 	// steady is the state's, for use off the lock.
 	steady atomic.Pointer[steadyClock]
-	// revisionTimes are oldest first, and belong to runCommits.
+	// These belong to runCommits. revisionTimes are oldest first.
 	revisionTimes []revisionTime
+	pacer         pacer
 
 	// commitDue wakes runCommits, and timersMoved wakes runTimers.
 	commitDue, timersMoved chan struct{}
@@ -177,6 +178,7 @@ func (l *Ledger) Apply(by Caller, change func(*Txn) error) Outcome {
 
 	if len(t.changes) > 0 {
 		l.pending.changes = append(l.pending.changes, t.changes...)
+		l.pending.writers++
 		l.newest = l.pending
 		signal(l.commitDue)
 	}
