@@ -47,6 +47,8 @@ const (
 	// merely short of a CPU should not send others to solvers whose caches are cold.
 	patience, longPatience = 5 * time.Millisecond, 100 * time.Millisecond
 	searchSteps            = 64
+	// Warming another solver takes time in proportion to the fleet, so above patienceNodes the patience grows with it.
+	patienceNodes = 5000
 	// refreshPeriod is how often idle solvers catch up.
 	refreshPeriod = 5 * time.Second
 )
@@ -93,14 +95,14 @@ func (s *solvers) use(ctx context.Context, class requestClass, work func(context
 	}
 	p := &s.pools[class]
 	defer func() { <-p.slots }()
-	if class == small {
-		timed := s.timeSmallSolver(ctx)
-		defer s.stopTiming(timed)
-		ctx = timed
-	}
 	lent := p.take()
 	if lent == nil {
 		lent = &solver{Mirror: queue.NewMirror(s.levels)}
+	}
+	if class == small {
+		timed := s.timeSmallSolver(ctx, lent.Len())
+		defer s.stopTiming(timed)
+		ctx = timed
 	}
 	work(ctx, lent)
 	p.mu.Lock()
@@ -135,21 +137,23 @@ func (s *solvers) acquire(ctx context.Context, class requestClass) (requestClass
 // A timedContext is that of the request on the small solver. A search asks it at each step whether to stop.
 type timedContext struct {
 	context.Context
-	steps int
-	timer *time.Timer
+	steps    int
+	patience time.Duration
+	timer    *time.Timer
 }
 
 func (c *timedContext) Err() error {
 	c.steps++
 	if c.steps == searchSteps && c.timer.Stop() {
-		c.timer.Reset(patience)
+		c.timer.Reset(c.patience)
 	}
 	return c.Context.Err()
 }
 
-func (s *solvers) timeSmallSolver(ctx context.Context) *timedContext {
+func (s *solvers) timeSmallSolver(ctx context.Context, nodes int) *timedContext {
+	scale := time.Duration(max(1, nodes/patienceNodes))
 	overdue := s.overdue // Only the request on the small solver replaces it.
-	return &timedContext{Context: ctx, timer: time.AfterFunc(longPatience, func() { close(overdue) })}
+	return &timedContext{Context: ctx, patience: scale * patience, timer: time.AfterFunc(scale*longPatience, func() { close(overdue) })}
 }
 
 func (s *solvers) stopTiming(c *timedContext) {
