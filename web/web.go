@@ -1,8 +1,10 @@
 // Package web is the dashboard: pages drawn on the server, with embedded assets.
 //
 // It only reads. Most pages show every namespace, so whoever mounts it applies access
-// control, and lets limited callers reach only PerNamespacePatterns. Every view has a URL and is complete without JavaScript; a small
-// script keeps it current by fetching that URL again.
+// control, and lets limited callers reach only PerNamespacePatterns.
+//
+// Every view has a URL and is complete without JavaScript; a small script keeps it
+// current by fetching that URL again.
 package web
 
 import (

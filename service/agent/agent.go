@@ -2,7 +2,7 @@
 //
 // It reports the hardware when it changes, and otherwise sends heartbeats. On a
 // kubelet node it adds what the kubelet has handed out. On a direct node it
-// runs package enforce, and adds what that finds: how much ordinary work uses, GPUs
+// runs package enforce, and adds what that finds: the CPU and memory that ordinary work uses, GPUs
 // in use outside any reservation, and containers that ran unpinned. Either side may
 // restart at any time.
 package agent

@@ -1,6 +1,6 @@
 // Package api holds the handlers of the placement service.
 //
-// A handler checks its request, converts it to the nouns of package fleet, and
+// A handler checks its request, converts it to the types of package fleet, and
 // keeps the caller to its own namespaces, reservations or node. Authentication,
 // roles and load limits come before it, in package server/middleware.
 //

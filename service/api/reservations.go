@@ -28,7 +28,7 @@ func (s *Service) Reserve(ctx context.Context, r *pb.ReserveRequest) (*pb.Reserv
 	request := scheduler.ReserveRequest{
 		Key: fleet.Key{Namespace: asked.workload.Namespace, Name: cmp.Or(r.GetName(), asked.name)}, Workload: asked.workload,
 		RequestID: r.GetRequestId(), Labels: r.GetLabels(), Annotations: r.GetAnnotations(), Nodes: r.GetNodes(), Manager: r.GetSource(),
-		// A batch system or an operator can say that work already runs. A user could only use that to get past the rules.
+		// Running skips the placement rules for assigned members, so it is never set for a user.
 		Running: !isUser(ctx), ByUser: isUser(ctx), Wait: r.GetWait(), Preempt: r.GetPreempt(),
 	}
 	var errTTL, errTimeLimit, errAssignments, errReplace error
@@ -172,8 +172,8 @@ func (s *Service) Observe(ctx context.Context, r *pb.ObserveRequest) (*pb.Reserv
 	return s.answer(ctx, result, err)
 }
 
-// ownWorkload returns the workload that assignments refer to where the request
-// has none, and a guard that keeps the name from passing to another meanwhile.
+// ownWorkload returns the reservation's own workload, for a request that gives none. The ref that
+// it returns has a uid, so the call fails if another reservation takes the name meanwhile.
 func (s *Service) ownWorkload(ctx context.Context, ref ledger.Ref) (ledger.Ref, *fleet.Workload, error) {
 	current, err := s.backend.GetReservation(ctx, ledger.Ref{Key: ref.Key})
 	if err != nil {

@@ -25,7 +25,7 @@ type Service struct {
 	version  string
 	// longWork leaves half of the CPUs to Reserve, however many plans are asked for.
 	longWork *semaphore.Weighted
-	// forks bounds the copies of the fleet that answers are worked out on.
+	// forks bounds the calls that are working on a private copy of the fleet.
 	forks *semaphore.Weighted
 }
 
@@ -78,14 +78,14 @@ func (s *Service) Resume(ctx context.Context, _ *pb.ResumeRequest) (*pb.ResumeRe
 	return &pb.ResumeResponse{Revision: revision}, err
 }
 
-// count fills a field in which zero is an answer.
+// count returns a value for an optional field, so that a zero is sent too.
 func count(n int) *int32 { return new(int32(n)) }
 
 func pageRequest(ctx context.Context, size int32, token string) (history.PageRequest, error) {
 	return history.PageRequest{Size: int(size), Token: token, Reader: callerOf(ctx).Name}, convert.NotNegative("pageSize", size)
 }
 
-// pageSize applies history's bounds to a list that it does not cut itself.
+// pageSize applies package history's default and maximum to a requested page size.
 func pageSize(asked int32) int {
 	return min(cmp.Or(int(asked), history.DefaultPageSize), history.MaxPageSize)
 }

@@ -4,7 +4,7 @@
 // Every synthetic node's name starts with "demo-" and it has the label
 // synthetic=true. The workload stays on those nodes. It is made to fragment
 // them: small jobs take any room that opens, so that a 4-GPU job keeps being refused.
-// One tainted rack is kept apart, on which teams share by the line: see pool.go.
+// One tainted rack is kept apart, where several teams wait in line for room: see pool.go.
 package demo
 
 import (

@@ -2,8 +2,9 @@
 //
 // It covers resources, the pod count, host ports and alignment. The kinds of
 // node stand behind one interface: package direct chooses, package kubelet
-// predicts, and package totals judges nodes without hardware. Labels and taints
-// are package place's. Nothing here does I/O or changes its arguments.
+// predicts, and package totals judges nodes whose hardware is unknown. Package
+// claims picks DRA devices. Labels and taints are checked by package place.
+// Nothing here does I/O or, except for Append, changes its arguments.
 package fit
 
 import (

@@ -7,7 +7,7 @@ import (
 )
 
 // AsPlanned returns a member whose place was chosen earlier as it would be on its node
-// now, or nil if that place is not free. A node that cannot be steered chooses anew.
+// now, or nil if that place is not free. On a node that is not Steerable, the allocation is worked out again.
 func AsPlanned(n *fleet.NodeState, planned *fleet.Member) *fleet.Member {
 	if RoomByTotals(n, planned.Shape()) == 0 || n.Steerable != (planned.Origin == fleet.Granted) {
 		return nil

@@ -64,7 +64,7 @@ func DependsOnOrder(n *fleet.NodeState, s *fleet.Shape) bool {
 	return !s.Reclaimable && (kindOf(n.Node).dependsOnOrder(n, s) || claims.DependsOnOrder(n, s))
 }
 
-// asksOnlyAmounts reports whether a shape takes any CPU and any memory, and nothing else that has a place.
+// asksOnlyAmounts reports whether a shape asks for no strict alignment, particular hardware, devices or huge pages.
 func asksOnlyAmounts(s *fleet.Shape) bool {
 	return !s.Alignment.Strict() && !s.NamesHardware() && !slices.ContainsFunc(s.Peak, func(a fleet.Amount) bool {
 		return fleet.IsExtended(a.Resource) || fleet.IsHugepages(a.Resource)
@@ -72,7 +72,8 @@ func asksOnlyAmounts(s *fleet.Shape) bool {
 }
 
 // Room bounds how many more members of a shape a node takes, by arithmetic
-// alone. It never counts too few, but leaves out cores, caches, kinds, links, pairings and the width of restricted.
+// alone. It never counts too few, but may count too many: it ignores whole cores, L3 groups, CPU kinds,
+// device links, pairings, and how many NUMA nodes the restricted policy allows.
 func Room(n *fleet.NodeState, s *fleet.Shape) int {
 	room := int64(RoomByTotals(n, s))
 	switch {

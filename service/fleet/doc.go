@@ -1,4 +1,4 @@
-// Package fleet holds the nouns that every other package shares: machines,
+// Package fleet holds the domain types that every other package shares: machines,
 // nodes, workloads, allocations and reservations.
 //
 // It does no I/O, reads no clock, and knows no protobuf or Kubernetes type.

@@ -47,7 +47,7 @@ type Journal struct {
 	// machines counts the current nodes of each stored machine.
 	machines map[fleet.Digest]int
 	demand   demand
-	// savedGrants is how much of the demand the last checkpoint has. Zero is unknown.
+	// savedGrants is demand.grants as of the last checkpoint. Zero is unknown.
 	savedGrants int64
 }
 
@@ -61,7 +61,7 @@ type unsavedRecord struct {
 }
 
 // Open reads a store, which nothing else may write to from then on, and leaves
-// its records in state. That may be empty, or may have followed the store.
+// its records in state. state may be empty, or a standby's that has followed the store.
 // An older format is migrated first, and a new store gets its epoch.
 func Open(ctx context.Context, s store.Store, options Options, state *State) (*Journal, error) {
 	j, err := newJournal(ctx, s, options)

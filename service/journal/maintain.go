@@ -17,7 +17,7 @@ const (
 	checkpointChanges = 256
 	checkpointBytes   = 2 << 20
 	checkpointAge     = time.Hour
-	// History is dropped a segment at a time, so a segment is at most this part of what is kept.
+	// History is dropped a segment at a time, so the retention is split into at least this many.
 	segmentsPerRetention = 8
 )
 

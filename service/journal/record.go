@@ -38,7 +38,7 @@ var decoders = map[stored.Kind]func(context.Context, *decoder, []byte) (Record, 
 	stored.Kind_KIND_RESERVATION:     decodeReservationRecord,
 }
 
-// plain makes a row of decoders for a kind whose message says all.
+// plain makes a row of decoders for a kind that is decoded from its message alone.
 func plain[M any, P interface {
 	*M
 	proto.Message
@@ -79,7 +79,7 @@ func (d *decoder) record(ctx context.Context, key, value []byte) (Record, error)
 	return decode(ctx, d, value)
 }
 
-// Epoch tells one line of history from another. A restore starts a new line,
+// Epoch identifies one history of revisions. A restore starts a new epoch,
 // in which revisions that clients have already seen are used again.
 type Epoch struct {
 	ID string

@@ -1,8 +1,8 @@
-// Package kube connects a ledger to a Kubernetes cluster. The package sync
+// Package kube connects a ledger to a Kubernetes cluster. Package sync
 // records what the cluster has, steer takes its pods to their places, and extender
 // answers its scheduler.
 //
-// None stores anything of its own. After a restart the ledger is compared
+// None of them stores anything of its own. After a restart the ledger is compared
 // with the cluster, and no pod is steered until they agree.
 package kube
 

@@ -54,6 +54,7 @@ func (b *batch) wait(ctx context.Context) error {
 }
 
 // runCommits is the only writer to the store. While it syncs one batch, the next one fills.
+// Under load the pacer delays a commit, so that more writers share it.
 func (l *Ledger) runCommits() {
 	tick := time.NewTicker(maintenancePeriod)
 	defer tick.Stop()

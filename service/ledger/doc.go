@@ -2,8 +2,8 @@
 //
 // One mutex guards the state, and nothing long runs under it: package scheduler
 // solves on copies, and brings its plans here to be committed. A write is a
-// function that is given a Txn. It takes the next revisions, its changes join
-// the pending batch, and its caller waits for the commit that the batch shares.
+// function that is given a Txn, and one such call is a turn. Its changes take the
+// next revisions and join the pending batch, and its caller waits for that batch's commit.
 // A read also waits until the revision that it saw is on disk. So nothing, not
 // even a refusal, is shown before what it rests on is durable.
 //

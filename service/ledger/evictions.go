@@ -46,10 +46,10 @@ func (t *Txn) dueEviction(r *fleet.Reservation) *fleet.Eviction {
 	return due
 }
 
-// reviewEvictions brings up to date the reservations that a drain or a plan may have come to concern, or ceased to.
+// reviewEvictions starts, changes or withdraws the evictions of the reservations in evictionsInDoubt.
 func (t *Txn) reviewEvictions() {
 	keys, caller := t.evictionsInDoubt, t.Caller
-	// Whoever set this off may be of another namespace, and must not show in these ones' histories.
+	// The caller may be of another namespace, and must not show in these reservations' histories.
 	t.evictionsInDoubt, t.Caller = nil, Caller{Name: SystemActor}
 	defer func() { t.Caller = caller }()
 	slices.SortFunc(keys, fleet.Key.Compare)

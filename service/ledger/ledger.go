@@ -54,7 +54,7 @@ type Ledger struct {
 
 	journal atomic.Pointer[journal.Journal]
 	feed    feed
-	// steady is the state's, for use off the lock.
+	// steady is state.steady, for use off the lock.
 	steady atomic.Pointer[steadyClock]
 	// These belong to runCommits. revisionTimes are oldest first.
 	revisionTimes []revisionTime
@@ -115,7 +115,7 @@ func (l *Ledger) unavailable() error {
 }
 
 // Write runs change under the lock, and returns its error once all that it saw
-// and did is on disk. Nothing is undone, so a change checks first and saves last.
+// and did is on disk. An error rolls nothing back, so change must make its checks before it saves.
 func (l *Ledger) Write(ctx context.Context, by Caller, change func(*Txn) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -128,7 +128,7 @@ func (l *Ledger) Read(ctx context.Context, look func(*State) error) error {
 	return l.Write(ctx, Caller{}, func(t *Txn) error { return look(t.State) })
 }
 
-// Outcome is that of a change which is in memory, and perhaps not yet on disk.
+// Outcome is the result of a change that is in memory, and perhaps not yet on disk.
 // It may be acted on within the server, but must not be told to a caller before Wait.
 type Outcome struct {
 	// Err is what the change returned.

@@ -70,7 +70,7 @@ func (t *Txn) moveOnNode(node string, moves []move) {
 		}
 		t.putNodeState(fit.Add(fit.ReplaceAll(fit.Remove(n, leaving...), swappedOut, swappedIn), arriving...))
 	}
-	// A conflict marks both sides, so only a degraded member's leaving can end one, and only a fact's arrival start one.
+	// A conflict degrades both sides. So one can end only when a degraded member leaves, and start only when an observed one arrives.
 	isDegraded := func(m *fleet.Member) bool { return len(m.Degraded) > 0 }
 	isFact := func(m *fleet.Member) bool { return m.Origin == fleet.Observed }
 	sharesClaim := func(m *fleet.Member) bool { return len(m.Spec().PodRules.SharedClaims) > 0 }

@@ -68,7 +68,7 @@ func (h timers) next() time.Duration {
 // clock returns the time of the turn on the timers' clock.
 func (t *Txn) clock() time.Duration { return t.Now.Sub(t.start) }
 
-// runTimers expires holds, and marks silent nodes as stale.
+// runTimers fires the timers as they fall due: those of holds, time limits, nodes, drains and repacking plans.
 func (l *Ledger) runTimers() {
 	next := time.NewTimer(0)
 	defer next.Stop()

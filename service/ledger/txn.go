@@ -41,9 +41,9 @@ type Txn struct {
 	dirtyNodes []string
 	// borrowers names the reclaimable reservations that may have to leave, or may stay after all.
 	borrowers map[fleet.Key]struct{}
-	// evictionsInDoubt names the reservations that a drain or a plan may have come to concern, or ceased to.
+	// evictionsInDoubt names the reservations whose eviction by a drain or a repacking plan must be checked again.
 	evictionsInDoubt []fleet.Key
-	// repacksDue is set once a plan may have a step to take, and changedRepackNodes names those of its nodes that have changed.
+	// repacksDue is set once a repacking plan may have a step to take, and changedRepackNodes names those of its nodes that have changed.
 	repacksDue         bool
 	changedRepackNodes []string
 	// groupsBefore has the memory groups that nodes had before the turn changed them.
@@ -125,7 +125,8 @@ func (t *Txn) Grant(waiter, r *fleet.Reservation, request *journal.Request) {
 	t.takeAllotment(r)
 	t.Remember(request, c)
 	c.Demand = t.fleet.Learn(r.Workload)
-	// The tally's examples may be earlier workloads. The log refers to this one, which it has anyway.
+	// A tallied kind's example may be an earlier workload. The journal stores only a
+	// group number of the granted one, so make that group the example.
 	tallied := c.Demand.Tallied
 	for group := range r.Workload.Groups {
 		if r.Workload.Groups[group].Count > 0 && len(tallied) > 0 {

@@ -42,7 +42,7 @@ func Eligible(rules *fleet.NodeRules, n *fleet.Node) bool { return index.Eligibl
 var DefaultLevels = []string{"topology.kubernetes.io/region", "topology.kubernetes.io/zone", "rack"}
 
 // Fleet is the nodes and their members, with the caches that make placing
-// fast. Even its questions update those caches, so only one goroutine may use
+// fast. Even its read-only calls update those caches, so only one goroutine may use
 // it at a time. Long work belongs on a Snapshot.
 type Fleet struct {
 	index      *index.Index
@@ -72,7 +72,7 @@ func (f *Fleet) Levels() []string { return f.index.Levels }
 // Len returns the number of nodes.
 func (f *Fleet) Len() int { return f.index.Len() }
 
-// Warm does now the work that changes have left for the next question.
+// Warm brings the node summaries up to date, so that the next request need not.
 func (f *Fleet) Warm() { f.index.Refresh() }
 
 // Node returns a node's state, or nil.

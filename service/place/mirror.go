@@ -58,8 +58,8 @@ func (c Changes) Nodes(mirror *Fleet) iter.Seq2[*fleet.NodeState, *fleet.NodeSta
 	}
 }
 
-// Apply brings a mirror up to date, and keeps what its caches know of the other
-// nodes. A mirror starts as New with its source's levels, and may be changed otherwise only by Put on a node that it has.
+// Apply brings a mirror up to date, and keeps what its caches know of unchanged nodes.
+// Make the mirror with New and its source's levels. Apart from Apply, change it only by Put on a node that it has.
 func (f *Fleet) Apply(c Changes) {
 	if c.everything {
 		*f = *New(f.Levels())

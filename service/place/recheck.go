@@ -25,9 +25,10 @@ type plan struct {
 // since, and returns its members by group and rank. A member whose node has
 // changed is fitted again, so it may have other CPUs or devices than in the answer.
 //
-// It searches nothing and leaves the fleet as it was, so it is short enough to
-// run under a lock. The members that the request treats as gone, and those that
-// a Resize keeps or removes, must be unchanged.
+// It tries no other node, and refuses outright if many members would have to be
+// fitted again, so it is short enough to run under a lock. It leaves the fleet as
+// it was. The members that the request treats as gone, and those that a Resize
+// keeps or removes, must be unchanged.
 func (f *Fleet) Recheck(a Answer) (members []*fleet.Member, ok bool) {
 	p := a.plan
 	if p == nil || f.keptMoved(p) {
@@ -53,7 +54,7 @@ func (f *Fleet) Recheck(a Answer) (members []*fleet.Member, ok bool) {
 	return holding, true
 }
 
-// keptMoved reports whether a member that stays has changed domain, which the new members were placed by.
+// keptMoved reports whether the node of a member that stays is now in another domain. The new members were placed by the old one.
 func (f *Fleet) keptMoved(p *plan) bool {
 	return len(p.placed) > 0 && slices.ContainsFunc(p.kept, func(m *fleet.Member) bool {
 		return !sameDomains(m, p.basis[m.Node], f.Node(m.Node))

@@ -1,8 +1,8 @@
 // Package queue decides which waiting requests start, which room is kept for
 // those that cannot yet, and who is asked to leave for them.
 //
-// It does no I/O and reads no clock. A Line is given a World, which the
-// scheduler makes of the ledger and the simulator of a trace.
+// It does no I/O and reads no clock. A Line is given a World: the scheduler's is
+// backed by the ledger, and the simulator's by package model.
 //
 // A pass walks the line in order, and starts each waiter that fits. The first
 // that do not, at most one for each namespace, get an earmark: the place that
@@ -60,7 +60,7 @@ type World interface {
 	Search(func(Holdings))
 	// HoldOtherGrants keeps requests that are not in the line from being granted, until release is called.
 	HoldOtherGrants() (release func())
-	// Lock stores a waiter's earmark, or with nil forgets it.
+	// Lock stores a waiter's earmark, so that it survives a restart, or with nil forgets it.
 	Lock(waiter *fleet.Reservation, earmark []*fleet.Member)
 	// Evict asks a reservation to leave, or with nil withdraws that.
 	Evict(r *fleet.Reservation, eviction *fleet.Eviction)

@@ -19,7 +19,7 @@ const (
 	lineTick, lineIdle = time.Second, time.Minute
 )
 
-// lineRunner makes the passes over the line, one at a time. While nobody waits it costs a commit nothing.
+// lineRunner makes the passes over the line, one at a time. While nobody waits, commits do not wake it.
 type lineRunner struct {
 	status atomic.Pointer[queue.Status]
 	wake   chan struct{}
@@ -128,7 +128,8 @@ func (s *Scheduler) pass(ctx context.Context) (again bool) {
 	return again
 }
 
-// recoverLine is deferred. The waiter that caused a panic is stored, so a server that crashed on it would do so at every start.
+// recoverLine, when deferred, logs a panic and has the line rebuilt. Waiters are stored,
+// so a server that crashed on one would crash again at every start.
 func (s *Scheduler) recoverLine(w *world) {
 	if fault := recover(); fault != nil {
 		s.options.Logger.Error("a pass over the line failed", "panic", fault, "stack", string(debug.Stack()))
@@ -136,7 +137,7 @@ func (s *Scheduler) recoverLine(w *world) {
 	}
 }
 
-// requestPass has another pass made.
+// requestPass asks for another pass, and does not wait for it.
 func (r *lineRunner) requestPass() {
 	select {
 	case r.wake <- struct{}{}:

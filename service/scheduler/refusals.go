@@ -22,8 +22,8 @@ type Refusal struct {
 	Err error
 }
 
-// refusalLog has the latest refusal of each of the last few names. A caller
-// that asks again and again so pushes no other out.
+// refusalLog has the latest refusal of each of the last few names, so that
+// a caller who keeps retrying does not push the others out.
 type refusalLog struct{ *lru.Cache[fleet.Key, Refusal] }
 
 func newRefusalLog() refusalLog {
@@ -31,7 +31,7 @@ func newRefusalLog() refusalLog {
 	return refusalLog{cache}
 }
 
-// noteOutcome remembers a refusal for want of room or quota, until its name is granted.
+// noteOutcome remembers a refusal for want of room or quota, until a request for its name succeeds.
 func (s *Scheduler) noteOutcome(by ledger.Caller, key fleet.Key, w *fleet.Workload, err error) {
 	if err == nil {
 		s.refusals.Remove(key)

@@ -61,7 +61,7 @@ func (r *ReserveRequest) adopts() bool { return r.Running && len(r.Assignments) 
 
 // Reserve places a workload and commits it. Asked again for a live name and the
 // same workload, or with a remembered request id, it returns the reservation as
-// it stands. Want of room is a *place.NoFit, and of quota a *quota.ExceededError.
+// it stands. The error is a *place.NoFit if room is short, and a *quota.ExceededError if quota is.
 func (s *Scheduler) Reserve(ctx context.Context, by ledger.Caller, ask ReserveRequest) (r *fleet.Reservation, warnings []string, err error) {
 	if ask.Workload.Size() == 0 {
 		return nil, nil, fleet.Invalid("workload", "has a count of zero, so there is nothing to reserve")
@@ -90,7 +90,7 @@ func (r *ReserveRequest) remembered() *journal.Request {
 	if r.RequestID == "" {
 		return nil
 	}
-	// The digests are stored, so what goes into them must not change. Maps are printed in order.
+	// The digests are stored, so what goes into them must not change. fmt prints maps sorted by key.
 	options := []string{fmt.Sprintf("%d %q %q %q %q", r.TTL, r.Labels, r.Annotations, slices.Sorted(slices.Values(r.Nodes)), r.Manager)}
 	for _, a := range r.Assignments {
 		options = append(options, fmt.Sprintf("assign %d %d %q %s %d", a.Group, a.Index, a.Node, a.CPUs, a.MemoryNUMA))
@@ -114,7 +114,8 @@ type reserveTask struct {
 	request *journal.Request
 	creator string
 
-	// account, victims and nominees are as of the last prepare.
+	// account, victims and nominees are as of the last prepare. victims are the reservations
+	// in ask.Replace, and nominees the nominated pods whose room the request may take.
 	account  quota.Account
 	victims  []*fleet.Reservation
 	nominees []*fleet.Member
@@ -129,7 +130,7 @@ func (r *reserveTask) prepare(t *ledger.Txn) (done, moved bool, err error) {
 	if done, err := r.findAnswer(t); done || err != nil {
 		return done, false, err
 	}
-	// Adopting the jobs that a backup missed is how an operator gets ready to resume.
+	// A paused store still records running work, so that an operator can add the jobs that a backup missed before resuming.
 	if !r.ask.adopts() || r.ask.TTL > 0 {
 		err = t.CheckGranting()
 	}
@@ -163,8 +164,8 @@ func (r *reserveTask) findRepeated(t *ledger.Txn) (*fleet.Reservation, error) {
 		return nil, err
 	}
 	repeats := live.Repeats(r.ask.Workload)
-	// A reservation can take its own name's place. With the same workload that
-	// takes the uid, since the request could otherwise be a retry.
+	// A request may replace the reservation that has its name. If the workload is the
+	// same it must give that one's uid, since it could otherwise be a retry.
 	if slices.ContainsFunc(r.ask.Replace, func(ref ledger.Ref) bool { return ref.Key == live.Key && (ref.UID == live.UID || !repeats) }) {
 		return nil, nil
 	}
@@ -218,7 +219,7 @@ func (r *reserveTask) solve(ctx context.Context, s *solver, line *queue.Status, 
 		End: queue.EndOf(time.Now(), r.ask.TTL, r.ask.TimeLimit), Key: r.ask.Key, Workload: r.ask.Workload,
 	})
 	if r.ask.adopts() {
-		r.binding = queue.Binding{} // Earmarks do not bind facts.
+		r.binding = queue.Binding{} // Work that already runs is recorded even inside an earmark.
 		s.Bind(r.binding)
 	}
 	request := place.Request{

@@ -1,8 +1,8 @@
 // Package scheduler answers Place, Reserve and Resize, and runs the line.
 //
-// It solves off the ledger's lock, on mirrors of the fleet that keep their
-// caches warm, so that no request stalls another. A plan is rechecked as the
-// ledger commits it, and repaired if another change has got in its way.
+// It solves off the ledger's lock, on mirrors: copies of the fleet that follow
+// the ledger and keep their caches warm. The result, a plan, is rechecked under
+// the lock before it is saved, and repaired if another change has got in its way.
 package scheduler
 
 import (
@@ -36,7 +36,7 @@ type Scheduler struct {
 	runner   lineRunner
 	empty    queue.EmptyFleet
 	// grants is held for reading while a plan commits. A request that keeps
-	// losing to others holds it for writing while it plans, and so cannot lose again.
+	// losing to others holds it for writing while it plans, so that no other grant can take its places.
 	grants sync.RWMutex
 }
 
@@ -52,10 +52,10 @@ func New(l *ledger.Ledger, o Options) *Scheduler {
 // A task is a request whose plan is to be committed.
 type task interface {
 	// prepare runs under the lock, before each try and again before the commit.
-	// It checks all that needs no solving, and notes what the plan will rest on.
-	// done says that there is nothing to plan, and moved that an earlier plan is void.
+	// It checks all that needs no solving, and notes the state that the plan will depend on.
+	// done says that there is nothing to plan. moved says that the noted state has changed, which voids an earlier plan.
 	prepare(t *ledger.Txn) (done, moved bool, err error)
-	// solve runs off the lock, and makes a plan beside the earmarks that bind it. An error is a refusal.
+	// solve runs off the lock, and makes a plan that avoids the earmarks which the request must respect. An error is a refusal.
 	solve(ctx context.Context, s *solver, line *queue.Status, budget *place.Budget) (place.Answer, error)
 	// commit runs under the lock, with a plan that still holds on its nodes.
 	// It changes nothing if it returns errConflict.
@@ -86,7 +86,7 @@ func (s *Scheduler) run(ctx context.Context, by ledger.Caller, class requestClas
 	return outcome.Wait(ctx)
 }
 
-// An attempt is one task's way to a commit. All its tries share one budget.
+// An attempt is the state of one task across its tries, which share one budget.
 type attempt struct {
 	*Scheduler
 	by     ledger.Caller
@@ -100,7 +100,8 @@ type attempt struct {
 	journal *journal.Journal
 }
 
-// prepare also voids a plan from before a step of a repacking plan, or a failed commit. The revisions that were lost are used again, so they prove nothing.
+// prepare calls the task's prepare. It also reports moved if a repacking plan has taken a step, or if a failed
+// commit has reloaded the ledger. A reload reuses the lost revisions, so comparing revisions would not show it.
 func (a *attempt) prepare(t *ledger.Txn) (done, moved bool, err error) {
 	done, moved, err = a.task.prepare(t)
 	reloaded := a.journal != a.ledger.Journal()
@@ -109,7 +110,7 @@ func (a *attempt) prepare(t *ledger.Txn) (done, moved bool, err error) {
 	return done, moved || reloaded || replanned, err
 }
 
-// mostTries ends the tries of a request whose solves are too small to spend its budget.
+// mostTries bounds the retries of a request whose solves are too cheap to use up its budget.
 const mostTries = 64
 
 func (a *attempt) tryUntilSettled(ctx context.Context) ledger.Outcome {
@@ -196,7 +197,8 @@ func (a *attempt) commit(t *ledger.Txn, plan place.Answer) error {
 	return a.task.commit(t, plan)
 }
 
-// answerRepeated turns the error of a request whose id was remembered into the answer that it had.
+// answerRepeated answers a *ledger.RepeatedError with the reservation that the first request made or changed.
+// It returns any other error as it is.
 func (s *Scheduler) answerRepeated(ctx context.Context, by ledger.Caller, key fleet.Key, err error) (*fleet.Reservation, error) {
 	if repeated, ok := errors.AsType[*ledger.RepeatedError](err); ok {
 		return s.ledger.AnswerAgain(ctx, by, key, repeated)

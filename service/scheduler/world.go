@@ -23,7 +23,7 @@ type world struct {
 	now       time.Time
 	version   int64
 	paused    bool
-	// journal is the ledger's when the world was made. A reload replaces it, and uses the uids of lost waiters again.
+	// journal is the ledger's when the world was made. Another one means a reload, after which a lost waiter's uid may be reused.
 	journal       *journal.Journal
 	hasPrecedence bool
 	passBegan     time.Time
@@ -85,7 +85,7 @@ func (w *world) Grant(waiter *fleet.Reservation, confirmBy time.Time, recheck fu
 	return granted
 }
 
-// searchPatience is how long one pass waits for searches in all. Most end within it, which saves a walk.
+// searchPatience is how long one pass waits for searches in all. A search that ends within it needs no second walk of the line.
 const searchPatience = 10 * time.Millisecond
 
 func (w *world) Search(search func(queue.Holdings)) {

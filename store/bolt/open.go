@@ -29,12 +29,12 @@ const (
 	// An open reader blocks remapping, and so every commit. Address space is
 	// free, so map far more than a store grows to.
 	mapBytes = min(64<<30, math.MaxInt/4)
-	// bbolt waits for ever with a zero time-out. This one rides out a server
-	// that was killed a moment ago.
+	// bbolt waits for ever with a zero time-out. This is long enough for a server
+	// that was just killed to let go of the file.
 	lockTimeout = 300 * time.Millisecond
 )
 
-// The header is a bucket that no table can be named like.
+// The header bucket's name has an underscore, which no table's can.
 var (
 	headerBucket = []byte("_header")
 	formatKey    = []byte("format")
@@ -77,7 +77,7 @@ func Open(dir string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	// A process that was killed in its last sync leaves a commit that can be read, and that a power cut would still take.
+	// A process that was killed during a sync leaves a commit that can be read but is not yet durable. Sync it before anyone sees it.
 	if err := db.Sync(); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), db.Close())
 	}

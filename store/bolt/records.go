@@ -58,6 +58,7 @@ type writer struct {
 	cursor *bbolt.Cursor
 }
 
+// write puts or deletes a record. A bucket's sequence number holds the sum of its records' checksums.
 func (w *writer) write(r store.Record) error {
 	if w.bucket == nil || r.Table != w.table {
 		if err := w.enter(r.Table); err != nil {

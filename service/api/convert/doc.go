@@ -1,4 +1,4 @@
-// Package convert converts between the API's messages and the nouns of package
+// Package convert converts between the API's messages and the types of package
 // fleet.
 //
 // A request is checked and normalized once, as it arrives, by the files named
@@ -6,7 +6,7 @@
 // field's JSON path below the value that was passed in; callers add the rest
 // with fleet.Under.
 //
-// Building the nouns is a separate step that cannot fail. DecodeWorkload,
+// Building those types is a separate step that checks nothing. DecodeWorkload,
 // DecodeMachine and ReportOn do only that, so what was stored under an older
 // release's checks still loads under stricter ones.
 //

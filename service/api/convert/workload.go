@@ -63,7 +63,8 @@ func DecodeWorkload(namespace, encoded string) (*fleet.Workload, error) {
 	return recent.keep(key, compile(namespace, encoded, message)).in(namespace), nil
 }
 
-// in returns the workload as another namespace, or its own, would ask for it.
+// in returns the workload for a namespace. Pod terms and shared claims depend on
+// the namespace, so a workload with either is compiled again.
 func (c compiled) in(namespace string) *fleet.Workload {
 	if c.workload.Namespace == namespace {
 		return c.workload

@@ -1,7 +1,7 @@
 // Package claims chooses the devices that a member claims through dynamic resource allocation (DRA).
 //
 // A node's fleet.DeviceAllocator says what Kubernetes permits, and takes the first
-// devices that do. This package chooses among the permitted sets by giving it the
+// devices that satisfy a claim. This package chooses among the permitted sets by giving it the
 // devices in a good order: linked GPUs first, then the NICs beside them.
 package claims
 

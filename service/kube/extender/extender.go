@@ -1,4 +1,4 @@
-// Package extender speaks kube-scheduler's extender protocol. The package steer makes the decisions.
+// Package extender speaks kube-scheduler's extender protocol. Package steer makes the decisions.
 package extender
 
 import (

@@ -1,4 +1,4 @@
-// Package pods keeps a reservation, or a member of its gang's, for each pod of a live cluster.
+// Package pods records each pod of a live cluster, as a reservation or as a member of its gang's reservation.
 //
 // Two sources tell of a pod, in either order. The cluster says where it is bound
 // and when it ends, and the node's agent says which CPUs, memory and devices its

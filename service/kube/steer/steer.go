@@ -1,8 +1,8 @@
 // Package steer takes the pending pods of our scheduler to their places.
 //
 // A gang, or a single pod, is a job with one reservation, which waits in the
-// ledger's line. Once that is granted, each pod is given a member, and is sent:
-// it is nominated to the member's node, and the extender passes that node alone.
+// ledger's line. Once that is granted, each pod is given a member and is "sent":
+// it is nominated to the member's node, and the extender's filter accepts only that node.
 //
 // Like any Kubernetes controller it compares what is with what should be, so it
 // needs no memory of its own: after a restart the ledger and the cluster say it all.

@@ -47,7 +47,7 @@ func (s *Solver) surveyed(in index.Scope) index.Scope {
 	return s.open
 }
 
-// search tries other arrangements than fill did. Each domain gets fewer steps than the one before, so that all get some.
+// search tries other arrangements than fillAll did. Each domain gets fewer steps than the one before, so that all get some.
 func (s *Solver) search(in index.Scope) bool {
 	steps := s.effort / (2 + s.searches)
 	s.searches++

@@ -2,11 +2,11 @@
 //
 // It works in three layers:
 //
-//   - confine chooses domains, tightest first, from counts of room that are arithmetic and never too low;
-//   - fill places members in them one after another, each on the best node, each seeing those before it;
-//   - search takes over where fill failed and its order might be to blame. Backtracking settles small cases, and a local search finds most places for large ones.
+//   - confine chooses domains, tightest first, from quick counts of room that may be too high but never too low;
+//   - fillAll places members in them one after another, each on the best node, each seeing those before it;
+//   - search takes over where fillAll failed and its order might be to blame. It backtracks, which is conclusive for a small gang. If that runs out of steps, it tries a local search.
 //
-// A gang without domains that fits at the first try counts nothing, and costs only its members' picks.
+// A gang without domains that fits at the first try needs no counts, and costs one pick of a node for each member.
 package gang
 
 import (

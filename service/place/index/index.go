@@ -23,7 +23,7 @@ import (
 	"github.com/topoplace/topoplace/service/place/interpod"
 )
 
-// Index is the nodes and their members. Even its questions update its caches,
+// Index is the nodes and their members. Even its read-only calls update its caches,
 // so only one goroutine may use it at a time.
 //
 // A node has a slot, a small number that it keeps for life. Slots follow the

@@ -5,7 +5,7 @@
 //
 //  1. A draft picks the cheapest domains and nodes by arithmetic, and names their victims.
 //  2. More victims are added, the cheapest first, until the gang fits.
-//  3. Every victim that the gang can do with is spared.
+//  3. Every victim whose room the gang does not need is spared.
 //  4. The same is tried without the highest priority among the victims, and then
 //     without each victim in turn, for as long as a small allowance of steps lasts.
 //     Where few victims are in question, that ends with the cheapest set of all.

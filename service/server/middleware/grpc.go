@@ -59,7 +59,7 @@ var (
 	otherStreams = &Method{name: "reflection", Streams: true, policy: policy{rule: access.Anyone, load: introspection}}
 )
 
-// guardIntrospection puts the steps before the streams that gRPC's own services register.
+// guardIntrospection applies the chain to health watches, reflection and unknown methods. The service's own RPCs already have it.
 func (g *Gate) guardIntrospection(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	switch {
 	case g.rpcs[info.FullMethod] != nil:

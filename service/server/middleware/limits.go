@@ -62,7 +62,7 @@ func (g *Gate) setLimits(l Limits) {
 		g.calls[kind] = budget{what: kind.String() + " calls", limit: int64(limits[kind])}
 	}
 	g.requestBytes = budget{what: "bytes of requests", limit: cmp.Or(l.RequestBytes, DefaultRequestBytes)}
-	// Half of the file descriptors stay for the store and for calls in progress.
+	// Each of the two ports gets at most a quarter of the file descriptors. The rest are for the store and for calls in progress.
 	idle := min(cmp.Or(l.IdleConnections, DefaultIdleConnections), maxOpenFiles()/4)
 	g.grpcPort.limit, g.httpPort.limit, g.idleTime = idle, idle, cmp.Or(l.IdleTime, DefaultIdleTime)
 }

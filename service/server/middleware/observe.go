@@ -50,7 +50,7 @@ func (g *Gate) observe(m *Method) grpc.StreamServerInterceptor {
 		latency = g.metrics.latency.WithLabelValues(m.name)
 	}
 	return func(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) error {
-		// The auth interceptor sets the context of a stream that is already wrapped, so the caller shows here afterwards.
+		// The auth interceptor reuses this wrapper and replaces its context, so the caller can be read from it afterwards.
 		wrapped := grpcmiddleware.WrapServerStream(stream)
 		started := time.Now()
 		err := next(service, wrapped)

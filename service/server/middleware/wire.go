@@ -12,7 +12,7 @@ import (
 	"github.com/topoplace/topoplace/service/fleet"
 )
 
-// codec is gRPC's protobuf codec, which can also fill in a request.
+// codec wraps gRPC's protobuf codec. Given a *request, it checks the limits before it decodes.
 type codec struct{ encoding.CodecV2 }
 
 func (c codec) Unmarshal(data mem.BufferSlice, into any) error {

@@ -1,7 +1,7 @@
 // Package nri is the container runtime's plugin that starts each container on the CPUs and memory nodes that the ledger chose.
 //
 // A pod is known only by the UID that its kubelet gave the runtime, and its place comes only
-// from the plan. The last plan is saved, so the plugin answers without the server, even after a restart.
+// from the node's enforce.Plan. The last plan is saved, so the plugin answers without the server, even after a restart.
 //
 // The plugin speaks to the runtime only in its replies. An update that a plugin sends of its own accord
 // can deadlock containerd 2.2, which takes the same two locks in opposite orders for it and for a

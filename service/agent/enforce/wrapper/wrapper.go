@@ -3,7 +3,7 @@
 // The reservation is active, not a hold, so the command needs no server once it
 // has started. It is released only when none of the command's processes is
 // left; whatever the wrapper cannot release, the agent does. If the reservation
-// is ended or evicted, the command is stopped, and the next waits until it has gone.
+// is ended or evicted, the command is stopped. The next command on its CPUs waits until it has exited.
 package wrapper
 
 import (

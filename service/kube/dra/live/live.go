@@ -2,7 +2,8 @@
 // writes the allocations that topoplace has chosen.
 //
 // kube-scheduler honours an allocation that is written before it sees the pod, and checks
-// nothing about it. So the devices are checked against the cluster's claims as they are written, and as the pod is let through.
+// nothing about it. So this package checks the devices against the cluster's other claims when it
+// writes the allocation, and again before the pod may be bound.
 package live
 
 import (
