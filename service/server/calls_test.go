@@ -184,6 +184,22 @@ func TestMetrics(t *testing.T) {
 	}
 }
 
+func TestMetricsCountACheckpointsPause(t *testing.T) {
+	const pauses, changesPerCheckpoint = "topoplace_maintenance_pause_seconds_count", 256
+	_, r := oneNode(t)
+	if got := metricValue(t, r.ok("GET /metrics", ""), pauses); got != 0 {
+		t.Errorf("%v pauses before any checkpoint", got)
+	}
+	// The checkpoint comes between two commits, so it is over by the last reply.
+	for range changesPerCheckpoint/2 + 1 {
+		r.ok("POST /v1/reservations", `{"name": "a", `+job("1")+`}`)
+		r.ok("DELETE /v1/reservations/a", "")
+	}
+	if got := metricValue(t, r.ok("GET /metrics", ""), pauses); got != 1 {
+		t.Errorf("%v pauses after one checkpoint", got)
+	}
+}
+
 func metricValue(t *testing.T, page, name string) float64 {
 	t.Helper()
 	found := regexp.MustCompile(`(?m)^` + name + ` (\S+)$`).FindStringSubmatch(page)
