@@ -151,9 +151,9 @@ func (c *timedContext) Err() error {
 }
 
 func (s *solvers) timeSmallSolver(ctx context.Context, nodes int) *timedContext {
-	scale := time.Duration(max(1, nodes/patienceNodes))
+	scale := max(1, nodes/patienceNodes)
 	overdue := s.overdue // Only the request on the small solver replaces it.
-	return &timedContext{Context: ctx, patience: scale * patience, timer: time.AfterFunc(scale*longPatience, func() { close(overdue) })}
+	return &timedContext{Context: ctx, patience: time.Duration(scale) * patience, timer: time.AfterFunc(time.Duration(scale)*longPatience, func() { close(overdue) })}
 }
 
 func (s *solvers) stopTiming(c *timedContext) {
