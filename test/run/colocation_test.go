@@ -3,6 +3,7 @@
 package run_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -34,11 +35,19 @@ func hear(t *testing.T, word string) {
 	t.Logf("%s: a script says %s", time.Now().Format(time.TimeOnly), word)
 }
 
+func mebibytesIn(t *testing.T, path, field string) int {
+	kibibytes, err := strconv.Atoi(strings.TrimSuffix(lineWith(path, field), " kB"))
+	must(t, err)
+	return kibibytes >> 10
+}
+
 // checkColocation runs a service and a reclaimable hog on the same two CPUs, with memory for only one of them, while the server is away.
 // launch starts a script that may use so many MiB, and returns its cgroup once it needs the server no more.
 func checkColocation(t *testing.T, launch func(name, script string, mebibytes int) cgroup.Dir, stopServer func()) {
 	// Emulated daemons are slow enough to leave nothing to lend, and to blur the figures, so they stay off the service's CPUs.
 	must(t, system.Write("cpuset.cpus", "0-1"))
+	// The service may be bound to NUMA node 1, and must fit there alone. Narrowing a cpuset moves its pages.
+	must(t, errors.Join(system.Write("cpuset.mems", "0"), system.Write("cpuset.mems", "0-1")))
 	// Scripts wait on pipes, since polling would count as use.
 	pipes := map[string]*os.File{}
 	for _, word := range []string{"eat", "spin", "work", "grow", "step"} {
@@ -52,9 +61,8 @@ func checkColocation(t *testing.T, launch func(name, script string, mebibytes in
 		_, err := pipes[word].WriteString("\n")
 		must(t, err)
 	}
-	available, err := strconv.Atoi(strings.TrimSuffix(lineWith("/proc/meminfo", "MemAvailable:"), " kB"))
-	must(t, err)
-	steps := (available >> 10) * 55 / 100 / 32
+	steps := mebibytesIn(t, "/proc/meminfo", "MemAvailable:") * 55 / 100 / 32
+	t.Logf("the service and the hog take %d MiB each; NUMA node 1 has %d free", steps*32, mebibytesIn(t, "/sys/devices/system/node/node1/meminfo", "Node 1 MemFree:"))
 	service := launch("service", fmt.Sprintf(serviceScript, steps), steps*32+64)
 	hear(t, "service")
 	hog := launch("hog", fmt.Sprintf(hogScript, steps*32), steps*32+32)

@@ -199,6 +199,9 @@ func boot(t *testing.T) {
 		must(t, os.MkdirAll(m[1], 0o755))
 		must(t, unix.Mount(m[0], m[1], m[0], 0, ""))
 	}
+	for _, cpu := range []string{"cpu2", "cpu3"} {
+		must(t, os.WriteFile("/sys/devices/system/cpu/"+cpu+"/online", []byte("1"), 0o644))
+	}
 	must(t, errors.Join(os.Chmod("/", 0o755), unix.Sethostname([]byte("guest")), exec.Command("busybox", "--install", "/bin").Run()))
 	must(t, errors.Join(cgroup.Mount.Write("cgroup.subtree_control", "+cpuset"), os.Mkdir(string(system), 0o755), system.Write("cgroup.procs", "1")))
 	raiseInterface(t, "lo", "127.0.0.1")

@@ -35,6 +35,10 @@ const guestVariable = "TOPOPLACE_TEST_GUEST"
 // goSettings spare the guest's Go programs the spinning threads and frequent collections that emulation makes so costly.
 const goSettings = "GOMAXPROCS=1 GOGC=300"
 
+// bootCPUs makes the kernel unpack the guest's files on NUMA node 0. With all CPUs it picks either node, and
+// the checks of memory need node 1 empty. The guest starts the other CPUs itself.
+const bootCPUs = "maxcpus=2"
+
 func inGuest() bool { return os.Getpid() == 1 && os.Getenv(guestVariable) == "yes" }
 
 func TestMain(m *testing.M) {
@@ -70,7 +74,7 @@ func runGuest(t *testing.T, mebibytes int, files map[string]string, network ...s
 		"-object", fmt.Sprintf("memory-backend-ram,id=m0,size=%dM", mebibytes), "-numa", "node,nodeid=0,cpus=0-1,memdev=m0",
 		"-object", fmt.Sprintf("memory-backend-ram,id=m1,size=%dM", mebibytes), "-numa", "node,nodeid=1,cpus=2-3,memdev=m1",
 		"-kernel", kernel(t), "-initrd", initramfs(t, files),
-		"-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off PATH=/bin "+goSettings+" "+guestVariable+"=yes -- -test.v -test.run="+t.Name()+"/"+subtests,
+		"-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off PATH=/bin "+bootCPUs+" "+goSettings+" "+guestVariable+"=yes -- -test.v -test.run="+t.Name()+"/"+subtests,
 	)...)
 	var console bytes.Buffer
 	qemu.Stdout, qemu.Stderr = io.MultiWriter(&console, t.Output()), t.Output()
