@@ -11,8 +11,8 @@ const (
 
 // A pacer spaces commits out under load. A lone writer never waits for it.
 type pacer struct {
+	began time.Time
 	// writers counts the turns that have shared a commit since the interval began.
-	began   time.Time
 	writers int
 }
 
