@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -71,26 +72,8 @@ func checkColocation(t *testing.T, launch func(name, script string, mebibytes in
 	tell("eat")
 	hear(t, "full")
 
-	rates := func() (ofService, ofHog float64) {
-		time.Sleep(4 * time.Second) // The squeeze takes a few rounds to follow.
-		spent := func(dir cgroup.Dir) float64 { return float64(dir.Count("cpu.stat", "usage_usec")) }
-		start, serviceBefore, hogBefore := time.Now(), spent(service), spent(hog)
-		time.Sleep(4 * time.Second)
-		elapsed := float64(time.Since(start).Microseconds())
-		return (spent(service) - serviceBefore) / elapsed, (spent(hog) - hogBefore) / elapsed
-	}
 	tell("spin")
-	_, hogAlone := rates()
-	tell("work")
-	beside, hogBeside := rates()
-	must(t, hog.Write("cgroup.freeze", "1"))
-	alone, _ := rates()
-	must(t, hog.Write("cgroup.freeze", "0"))
-	t.Logf("the service has %.3f CPUs alone and %.3f beside the hog (%.1f%%); the hog has %.3f alone and %.3f beside the service",
-		alone, beside, 100*beside/alone, hogAlone, hogBeside)
-	if beside < 0.95*alone || alone < 1.5 || hogAlone < 0.3 {
-		t.Error("the hog holds the service back, or one of them does not get idle CPUs")
-	}
+	checkCPUTime(t, service, hog, func() { tell("work") })
 
 	if kills := hog.Count("memory.events", "oom_kill"); kills > 0 || hog.Read("cpu.idle") != "1" {
 		t.Fatalf("with memory to spare the hog has had %d kills, and its cpu.idle is %s", kills, hog.Read("cpu.idle"))
@@ -106,4 +89,63 @@ func checkColocation(t *testing.T, launch func(name, script string, mebibytes in
 	if scanned := service.Count("memory.stat", "pgscan"); scanned > 0 {
 		t.Errorf("the kernel scanned %d of the service's pages", scanned)
 	}
+}
+
+// The host now and then stops the emulated CPUs, and the second in which that happens says nothing about the hog.
+// So the checks compare the medians of alternating seconds, and take more of them before they give up.
+const fewestSeconds, mostSeconds = 3, 21
+
+// checkCPUTime checks that a spinning hog gets idle CPUs, and gives them back once the service works.
+func checkCPUTime(t *testing.T, service, hog cgroup.Dir, startWork func()) {
+	const squeeze = 4 * time.Second // The agent takes a few rounds to follow.
+	var hogAlone, hogBeside, alone, beside []float64
+	measureUntil := func(holds func() bool, measure func()) bool {
+		for n := 1; n <= mostSeconds; n++ {
+			measure()
+			if n >= fewestSeconds && holds() {
+				return true
+			}
+		}
+		return false
+	}
+	time.Sleep(squeeze)
+	if !measureUntil(func() bool { return median(hogAlone) >= 0.3 }, func() { hogAlone = append(hogAlone, cpusUsed(hog)[0]) }) {
+		t.Errorf("the hog does not get idle CPUs: %.3f", hogAlone)
+	}
+	startWork()
+	time.Sleep(squeeze)
+	unhindered := measureUntil(func() bool { return median(alone) >= 1.5 && median(beside) >= 0.95*median(alone) }, func() {
+		both := cpusUsed(service, hog)
+		beside, hogBeside = append(beside, both[0]), append(hogBeside, both[1])
+		must(t, hog.Write("cgroup.freeze", "1"))
+		alone = append(alone, cpusUsed(service)[0])
+		must(t, hog.Write("cgroup.freeze", "0"))
+	})
+	t.Logf("the service has %.3f CPUs alone and %.3f beside the hog (%.1f%%); the hog has %.3f alone and %.3f beside the service",
+		median(alone), median(beside), 100*median(beside)/median(alone), median(hogAlone), median(hogBeside))
+	t.Logf("by second, the service has %.3f alone and %.3f beside the hog", alone, beside)
+	if !unhindered {
+		t.Error("the hog holds the service back, or the service does not get idle CPUs")
+	}
+}
+
+// cpusUsed returns how many CPUs each cgroup uses in the next second.
+func cpusUsed(groups ...cgroup.Dir) []float64 {
+	start, used := time.Now(), make([]float64, len(groups))
+	for i, group := range groups {
+		used[i] = -float64(group.Count("cpu.stat", "usage_usec"))
+	}
+	time.Sleep(time.Second)
+	for i, group := range groups {
+		used[i] += float64(group.Count("cpu.stat", "usage_usec"))
+	}
+	elapsed := float64(time.Since(start).Microseconds())
+	for i := range used {
+		used[i] /= elapsed
+	}
+	return used
+}
+
+func median(values []float64) float64 {
+	return slices.Sorted(slices.Values(values))[len(values)/2]
 }
