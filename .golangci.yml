@@ -70,9 +70,20 @@ linters:
             - github.com/topoplace/topoplace/service/fit
           deny:
             - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/maintainers/design.md}
-        capacity-and-queue:
+        capacity:
           list-mode: lax
-          files: ["${base-path}/service/capacity/**", "${base-path}/service/queue/**"]
+          files: ["${base-path}/service/capacity/**"]
+          allow:
+            - github.com/topoplace/topoplace/service/fleet
+            - github.com/topoplace/topoplace/service/fit
+            - github.com/topoplace/topoplace/service/place
+            - github.com/topoplace/topoplace/service/quota
+            - github.com/topoplace/topoplace/service/capacity
+          deny:
+            - {pkg: github.com/topoplace/topoplace/, desc: imports run one way; see docs/maintainers/design.md}
+        queue:
+          list-mode: lax
+          files: ["${base-path}/service/queue/**"]
           allow:
             - github.com/topoplace/topoplace/service/fleet
             - github.com/topoplace/topoplace/service/fit

@@ -40,7 +40,7 @@ func (s *Service) Reserve(ctx context.Context, r *pb.ReserveRequest) (*pb.Reserv
 		key, err := convert.Key(cmp.Or(victim.GetNamespace(), request.Namespace), victim.GetName())
 		return ledger.Ref{Key: key, UID: victim.GetUid()}, cmp.Or(err, convert.Text("uid", victim.GetUid()))
 	})
-	if err := cmp.Or(convert.Name("name", request.Name), errTTL, errTimeLimit, convert.Text("requestId", request.RequestID), checkNotes(r),
+	if err := cmp.Or(convert.Name("name", request.Name), errTTL, errTimeLimit, convert.Text("requestId", request.RequestID), checkMetadata(r),
 		checkNodeNames("nodes", request.Nodes), errAssignments, errReplace); err != nil {
 		return nil, err
 	}
@@ -66,7 +66,7 @@ type annotated interface {
 	GetSource() string
 }
 
-func checkNotes(r annotated) error {
+func checkMetadata(r annotated) error {
 	return cmp.Or(checkLabelsAndAnnotations(r.GetLabels(), r.GetAnnotations()), checkSource(r.GetSource()))
 }
 
@@ -149,7 +149,7 @@ func memberRef(m *pb.MemberRef) (scheduler.MemberRef, error) {
 // Observe records what a batch system really gave a job.
 func (s *Service) Observe(ctx context.Context, r *pb.ObserveRequest) (*pb.Reservation, error) {
 	ref, err := refOf(ctx, r)
-	if err := cmp.Or(err, checkNotes(r)); err != nil {
+	if err := cmp.Or(err, checkMetadata(r)); err != nil {
 		return nil, err
 	}
 	request := ledger.ObserveRequest{Ref: ref, Labels: r.GetLabels(), Annotations: r.GetAnnotations(), Manager: r.GetSource(), CheckNotes: checkLabelsAndAnnotations}

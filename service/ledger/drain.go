@@ -58,7 +58,7 @@ func (t *Txn) followDrain(name string) {
 		return
 	}
 	for _, m := range t.MembersOn(name) {
-		t.evictionsInDoubt = append(t.evictionsInDoubt, m.Owner)
+		t.evictionsToReview = append(t.evictionsToReview, m.Owner)
 	}
 	if !drained {
 		t.timers.set(running, never)

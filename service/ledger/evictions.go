@@ -46,11 +46,11 @@ func (t *Txn) dueEviction(r *fleet.Reservation) *fleet.Eviction {
 	return due
 }
 
-// reviewEvictions starts, changes or withdraws the evictions of the reservations in evictionsInDoubt.
+// reviewEvictions starts, changes or withdraws the evictions of the reservations in evictionsToReview.
 func (t *Txn) reviewEvictions() {
-	keys, caller := t.evictionsInDoubt, t.Caller
+	keys, caller := t.evictionsToReview, t.Caller
 	// The caller may be of another namespace, and must not show in these reservations' histories.
-	t.evictionsInDoubt, t.Caller = nil, Caller{Name: SystemActor}
+	t.evictionsToReview, t.Caller = nil, Caller{Name: SystemActor}
 	defer func() { t.Caller = caller }()
 	slices.SortFunc(keys, fleet.Key.Compare)
 	for _, key := range slices.Compact(keys) {

@@ -62,8 +62,8 @@ func (t *Txn) expectHeartbeat(n *fleet.Node) {
 	t.timers.set(&t.nodeTimers[n.Name].silence, at)
 }
 
-// timeTaints notes when a node's NoExecute taints were first seen, and gives a new node its timers.
-func (t *Txn) timeTaints(n *fleet.Node) {
+// setTaintTimers notes when a node's NoExecute taints were first seen, and gives a new node its timers.
+func (t *Txn) setTaintTimers(n *fleet.Node) {
 	name := n.Name
 	timers := t.nodeTimers[name]
 	if timers == nil {

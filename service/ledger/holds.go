@@ -42,8 +42,8 @@ func mustBeRenewed(r *fleet.Reservation) bool {
 	return r.TTL > 0 && (r.State != fleet.Waiting || r.Steered == nil)
 }
 
-// timeHold starts or stops the timer of a reservation that is being saved.
-func (t *Txn) timeHold(old, next *fleet.Reservation) {
+// setHoldTimer starts or stops the timer of a reservation that is being saved.
+func (t *Txn) setHoldTimer(old, next *fleet.Reservation) {
 	switch running := t.holdTimers[next.Key]; {
 	case next.Live() && mustBeRenewed(next):
 		if old == nil || old.TTL != next.TTL || old.State != next.State {

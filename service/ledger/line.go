@@ -30,10 +30,10 @@ func (t *Txn) Enqueue(r *fleet.Reservation, request *journal.Request) error {
 	return nil
 }
 
-// timeLimit starts or stops the timer that marks a reservation as overdue. Unlike a ttl, a limit runs on while the server is down.
-func (t *Txn) timeLimit(r *fleet.Reservation) { t.timeLimitAt(r, t.Now) }
+// setLimitTimer starts or stops the timer that marks a reservation as overdue. Unlike a ttl, a limit runs on while the server is down.
+func (t *Txn) setLimitTimer(r *fleet.Reservation) { t.setLimitTimerAt(r, t.Now) }
 
-func (t *Txn) timeLimitAt(r *fleet.Reservation, now time.Time) {
+func (t *Txn) setLimitTimerAt(r *fleet.Reservation, now time.Time) {
 	key, running := r.Key, t.limitTimers[r.Key]
 	switch limited := r.State == fleet.Active && r.TimeLimit > 0 && !r.Overdue(); {
 	case limited && running == nil:

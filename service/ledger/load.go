@@ -122,10 +122,10 @@ func (s *State) startTimers() {
 		if mustBeRenewed(r) {
 			t.extendHold(r)
 		}
-		t.timeLimitAt(r, s.steady.at(t.Now))
+		t.setLimitTimerAt(r, s.steady.at(t.Now))
 	}
 	for n := range ascend(s.nodes) {
-		t.timeTaints(n.Node)
+		t.setTaintTimers(n.Node)
 		t.expectHeartbeat(n.Node)
 		t.followDrain(n.Name)
 		if s.Node(n.Name).Overdrawn() {

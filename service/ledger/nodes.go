@@ -93,7 +93,7 @@ func (t *Txn) putNode(layers fleet.Layers, hardware fleet.Digest, cause journal.
 	state.Measured = keptMeasurement(t.Node(name), merged)
 	t.putNodeState(state)
 	delete(t.nodeless, name)
-	t.timeTaints(merged)
+	t.setTaintTimers(merged)
 	t.followDrain(name)
 	t.MarkNodeDirty(name)
 	return true, nil

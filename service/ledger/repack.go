@@ -116,7 +116,7 @@ func (t *Txn) putRepack(old, p *fleet.Repack) {
 	t.repacksDue = true
 	for i, move := range p.Moves {
 		if old == nil || old.State != p.State || old.Steps[i] != p.Steps[i] {
-			t.evictionsInDoubt = append(t.evictionsInDoubt, move.From.Owner)
+			t.evictionsToReview = append(t.evictionsToReview, move.From.Owner)
 		}
 	}
 }

@@ -41,8 +41,8 @@ type Txn struct {
 	dirtyNodes []string
 	// borrowers names the reclaimable reservations that may have to leave, or may stay after all.
 	borrowers map[fleet.Key]struct{}
-	// evictionsInDoubt names the reservations whose eviction by a drain or a repacking plan must be checked again.
-	evictionsInDoubt []fleet.Key
+	// evictionsToReview names the reservations whose eviction by a drain or a repacking plan must be checked again.
+	evictionsToReview []fleet.Key
 	// repacksDue is set once a repacking plan may have a step to take, and changedRepackNodes names those of its nodes that have changed.
 	repacksDue         bool
 	changedRepackNodes []string
@@ -104,8 +104,8 @@ func (t *Txn) Save(old, next *fleet.Reservation, cause journal.Cause) *journal.C
 	more := quota.Charge(next, joined).Minus(quota.Charge(next, left))
 	t.charge(next.Namespace, more)
 	t.countUsage(ownerOf(next), more, t.Now)
-	t.timeHold(old, next)
-	t.timeLimit(next)
+	t.setHoldTimer(old, next)
+	t.setLimitTimer(next)
 	t.indexNominee(next)
 	return c
 }

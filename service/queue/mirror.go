@@ -120,14 +120,14 @@ func (m *Mirror) drainsOutlasted(b Binding) (count int) {
 	return count
 }
 
-// Steer keeps a request to the nodes on which a plan has kept room for it, if it fits there.
-func (m *Mirror) Steer(ctx context.Context, request place.Request) place.Request {
-	steered := request
-	steered.Nodes = slices.DeleteFunc(slices.Clone(m.binding.OwnNodes), func(node string) bool { return len(request.Nodes) > 0 && !slices.Contains(request.Nodes, node) })
-	if len(steered.Nodes) == 0 || len(request.Assignments) > 0 || m.Place(ctx, steered).NoFit != nil {
+// PreferKeptNodes keeps a request to the nodes on which a plan has kept room for it, if it fits there.
+func (m *Mirror) PreferKeptNodes(ctx context.Context, request place.Request) place.Request {
+	narrowed := request
+	narrowed.Nodes = slices.DeleteFunc(slices.Clone(m.binding.OwnNodes), func(node string) bool { return len(request.Nodes) > 0 && !slices.Contains(request.Nodes, node) })
+	if len(narrowed.Nodes) == 0 || len(request.Assignments) > 0 || m.Place(ctx, narrowed).NoFit != nil {
 		return request
 	}
-	return steered
+	return narrowed
 }
 
 // earmarked returns a node with a placeholder for what some earmarks keep of it, if anything.

@@ -60,8 +60,8 @@ type World interface {
 	Search(func(Holdings))
 	// HoldOtherGrants keeps requests that are not in the line from being granted, until release is called.
 	HoldOtherGrants() (release func())
-	// Lock stores a waiter's earmark, so that it survives a restart, or with nil forgets it.
-	Lock(waiter *fleet.Reservation, earmark []*fleet.Member)
+	// StoreEarmark locks a waiter's earmark, so that it survives a restart, or with nil forgets it.
+	StoreEarmark(waiter *fleet.Reservation, earmark []*fleet.Member)
 	// Evict asks a reservation to leave, or with nil withdraws that.
 	Evict(r *fleet.Reservation, eviction *fleet.Eviction)
 }

@@ -153,7 +153,7 @@ func (w *walk) start(each *waiter, guaranteed bool) bool {
 	// A plan can lose to changes that are made meanwhile, and is then repaired. One that keeps losing holds other grants back.
 	const tries, lossesBeforePrecedence = 4, 1
 	request := place.Request{Workload: c.workload, Owner: each.Key, Held: each.TTL > 0, Nodes: c.nodes, Unexplained: behind, Budget: place.NewBudget()}
-	plan, over := capacity.PlaceWithinQuota(w.ctx, w.mirror.Fleet, w.mirror.Steer(w.ctx, request), w.accountFor(each, guaranteed), nil)
+	plan, over := capacity.PlaceWithinQuota(w.ctx, w.mirror.Fleet, w.mirror.PreferKeptNodes(w.ctx, request), w.accountFor(each, guaranteed), nil)
 	release := func() {}
 	defer func() { release() }()
 	for try := 0; plan.NoFit == nil; try++ {
@@ -347,9 +347,9 @@ func (w *walk) maySearch(c *class, ahead []*Earmark) bool {
 func (w *walk) setEarmark(each *waiter, e *Earmark, lock bool) {
 	switch {
 	case lock && (e != each.earmark || !each.locked):
-		w.world.Lock(each.Reservation, e.Members)
+		w.world.StoreEarmark(each.Reservation, e.Members)
 	case !lock && each.locked:
-		w.world.Lock(each.Reservation, nil)
+		w.world.StoreEarmark(each.Reservation, nil)
 	}
 	if e == nil {
 		each.earmarkSearch, each.victimSearch = searchMark{}, searchMark{}

@@ -76,7 +76,7 @@ func (s *Scheduler) Place(ctx context.Context, ask PlaceRequest) (*Placement, er
 			End: queue.EndOf(time.Now(), 0, ask.TimeLimit), Key: fleet.Key{Namespace: ask.Workload.Namespace, Name: ask.Owner.Name}, Workload: ask.Workload,
 		})
 		if !detailed {
-			ask.Request = solver.Steer(ctx, ask.Request)
+			ask.Request = solver.PreferKeptNodes(ctx, ask.Request)
 		}
 		p.Solve(ctx, solver.Fleet, ask, account)
 		p.Paused = paused != nil

@@ -71,7 +71,7 @@ func (s *Scheduler) Reserve(ctx context.Context, by ledger.Caller, ask ReserveRe
 	}
 	work := &reserveTask{ask: ask, request: ask.remembered(), creator: by.Name}
 	err = s.run(ctx, by, classOf(ask.Workload.Size(), largeWrite), work)
-	if ask.Wait && timeMayMend(err) {
+	if ask.Wait && canWaitOut(err) {
 		err = s.enqueue(ctx, by, work)
 	}
 	s.noteOutcome(by, ask.Key, ask.Workload, err)
@@ -114,10 +114,10 @@ type reserveTask struct {
 	request *journal.Request
 	creator string
 
-	// account, victims and nominees are as of the last prepare. victims are the reservations
+	// account, replaced and nominees are as of the last prepare. replaced has the reservations
 	// in ask.Replace, and nominees the nominated pods whose room the request may take.
 	account  quota.Account
-	victims  []*fleet.Reservation
+	replaced []*fleet.Reservation
 	nominees []*fleet.Member
 	// binding is as of the last solve.
 	binding queue.Binding
@@ -126,7 +126,7 @@ type reserveTask struct {
 	warnings []string
 }
 
-func (r *reserveTask) prepare(t *ledger.Txn) (done, moved bool, err error) {
+func (r *reserveTask) prepare(t *ledger.Txn) (done, planVoid bool, err error) {
 	if done, err := r.findAnswer(t); done || err != nil {
 		return done, false, err
 	}
@@ -134,12 +134,12 @@ func (r *reserveTask) prepare(t *ledger.Txn) (done, moved bool, err error) {
 	if !r.ask.adopts() || r.ask.TTL > 0 {
 		err = t.CheckGranting()
 	}
-	victims, errVictims := r.findVictims(t)
-	moved = !slices.EqualFunc(victims, r.victims, func(a, b *fleet.Reservation) bool { return a.Revision == b.Revision })
+	replaced, errReplaced := r.findReplaced(t)
+	planVoid = !slices.EqualFunc(replaced, r.replaced, func(a, b *fleet.Reservation) bool { return a.Revision == b.Revision })
 	nominees := t.NomineesYieldingTo(r.ask.Key, r.ask.Workload)
-	moved = moved || !slices.Equal(nominees, r.nominees)
-	r.account, r.victims, r.nominees = t.Account(r.ask.Namespace), victims, nominees
-	return false, moved, cmp.Or(err, errVictims, t.CheckAssignments(r.ask.Workload, r.ask.Assignments))
+	planVoid = planVoid || !slices.Equal(nominees, r.nominees)
+	r.account, r.replaced, r.nominees = t.Account(r.ask.Namespace), replaced, nominees
+	return false, planVoid, cmp.Or(err, errReplaced, t.CheckAssignments(r.ask.Workload, r.ask.Assignments))
 }
 
 // findAnswer reports whether the request repeats an earlier one, and so has its answer already.
@@ -179,7 +179,7 @@ func (r *reserveTask) findRepeated(t *ledger.Txn) (*fleet.Reservation, error) {
 	return live, nil
 }
 
-func (r *reserveTask) findVictims(t *ledger.Txn) (victims []*fleet.Reservation, err error) {
+func (r *reserveTask) findReplaced(t *ledger.Txn) (replaced []*fleet.Reservation, err error) {
 	if len(r.ask.Replace) == 0 {
 		return nil, nil
 	}
@@ -188,26 +188,26 @@ func (r *reserveTask) findVictims(t *ledger.Txn) (victims []*fleet.Reservation, 
 		if t.Reservation(ref.Key) == nil {
 			return nil, ledger.Errorf(ledger.ReasonNotFound, "reservation %s cannot be replaced: it is not live", ref.Key)
 		}
-		victim, err := t.Find(ref)
+		old, err := t.Find(ref)
 		if err == nil {
-			err = ledger.CheckGranted(victim)
+			err = ledger.CheckGranted(old)
 		}
 		if err != nil {
 			return nil, err
 		}
-		if !seen[victim.Key] {
-			seen[victim.Key] = true
-			victims = append(victims, victim)
+		if !seen[old.Key] {
+			seen[old.Key] = true
+			replaced = append(replaced, old)
 		}
 	}
-	return victims, nil
+	return replaced, nil
 }
 
-// freed returns what the victims give back to the request's own namespace.
+// freed returns what the replaced reservations give back to the request's own namespace.
 func (r *reserveTask) freed() (freed fleet.Resources) {
-	for _, victim := range r.victims {
-		if victim.Namespace == r.ask.Namespace {
-			freed = freed.Plus(quota.Charge(victim, victim.Members))
+	for _, old := range r.replaced {
+		if old.Namespace == r.ask.Namespace {
+			freed = freed.Plus(quota.Charge(old, old.Members))
 		}
 	}
 	return freed
@@ -226,12 +226,12 @@ func (r *reserveTask) solve(ctx context.Context, s *solver, line *queue.Status, 
 		Workload: r.ask.Workload, Owner: r.ask.Key, Held: r.ask.TTL > 0, Nodes: r.ask.Nodes,
 		Assignments: r.ask.Assignments, Running: r.ask.Running, Unexplained: r.ask.Wait, Budget: budget, Without: slices.Clone(r.nominees),
 	}
-	for _, victim := range r.victims {
-		if !slices.Contains(r.nominees, victim.Members[0]) {
-			request.Without = append(request.Without, victim.Members...)
+	for _, old := range r.replaced {
+		if !slices.Contains(r.nominees, old.Members[0]) {
+			request.Without = append(request.Without, old.Members...)
 		}
 	}
-	plan, over := capacity.PlaceWithinQuota(ctx, s.Fleet, s.Steer(ctx, request), r.account, r.freed())
+	plan, over := capacity.PlaceWithinQuota(ctx, s.Fleet, s.PreferKeptNodes(ctx, request), r.account, r.freed())
 	if over != nil {
 		return plan, over
 	}
@@ -242,8 +242,8 @@ func (r *reserveTask) commit(t *ledger.Txn, plan place.Answer) error {
 	if r.account.Capped() && r.account.Check(quota.Held(plan.Members).Minus(r.freed())) != nil {
 		return errConflict
 	}
-	for _, victim := range r.victims {
-		t.End(victim, fleet.Replaced, journal.CauseReplaced)
+	for _, old := range r.replaced {
+		t.End(old, fleet.Replaced, journal.CauseReplaced)
 	}
 	granted := r.ask.reservation().Granted(plan.Members, r.binding.ConfirmBy(plan.Members, r.ask.TimeLimit))
 	if r.ask.Pod != nil {

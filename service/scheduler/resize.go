@@ -84,7 +84,7 @@ type resizeTask struct {
 	warnings []string
 }
 
-func (r *resizeTask) prepare(t *ledger.Txn) (done, moved bool, err error) {
+func (r *resizeTask) prepare(t *ledger.Txn) (done, planVoid bool, err error) {
 	if err := t.CheckFresh(r.request); err != nil {
 		return false, false, err
 	}
@@ -96,10 +96,10 @@ func (r *resizeTask) prepare(t *ledger.Txn) (done, moved bool, err error) {
 		return false, false, err
 	}
 	nominees := t.NomineesYieldingTo(fleet.Key{}, old.Workload)
-	moved = r.old == nil || r.old.Revision != old.Revision || !slices.Equal(nominees, r.nominees)
+	planVoid = r.old == nil || r.old.Revision != old.Revision || !slices.Equal(nominees, r.nominees)
 	r.nominees = nominees
 	r.old, r.account, r.granting = old, t.Account(old.Namespace), t.CheckGranting()
-	return false, moved, nil
+	return false, planVoid, nil
 }
 
 func (r *resizeTask) solve(ctx context.Context, s *solver, line *queue.Status, budget *place.Budget) (place.Answer, error) {

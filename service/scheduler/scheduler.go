@@ -53,8 +53,8 @@ func New(l *ledger.Ledger, o Options) *Scheduler {
 type task interface {
 	// prepare runs under the lock, before each try and again before the commit.
 	// It checks all that needs no solving, and notes the state that the plan will depend on.
-	// done says that there is nothing to plan. moved says that the noted state has changed, which voids an earlier plan.
-	prepare(t *ledger.Txn) (done, moved bool, err error)
+	// done says that there is nothing to plan. planVoid says that the noted state has changed, so that an earlier plan no longer holds.
+	prepare(t *ledger.Txn) (done, planVoid bool, err error)
 	// solve runs off the lock, and makes a plan that avoids the earmarks which the request must respect. An error is a refusal.
 	solve(ctx context.Context, s *solver, line *queue.Status, budget *place.Budget) (place.Answer, error)
 	// commit runs under the lock, with a plan that still holds on its nodes.
@@ -100,14 +100,14 @@ type attempt struct {
 	journal *journal.Journal
 }
 
-// prepare calls the task's prepare. It also reports moved if a repacking plan has taken a step, or if a failed
+// prepare calls the task's prepare. It also reports planVoid if a repacking plan has taken a step, or if a failed
 // commit has reloaded the ledger. A reload reuses the lost revisions, so comparing revisions would not show it.
-func (a *attempt) prepare(t *ledger.Txn) (done, moved bool, err error) {
-	done, moved, err = a.task.prepare(t)
+func (a *attempt) prepare(t *ledger.Txn) (done, planVoid bool, err error) {
+	done, planVoid, err = a.task.prepare(t)
 	reloaded := a.journal != a.ledger.Journal()
 	replanned := a.solver.kept != t.Kept()
 	a.journal, a.solver.kept = a.ledger.Journal(), t.Kept()
-	return done, moved || reloaded || replanned, err
+	return done, planVoid || reloaded || replanned, err
 }
 
 // mostTries bounds the retries of a request whose solves are too cheap to use up its budget.
@@ -119,7 +119,7 @@ func (a *attempt) tryUntilSettled(ctx context.Context) ledger.Outcome {
 		if !errors.Is(outcome.Err, errConflict) && !errors.Is(outcome.Err, errDisplaced) {
 			return outcome
 		}
-		if losses == mostTries {
+		if losses+1 == mostTries {
 			outcome.Err = &place.NoFit{GaveUp: true, Message: "the fleet changed under every plan that was made, so the workload may yet fit"}
 			return outcome
 		}
@@ -134,9 +134,9 @@ func (a *attempt) try(ctx context.Context, precedence bool) ledger.Outcome {
 
 	// 1. Check the request, and take the changes that the mirror lacks.
 	var changes place.Changes
-	var done, moved bool
+	var done, planVoid bool
 	prepared := a.ledger.Apply(a.by, func(t *ledger.Txn) (err error) {
-		done, moved, err = a.prepare(t)
+		done, planVoid, err = a.prepare(t)
 		if !done && err == nil {
 			changes = t.ChangesSince(&a.solver.cursor)
 		}
@@ -148,7 +148,7 @@ func (a *attempt) try(ctx context.Context, precedence bool) ledger.Outcome {
 
 	// 2. Solve. A refusal holds for the revision of step 1.
 	a.solver.Apply(changes)
-	plan, err := a.solve(ctx, moved)
+	plan, err := a.solve(ctx, planVoid)
 	if err != nil {
 		prepared.Err = cmp.Or(ctx.Err(), err)
 		return prepared
@@ -165,10 +165,10 @@ func (a *attempt) try(ctx context.Context, precedence bool) ledger.Outcome {
 	return a.ledger.Apply(a.by, func(t *ledger.Txn) error { return a.commit(t, plan) })
 }
 
-func (a *attempt) solve(ctx context.Context, moved bool) (plan place.Answer, err error) {
+func (a *attempt) solve(ctx context.Context, planVoid bool) (plan place.Answer, err error) {
 	displaced := a.displaced
 	a.displaced = nil
-	if displaced != nil && !moved {
+	if displaced != nil && !planVoid {
 		plan = a.solver.Replan(ctx, *displaced)
 	} else {
 		plan, err = a.task.solve(ctx, a.solver, a.Line(), a.budget)
@@ -180,11 +180,11 @@ func (a *attempt) solve(ctx context.Context, moved bool) (plan place.Answer, err
 }
 
 func (a *attempt) commit(t *ledger.Txn, plan place.Answer) error {
-	done, moved, err := a.prepare(t)
+	done, planVoid, err := a.prepare(t)
 	switch {
 	case done || err != nil:
 		return err
-	case moved:
+	case planVoid:
 		return errConflict
 	}
 	a.solver.Apply(t.ChangesSince(&a.solver.cursor))

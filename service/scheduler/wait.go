@@ -26,8 +26,8 @@ func (r *ReserveRequest) checkWaiting() error {
 	return nil
 }
 
-// timeMayMend reports whether a refusal is one that a request can wait out.
-func timeMayMend(err error) bool {
+// canWaitOut reports whether a refusal is one that a request can wait out.
+func canWaitOut(err error) bool {
 	return slices.Contains([]ledger.Reason{ledger.ReasonNoFit, ledger.ReasonSearchLimit, ledger.ReasonQuotaExceeded, ledger.ReasonPaused}, ledger.ReasonOf(err))
 }
 

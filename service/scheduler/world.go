@@ -111,7 +111,7 @@ func (w *world) HoldOtherGrants() (release func()) {
 	}
 }
 
-func (w *world) Lock(waiter *fleet.Reservation, earmark []*fleet.Member) {
+func (w *world) StoreEarmark(waiter *fleet.Reservation, earmark []*fleet.Member) {
 	w.apply(func(t *ledger.Txn) {
 		if r := current(t, waiter); r != nil {
 			t.Save(r, r.WithEarmark(earmark), journal.CauseEarmarked)

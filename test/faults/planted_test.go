@@ -120,7 +120,7 @@ var plantedBugs = []plantedBug{
 	},
 	{
 		"lengthens time limits when it starts with its clock behind", "ledger/load.go",
-		"t.timeLimitAt(r, s.steady.at(t.Now))", `t.timeLimitAt(r, s.steady.at(t.Now)); if running := t.limitTimers[r.Key]; BUG && running != nil { t.timers.set(running, r.Started.Add(r.TimeLimit).Sub(t.Now)) }`,
+		"t.setLimitTimerAt(r, s.steady.at(t.Now))", `t.setLimitTimerAt(r, s.steady.at(t.Now)); if running := t.limitTimers[r.Key]; BUG && running != nil { t.timers.set(running, r.Started.Add(r.TimeLimit).Sub(t.Now)) }`,
 		restartWithClockBehind, []error{errLimitMistimed},
 	},
 }

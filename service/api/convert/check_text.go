@@ -2,6 +2,8 @@ package convert
 
 import (
 	"cmp"
+	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -125,4 +127,23 @@ func NotNegative[N int | int32 | int64](field string, n N) error {
 		return fleet.Invalid(field, "must not be negative")
 	}
 	return nil
+}
+
+// OneOf refuses a value that is not among the allowed words.
+func OneOf[Word ~string](field string, value Word, allowed ...Word) error {
+	if slices.Contains(allowed, value) {
+		return nil
+	}
+	words := Map(allowed, func(w Word) string { return string(w) })
+	last := len(words) - 1
+	return fleet.Invalid(field, "%s is not %s or %s", quoted(string(value)), strings.Join(words[:last], ", "), words[last])
+}
+
+// quoted keeps an error short, whatever the input.
+func quoted(text string) string {
+	const most = 80
+	if len(text) > most {
+		return fmt.Sprintf("%q...", text[:most])
+	}
+	return fmt.Sprintf("%q", text)
 }

@@ -206,8 +206,8 @@ func (c *Cluster) Search(search func(queue.Holdings)) { search(c) }
 // HoldOtherGrants is part of queue.World. Nothing else runs during a pass.
 func (*Cluster) HoldOtherGrants() (release func()) { return func() {} }
 
-// Lock is part of queue.World.
-func (c *Cluster) Lock(waiter *fleet.Reservation, earmark []*fleet.Member) {
+// StoreEarmark is part of queue.World.
+func (c *Cluster) StoreEarmark(waiter *fleet.Reservation, earmark []*fleet.Member) {
 	c.put(c.live[waiter.Key].WithEarmark(earmark))
 }
 
