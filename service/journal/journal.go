@@ -39,6 +39,8 @@ type Journal struct {
 
 	// The rest is the writer's own.
 	revision, checkpoint int64
+	// checkpointFailed is set while the store may have a later checkpoint than that one.
+	checkpointFailed bool
 	// unsaved has what the next checkpoint must write to tableCurrent, by key.
 	unsaved    map[string]unsavedRecord
 	tombstones tombstones

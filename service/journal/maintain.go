@@ -37,8 +37,10 @@ func (j *Journal) Maintain(ctx context.Context, now time.Time) error {
 	return cmp.Or(j.tombstones.dropSweptLists(ctx, j.store), j.compact(ctx, j.Inventory, now), j.compact(ctx, j.Events, now))
 }
 
+// checkpointDue holds from a failed checkpoint until the next that succeeds, whatever the clock does.
+// Compaction stores j.checkpoint, which must not be older than the records in tableCurrent.
 func (j *Journal) checkpointDue(now time.Time) bool {
-	return j.revision-j.checkpoint >= checkpointChanges || j.Inventory.tailFull(now) || j.Events.tailFull(now)
+	return j.checkpointFailed || j.revision-j.checkpoint >= checkpointChanges || j.Inventory.tailFull(now) || j.Events.tailFull(now)
 }
 
 func (g *Log) tailFull(now time.Time) bool {
@@ -80,9 +82,10 @@ func (j *Journal) Checkpoint(ctx context.Context) error {
 		return m.err
 	}
 	if err := j.writeAside(ctx, writes...); err != nil {
+		j.checkpointFailed = true
 		return err
 	}
-	j.checkpoint, j.savedGrants = j.revision, j.demand.grants
+	j.checkpoint, j.checkpointFailed, j.savedGrants = j.revision, false, j.demand.grants
 	clear(j.unsaved)
 	j.tombstones.written(j.revision, ended, j.reservations)
 	for g, s := range sealed {

@@ -1,6 +1,7 @@
 package journal_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/topoplace/topoplace/service/api"
+	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/history"
 	"github.com/topoplace/topoplace/service/journal"
 	"github.com/topoplace/topoplace/service/journal/internal/stored"
@@ -16,6 +18,7 @@ import (
 	. "github.com/topoplace/topoplace/service/ledger/ledgertest"
 	"github.com/topoplace/topoplace/store"
 	"github.com/topoplace/topoplace/store/bolt"
+	"github.com/topoplace/topoplace/store/memory"
 )
 
 func newKeeping(t *testing.T, options journal.Options) *Rig {
@@ -118,4 +121,36 @@ func TestAChangeToAGangAppendsOnlyWhatChanged(t *testing.T) {
 			t.Errorf("%q appends %d bytes with 1,000 members, and %d with 10", call, large[i], small[i])
 		}
 	}
+}
+
+// Compaction records the last checkpoint too, so it must not put an older one over the records of a newer.
+func TestAFailedCheckpointIsRepeatedAlthoughTheClockGoesBack(t *testing.T) {
+	t.Parallel()
+	start, disk := time.Now(), &TappedStore{Store: memory.New()}
+	j := Must(journal.Open(t.Context(), disk, journal.Options{Events: journal.Retention{Age: 24 * time.Hour}}, &journal.State{}))
+	gang := &fleet.Reservation{Key: Key("gang"), State: fleet.Active, Workload: Job("", "3x cpu=1"), CreateRevision: 1}
+	for i := range 3 {
+		gang.Members = append(gang.Members, &fleet.Member{Workload: gang.Workload, Index: i, Node: "a1"})
+	}
+	shrunk := new(*gang)
+	shrunk.Members = gang.Members[:2]
+	for i, c := range []*journal.Change{
+		{Time: start.Add(-48 * time.Hour), Record: journal.Reservation{Reservation: gang}},
+		{Time: start, Record: journal.Reservation{Reservation: shrunk}, Before: journal.Reservation{Reservation: gang}},
+		{Time: start, Record: journal.Reservation{Reservation: shrunk}, Deleted: true},
+	} {
+		c.Revision = int64(i + 1)
+		Must(0, j.Append(t.Context(), []*journal.Change{c}))
+		if i == 0 {
+			Must(0, j.Checkpoint(t.Context()))
+		}
+	}
+	disk.SetTap(func(_ store.Batch, apply func() error) error {
+		return errors.Join(apply(), errors.New("the reply was lost"))
+	})
+	Equal(t, "the checkpoint failed", j.Maintain(t.Context(), start.Add(2*time.Hour)) != nil, true)
+	disk.SetTap(nil)
+	Must(0, j.Maintain(t.Context(), start))
+	found, err := journal.Verify(t.Context(), disk)
+	Equal(t, "what Verify finds", fmt.Sprint(found.Reservations, found.Problems, err), "0 [] <nil>")
 }
