@@ -1,6 +1,9 @@
 package fleet
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // Key names a reservation.
 type Key struct {
@@ -47,6 +50,19 @@ type Pod struct {
 
 // Spec returns the member's group.
 func (m *Member) Spec() *Group { return &m.Workload.Groups[m.Group] }
+
+// InCluster returns a pod's member with the rules that its successor would have. A running pod's do not say that it keeps to its cluster.
+// The workload's Encoded lacks the added rules, so they are not stored with it.
+func (m *Member) InCluster() *Member {
+	if m.Spec().NodeRules.InCluster {
+		return m
+	}
+	next := new(*m)
+	next.Workload = new(*m.Workload)
+	next.Workload.Groups = slices.Clone(m.Workload.Groups)
+	next.Spec().NodeRules.InCluster, next.Spec().NodeRules.NeedsAgent = true, m.Shape().NeedsOwnHardware()
+	return next
+}
 
 // Shape returns what the member asked for.
 func (m *Member) Shape() *Shape { return m.Spec().Shape }

@@ -49,7 +49,11 @@ func decodeRepackPlan(_ context.Context, _ *decoder, value []byte) (Record, erro
 		if err != nil || len(r.Members) != 2 {
 			return nil, damaged("a move of plan %s is malformed", p.Name())
 		}
-		p.Moves = append(p.Moves, fleet.PlannedMove{UID: r.UID, Creator: r.Creator, From: r.Members[0], To: r.Members[1]})
+		from, to := r.Members[0], r.Members[1]
+		if from.Pod != nil {
+			from, to = from.InCluster(), to.InCluster() // The move was planned under these rules.
+		}
+		p.Moves = append(p.Moves, fleet.PlannedMove{UID: r.UID, Creator: r.Creator, From: from, To: to})
 	}
 	for _, slot := range in.GetSlots() {
 		members, err := decodeMembers(beneficiary, slot.GetMembers())

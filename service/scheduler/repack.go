@@ -149,16 +149,12 @@ func onNodes(w *fleet.Workload, nodes []string) *fleet.Workload {
 	return w
 }
 
-// asSuccessor returns a member with the rules that its successor would have. A running pod's do not say that it keeps to its cluster.
+// asSuccessor returns a member with the rules that its successor would have.
 func asSuccessor(now *ledger.Snapshot, m *fleet.Member) *fleet.Member {
-	if m.Spec().NodeRules.InCluster || now.Reservation(m.Owner).Manager != fleet.ManagerKubernetes {
+	if now.Reservation(m.Owner).Manager != fleet.ManagerKubernetes {
 		return m
 	}
-	next := new(*m)
-	next.Workload = new(*m.Workload)
-	next.Workload.Groups = slices.Clone(m.Workload.Groups)
-	next.Spec().NodeRules.InCluster, next.Spec().NodeRules.NeedsAgent = true, m.Shape().NeedsOwnHardware()
-	return next
+	return m.InCluster()
 }
 
 // shownToPlanner returns the fleet with the room that is kept for others taken, and with the members that nobody would move marked as unmovable.

@@ -8,6 +8,9 @@ import (
 
 	"github.com/topoplace/topoplace/service/fleet"
 	"github.com/topoplace/topoplace/service/fleet/fleettest"
+	"github.com/topoplace/topoplace/service/journal"
+	"github.com/topoplace/topoplace/service/kube/pods"
+	"github.com/topoplace/topoplace/service/ledger"
 	"github.com/topoplace/topoplace/service/ledger/ledgertest"
 )
 
@@ -78,5 +81,27 @@ func TestAnAppliedPlanOpensItsRoomWhateverElseArrives(t *testing.T) {
 	}
 	if moves < 15 {
 		t.Errorf("only %d moves were made, which is too few to prove much", moves)
+	}
+}
+
+// The successor of a pod with a GPU can only start on a node whose agent chooses or observes.
+func TestAPlanFailsWhenAPodsDestinationIsNoLongerObserved(t *testing.T) {
+	for _, meanwhile := range []string{"evicted", "restart", "checkpoint"} {
+		t.Run(meanwhile, func(t *testing.T) {
+			rig := ledgertest.New(t)
+			rig.Run("node a1 a2\nreserve big | cpu=20 | nodes=a1")
+			for _, name := range []string{"a1", "a2"} {
+				rig.OK(rig.Write(t.Context(), ledgertest.Alice, func(txn *ledger.Txn) error {
+					return ledgertest.ErrorOf(txn.SetClusterLayer(name, &fleet.ClusterNode{Manager: fleet.ManagerKubernetes}, journal.CauseSynced))
+				}))
+			}
+			pod := pods.Pod{Key: ledgertest.Key("web"), UID: "u1", Workload: ledgertest.Job("", "cpu=7500m gpu=1"), Node: "a2", Steered: true}
+			rig.OK(rig.SyncPods(t.Context(), ledgertest.Alice, []pods.Pod{pod}))
+			rig.Run("apply | cpu=32 => web>a1")
+			rig.Run(meanwhile)
+			rig.Run(`plans => moving asked
+				node a1 | | kubelet
+				plans => failed PLACE_LOST dropped`)
+		})
 	}
 }
