@@ -124,9 +124,13 @@ func (j *Journal) compact(ctx context.Context, g *Log, now time.Time) error {
 		return nil
 	}
 	last := dropped[len(dropped)-1]
-	marks := map[*Log]mark{j.Inventory: j.Inventory.compacted, j.Events: j.Events.compacted}
-	marks[g] = mark{last.last, last.closed}
-	writes := []store.Record{progressRecord(j.checkpoint, marks[j.Inventory], marks[j.Events])}
+	// The mark moves first and never back: a write that fails may still have taken the segments' index.
+	g.mu.Lock()
+	if last.last > g.compacted.revision {
+		g.compacted = mark{last.last, last.closed}
+	}
+	g.mu.Unlock()
+	writes := []store.Record{progressRecord(j.checkpoint, j.Inventory.compacted, j.Events.compacted)}
 	var bytes int64
 	for _, s := range dropped {
 		writes = append(writes, store.Record{Table: g.index, Key: revisionKey(s.first)})
@@ -136,7 +140,7 @@ func (j *Journal) compact(ctx context.Context, g *Log, now time.Time) error {
 		return err
 	}
 	g.mu.Lock()
-	g.segments, g.compacted, g.bytes = slices.Delete(g.segments, 0, len(dropped)), marks[g], g.bytes-bytes
+	g.segments, g.bytes = slices.Delete(g.segments, 0, len(dropped)), g.bytes-bytes
 	g.mu.Unlock()
 	if err := j.store.Compact(ctx, revisions(g.table, 0, last.last)); err != nil || g != j.Inventory {
 		return err

@@ -123,11 +123,18 @@ func TestAChangeToAGangAppendsOnlyWhatChanged(t *testing.T) {
 	}
 }
 
+var keepOneDay = journal.Options{Events: journal.Retention{Age: 24 * time.Hour}}
+
+// loseReply makes a write that reaches the store, and fails.
+func loseReply(_ store.Batch, apply func() error) error {
+	return errors.Join(apply(), errors.New("the reply was lost"))
+}
+
 // Compaction records the last checkpoint too, so it must not put an older one over the records of a newer.
 func TestAFailedCheckpointIsRepeatedAlthoughTheClockGoesBack(t *testing.T) {
 	t.Parallel()
 	start, disk := time.Now(), &TappedStore{Store: memory.New()}
-	j := Must(journal.Open(t.Context(), disk, journal.Options{Events: journal.Retention{Age: 24 * time.Hour}}, &journal.State{}))
+	j := Must(journal.Open(t.Context(), disk, keepOneDay, &journal.State{}))
 	gang := &fleet.Reservation{Key: Key("gang"), State: fleet.Active, Workload: Job("", "3x cpu=1"), CreateRevision: 1}
 	for i := range 3 {
 		gang.Members = append(gang.Members, &fleet.Member{Workload: gang.Workload, Index: i, Node: "a1"})
@@ -145,12 +152,43 @@ func TestAFailedCheckpointIsRepeatedAlthoughTheClockGoesBack(t *testing.T) {
 			Must(0, j.Checkpoint(t.Context()))
 		}
 	}
-	disk.SetTap(func(_ store.Batch, apply func() error) error {
-		return errors.Join(apply(), errors.New("the reply was lost"))
-	})
+	disk.SetTap(loseReply)
 	Equal(t, "the checkpoint failed", j.Maintain(t.Context(), start.Add(2*time.Hour)) != nil, true)
 	disk.SetTap(nil)
 	Must(0, j.Maintain(t.Context(), start))
 	found, err := journal.Verify(t.Context(), disk)
 	Equal(t, "what Verify finds", fmt.Sprint(found.Reservations, found.Problems, err), "0 [] <nil>")
+}
+
+// appendQuota appends a change that was made two days ago.
+func appendQuota(t *testing.T, j *journal.Journal) {
+	quota := journal.Quota{Quota: &fleet.Quota{Namespace: "lab"}}
+	Must(0, j.Append(t.Context(), []*journal.Change{{Revision: j.Revision() + 1, Time: time.Now().Add(-48 * time.Hour), Record: quota}}))
+}
+
+func TestHistoryThatLostItsIndexInAFailedCompactionStaysCompacted(t *testing.T) {
+	t.Parallel()
+	disk := &TappedStore{Store: memory.New()}
+	j := Must(journal.Open(t.Context(), disk, keepOneDay, &journal.State{}))
+	appendQuota(t, j)
+	Must(0, j.Checkpoint(t.Context()))
+	disk.SetTap(loseReply)
+	Equal(t, "the compaction failed", j.Maintain(t.Context(), time.Now()) != nil, true)
+	disk.SetTap(nil)
+	appendQuota(t, j)
+	Must(0, j.Checkpoint(t.Context()))
+	j = Must(journal.Open(t.Context(), disk, keepOneDay, &journal.State{}))
+	Equal(t, "compacted up to", journal.OldestKept(j.Events), 1)
+}
+
+func TestAStandbyWhoseLastChangeIsCompactedSeesARestoreToThatRevision(t *testing.T) {
+	t.Parallel()
+	disk, restored, standby := memory.New(), memory.New(), &journal.State{}
+	j := Must(journal.Open(t.Context(), disk, keepOneDay, &journal.State{}))
+	appendQuota(t, j)
+	epoch := Must(journal.Restore(t.Context(), disk, restored, "alice"))
+	appendQuota(t, j)
+	Must(0, j.Maintain(t.Context(), time.Now()))
+	Must(0, errors.Join(standby.Follow(t.Context(), disk), standby.Follow(t.Context(), restored)))
+	Equal(t, "the standby's epoch", standby.Epoch(), journal.Epoch{ID: epoch, Paused: true})
 }

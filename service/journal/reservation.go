@@ -134,7 +134,7 @@ func decodeReservation(in, otherStored *stored.Reservation, other *fleet.Reserva
 	if err != nil {
 		return nil, damaged("the workload of reservation %s: %v", r.Key, err)
 	}
-	if other != nil && other.Workload.Equal(r.Workload) {
+	if other != nil && other.Workload.Encoded == encoded && other.Workload.Equal(r.Workload) {
 		r.Workload = other.Workload // The omitted members can then be shared.
 	}
 	r.Members, err = decodeMembers(r, in.GetMembers())

@@ -66,14 +66,14 @@ func (s *State) Follow(ctx context.Context, from store.Store) error {
 	}
 	if s.records != nil && s.revision <= upTo && upTo-s.revision <= maxReplay {
 		s.decoder.store = from
-		if err := s.replay(ctx, upTo); !errors.Is(err, errDiverged) {
+		if err := s.replay(ctx, upTo, false); !errors.Is(err, errDiverged) {
 			return err
 		}
 	}
 	*s = State{decoder: newDecoder(from), records: map[string]Record{}, demand: newDemand(place.Learning{}), revision: progress.GetCheckpoint()}
 	err := s.readCheckpoint(ctx)
 	if err == nil {
-		err = s.replay(ctx, upTo)
+		err = s.replay(ctx, upTo, true)
 	}
 	if errors.Is(err, errDiverged) {
 		err = damaged("it is at revision %d, but its changes end at %d", upTo, s.revision)
@@ -119,13 +119,14 @@ func (s *State) write(ctx context.Context, key, value []byte) error {
 }
 
 // replay applies the changes up to a revision. It starts with the last one that
-// it has applied, to see that the store still has the same history.
-func (s *State) replay(ctx context.Context, upTo int64) error {
+// it has applied, to see that the store still has the same history. Right after
+// reading the checkpoint it does not yet know that change's time, and has nothing to doubt.
+func (s *State) replay(ctx context.Context, upTo int64, fromCheckpoint bool) error {
 	verified := false
 	for e, err := range merge(ctx, s.decoder.store, s.revision-1, upTo, loadPageBytes, tableInventory, tableEvents) {
 		switch {
 		case err != nil:
-		case e.Revision == s.revision && (s.time == 0 || s.time == e.change.GetTime()):
+		case e.Revision == s.revision && (fromCheckpoint || s.time == e.change.GetTime()):
 			s.time = e.change.GetTime()
 		case e.Revision != s.revision+1:
 			err = errDiverged
