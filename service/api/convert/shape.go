@@ -35,7 +35,8 @@ func shapeOf(namespace string, g *pb.Group, reclaimable bool) *fleet.Shape {
 		spec.Containers = append(spec.Containers, containerOf(c, i < len(g.GetInitContainers())))
 		spec.HostPorts = append(spec.HostPorts, Map(c.GetPorts(), hostPortOf)...)
 	}
-	return shared(fleet.NewShape(spec))
+	shape := fleet.NewShape(spec)
+	return shapes.get(shape.Key, func() *fleet.Shape { return shape })
 }
 
 // deviceMemoryOf reads quantities of bytes, although their resources are devices.

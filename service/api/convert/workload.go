@@ -71,9 +71,11 @@ func (c compiled) in(namespace string) *fleet.Workload {
 	}
 	namesNamespace := func(g fleet.Group) bool { return g.PodRules.HasTerms() || len(g.PodRules.SharedClaims) > 0 }
 	if !slices.ContainsFunc(c.workload.Groups, namesNamespace) {
-		moved := *c.workload
-		moved.Namespace = namespace
-		return &moved
+		return namespacedWorkloads.get(namespacedWorkload{c.workload, namespace}, func() *fleet.Workload {
+			moved := *c.workload
+			moved.Namespace = namespace
+			return &moved
+		})
 	}
 	key := workloadKey{namespace: namespace, encoded: c.workload.Encoded}
 	own, ok := recent.Get(key)

@@ -19,7 +19,7 @@ const (
 
 // A chooser picks the devices of one member on one node.
 type chooser struct {
-	*demand
+	demand
 	node  *fleet.NodeState
 	shape *fleet.Shape
 	// bases are the choices for all else that the member needs, such as CPUs and memory.
@@ -70,7 +70,7 @@ type ordering struct {
 // anywhere is the part that also has the devices of unknown locality.
 const anywhere = ^fleet.CellMask(0)
 
-func newChooser(n *fleet.NodeState, s *fleet.Shape, d *demand, bases []fleet.Allocation, named []fleet.DeviceGrant) *chooser {
+func newChooser(n *fleet.NodeState, s *fleet.Shape, d demand, bases []fleet.Allocation, named []fleet.DeviceGrant) *chooser {
 	c := &chooser{demand: d, node: n, shape: s, bases: bases, position: slices.Repeat([]int{-1}, len(n.DRA.Devices))}
 	for _, r := range d.requests {
 		for _, o := range r.Options {

@@ -36,18 +36,20 @@ func refuse(format string, args ...any) *fleet.Refusal {
 	return &fleet.Refusal{Cause: fleet.CauseClaim, Message: fmt.Sprintf(format, args...)}
 }
 
-func demandOn(n *fleet.NodeState, s *fleet.Shape) (*demand, *fleet.Refusal) {
+// demandOn runs for every estimate of a node, so for a shape with one claim of its own it allocates nothing.
+func demandOn(n *fleet.NodeState, s *fleet.Shape) (demand, *fleet.Refusal) {
 	if n.DRA == nil {
-		return nil, refuse("claim %s needs devices, and no ResourceSlice publishes any on the node", s.Claims[0].Name)
+		return demand{}, refuse("claim %s needs devices, and no ResourceSlice publishes any on the node", s.Claims[0].Name)
 	}
-	all := slices.Clone(s.Claims)
+	all := slices.Clip(s.Claims)
 	for _, amount := range s.Peak {
 		if n.Publishes(amount.Resource) {
 			all = append(all, fleet.Claim{Plain: amount})
 		}
 	}
-	d := &demand{room: fleet.NoPodLimit}
-	for _, c := range all {
+	d := demand{room: fleet.NoPodLimit, fresh: all}
+	for i := range all {
+		c := &all[i]
 		if held := n.Used.Claims.Shared(c.Shared); held != nil {
 			joined := *held
 			joined.Name, joined.Fallbacks, joined.Joined = c.Name, 0, IsCharged(n, c.Shared, nil)
@@ -55,23 +57,30 @@ func demandOn(n *fleet.NodeState, s *fleet.Shape) (*demand, *fleet.Refusal) {
 			continue
 		}
 		if c.IsShared() && c.Encoded == "" {
-			return nil, refuse("the shared claim %s is not allocated here, and its requests were not given", c.Shared.Name)
+			return demand{}, refuse("the shared claim %s is not allocated here, and its requests were not given", c.Shared.Name)
 		}
-		requests, refusal := n.DRA.Allocator.Requests(&c)
+		requests, refusal := n.DRA.Allocator.Requests(c)
 		if refusal != nil {
-			return nil, refusal
+			return demand{}, refusal
 		}
 		for _, r := range requests {
 			room := roomFor(n, r)
 			if room == 0 {
 				// Most callers only count, so the refusal is not worded here.
-				return &demand{short: r, shortClaim: cmp.Or(c.Name, c.Plain.Resource)}, nil
+				return demand{short: r, shortClaim: cmp.Or(c.Name, c.Plain.Resource)}, nil
 			}
 			if !c.IsShared() {
 				d.room = min(d.room, room)
 			}
 		}
-		d.fresh, d.requests = append(d.fresh, c), append(d.requests, requests...)
+		if d.requests == nil {
+			d.requests = slices.Clip(requests)
+		} else {
+			d.requests = append(d.requests, requests...)
+		}
+	}
+	if len(d.joined) > 0 {
+		d.fresh = slices.DeleteFunc(slices.Clone(all), func(c fleet.Claim) bool { return n.Used.Claims.Shared(c.Shared) != nil })
 	}
 	return d, nil
 }

@@ -8,8 +8,10 @@ import (
 
 // An Estimate is what counting alone tells of a shape's claims on a node. It is far cheaper than Fit.
 type Estimate struct {
-	node   *fleet.NodeState
-	demand *demand
+	node     *fleet.NodeState
+	requests []fleet.DeviceRequest
+	// joins is set where the node has one of the shape's shared claims already.
+	joins bool
 }
 
 // EstimateOf reports false where the node's devices cannot meet the claims.
@@ -18,7 +20,7 @@ func EstimateOf(n *fleet.NodeState, s *fleet.Shape) (Estimate, bool) {
 		return Estimate{}, false
 	}
 	d, refusal := demandOn(n, s)
-	return Estimate{n, d}, refusal == nil && d.room > 0
+	return Estimate{n, d.requests, len(d.joined) > 0}, refusal == nil && d.room > 0
 }
 
 // MayLieIn reports false if some request has too few open devices in these cells.
@@ -32,15 +34,15 @@ func (e Estimate) MayLieIn(cells fleet.CellMask) bool {
 		}
 		return count >= o.Count
 	}
-	return !slices.ContainsFunc(e.demand.requests, func(r fleet.DeviceRequest) bool { return !slices.ContainsFunc(r.Options, enough) })
+	return !slices.ContainsFunc(e.requests, func(r fleet.DeviceRequest) bool { return !slices.ContainsFunc(r.Options, enough) })
 }
 
 // SurelyUnlinked reports that whatever the claims get has a pair of GPUs, and no pair that is linked.
 // Where it cannot tell at a glance, it reports false.
 func (e Estimate) SurelyUnlinked() bool {
 	const mostCompared = 16
-	n, d := e.node, e.demand
-	if len(d.joined) > 0 {
+	n := e.node
+	if e.joins {
 		return false
 	}
 	gpuOf := func(device int) (int, bool) {
@@ -50,9 +52,9 @@ func (e Estimate) SurelyUnlinked() bool {
 		}
 		return same[0], n.Machine.Devices[same[0]].Kind == fleet.DeviceGPU
 	}
-	var seen, gpus []int
+	seen, gpus := make([]int, 0, mostCompared), make([]int, 0, mostCompared)
 	hasPair := false
-	for _, r := range d.requests {
+	for _, r := range e.requests {
 		needsPair := true
 		for _, o := range r.Options {
 			needsPair = needsPair && o.Count >= 2
