@@ -17,6 +17,8 @@ const (
 	linePatience = 100 * time.Millisecond
 	// lineTick is how often the line is looked at without a change, and lineIdle how long an empty one keeps its mirror.
 	lineTick, lineIdle = time.Second, time.Minute
+	// After lineIdleChanges it drops the mirror too, which by then mostly keeps a past fleet in memory.
+	lineIdleChanges = 10_000
 )
 
 // lineRunner makes the passes over the line, one at a time. While nobody waits, commits do not wake it.
@@ -60,7 +62,7 @@ func (s *Scheduler) runLine() {
 		again, busy := false, !s.Line().IsEmpty() || s.lineHasWork()
 		if busy {
 			again, lastBusy = s.pass(ctx), time.Now()
-		} else if time.Since(lastBusy) > lineIdle {
+		} else if time.Since(lastBusy) > lineIdle || s.ledger.LatestRevision()-r.seen > lineIdleChanges {
 			r.line, r.world = nil, nil
 		}
 		r.end()
