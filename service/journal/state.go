@@ -5,6 +5,9 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"runtime"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/topoplace/topoplace/service/journal/internal/stored"
 	"github.com/topoplace/topoplace/service/place"
@@ -13,6 +16,9 @@ import (
 
 // maxReplay is how many changes a State may be behind before reading the checkpoint again is the shorter way.
 const maxReplay = 1 << 15
+
+// decodeBatch is how many reservations are read before they are decoded side by side.
+const decodeBatch = 1 << 14
 
 var errDiverged = errors.New("the store's history is not the one that was followed")
 
@@ -89,18 +95,47 @@ func (s *State) readCheckpoint(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	var reservations []store.Record
 	for r, err := range scan(ctx, s.decoder.store, store.Range{Table: tableCurrent}, loadPageBytes) {
 		switch {
 		case err != nil, hasTombstone(ended, r.Key):
 		case kindOf(r.Key) == stored.Kind_KIND_HARDWARE: // Nodes read their own.
 		case kindOf(r.Key) == stored.Kind_KIND_DEMAND:
 			s.demand, err = decodeDemand(r.Value)
+		case kindOf(r.Key) == stored.Kind_KIND_RESERVATION:
+			reservations = append(reservations, r)
+			if len(reservations) == decodeBatch {
+				err, reservations = s.writeReservations(ctx, reservations), reservations[:0]
+			}
 		default:
 			err = s.write(ctx, r.Key, r.Value)
 		}
 		if err != nil {
 			return err
 		}
+	}
+	return s.writeReservations(ctx, reservations)
+}
+
+// writeReservations decodes on every CPU, since reservations are most of a store and do not use the decoder.
+func (s *State) writeReservations(ctx context.Context, encoded []store.Record) error {
+	const perTask = 256
+	decoded := make([]Record, len(encoded))
+	var tasks errgroup.Group
+	tasks.SetLimit(runtime.GOMAXPROCS(0))
+	for start := 0; start < len(encoded); start += perTask {
+		tasks.Go(func() (err error) {
+			for i := start; i < min(start+perTask, len(encoded)) && err == nil; i++ {
+				decoded[i], err = decodeReservationRecord(ctx, nil, encoded[i].Value)
+			}
+			return err
+		})
+	}
+	if err := tasks.Wait(); err != nil {
+		return err
+	}
+	for i, r := range decoded {
+		s.records[string(encoded[i].Key)] = r
 	}
 	return nil
 }

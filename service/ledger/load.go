@@ -61,19 +61,8 @@ func restoreState(records *journal.State, levels []string) (*State, error) {
 	for n := range journal.All[*journal.DepartedNode](records) {
 		s.departed[n.Name] = n
 	}
-	for r := range journal.All[journal.Reservation](records) {
-		if s.Reservation(r.Key) != nil {
-			return nil, fmt.Errorf("%w: reservation %s is recorded twice", store.ErrDamaged, r.Key)
-		}
-		s.put(r.Reservation)
-	}
-	// Every member is without a node at first, and the nodes then take theirs.
-	for r := range s.Reservations() {
-		s.charge(r.Namespace, quota.Charge(r, r.Members))
-		s.indexNominee(r)
-		for _, m := range r.Members {
-			s.nodeless[m.Node] = append(s.nodeless[m.Node], m)
-		}
+	if err := s.restoreReservations(records); err != nil {
+		return nil, err
 	}
 	groups := map[string]fleet.MemoryGroups{}
 	for g := range journal.All[*journal.MemoryGroups](records) {
@@ -92,6 +81,33 @@ func restoreState(records *journal.State, levels []string) (*State, error) {
 	s.restoreRepacks(records)
 	s.fleet.SetLearning(records.Learning())
 	return s, nil
+}
+
+// restoreReservations leaves every member without a node. The nodes then take theirs.
+func (s *State) restoreReservations(records *journal.State) error {
+	// In key order a tree fills from one end, which stays in the CPU's cache. The keys are copied for the same reason.
+	type keyed struct {
+		key fleet.Key
+		*fleet.Reservation
+	}
+	var sorted []keyed
+	for r := range journal.All[journal.Reservation](records) {
+		sorted = append(sorted, keyed{r.Key, r.Reservation})
+	}
+	slices.SortFunc(sorted, func(a, b keyed) int { return a.key.Compare(b.key) })
+	for i, each := range sorted {
+		r := each.Reservation
+		if i > 0 && sorted[i-1].key == r.Key {
+			return fmt.Errorf("%w: reservation %s is recorded twice", store.ErrDamaged, r.Key)
+		}
+		s.put(r)
+		s.charge(r.Namespace, quota.Charge(r, r.Members))
+		s.indexNominee(r)
+		for _, m := range r.Members {
+			s.nodeless[m.Node] = append(s.nodeless[m.Node], m)
+		}
+	}
+	return nil
 }
 
 // readEnded fills the window of reservations that ended recently.
