@@ -58,6 +58,13 @@ func startJob(t *testing.T, options kube.Options, nodes ...string) *fixture {
 	return b
 }
 
+// startImpatientJob is startJob with a short ttl. That applies only once the pods are bound, since their hold could otherwise expire first.
+func startImpatientJob(t *testing.T) *fixture {
+	b := startJob(t, kube.Options{}, "a", "b")
+	b.stop()
+	return b.start(kube.Options{HoldTTL: 500 * time.Millisecond})
+}
+
 // members waits until a gang's members are these, each as POD@NODE, with a question mark unless it is bound.
 func (b *fixture) members(name, want string) {
 	b.Helper()
@@ -126,7 +133,7 @@ func TestGangIsRepairedWhenItsNodeHasGone(t *testing.T) {
 }
 
 func TestGangThatCannotBeMadeWholeGivesItsRoomBack(t *testing.T) {
-	b := startJob(t, kube.Options{HoldTTL: 500 * time.Millisecond}, "a", "b")
+	b := startImpatientJob(t)
 	b.remove("nodes", node("a", "boot"))
 	b.remove("pods", b.bind(indexed(0, 0), "a"))
 	b.put("pods", indexed(0, 1))
@@ -137,7 +144,7 @@ func TestGangThatCannotBeMadeWholeGivesItsRoomBack(t *testing.T) {
 }
 
 func TestGangShrinksAsItsWorkSucceeds(t *testing.T) {
-	b := startJob(t, kube.Options{HoldTTL: 500 * time.Millisecond}, "a", "b")
+	b := startImpatientJob(t)
 	for index, left := range []string{"train@job:active@b", ""} {
 		done := indexed(index, 0)
 		done.Status.Phase = corev1.PodSucceeded

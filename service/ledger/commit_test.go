@@ -148,7 +148,7 @@ func TestPanicFailsOnlyItsRequest(t *testing.T) {
 func TestRenewalsAndHeartbeatsCountFromTheirArrival(t *testing.T) {
 	t.Parallel()
 	r := New(t)
-	r.Run("node a1 | | interval=400ms\nreserve kept | cpu=2 | ttl=1200ms\nreserve abandoned | cpu=2 | ttl=100ms\nmark")
+	r.Run("node a1 | | interval=400ms\nreserve kept | cpu=2 | ttl=1200ms\nmark\nreserve abandoned | cpu=2 | ttl=100ms")
 	var calls sync.WaitGroup
 	r.Apply(Alice, func(*ledger.Txn) error {
 		calls.Go(func() { r.Run("renew kept => held 0@a1") })
@@ -157,7 +157,7 @@ func TestRenewalsAndHeartbeatsCountFromTheirArrival(t *testing.T) {
 		return nil
 	})
 	calls.Wait()
-	r.Run("until get abandoned => expired 0@a1\nevents => deleted abandoned expired")
+	r.Run("until get abandoned => expired 0@a1\nevents => added abandoned reserved, deleted abandoned expired")
 }
 
 func TestAPlainRenewalAndARestartMoveTheExpiry(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -135,18 +136,24 @@ func Eventually(t testing.TB, what string, check func(context.Context) error) {
 	}
 }
 
-// FreeAddresses returns distinct loopback addresses that nothing listens on. Their
-// host is not 127.0.0.1, so no outgoing connection takes a port while its owner is down.
+// handedOut has every address that FreeAddresses has returned. The kernel offers a port again while its owner is starting or down.
+var handedOut sync.Map
+
+// FreeAddresses returns loopback addresses that nothing listens on, and never the same one twice.
+// Their host is not 127.0.0.1, so no outgoing connection takes a port while its owner is down.
 func FreeAddresses(t testing.TB, n int) (addresses []string) {
 	t.Helper()
 	pid := os.Getpid()
-	for range n {
+	for len(addresses) < n {
 		listener, err := net.Listen("tcp", fmt.Sprintf("127.77.%d.%d:0", pid>>7&255, 1+pid&127))
 		if err != nil {
 			t.Fatal(err)
 		}
-		defer listener.Close()
-		addresses = append(addresses, listener.Addr().String())
+		address := listener.Addr().String()
+		_ = listener.Close() // It has accepted nothing.
+		if _, taken := handedOut.LoadOrStore(address, true); !taken {
+			addresses = append(addresses, address)
+		}
 	}
 	return addresses
 }

@@ -165,11 +165,17 @@ func testInGuest(t *testing.T) {
 
 	t.Run("a reclaimable hog gives way to a service", func(t *testing.T) {
 		must(t, system.Write("cgroup.procs", "1"))
-		_, err := api.Reserve(t.Context(), &pb.ReserveRequest{
-			Name: "socket", Workload: &pb.Workload{Groups: []*pb.Group{{Resources: map[string]string{"cpu": "2"}}}},
-			Assignments: []*pb.Assignment{{Node: "guest", Cpus: "0-1"}},
+		// An emulated agent can miss three heartbeats, and the node is then refused until the next.
+		eventually(t, "the first socket is reserved", func() bool {
+			_, err := api.Reserve(t.Context(), &pb.ReserveRequest{
+				Name: "socket", Workload: &pb.Workload{Groups: []*pb.Group{{Resources: map[string]string{"cpu": "2"}}}},
+				Assignments: []*pb.Assignment{{Node: "guest", Cpus: "0-1"}},
+			})
+			if err != nil {
+				t.Log(err)
+			}
+			return err == nil
 		})
-		must(t, err)
 		checkColocation(t, func(name, script string, mebibytes int) cgroup.Dir {
 			// The hog can only borrow what the service has reserved.
 			flags := map[string][]string{"service": {"--cpu", "1900m"}, "hog": {"--cpu", "500m", "--reclaimable"}}[name]

@@ -325,6 +325,8 @@ func (c *cluster) testArray(t *testing.T) {
 	running := func() []string {
 		return strings.Fields(run(t, 0, "squeue", "--noheader", "--states=running", "--format=%A"))
 	}
+	// A task has its record before its prolog ends, and until then Slurm shows it as configuring.
+	rig.Eventually(t, "the first tasks", func() error { return expect(len(running()), 2) })
 	finish(t, running()...)
 	// The last task has the array's own id.
 	awaitStart(t, id)

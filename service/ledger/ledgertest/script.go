@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/rogpeppe/go-internal/txtar"
@@ -26,6 +27,9 @@ import (
 // must merely succeed, and one that starts with "until" is repeated until it
 // gives its answer. The calls are listed in commands.go.
 //
+// The clock is synctest's. It moves only while a line waits, so on a slow
+// machine no ttl or interval runs out between two lines.
+//
 //	node a1 a2
 //	reserve job | 2x cpu=32 | ttl=1h  => held 0@a1 1@a2
 //	reserve more | cpu=1              => NO_FIT
@@ -38,7 +42,9 @@ func RunScripts(t *testing.T) {
 		for _, script := range Must(txtar.ParseFile(file)).Files {
 			t.Run(script.Name, func(t *testing.T) {
 				t.Parallel()
-				NewWith(t, api.BackendOptions{History: history.Options{BookmarkInterval: 5 * time.Millisecond}}).Run(string(script.Data))
+				synctest.Test(t, func(t *testing.T) {
+					NewWith(t, api.BackendOptions{History: history.Options{BookmarkInterval: 5 * time.Millisecond}}).Run(string(script.Data))
+				})
 			})
 		}
 	}
