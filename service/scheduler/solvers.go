@@ -187,6 +187,12 @@ func (s *Scheduler) refresh(solver *solver) {
 	}
 }
 
+// refreshIdle also redoes the solver's summaries, each of which refers to the state that it was made from.
+func (s *Scheduler) refreshIdle(solver *solver) {
+	s.refresh(solver)
+	solver.Warm()
+}
+
 // refreshIdleSolvers keeps one solver of each class up to date, and drops those that a burst has
 // left behind. An idle mirror would keep a past fleet in memory, and make the next request catch up.
 func (s *Scheduler) refreshIdleSolvers() {
@@ -199,17 +205,14 @@ func (s *Scheduler) refreshIdleSolvers() {
 			return
 		}
 		// It fails only once the ledger is closed.
-		_ = s.solvers.use(s.ledger.Lifetime(), small, func(_ context.Context, solver *solver) {
-			s.refresh(solver)
-			solver.Warm()
-		})
+		_ = s.solvers.use(s.ledger.Lifetime(), small, func(_ context.Context, solver *solver) { s.refreshIdle(solver) })
 		for _, class := range [...]requestClass{largeWrite, largeRead} {
 			p := &s.solvers.pools[class]
 			warmest := p.take()
 			if warmest == nil {
 				continue
 			}
-			s.refresh(warmest)
+			s.refreshIdle(warmest)
 			p.mu.Lock()
 			p.idle = []*solver{warmest}
 			p.mu.Unlock()
