@@ -152,7 +152,7 @@ func (s *Service) Observe(ctx context.Context, r *pb.ObserveRequest) (*pb.Reserv
 	if err := cmp.Or(err, checkMetadata(r)); err != nil {
 		return nil, err
 	}
-	request := ledger.ObserveRequest{Ref: ref, Labels: r.GetLabels(), Annotations: r.GetAnnotations(), Manager: r.GetSource(), CheckNotes: checkLabelsAndAnnotations}
+	request := ledger.ObserveRequest{Ref: ref, Labels: r.GetLabels(), Annotations: r.GetAnnotations(), Manager: r.GetSource(), CheckMetadata: checkLabelsAndAnnotations}
 	if r.GetWorkload() != nil {
 		request.Workload, err = compileFor(ctx, ref.Namespace, "workload", r.GetWorkload())
 	} else {

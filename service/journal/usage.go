@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unique"
 
 	"google.golang.org/protobuf/proto"
 
@@ -40,8 +39,6 @@ func (u Usage) encode() proto.Message {
 }
 
 func decodeUsage(in *stored.Usage) Record {
-	// Over a year of readings repeat a few names.
-	shared := func(name string) string { return unique.Make(name).Value() }
 	r := &usage.Reading{Owner: usage.Owner{Namespace: shared(in.GetNamespace()), Creator: shared(in.GetCreator())}, Time: timeFrom(in.GetTime())}
 	for _, each := range in.GetResources() {
 		resource := shared(each.GetResource())

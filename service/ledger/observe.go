@@ -20,8 +20,8 @@ type ObserveRequest struct {
 	Assignments         []fleet.Assignment
 	Labels, Annotations map[string]string
 	Manager             string
-	// CheckNotes, if set, is given the labels and annotations that the reservation would have, and may refuse them.
-	CheckNotes func(labels, annotations map[string]string) error
+	// CheckMetadata, if set, is given the labels and annotations that the reservation would have, and may refuse them.
+	CheckMetadata func(labels, annotations map[string]string) error
 }
 
 // Observe records what a batch system really gave a job, even over capacity or
@@ -58,8 +58,8 @@ func (t *Txn) observe(old *fleet.Reservation, seen *ObserveRequest) (*fleet.Rese
 		next.Workload = seen.Workload
 	}
 	next.Labels, next.Annotations = merged(next.Labels, seen.Labels), merged(next.Annotations, seen.Annotations)
-	if seen.CheckNotes != nil {
-		if err := seen.CheckNotes(next.Labels, next.Annotations); err != nil {
+	if seen.CheckMetadata != nil {
+		if err := seen.CheckMetadata(next.Labels, next.Annotations); err != nil {
 			return nil, err
 		}
 	}
