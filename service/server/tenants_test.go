@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -127,6 +128,19 @@ func withoutBookkeeping(t *testing.T, r reply) reply {
 	return r
 }
 
+var endedReservation = regexp.MustCompile(`reservation build/(\w+) was \w+ at `)
+
+// withOwnEndTime names the time in a refusal if it is when that server ended the caller's own reservation.
+// The two servers are called one after the other, and so may end it in different seconds. Any other time stays.
+func withOwnEndTime(t *testing.T, server rest, r reply) reply {
+	if match := endedReservation.FindStringSubmatch(r.body); match != nil {
+		var ended struct{ EndTime time.Time }
+		must(t, json.Unmarshal([]byte(server.ok("GET /v1/reservations/"+match[1]+"?namespace=build", "")), &ended))
+		r.body = strings.Replace(r.body, match[0]+ended.EndTime.UTC().Format(time.RFC3339), match[0]+"its end time", 1)
+	}
+	return r
+}
+
 // watched returns the events up to that of a reservation named "last".
 func watched(t *testing.T, r rest) (events []string) {
 	response := r.open("GET /v1/watch?fromRevision=0", "")
@@ -154,7 +168,10 @@ func TestLimitedCallerCannotTellFleetsApartByOtherNamespaces(t *testing.T) {
 				callers[name] = [2]rest{a.rest(name), b.rest(name)}
 			}
 			ask := func(caller, route, body string) (reply, reply) {
-				return withoutBookkeeping(t, callers[caller][0].call(route, body)), withoutBookkeeping(t, callers[caller][1].call(route, body))
+				answer := func(server rest) reply {
+					return withoutBookkeeping(t, withOwnEndTime(t, server, server.call(route, body)))
+				}
+				return answer(callers[caller][0]), answer(callers[caller][1])
 			}
 			if inA, inB := ask("viewer", "GET /v1/reservations", ""); inA == inB {
 				t.Fatal("the fleets do not differ even to a caller who may see everything")
